@@ -6,8 +6,8 @@ import numpy as np
 import pyttb
 
 import tensorthaw as tt
+from benchmarks.accuracy.paper import enron_by_month
 from benchmarks.harness import header, row, seconds
-from benchmarks.paper import enron_by_month
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.granularity.rounds import icebreaker_search

@@ -3,56 +3,16 @@
 Memory is sampled five times a second. PSS counts a page that processes share once; RSS counts it in each.
 """
 
-import os
 import subprocess
-import sys
 import tempfile
-import time
-from collections import Counter
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 from benchmarks.harness import header, row, seconds
+from benchmarks.processes import COMMAND, measured
 
-COMMAND = [sys.executable, "-m", "tensorthaw"]
-FLIGHTS = Path(__file__).resolve().parents[1] / "configs" / "flights.yaml"
-
-
-class Used(NamedTuple):
-    """Peaks in MB: of all processes together, of the command's own, and of each worker that it ever had."""
-
-    seconds: float
-    pss: float
-    rss: float
-    client: float
-    workers: list[float]
-
-
-def measured(words, cache=None):
-    """What the command used, with Numba's compiled kernels kept in `cache` if one is given."""
-    started, together, alone = time.perf_counter(), np.zeros(2), Counter()
-    environment = os.environ | ({"NUMBA_CACHE_DIR": str(cache)} if cache else {})
-    with tempfile.TemporaryFile("w+") as log:
-        run = psutil.Popen([*COMMAND, *map(str, words)], stdout=log, stderr=log, env=environment)
-        while run.poll() is None:
-            with suppress(psutil.Error):
-                sizes = {
-                    process: process.memory_full_info() for process in (run, *run.children(recursive=True))
-                }
-                now = np.sum([(getattr(size, "pss", size.rss), size.rss) for size in sizes.values()], axis=0)
-                together = np.maximum(together, now / 1e6)
-                for process, size in sizes.items():
-                    if process is run or "--multiprocessing-fork" in process.cmdline():
-                        alone[process.pid] = max(alone[process.pid], size.rss / 1e6)
-            time.sleep(0.2)
-        if run.returncode:
-            log.seek(0)
-            raise RuntimeError(log.read())
-    return Used(time.perf_counter() - started, *together.tolist(), alone.pop(run.pid), list(alone.values()))
+FLIGHTS = Path(__file__).resolve().parents[2] / "configs" / "flights.yaml"
 
 
 def write_log(path, events, labels, hours, seed=0):

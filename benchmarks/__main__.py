@@ -1,0 +1,71 @@
+"""Run the benchmarks, and print their tables as Markdown. Needs Linux, and an otherwise idle machine.
+
+A suite is a module with a `main()` in speed/, accuracy/ or scale/. It runs in a process of its own, once for
+each of its `CORES` ("one", "all"), with every library held to that many threads.
+"""
+
+import argparse
+import json
+import os
+import pkgutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import machine
+from benchmarks.harness import header, row
+
+_HERE = Path(__file__).resolve().parent
+_GROUPS = "speed", "accuracy", "scale"
+_THREADS = {"one": 1, "all": len(os.sched_getaffinity(0))}
+_LIMITS = "BENCHMARK_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+_WORST = 10
+
+
+def main():
+    suites = [f"{group}.{it.name}" for group in _GROUPS for it in pkgutil.iter_modules([_HERE / group])]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=["speed"], help=f"groups, or any of {', '.join(suites)}")
+    parser.add_argument("--only", default="", metavar="REGEX", help="just the cases whose names match")
+    parser.add_argument("--cores", choices=_THREADS, help="just the runs on one core, or on all")
+    options = parser.parse_args()
+    if unknown := set(options.names) - {*suites, *_GROUPS}:
+        parser.error(f"there is no suite {unknown.pop()}")
+
+    with tempfile.NamedTemporaryFile("w+") as record:
+        settings = {"BENCHMARK_ONLY": options.only, "BENCHMARK_RECORD": record.name, "OMP_PROC_BIND": "false"}
+        failed = [
+            suite
+            for suite in suites
+            if {suite, suite.partition(".")[0]} & set(options.names)
+            for cores in ([options.cores] if options.cores else _THREADS)
+            if _run(suite, cores, settings)
+        ]
+        if set(options.names) & {"speed"}:
+            _summarise([json.loads(line) for line in record])
+    sys.exit(f"These suites failed: {', '.join(failed)}." if failed else 0)
+
+
+def _run(suite, cores, settings):
+    environment = os.environ | settings | dict.fromkeys(_LIMITS, str(_THREADS[cores]))
+    command = [sys.executable, "-m", "benchmarks.suite", suite, cores]
+    return subprocess.run(command, env=environment, cwd=_HERE.parent).returncode
+
+
+def _summarise(records):
+    print("\n### The machine")
+    header("threads", "memory, GB/s", "float64, GFLOP/s", "float32, GFLOP/s")
+    for count in _THREADS.values():
+        rates = machine.bandwidth(count), machine.arithmetic("f8", count), machine.arithmetic("f4", count)
+        row(count, *(rate / 1e9 for rate in rates))
+    met = sum(record["ratio"] >= record["target"] for record in records)
+    print(f"\n### The worst ratios\n\n{met} of {len(records)} rows meet their targets.")
+    columns = "feature", "case", "through", "threads", "peer", "ratio", "limit"
+    header(*columns)
+    for record in sorted(records, key=lambda record: record["ratio"])[:_WORST]:
+        row(*(record[column] for column in columns))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""How close the answers come to a known truth. Nothing here is timed."""

@@ -1,0 +1,1 @@
+"""Each feature beside its fastest peer."""
