@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,11 +38,6 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, index: int) -> Block: ...
-
-    @cached_property
-    def whole_slices(self) -> bool:
-        """Whether no slice of the last mode lies in two blocks."""
-        return self.spans is not None
 
     def fold(
         self, function: Callable[..., T], combine: Callable[[T, T], T], *shared: Any, label: str | None = None
@@ -109,17 +104,47 @@ class Memory(Source):
 
 
 class Mapped(Source):
-    """Another source's blocks, each passed through `function` as it is read. They must stay disjoint."""
+    """Another source's blocks, each passed through `function` as it is read.
+
+    They must stay disjoint, and no entry may move along the last mode.
+    """
 
     def __init__(
         self, base: Source, function: Callable[[Any], Block], shape: tuple[int, ...] | None = None
     ) -> None:
         self.base, self.function = base, function
         self.shape, self.sparse, self.nbytes = shape or base.shape, base.sparse, base.nbytes
-        self.whole_slices = base.whole_slices
+        self.spans = base.spans
 
     def __len__(self) -> int:
         return len(self.base)
 
     def read(self, index: int) -> Block:
         return self.function(self.base.read(index))
+
+
+class Selected(Mapped):
+    """The sub-tensor on a sorted set of indices a mode, renumbered from 0. Blocks may be left empty."""
+
+    def __init__(self, base: Source, indices: Sequence[np.ndarray]) -> None:
+        super().__init__(base, lambda block: block.select(indices), tuple(map(len, indices)))
+        if base.spans is not None:
+            self.spans = np.searchsorted(indices[-1], base.spans)
+
+
+class Cropped(Mapped):
+    """The slices `start` to `stop` - 1 of a sparse source's last mode. Blocks outside them are never read."""
+
+    def __init__(self, base: Source, start: int, stop: int) -> None:
+        crop = partial(SparseBlock.cropped, start=start, stop=stop)
+        super().__init__(base, crop, (*base.shape[:-1], stop - start))
+        self._blocks = list(range(len(base)))
+        if base.spans is not None:
+            spans = np.clip(base.spans, start, stop) - start
+            self._blocks, self.spans = np.flatnonzero(np.diff(spans)).tolist(), np.unique(spans)
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def read(self, index: int) -> Block:
+        return super().read(self._blocks[index])

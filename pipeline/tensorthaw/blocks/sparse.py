@@ -59,9 +59,14 @@ class SparseBlock:
 
     def alone(self) -> SparseBlock:
         """The block as a whole tensor of its `box`."""
-        coords, last = self.coords.copy(), self.box[-1]
-        coords[-1] -= last.start
-        return SparseBlock(coords, self.values, (*self.shape[:-1], last.stop - last.start))
+        return self.cropped(self.box[-1].start, self.box[-1].stop)
+
+    def cropped(self, start: int, stop: int) -> SparseBlock:
+        """Those slices of the last mode as a tensor of their own."""
+        part = self.between(start, stop)
+        coords = part.coords.copy()
+        coords[-1] -= start
+        return SparseBlock(coords, part.values, (*self.shape[:-1], stop - start))
 
     def where(self, keep: np.ndarray) -> SparseBlock:
         """The entries for which `keep` is true."""

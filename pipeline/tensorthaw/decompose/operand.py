@@ -11,6 +11,7 @@ from tensorthaw.blocks import Block, DenseBlock, products
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.parts import Parts
 from tensorthaw.errors import DataError
+from tensorthaw.source import Selected
 from tensorthaw.tensor import Tensor
 
 Factors = Sequence[np.ndarray]
@@ -29,7 +30,7 @@ def compact(x: Tensor) -> Tensor:
     axes = [Steps(name, len(slices)) for name, slices in zip(x.dims, occupied, strict=True)]
     if tuple(map(len, axes)) == x.shape:
         return x
-    return x.map(lambda block: block.select(occupied), axes).resident()
+    return Tensor(Selected(x.source, occupied), axes).resident()
 
 
 def _contiguous(block: DenseBlock) -> DenseBlock:

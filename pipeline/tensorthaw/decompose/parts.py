@@ -48,7 +48,7 @@ class Parts:
     def __init__(self, source: Source) -> None:
         self._source, self._passes = source, 0
         self._kept: Sequence[Part] | None = None
-        self.whole_slices = source.whole_slices
+        self.whole_slices = source.spans is not None
 
     def summed(
         self, work: Work, factors: Sequence[np.ndarray], modes: Sequence[int | None]

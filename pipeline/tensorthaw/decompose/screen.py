@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw.axes import Calendar, Labels
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.source import Mapped, Source
+from tensorthaw.source import Cropped
 from tensorthaw.tensor import Tensor
 
 
@@ -31,11 +31,11 @@ class Screen:
         if self.span:
             x = _within(x, *self.span)
         if self.diagonal:
-            x = _changed(x, partial(_off_diagonal, *self.diagonal, places(x, *self.diagonal)), x.axes)
+            x = x.map(partial(_off_diagonal, *self.diagonal, places(x, *self.diagonal)))
         if self.aligned:
             x = _aligned(x, *self.aligned)
         if self.ceiling:
-            x = _changed(x, partial(_capped, self.ceiling), x.axes)
+            x = x.map(partial(_capped, self.ceiling))
         return x
 
 
@@ -44,12 +44,6 @@ def places(x: Tensor, first: int, second: int) -> np.ndarray:
     import pandas as pd
 
     return pd.Index(x.axes[first][:]).get_indexer(x.axes[second][:])
-
-
-def _changed(x: Tensor, function: partial, axes: list | tuple) -> Tensor:
-    changed = x.map(function, axes)
-    changed.source.spans = x.source.spans  # no entry moves in time
-    return changed
 
 
 def _off_diagonal(first: int, second: int, slices: np.ndarray, block: SparseBlock) -> SparseBlock:
@@ -66,7 +60,7 @@ def _aligned(x: Tensor, first: int, second: int) -> Tensor:
     labels = np.concatenate([x.axes[first][:], x.axes[second][:][new]])
     slices[new] = np.arange(x.shape[first], len(labels))
     axes = [Labels(axis.name, labels) if k in (first, second) else axis for k, axis in enumerate(x.axes)]
-    return _changed(x, partial(_renumbered, second, slices, tuple(map(len, axes))), axes)
+    return x.map(partial(_renumbered, second, slices, tuple(map(len, axes))), axes)
 
 
 def _renumbered(mode: int, slices: np.ndarray, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
@@ -79,28 +73,4 @@ def _within(x: Tensor, start: int, stop: int) -> Tensor:
     *others, time = x.axes
     assert isinstance(time, Calendar)
     time = dataclasses.replace(time, first=time.first + start, size=stop - start)
-    return Tensor(_Cropped(x.source, start, stop), [*others, time])
-
-
-class _Cropped(Mapped):
-    """The slices `start` to `stop` - 1 of the last mode. Blocks that lie outside them are never read."""
-
-    def __init__(self, base: Source, start: int, stop: int) -> None:
-        super().__init__(base, partial(_cropped, start, stop), (*base.shape[:-1], stop - start))
-        self._blocks = list(range(len(base)))
-        if base.spans is not None:
-            spans = np.clip(base.spans, start, stop) - start
-            self._blocks, self.spans = np.flatnonzero(np.diff(spans)).tolist(), np.unique(spans)
-
-    def __len__(self) -> int:
-        return len(self._blocks)
-
-    def read(self, index: int) -> SparseBlock:
-        return super().read(self._blocks[index]).to_sparse()
-
-
-def _cropped(start: int, stop: int, block: SparseBlock) -> SparseBlock:
-    part = block.between(start, stop)
-    coords = part.coords.copy()
-    coords[-1] -= start
-    return SparseBlock(coords, part.values, (*block.shape[:-1], stop - start))
+    return Tensor(Cropped(x.source, start, stop), [*others, time])

@@ -10,7 +10,7 @@ from typing import Any
 import numcodecs
 import numpy as np
 
-from tensorthaw.store.dense_grid import strides
+from tensorthaw.grid import strides
 from tensorthaw.store.dense_zstd import decompress
 
 ABSENT = 2**64 - 1

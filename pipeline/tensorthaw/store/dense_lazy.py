@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.errors import DataError
+from tensorthaw.grid import Box, edges, strides, touched, trailing
 from tensorthaw.store.dense_access import reaching
-from tensorthaw.store.dense_grid import Box, edges, strides, touched, trailing
-from tensorthaw.store.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.store.dense_values import decoded, decoded_type
 
 _CONTIGUOUS_READ = 2**16  # bytes that cost about as much to read as a call into the library does

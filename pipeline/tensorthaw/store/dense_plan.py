@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorthaw.grid import edges, strides
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.store.dense_grid import edges, strides
 from tensorthaw.store.dense_layout import Layout
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.errors import DataError
+from tensorthaw.grid import Grid
 from tensorthaw.store.dense_files import files_of
-from tensorthaw.store.dense_grid import Grid
 from tensorthaw.store.dense_layout import Index, layout_of
 from tensorthaw.store.dense_manifest import (
     MANIFEST,

@@ -19,15 +19,15 @@ from zarr.storage import MemoryStore
 from tensorthaw import engine
 from tensorthaw.axes import Calendar, Steps
 from tensorthaw.blocks import Summary
+from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
+from tensorthaw.grid import Grid, grown, ranges
 from tensorthaw.source import Source
 from tensorthaw.store.dense_access import reaching
-from tensorthaw.store.dense_grid import Grid, grown, ranges
 from tensorthaw.store.dense_layout import ABSENT
 from tensorthaw.store.dense_manifest import MANIFEST, SEAL_BYTES, DenseManifest
 from tensorthaw.store.dense_place import Place
 from tensorthaw.store.dense_read import Converted
-from tensorthaw.store.dense_source import DenseSource
 from tensorthaw.store.location import Location, absolute, shown
 from tensorthaw.tensor import Tensor
 

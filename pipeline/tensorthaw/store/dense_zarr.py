@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.errors import DataError
+from tensorthaw.grid import Box, Grid, edges, grown, ranges, touched
 from tensorthaw.store import dense_zstd
 from tensorthaw.store.dense_access import reaching
 from tensorthaw.store.dense_files import LocalFiles, files_of
-from tensorthaw.store.dense_grid import Box, Grid, edges, grown, ranges, touched
 from tensorthaw.store.dense_layout import ABSENT, Index, Layout, layout_of
 from tensorthaw.store.dense_lazy import Sliced
 from tensorthaw.store.dense_plan import Plan
-from tensorthaw.store.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.store.dense_values import decoded, decoded_type, packing
 
 _DAMAGE = (ValueError, RuntimeError, OSError, EOFError, IndexError, zlib.error)

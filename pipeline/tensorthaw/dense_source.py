@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock, Summary
+from tensorthaw.grid import Box, Grid, edges, grown, ranges
 from tensorthaw.source import Source
-from tensorthaw.store.dense_grid import Box, Grid, edges, grown, ranges
 
 BLOCK_BYTES = 2**24
 _LEAST_TASK_BYTES = 2**22
