@@ -3,6 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,3 +52,65 @@ def test_memory_follows_the_result_and_not_the_blocks_parts():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.source.nbytes / 3
+
+
+def dense_sums(array, partition, mode):
+    """Window by window, with a missing entry as the mean of its window."""
+    sums = []
+    for start, stop in pairwise(partition.edges):
+        window = np.ma.masked_invalid(array.take(range(start, stop), mode).astype(float))
+        sums.append((window.mean(mode) * (stop - start)).filled(np.nan))
+    return np.stack(sums, mode)
+
+
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from(["f4", "f8", "i2"]),
+    st.sampled_from([0, 0.01, 0.5]),
+    st.integers(0, 2),
+    st.sampled_from(["C", "F", "strided", "stored", "stored and large"]),
+)
+def test_dense_sums_are_the_same_however_the_tensor_is_held(seed, dtype, gaps, mode, held):
+    rng, shape = np.random.default_rng(seed), (9, 7, 23)
+    array = (100 * rng.standard_normal(shape)).astype(dtype)
+    if dtype != "i2":
+        array[rng.random(shape) < gaps] = np.nan
+    partition = tt.Partition(np.unique([0, shape[mode], *rng.integers(shape[mode], size=rng.integers(12))]))
+    expected = dense_sums(array, partition, mode)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tensorthaw.coarsening.dense._PIECE_ENTRIES", rng.choice([10, 200, 10**4]))
+        patch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 1000)
+        patch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 0 if "large" in held else 2**28)
+        if "stored" in held:
+            x = tt.open_tensor(zarr.create_array({}, data=array, chunks=(4, 4, 8), compressors=None))
+        else:
+            x = tt.Tensor.of(array.repeat(2, 1)[:, ::2] if held == "strided" else np.array(array, order=held))
+        coarse = x.coarsen(partition, mode)
+    assert isinstance(coarse.source, Memory) != ("large" in held)
+    np.testing.assert_allclose(coarse.load(), expected, atol=1e-9)
+    indices = [rng.integers(size, size=3) for size in expected.shape]
+    np.testing.assert_allclose(coarse.gather(indices), expected[np.ix_(*indices)], atol=1e-9)
+
+
+def test_workers_write_large_dense_sums_to_a_store(tmp_path, monkeypatch, everywhere):
+    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
+    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**16)
+    x = tt.open_tensor(tt.synthetic.VirtualStore((40, 50, 60), (2, 2, 2), chunks=(16, 16, 16)))
+    partition, stores = tt.Partition([0, 1, 20, 33, 60]), iter(tmp_path / name for name in "abcd")
+    for stored in everywhere(lambda: tt.write_coarse(x, partition, next(stores))):
+        np.testing.assert_allclose(stored.load(), dense_sums(x.load(), partition, 2), atol=1e-9)
+    assert tt.open_tensor(tmp_path / "d").coords["mode_2"].tolist() == [0, 1, 20, 33]
+
+
+def test_large_dense_sums_take_the_memory_of_a_block(monkeypatch):
+    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**20)
+    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**18)
+    x = tt.open_tensor(tt.synthetic.VirtualStore((128, 128, 256), (2, 2, 2), chunks=(32, 32, 32)))
+    with tt.threads(1):
+        total = x.coarsen([0, 256]).sum()  # imports are not part of it
+        tracemalloc.start()
+        coarse = x.coarsen(tt.Partition.fixed(256, 2))
+        assert coarse.sum() == pytest.approx(total)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < coarse.source.nbytes / 4

@@ -166,8 +166,15 @@ class Tensor(Viewable):
     def coarsen(self, partition: Partition | ArrayLike, mode: int | str = -1) -> Tensor:
         """The sums over windows of `mode`. A missing entry counts as the mean of its window.
 
-        The result is in memory, unless it is sparse and large: then its blocks are summed as they are read.
+        The result is in memory, unless it is large: then its blocks are summed as they are read.
         """
+        windows, mode, axes = self.windowed(partition, mode)
+        return Tensor(coarsened(self.source, windows, mode, ONE_TASK_BYTES), axes)
+
+    def windowed(
+        self, partition: Partition | ArrayLike, mode: int | str
+    ) -> tuple[Partition, int, list[Axis]]:
+        """A partition and its mode, both checked, and the axes of the sums over its windows."""
         mode = self.mode(mode)
         windows = partition if isinstance(partition, Partition) else Partition(partition)
         if windows.size != self.shape[mode]:
@@ -175,8 +182,7 @@ class Tensor(Viewable):
                 f"The partition covers {windows.size:,} slices, "
                 f'but "{self.dims[mode]}" has {self.shape[mode]:,}.'
             )
-        axes = [axis.coarsen(windows) if k == mode else axis for k, axis in enumerate(self.axes)]
-        return Tensor(coarsened(self.source, windows, mode, ONE_TASK_BYTES), axes)
+        return windows, mode, [it.coarsen(windows) if k == mode else it for k, it in enumerate(self.axes)]
 
     def load(self) -> Any:
         """All of it in memory: an ndarray if it is dense, a `sparse.COO` if not."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorthaw.blocks.sparse import SparseBlock
 from tensorthaw.blocks.summary import Summary
-from tensorthaw.partition import Partition
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +68,6 @@ class DenseBlock:
             origin.append(int(first))
             local.append(index[first:last] - side.start)
         return DenseBlock(self.data[np.ix_(*local)], tuple(origin), tuple(len(index) for index in indices))
-
-    def coarsen(self, partition: Partition, mode: int) -> DenseBlock:
-        """This block's sums over the windows that it touches."""
-        side = self.box[mode]
-        first, last = partition.window_of([side.start, side.stop - 1])
-        starts = np.maximum(partition.edges[first : last + 1] - side.start, 0)
-        origin, shape = list(self.origin), list(self.shape)
-        origin[mode], shape[mode] = int(first), len(partition)
-        return DenseBlock(np.add.reduceat(self.data, starts, mode, np.float64), tuple(origin), tuple(shape))
 
     def to_dense(self) -> np.ndarray:
         return self.data

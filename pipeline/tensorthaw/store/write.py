@@ -1,4 +1,4 @@
-"""Saving a sparse tensor, or its sums over windows, as a store."""
+"""Saving a tensor, or its sums over windows, as a store."""
 
 from itertools import pairwise
 
@@ -11,6 +11,7 @@ from tensorthaw.partition import Partition
 from tensorthaw.source import Memory, Source
 from tensorthaw.store import compaction, tasks
 from tensorthaw.store.compaction import Plan, Range
+from tensorthaw.store.dense_write import convert
 from tensorthaw.store.entries import Entries, write_segment
 from tensorthaw.store.location import Location, is_private, shown
 from tensorthaw.store.manifest import Array, Manifest, Mode, Segment
@@ -28,17 +29,15 @@ def write_coarse(
     *,
     overwrite: bool = False,
 ) -> Tensor:
-    """`x.coarsen(partition, mode)` as a store, which the workers write. With no partition, `x` as it is."""
+    """`x.coarsen(partition, mode)` as a store, which the workers write. With no partition, `x` as it is.
+
+    A dense tensor is written as `convert` writes it, to a path that is free.
+    """
     if not x.sparse:
-        raise ConfigError(f"{x} is dense. Save it with convert.")
-    mode, axes = x.mode(mode), list(x.axes)
-    windows = partition if partition is None or isinstance(partition, Partition) else Partition(partition)
-    if windows is not None:
-        if windows.size != x.shape[mode]:
-            raise ConfigError(
-                f'"{x.dims[mode]}" has {x.shape[mode]:,} slices, and the partition is of {windows.size:,}.'
-            )
-        axes[mode] = axes[mode].coarsen(windows)
+        if overwrite:
+            raise ConfigError(f"A dense store is never overwritten. Remove {shown(store)} if it exists.")
+        return convert(x if partition is None else x.coarsen(partition, mode), store)
+    windows, mode, axes = (None, 0, list(x.axes)) if partition is None else x.windowed(partition, mode)
     transaction = Transaction(store)
     if transaction.base and not overwrite:
         raise ConfigError(f"{shown(store)} holds a tensor already. Choose another path, or set overwrite.")

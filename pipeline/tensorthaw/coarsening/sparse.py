@@ -1,19 +1,18 @@
-"""A source's sums over the windows of one mode."""
+"""A sparse source's sums over the windows of one mode."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.blocks import DenseBlock, SparseBlock
+from tensorthaw.blocks import SparseBlock
 from tensorthaw.model import describe
 from tensorthaw.partition import Partition
-from tensorthaw.source import Mapped, Memory, Source
+from tensorthaw.source import Memory, Source
 
 _LEAST_SHARE = 1 / 4
 
@@ -22,13 +21,6 @@ _Sums = tuple[SparseBlock | None, list[int]]
 
 
 def coarsened(source: Source, windows: Partition, mode: int, room: int) -> Source:
-    """The sums in memory; or if they are sparse and take over `room` bytes, as blocks summed when read."""
-    if source.sparse:
-        return _of_sparse(source, windows, mode, room)
-    return Memory(DenseBlock.of(_of_dense(source, windows, mode)))
-
-
-def _of_sparse(source: Source, windows: Partition, mode: int, room: int) -> Source:
     if len(source) == 1:
         return Memory(source.collect(SparseBlock.coarsen, windows, mode))
     kept = partial(_kept, math.inf if source.spans is None else room, len(source))
@@ -81,35 +73,3 @@ class _Coarsened(Source):
         within = np.flatnonzero((self._base_spans[:-1] < stop) & (self._base_spans[1:] > start))
         parts = (self._base.read(k).to_sparse().between(start, stop) for k in within.tolist())
         return reduce(SparseBlock.plus, (part.coarsen(self._windows, self._mode) for part in parts))
-
-
-def _of_dense(source: Source, windows: Partition, mode: int) -> np.ndarray:
-    def sums_of(function: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:
-        mapped = (
-            Mapped(source, lambda block: block.apply(lambda values, _: function(values)))
-            if function
-            else source
-        )
-        sums = np.zeros(shape)
-        for (origin, sides), part in mapped.fold(_keyed_sums, _add_keyed, windows, mode).items():
-            sums[tuple(slice(at, at + side) for at, side in zip(origin, sides, strict=True))] += part
-        return sums
-
-    shape = (*source.shape[:mode], len(windows), *source.shape[mode + 1 :])
-    engine.check_memory(8 * math.prod(shape), f"A dense tensor of {describe(shape)}")
-    if not np.isnan(sums := sums_of()).any():
-        return sums
-    seen = sums_of(lambda values: 1.0 - np.isnan(values))
-    lengths = np.expand_dims(windows.lengths, tuple(k for k in range(len(shape)) if k != mode))
-    scale = np.divide(lengths, seen, out=np.full(shape, np.nan), where=seen > 0)
-    return scale * sums_of(lambda values: np.where(np.isnan(values), 0, values))
-
-
-def _keyed_sums(block: DenseBlock, windows: Partition, mode: int) -> dict[Any, np.ndarray]:
-    """A block's window sums by their place, so that a fold can add those of one window as it goes."""
-    sums = block.coarsen(windows, mode)
-    return {(sums.origin, sums.data.shape): sums.data}
-
-
-def _add_keyed(left: dict[Any, np.ndarray], right: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
-    return left | {key: left[key] + part if key in left else part for key, part in right.items()}

@@ -1,0 +1,124 @@
+"""A dense source's sums over the windows of one mode. A missing entry counts as the mean of its window."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from typing import TypeVar
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.blocks import DenseBlock
+from tensorthaw.dense_source import DenseSource
+from tensorthaw.grid import Box, Grid, edges, ranges, trailing
+from tensorthaw.kernels.windows import window_sums
+from tensorthaw.model import describe
+from tensorthaw.partition import Partition
+from tensorthaw.source import Memory, Source
+
+T = TypeVar("T")
+
+_PIECE_ENTRIES = 2**21
+
+_Parts = dict[tuple[tuple[int, ...], tuple[int, ...]], np.ndarray]
+"""By their origin and sides, boxes of `window_sums`: sums, and after them counts of any missing entries."""
+
+
+def coarsened(source: Source, windows: Partition, mode: int, room: int) -> Source:
+    shape = _with(source.shape, mode, len(windows))
+    if isinstance(source, DenseSource) and 8 * math.prod(shape) > room:
+        return _Coarsened(source, windows, mode)
+    engine.check_memory(8 * math.prod(shape), f"A dense tensor of {describe(shape)}")
+    parts = source.fold(_of_block, _added, windows, mode)
+    return Memory(DenseBlock.of(_assembled([parts], shape, windows.lengths, mode)))
+
+
+class _Coarsened(DenseSource):
+    """Window sums that are made when they are read, from no more than one of the base's blocks at a time."""
+
+    def __init__(self, base: DenseSource, windows: Partition, mode: int) -> None:
+        self._base, self._windows, self._mode = base, windows, mode
+        self.chunks = base.chunks and self._over(base.chunks)
+        super().__init__(self._over(base.shape), np.dtype(float), self._over(base.tiles))
+
+    def _over(self, sides: tuple[int, ...]) -> tuple[int, ...]:
+        """A box that typically covers one of the base's with those sides."""
+        return _with(sides, self._mode, -(-sides[self._mode] * len(self._windows) // self._windows.size))
+
+    def cost(self, indices: Sequence[np.ndarray]) -> int:
+        return self._base.cost(self._beneath(indices))
+
+    def pick(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        return self._summed(indices, self._base.pick)
+
+    def box(self, box: Box) -> np.ndarray:
+        def read(runs: Sequence[np.ndarray]) -> np.ndarray:
+            return self._base.box(tuple(slice(int(run[0]), int(run[-1]) + 1) for run in runs))
+
+        return self._summed(ranges(box), read)
+
+    def _beneath(self, indices: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+        """The base's indices, with every slice of the wanted windows."""
+        starts, lengths = (it[indices[self._mode]] for it in (self._windows.edges, self._windows.lengths))
+        slices = np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+        return _with(indices, self._mode, slices)
+
+    def _summed(self, indices: Sequence[np.ndarray], read: Callable[..., np.ndarray]) -> np.ndarray:
+        beneath, lengths = self._beneath(indices), self._windows.lengths[indices[self._mode]]
+        shape, windows = tuple(map(len, beneath)), Partition(np.append(0, lengths.cumsum()))
+        cuts = [edges(*mode).tolist() for mode in zip(beneath, self._base.grid.sides, strict=True)]
+
+        def parts() -> Iterator[_Parts]:
+            for piece in itertools.product(*map(itertools.pairwise, cuts)):
+                values = read([index[a:b] for index, (a, b) in zip(beneath, piece, strict=True)])
+                yield _of_block(DenseBlock(values, tuple(a for a, _ in piece), shape), windows, self._mode)
+
+        return _assembled(parts(), tuple(map(len, indices)), lengths, self._mode)
+
+
+def _of_block(block: DenseBlock, windows: Partition, mode: int) -> _Parts:
+    """In pieces that lie together in memory, so that threads share a large block and no copy is large."""
+    step = -1 if block.data.flags.fnc else 1
+    pieces = Grid(block.data.shape, trailing(block.data.shape[::step], _PIECE_ENTRIES)[::step])
+    summed = partial(_of_piece, block, windows, mode)
+    return reduce(_added, engine.spread(summed, [pieces.box(k) for k in range(len(pieces))]))
+
+
+def _of_piece(block: DenseBlock, windows: Partition, mode: int, box: Box) -> _Parts:
+    values, origin = block.data[box], [at + side.start for at, side in zip(block.origin, box, strict=True)]
+    start, stop = origin[mode], origin[mode] + values.shape[mode]
+    first, last = windows.window_of([start, stop - 1]).tolist()
+    sums = window_sums(values, windows.edges[first : last + 2].clip(start, stop) - start, mode)
+    return {(_with(origin, mode, first), sums.shape[1:]): sums}
+
+
+def _added(left: _Parts, right: _Parts) -> _Parts:
+    """A fold adds the parts of one long window as it goes, so that its memory follows the result."""
+    return left | {key: _plus(left[key], part) if key in left else part for key, part in right.items()}
+
+
+def _plus(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    fewer, more = sorted([one, other], key=len)
+    return np.concatenate([more[: len(fewer)] + fewer, more[len(fewer) :]])
+
+
+def _assembled(parts: Iterable[_Parts], shape: tuple[int, ...], lengths: np.ndarray, mode: int) -> np.ndarray:
+    sums, missing, gaps = np.zeros(shape), np.zeros(shape), False  # untouched zeros take no memory
+    for (origin, sides), part in itertools.chain.from_iterable(each.items() for each in parts):
+        box = tuple(slice(at, at + side) for at, side in zip(origin, sides, strict=True))
+        sums[box] += part[0]
+        if len(part) > 1:
+            missing[box] += part[1]
+            gaps = True
+    if gaps:
+        lengths = np.expand_dims(lengths, tuple(k for k in range(len(shape)) if k != mode))
+        with np.errstate(divide="ignore", invalid="ignore"):  # a window with no entry at all stays missing
+            sums *= np.divide(lengths, np.subtract(lengths, missing, out=missing), out=missing)
+    return sums
+
+
+def _with(sides: Sequence[T], mode: int, side: T) -> tuple[T, ...]:
+    return (*sides[:mode], side, *sides[mode + 1 :])
