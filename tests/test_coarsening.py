@@ -78,7 +78,8 @@ def test_dense_sums_are_the_same_however_the_tensor_is_held(seed, dtype, gaps, m
     partition = tt.Partition(np.unique([0, shape[mode], *rng.integers(shape[mode], size=rng.integers(12))]))
     expected = dense_sums(array, partition, mode)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tensorthaw.coarsening.dense._PIECE_ENTRIES", rng.choice([10, 200, 10**4]))
+        patch.setattr("tensorthaw.coarsening.dense._COPY_ENTRIES", rng.choice([10, 200, 10**4]))
+        patch.setattr("tensorthaw.kernels.windows._THREAD_ENTRIES", rng.choice([30, 10**4]))
         patch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 1000)
         patch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 0 if "large" in held else 2**28)
         if "stored" in held:

@@ -12,6 +12,14 @@ from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution
 
 
+def label_places(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Where each of `labels` first stands among those `known`, or -1."""
+    import pandas as pd
+
+    places = pd.Series(np.arange(len(known)), known)
+    return places[~places.index.duplicated()].reindex(labels, fill_value=-1).to_numpy(copy=True)
+
+
 @dataclass(frozen=True, eq=False)
 class Axis(ABC):
     """Reads like a one-dimensional array of labels."""

@@ -14,14 +14,14 @@ from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.grid import Box, Grid, edges, ranges, trailing
-from tensorthaw.kernels.windows import window_sums
+from tensorthaw.kernels.windows import needs_copy, window_sums
 from tensorthaw.model import describe
 from tensorthaw.partition import Partition
 from tensorthaw.source import Memory, Source
 
 T = TypeVar("T")
 
-_PIECE_ENTRIES = 2**21
+_COPY_ENTRIES = 2**21
 
 _Parts = dict[tuple[tuple[int, ...], tuple[int, ...]], np.ndarray]
 """By their origin and sides, boxes of `window_sums`: sums, and after them counts of any missing entries."""
@@ -33,7 +33,8 @@ def coarsened(source: Source, windows: Partition, mode: int, room: int) -> Sourc
         return _Coarsened(source, windows, mode)
     engine.check_memory(8 * math.prod(shape), f"A dense tensor of {describe(shape)}")
     parts = source.fold(_of_block, _added, windows, mode)
-    return Memory(DenseBlock.of(_assembled([parts], shape, windows.lengths, mode)))
+    total = parts.popitem()[1] if len(parts) == 1 else _assembled([parts], shape)
+    return Memory(DenseBlock.of(_filled(total, windows.lengths, mode)))
 
 
 class _Coarsened(DenseSource):
@@ -76,13 +77,13 @@ class _Coarsened(DenseSource):
                 values = read([index[a:b] for index, (a, b) in zip(beneath, piece, strict=True)])
                 yield _of_block(DenseBlock(values, tuple(a for a, _ in piece), shape), windows, self._mode)
 
-        return _assembled(parts(), tuple(map(len, indices)), lengths, self._mode)
+        return _filled(_assembled(parts(), tuple(map(len, indices))), lengths, self._mode)
 
 
 def _of_block(block: DenseBlock, windows: Partition, mode: int) -> _Parts:
-    """In pieces that lie together in memory, so that threads share a large block and no copy is large."""
-    step = -1 if block.data.flags.fnc else 1
-    pieces = Grid(block.data.shape, trailing(block.data.shape[::step], _PIECE_ENTRIES)[::step])
+    """A block that the kernel can't take as it lies goes in pieces, so that no copy is large."""
+    shape = block.data.shape
+    pieces = Grid(shape, trailing(shape, _COPY_ENTRIES) if needs_copy(block.data) else shape)
     summed = partial(_of_piece, block, windows, mode)
     return reduce(_added, engine.spread(summed, [pieces.box(k) for k in range(len(pieces))]))
 
@@ -91,7 +92,7 @@ def _of_piece(block: DenseBlock, windows: Partition, mode: int, box: Box) -> _Pa
     values, origin = block.data[box], [at + side.start for at, side in zip(block.origin, box, strict=True)]
     start, stop = origin[mode], origin[mode] + values.shape[mode]
     first, last = windows.window_of([start, stop - 1]).tolist()
-    sums = window_sums(values, windows.edges[first : last + 2].clip(start, stop) - start, mode)
+    sums = window_sums(values, windows.edges[first : last + 2].clip(start, stop) - start, mode, engine.spread)
     return {(_with(origin, mode, first), sums.shape[1:]): sums}
 
 
@@ -105,17 +106,21 @@ def _plus(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.concatenate([more[: len(fewer)] + fewer, more[len(fewer) :]])
 
 
-def _assembled(parts: Iterable[_Parts], shape: tuple[int, ...], lengths: np.ndarray, mode: int) -> np.ndarray:
-    sums, missing, gaps = np.zeros(shape), np.zeros(shape), False  # untouched zeros take no memory
+def _assembled(parts: Iterable[_Parts], shape: tuple[int, ...]) -> np.ndarray:
+    total, depth = np.zeros((2, *shape)), 1  # zeros take no memory until they are touched
     for (origin, sides), part in itertools.chain.from_iterable(each.items() for each in parts):
-        box = tuple(slice(at, at + side) for at, side in zip(origin, sides, strict=True))
-        sums[box] += part[0]
-        if len(part) > 1:
-            missing[box] += part[1]
-            gaps = True
-    if gaps:
-        lengths = np.expand_dims(lengths, tuple(k for k in range(len(shape)) if k != mode))
-        with np.errstate(divide="ignore", invalid="ignore"):  # a window with no entry at all stays missing
+        box = (slice(at, at + side) for at, side in zip(origin, sides, strict=True))
+        total[: len(part), *box] += part
+        depth = max(depth, len(part))
+    return total[:depth]
+
+
+def _filled(total: np.ndarray, lengths: np.ndarray, mode: int) -> np.ndarray:
+    """The sums, scaled up for their missing entries. A window with no entry at all stays missing."""
+    sums, *counts = total
+    for missing in counts:
+        lengths = np.expand_dims(lengths.astype(float), tuple(k for k in range(sums.ndim) if k != mode))
+        with np.errstate(divide="ignore", invalid="ignore"):
             sums *= np.divide(lengths, np.subtract(lengths, missing, out=missing), out=missing)
     return sums
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw.axes import Axis
+from tensorthaw.axes import label_places
 from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 
@@ -26,8 +26,8 @@ class Comparison:
 def carried(old: CPModel, x: Tensor) -> CPModel:
     """`old` on the occupied slices of `x`, to start a fit from. A new slice gets a faint row."""
     loadings = []
-    for mode, (axis, slices) in enumerate(zip(x.axes, x.occupied, strict=True)):
-        at = _places(old.axes[mode], old.occupied[mode], axis, slices)
+    for mode in range(x.ndim):
+        at = label_places(_labels(old, mode), _labels(x, mode))
         usual = np.abs(old.loadings[mode]).mean(axis=0)
         # No loading is left at zero, from which a Poisson fit could not raise it in time.
         loadings.append(np.where(at[:, None] >= 0, old.loadings[mode][at] + 1e-4 * usual, 0.1 * usual))
@@ -45,7 +45,7 @@ def matched(model: CPModel, old: CPModel, highest: int) -> tuple[CPModel, Compar
     likeness = np.ones((old.rank, model.rank))
     modes = [k for k, axis in enumerate(model.axes) if not axis.ordered] or range(max(len(model.axes) - 1, 1))
     for k in modes:
-        at = _places(old.axes[k], old.occupied[k], model.axes[k], model.occupied[k])
+        at = label_places(_labels(old, k), _labels(model, k))
         likeness *= np.abs(old.loadings[k][at[at >= 0]].T @ model.loadings[k][at >= 0])
     pairs = [pair for pair in zip(*linear_sum_assignment(-likeness), strict=True) if likeness[pair] >= _SAME]
     drift = {old.numbers[was]: max(0.0, 1 - float(likeness[was, now])) for was, now in pairs}
@@ -58,14 +58,11 @@ def matched(model: CPModel, old: CPModel, highest: int) -> tuple[CPModel, Compar
 
 def label_changes(old: CPModel, model: CPModel, mode: int) -> tuple[np.ndarray, np.ndarray]:
     """The labels of a mode that hold data now and didn't before, and those that did and don't."""
-    before, now = (it.axes[mode].take(it.occupied[mode]) for it in (old, model))
-    at = _places(old.axes[mode], old.occupied[mode], model.axes[mode], model.occupied[mode])
+    before, now = _labels(old, mode), _labels(model, mode)
+    at = label_places(before, now)
     return now[at < 0], np.delete(before, at[at >= 0])
 
 
-def _places(old: Axis, among: np.ndarray, new: Axis, slices: np.ndarray) -> np.ndarray:
-    """For each of `slices` of `new`, where the slice with its label is `among` those of `old`, or -1."""
-    import pandas as pd
-
-    known = pd.Series(np.arange(len(among)), old.take(among))
-    return known[~known.index.duplicated()].reindex(new.take(slices), fill_value=-1).to_numpy()
+def _labels(of: CPModel | Tensor, mode: int) -> np.ndarray:
+    """Those of the slices that hold data."""
+    return of.axes[mode].take(of.occupied[mode])

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorthaw.axes import Calendar, Labels
+from tensorthaw.axes import Calendar, Labels, label_places
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.source import Cropped
 from tensorthaw.tensor import Tensor
@@ -41,9 +41,7 @@ class Screen:
 
 def places(x: Tensor, first: int, second: int) -> np.ndarray:
     """For each label of the mode `second`, its slice in the mode `first`, or -1."""
-    import pandas as pd
-
-    return pd.Index(x.axes[first][:]).get_indexer(x.axes[second][:])
+    return label_places(x.axes[first][:], x.axes[second][:])
 
 
 def _off_diagonal(first: int, second: int, slices: np.ndarray, block: SparseBlock) -> SparseBlock:
