@@ -12,7 +12,7 @@ from tensorthaw.viewable import Viewable
 # Functions whose first argument is a Tensor. In public they take whatever `open_tensor` takes.
 _OF_A_TENSOR = {
     "autoten": "decompose.autoten",
-    "convert": "store.dense_write",
+    "convert": "store.dense.write",
     "corcondia": "decompose.quality",
     "cp": "decompose.cp",
     "estimate_residual": "estimate.residual",

@@ -14,8 +14,9 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 from zarr.storage import LocalStore, MemoryStore
 
 import tensorthaw as tt
+from tensorthaw import dense_source
 from tensorthaw.blocks import Summary
-from tensorthaw.store import dense_source, dense_zarr
+from tensorthaw.store.dense import reader
 from tests.oracles.arrays import Counting, sample, values
 
 SHAPE = (23, 17, 90)
@@ -182,7 +183,7 @@ def converted(folder):
 def opened(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for module in (dense_source, dense_zarr):
+        for module in (dense_source, reader):
             patch.setattr(module, "BLOCK_BYTES", 2**14)
         patch.setattr(dense_source, "_LEAST_TASK_BYTES", 2**14)
         source, expected = CASES[request.param](tmp_path_factory.mktemp("source"))

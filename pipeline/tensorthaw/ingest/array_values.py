@@ -11,8 +11,8 @@ from tensorthaw.blocks import DenseBlock, SparseBlock
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.model import describe
 from tensorthaw.source import Memory, Source
-from tensorthaw.store.dense_lazy import Computed, MappedFile
-from tensorthaw.store.dense_values import decoded
+from tensorthaw.store.dense.lazy import Computed, MappedFile
+from tensorthaw.store.dense.values import decoded
 
 _NOT_REAL = {
     "c": "complex numbers. Pass their real part, or their absolute values",

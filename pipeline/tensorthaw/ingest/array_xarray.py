@@ -11,8 +11,8 @@ from tensorthaw.errors import DataError
 from tensorthaw.ingest.array_labels import axes_of
 from tensorthaw.ingest.array_values import check, source_of
 from tensorthaw.ingest.array_variables import Variable, choose, refuse_choice
-from tensorthaw.store.dense_lazy import Sliced
-from tensorthaw.store.dense_values import packing
+from tensorthaw.store.dense.lazy import Sliced
+from tensorthaw.store.dense.values import packing
 from tensorthaw.tensor import Tensor
 
 

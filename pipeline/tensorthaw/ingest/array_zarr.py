@@ -13,16 +13,16 @@ from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.array_labels import axes_of
 from tensorthaw.ingest.array_values import check
 from tensorthaw.ingest.array_variables import Variable, choose, refuse_choice
-from tensorthaw.store.dense_access import reaching
-from tensorthaw.store.dense_manifest import KIND
-from tensorthaw.store.dense_read import Converted
-from tensorthaw.store.dense_zarr import packing_of, zarr_source
+from tensorthaw.store.dense.converted import Converted
+from tensorthaw.store.dense.manifest import KIND
+from tensorthaw.store.dense.reader import packing_of, zarr_source
+from tensorthaw.store.location import accessing
 from tensorthaw.tensor import Tensor
 
 
 def open_zarr(source: Any, variable: str | None, name: str) -> Tensor:
     """From a path, a URL, a store, or an open array or group."""
-    with reaching(name):
+    with accessing(name, "read"):
         node = source if isinstance(source, zarr.Array | zarr.Group) else _node(source, name)
         if _kind(node) == "events":
             from tensorthaw.store.read import open_events

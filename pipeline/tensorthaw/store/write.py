@@ -11,7 +11,7 @@ from tensorthaw.partition import Partition
 from tensorthaw.source import Memory, Source
 from tensorthaw.store import compaction, tasks
 from tensorthaw.store.compaction import Plan, Range
-from tensorthaw.store.dense_write import convert
+from tensorthaw.store.dense.write import convert
 from tensorthaw.store.entries import Entries, write_segment
 from tensorthaw.store.location import Location, is_private, shown
 from tensorthaw.store.manifest import Array, Manifest, Mode, Segment

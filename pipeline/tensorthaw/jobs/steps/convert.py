@@ -36,7 +36,7 @@ class Convert(Step):
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.model import describe
-        from tensorthaw.store.dense_write import convert
+        from tensorthaw.store.dense.write import convert
 
         assert context.store
         x = context.results.tensor(self.of)

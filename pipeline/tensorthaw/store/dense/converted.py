@@ -10,15 +10,15 @@ import numpy as np
 
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Grid
-from tensorthaw.store.dense_files import files_of
-from tensorthaw.store.dense_layout import Index, layout_of
-from tensorthaw.store.dense_manifest import (
+from tensorthaw.store.dense.fetch import files_of
+from tensorthaw.store.dense.layout import Index, layout_of
+from tensorthaw.store.dense.manifest import (
     MANIFEST,
     SEAL_BYTES,
     DenseManifest,
     broken,
 )
-from tensorthaw.store.dense_zarr import ZarrSource
+from tensorthaw.store.dense.reader import ZarrSource
 
 
 class Converted(ZarrSource):

@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 import tensorthaw as tt
-from tensorthaw.store.dense_zstd import BLOCK, beginning
+from tensorthaw.store.dense.zstd import BLOCK, beginning
 from tests.oracles.arrays import sample, values
 
 SIZE = 5 * BLOCK + 1000

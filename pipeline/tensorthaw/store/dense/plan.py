@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorthaw.grid import edges, strides
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.store.dense_layout import Layout
+from tensorthaw.store.dense.layout import Layout
 
 
 class Plan:

@@ -15,13 +15,13 @@ import numpy as np
 from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Box, Grid, edges, grown, ranges, touched
-from tensorthaw.store import dense_zstd
-from tensorthaw.store.dense_access import reaching
-from tensorthaw.store.dense_files import LocalFiles, files_of
-from tensorthaw.store.dense_layout import ABSENT, Index, Layout, layout_of
-from tensorthaw.store.dense_lazy import Sliced
-from tensorthaw.store.dense_plan import Plan
-from tensorthaw.store.dense_values import decoded, decoded_type, packing
+from tensorthaw.store.dense import zstd
+from tensorthaw.store.dense.fetch import LocalFiles, files_of
+from tensorthaw.store.dense.layout import ABSENT, Index, Layout, layout_of
+from tensorthaw.store.dense.lazy import Sliced
+from tensorthaw.store.dense.plan import Plan
+from tensorthaw.store.dense.values import decoded, decoded_type, packing
+from tensorthaw.store.location import accessing
 
 _DAMAGE = (ValueError, RuntimeError, OSError, EOFError, IndexError, zlib.error)
 
@@ -91,7 +91,7 @@ class ZarrSource(DenseSource):
         fetch = (
             self._whole_files if layout.index is None and layout.unit == layout.file else self._parts_of_files
         )
-        with reaching(self.name):
+        with accessing(self.name, "read"):
             for units, entries in fetch(plan, keys, layout):
                 plan.place(units, entries, result)
         return decoded(result, self.packed)
@@ -100,14 +100,14 @@ class ZarrSource(DenseSource):
         self, plan: Plan, keys: list[str], layout: Layout
     ) -> Iterator[tuple[list[int], np.ndarray]]:
         """Batches of the units that exist, with their entries, where each unit is a file."""
-        reaches = plan.reaches() if layout.zstd and layout.unit_bytes > dense_zstd.BLOCK else None
+        reaches = plan.reaches() if layout.zstd and layout.unit_bytes > zstd.BLOCK else None
         for batch in self._batches(len(keys), layout.unit_bytes):
             replies = enumerate(self.files.read([(key, [None]) for key in keys[batch]]), batch.start)
             found = {unit: reply[0] for unit, reply in replies if reply}
             if reaches:
                 for unit, data in list(found.items()):
                     needed = reaches[unit] * layout.dtype.itemsize
-                    if (head := dense_zstd.beginning(data, layout.unit_bytes, needed)) is not None:
+                    if (head := zstd.beginning(data, layout.unit_bytes, needed)) is not None:
                         del found[unit]
                         yield [unit], np.frombuffer(head, layout.dtype)
             if found:

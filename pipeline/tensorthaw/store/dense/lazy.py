@@ -14,8 +14,8 @@ import numpy as np
 from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Box, edges, strides, touched, trailing
-from tensorthaw.store.dense_access import reaching
-from tensorthaw.store.dense_values import decoded, decoded_type
+from tensorthaw.store.dense.values import decoded, decoded_type
+from tensorthaw.store.location import accessing
 
 _CONTIGUOUS_READ = 2**16  # bytes that cost about as much to read as a call into the library does
 
@@ -58,7 +58,7 @@ class Sliced(DenseSource):
     def _slices(self, boxes: Sequence[Box]) -> Iterable[np.ndarray]:
         for box in boxes:
             place = f"{self.name}[{', '.join(f'{side.start}:{side.stop}' for side in box)}]"
-            with reaching(place):
+            with accessing(place, "read"):
                 try:
                     values = np.asarray(self.array[box])
                 except (RuntimeError, ValueError) as error:

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from zarr.storage import LocalStore, MemoryStore
 
 import tensorthaw as tt
-from tensorthaw.store import dense_files, dense_source
+from tensorthaw import dense_source
+from tensorthaw.store.dense import fetch
 from tests.oracles.arrays import Counting, sample, values
 
 LAYOUTS = {"compressed": {}, "sharded": {"shards": (32, 32, 64)}, "raw": {"compressors": None}}
@@ -46,13 +47,13 @@ def test_the_cost_bounds_the_bytes_from_a_store_closely(store):
 
 
 def test_the_cost_bounds_the_bytes_from_a_disk(store, monkeypatch):
-    counts, read = [], dense_files.LocalFiles._read
+    counts, read = [], fetch.LocalFiles._read
 
     def counted(*arguments):
         counts.extend(map(len, parts := read(*arguments)))
         return parts
 
-    monkeypatch.setattr(dense_files.LocalFiles, "_read", counted)
+    monkeypatch.setattr(fetch.LocalFiles, "_read", counted)
     x, indices = tt.open_tensor(store), sample(SHAPE, 3)
     x.gather(indices)
     assert 0.5 * x.source.cost(indices) < sum(counts) <= x.source.cost(indices)

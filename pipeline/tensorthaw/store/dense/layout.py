@@ -11,7 +11,7 @@ import numcodecs
 import numpy as np
 
 from tensorthaw.grid import strides
-from tensorthaw.store.dense_zstd import decompress
+from tensorthaw.store.dense.zstd import decompress
 
 ABSENT = 2**64 - 1
 """In a shard's index, the offset of a chunk that was not written."""

@@ -23,12 +23,11 @@ from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
 from tensorthaw.grid import Grid, grown, ranges
 from tensorthaw.source import Source
-from tensorthaw.store.dense_access import reaching
-from tensorthaw.store.dense_layout import ABSENT
-from tensorthaw.store.dense_manifest import MANIFEST, SEAL_BYTES, DenseManifest
-from tensorthaw.store.dense_place import Place
-from tensorthaw.store.dense_read import Converted
-from tensorthaw.store.location import Location, absolute, shown
+from tensorthaw.store.dense.converted import Converted
+from tensorthaw.store.dense.layout import ABSENT
+from tensorthaw.store.dense.manifest import MANIFEST, SEAL_BYTES, DenseManifest
+from tensorthaw.store.dense.place import Place
+from tensorthaw.store.location import Location, absolute, accessing, shown
 from tensorthaw.tensor import Tensor
 
 _CHUNK_ENTRIES = 2**12
@@ -74,7 +73,7 @@ def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) 
             place.clear()
         raise
     place.put({f"{variable}/{MANIFEST}": manifest.encode()})
-    with reaching(shown(store)):
+    with accessing(shown(store), "read"):
         return Tensor(Converted(zarr.open_group(place.store, mode="r"), shown(place.store)), x.axes)
 
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.store.dense_access import reaching
-from tensorthaw.store.dense_manifest import FORMAT, KIND, MANIFEST
-from tensorthaw.store.location import is_url, locate, shown
+from tensorthaw.store.dense.manifest import FORMAT, KIND, MANIFEST
+from tensorthaw.store.location import accessing, is_url, locate, shown
 
 _ROOT = "zarr.json"
 
@@ -37,7 +36,7 @@ class Place:
     def claim(self) -> None:
         """Take a path that is free, or that holds only an unfinished conversion."""
         fs, root = locate(self.store)
-        with reaching(shown(self.store), "written"):
+        with accessing(shown(self.store), "written"):
             fs.invalidate_cache()
             names = (
                 {path.rstrip("/").rpartition("/")[2] for path in fs.ls(root, detail=False)}
@@ -69,7 +68,7 @@ class Place:
 
     def put(self, files: Mapping[str, bytes]) -> None:
         fs, root = locate(self.store)
-        with reaching(shown(self.store), "written"):
+        with accessing(shown(self.store), "written"):
             # This also stops the tasks that are still running when a conversion fails and clears up.
             if not fs.exists(f"{root}/{_ROOT}"):
                 raise DataError(
