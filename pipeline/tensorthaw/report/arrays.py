@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from tensorthaw.axes import Axis, Calendar, Labels, Steps, Windows
 from tensorthaw.model import CPModel, Factored, TuckerModel
 from tensorthaw.partition import Partition
+from tensorthaw.report.groups import Group, Saved
 from tensorthaw.report.spans import base_of, spans, zone_of
 from tensorthaw.report.tables import write_table
 from tensorthaw.resolution import Resolution
@@ -24,44 +24,25 @@ _EVERY_SLICE = 2**17
 """A longer mode gets rows for its occupied slices only."""
 
 
-def dataset_of(variables: Mapping[str, Any], coords: Mapping[str, Any], **attrs: Any) -> Any:
-    import xarray as xr
-
-    return xr.Dataset(variables, coords, {key: it for key, it in attrs.items() if it is not None})
-
-
-def write_zarr(path: Path, dataset: Any) -> None:
-    """Write a group that `xarray.open_zarr` opens."""
-    for variable in dataset.coords.values():
-        if variable.dtype.kind in "US":
-            variable.encoding["dtype"] = np.dtypes.StringDType()
-    with warnings.catch_warnings():
-        # Zarr warns of consolidated metadata when it is written, and xarray when it is absent.
-        warnings.filterwarnings("ignore", "Consolidated metadata")
-        dataset.to_zarr(path, mode="w-", zarr_format=3, consolidated=True)
-
-
 def save_windows(stem: Path, axis: Axis, totals: np.ndarray, edges: np.ndarray) -> None:
     """Save the windows of `axis`, with the data's sum in each and their edges, as `stem`.csv and .zarr."""
     windows, zone = np.arange(len(axis)), zone_of(axis)
     columns = spans(axis, windows) | {"total": totals}
     write_table(stem.with_suffix(".csv"), {"window": windows} | columns, zone)
-    variables = {name: ("window", values) for name, values in columns.items()} | {"edges": ("edge", edges)}
-    dataset = dataset_of(variables, {"window": windows}, mode=axis.name, timezone=zone)
-    write_zarr(stem.with_suffix(".zarr"), dataset)
+    variables = {name: (["window"], it) for name, it in columns.items()} | {"edges": (["edge"], edges)}
+    group = Group(variables, {"window": (["window"], windows)}, {"mode": axis.name, "timezone": zone})
+    group.write(stem.with_suffix(".zarr"))
 
 
 def read_windows(stem: Path, variable: str) -> np.ndarray:
-    import zarr
-
-    return np.asarray(zarr.open_array(stem.with_suffix(".zarr") / variable, mode="r")[:])
+    return Saved(stem.with_suffix(".zarr"))[variable]
 
 
 def save_model(folder: Path, model: CPModel | TuckerModel) -> None:
     for mode, dim in enumerate(_plain_names(model.dims)):
         write_table(folder / f"factor_{dim}.csv", factor_table(model, mode), zone_of(model.axes[mode]))
-    write_zarr(folder / MODEL, model_dataset(model))
-    write_zarr(folder / AXES, _axes_dataset(model))
+    model_group(model).write(folder / MODEL)
+    _axes_group(model).write(folder / AXES)
 
 
 def factor_table(model: Factored, mode: int) -> dict[str, np.ndarray]:
@@ -72,7 +53,7 @@ def factor_table(model: Factored, mode: int) -> dict[str, np.ndarray]:
     return spans(model.axes[mode], slices) | loadings
 
 
-def model_dataset(model: CPModel | TuckerModel) -> Any:
+def model_group(model: CPModel | TuckerModel) -> Group:
     dims = _plain_names(model.dims)
     columns = ["component" if isinstance(model, CPModel) else f"{dim}_component" for dim in dims]
     variables: dict[str, Any] = {}
@@ -81,33 +62,30 @@ def model_dataset(model: CPModel | TuckerModel) -> Any:
         slices = _listed(model, mode)
         factor, ((_, labels), *extent) = model.rows(mode, slices) + 0.0, spans(axis, slices).items()
         variables[f"factor_{dim}"] = ((dim, column), factor)
-        coords |= {dim: labels, f"{dim}_index": (dim, slices), column: _numbers(model, mode)}
-        coords |= {f"{dim}_{name}": (dim, values) for name, values in extent}
-    attrs = {"modes": list(model.dims), "shape": list(model.shape)}
+        along = {dim: labels, f"{dim}_index": slices} | {f"{dim}_{name}": it for name, it in extent}
+        coords |= {name: ([dim], it) for name, it in along.items()}
+        coords[column] = [column], _numbers(model, mode)
+    attrs: dict[str, Any] = {"modes": list(model.dims), "shape": list(model.shape)}
     for name in _OF_CP if isinstance(model, CPModel) else _OF_TUCKER:
         if isinstance(value := getattr(model, name), np.ndarray):
             variables[name] = (list(dict.fromkeys(columns)), value)
         else:
             attrs[name] = value.item() if isinstance(value, np.generic) else value
-    return dataset_of(variables, coords, **attrs, timezone=next(filter(None, map(zone_of, model.axes)), None))
+    return Group(variables, coords, attrs | {"timezone": next(filter(None, map(zone_of, model.axes)), None)})
 
 
 def read_model(folder: Path) -> CPModel | TuckerModel:
-    import xarray as xr
-
-    saved, labelled = (xr.load_dataset(folder / name, engine="zarr") for name in (MODEL, AXES))
+    saved, labelled = Saved(folder / MODEL), Saved(folder / AXES)
     axes = tuple(_axis(labelled, k, dict(it)) for k, it in enumerate(labelled.attrs["axes"]))
-    occupied = tuple(labelled[f"occupied_{k}"].values for k in range(len(axes)))
+    occupied = tuple(labelled[f"occupied_{k}"] for k in range(len(axes)))
     loadings = tuple(
-        saved[f"factor_{dim}"].values[np.searchsorted(saved[f"{dim}_index"].values, slices)]
+        saved[f"factor_{dim}"][np.searchsorted(saved[f"{dim}_index"], slices)]
         for dim, slices in zip(_plain_names(saved.attrs["modes"]), occupied, strict=True)
     )
     kind, names = (TuckerModel, _OF_TUCKER) if "core" in saved else (CPModel, _OF_CP)
-    fields: dict[str, Any] = {
-        name: saved[name].values if name in saved else saved.attrs.get(name) for name in names
-    }
+    fields: dict[str, Any] = {name: saved[name] if name in saved else saved.attrs.get(name) for name in names}
     if kind is CPModel:
-        fields["identities"] = tuple(saved["component"].values.tolist())
+        fields["identities"] = tuple(saved["component"].tolist())
     return kind(axes, occupied, loadings, **fields)
 
 
@@ -121,7 +99,7 @@ def _listed(model: Factored, mode: int) -> np.ndarray:
     return np.arange(model.shape[mode]) if model.shape[mode] <= _EVERY_SLICE else model.occupied[mode]
 
 
-def _axes_dataset(model: Factored) -> Any:
+def _axes_group(model: Factored) -> Group:
     """What rebuilds the axes: the model's own store has no labels for the empty slices of a long mode."""
     arrays, described = {}, []
     for k, axis in enumerate(model.axes):
@@ -131,23 +109,22 @@ def _axes_dataset(model: Factored) -> Any:
         if "values" in fields:
             arrays[f"labels_{k}"] = fields.pop("values")
         described.append({key: _as_json(value) for key, value in fields.items()})
-    return dataset_of({}, {name: (f"{name}_row", it) for name, it in arrays.items()}, axes=described)
+    return Group({name: ([f"{name}_row"], it) for name, it in arrays.items()}, attrs={"axes": described})
 
 
 def _as_json(value: Any) -> Any:
     return str(value) if isinstance(value, Resolution) else np.asarray(value).item()
 
 
-def _axis(labelled: Any, k: int, fields: dict[str, Any]) -> Axis:
+def _axis(labelled: Saved, k: int, fields: dict[str, Any]) -> Axis:
     base: Axis
     if f"labels_{k}" in labelled:
-        labels = labelled[f"labels_{k}"].values
-        base = Labels(fields["name"], labels.astype(object) if labels.dtype.kind == "T" else labels)
+        base = Labels(fields["name"], labelled[f"labels_{k}"])
     elif "resolution" in fields:
         base = Calendar(resolution=Resolution.parse(fields.pop("resolution")), **fields)
     else:
         base = Steps(**fields)
-    return base.coarsen(Partition(labelled[f"edges_{k}"].values)) if f"edges_{k}" in labelled else base
+    return base.coarsen(Partition(labelled[f"edges_{k}"])) if f"edges_{k}" in labelled else base
 
 
 def rank_grid(table: Any) -> Any:
@@ -156,9 +133,13 @@ def rank_grid(table: Any) -> Any:
 
 
 def save_rank_grid(folder: Path, table: Any) -> None:
+    """The table has a row for each combination of ranks, in their order."""
     grid = rank_grid(table)
     write_table(folder / "ranks.csv", {name: it.to_numpy() for name, it in grid.reset_index().items()})
-    write_zarr(folder / "ranks.zarr", grid.to_xarray().assign_attrs(modes=list(table.index.names)))
+    index = grid.index
+    variables = {name: (index.names, it.to_numpy().reshape(index.levshape)) for name, it in grid.items()}
+    coords = {ranks.name: ([ranks.name], ranks) for ranks in index.levels}
+    Group(variables, coords, {"modes": list(table.index.names)}).write(folder / "ranks.zarr")
 
 
 def read_rank_grid(folder: Path) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw.granularity.levels import Boundary, Component, Cycle, Level, Search
 from tensorthaw.partition import Partition
-from tensorthaw.report.arrays import dataset_of, write_zarr
+from tensorthaw.report.groups import Group, Saved
 from tensorthaw.tensor import Tensor
 
 _STORE = "search.zarr"
@@ -36,20 +36,15 @@ def save_search(folder: Path, search: Search) -> None:
 
     text = json.dumps(vars(search) | {"best": search.levels.index(search.best)}, default=encoded)
     variables = {
-        "lengths": ("window", np.concatenate(lengths)),
-        "windows": ("partition", list(map(len, lengths))),
-        "json": ("byte", np.frombuffer(text.encode(), np.uint8)),
+        "lengths": (["window"], np.concatenate(lengths)),
+        "windows": (["partition"], list(map(len, lengths))),
+        "json": (["byte"], np.frombuffer(text.encode(), np.uint8)),
     }
-    write_zarr(folder / _STORE, dataset_of(variables, {}))
+    Group(variables).write(folder / _STORE)
 
 
 def read_search(folder: Path) -> Search:
-    import zarr
-
-    lengths, windows, text = (
-        np.asarray(zarr.open_array(folder / _STORE / name, mode="r")[:])
-        for name in ("lengths", "windows", "json")
-    )
+    lengths, windows, text = map(Saved(folder / _STORE).__getitem__, ("lengths", "windows", "json"))
     partitions = [Partition(np.append(0, it.cumsum())) for it in np.split(lengths, windows.cumsum()[:-1])]
     saved = json.loads(text.tobytes())
     levels = tuple(_level(fields, partitions) for fields in saved["levels"])

@@ -107,5 +107,5 @@ def _(estimate: Estimate) -> pd.DataFrame:
 
 def to_xarray(result: Any) -> Any:
     if isinstance(result, CPModel | TuckerModel):
-        return arrays.model_dataset(result)
+        return arrays.model_group(result).to_xarray()
     return to_dataframe(result).to_xarray()
