@@ -3,10 +3,12 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import dask
+import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, wait
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tensorthaw as tt
@@ -131,3 +133,18 @@ def test_streams_follow_the_seed_and_the_identity():
     ]
     assert draws[0] == draws[1]
     assert len(set(draws)) == 4
+
+
+def test_a_few_tasks_start_on_different_workers_and_kept_blocks_stay_where_they_are(two_workers):
+    def block(_):
+        time.sleep(0.2)
+        return SimpleNamespace(maker=os.getpid(), values=np.zeros(2**24))
+
+    with Client(two_workers) as client:
+        kept = engine.keep(block, range(2))
+        wait(list(kept))
+        assert all(size > 2**27 for size in client.nbytes([it.key for it in kept], summary=False).values())
+        for _ in range(3):
+            visits = engine.fold(lambda it: [(it.maker, os.getpid())], operator.add, kept)
+            assert [maker for maker, _ in visits] == [visitor for _, visitor in visits]
+        assert len(set(visits)) == 2

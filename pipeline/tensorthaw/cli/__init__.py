@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import itertools
 import os
 import signal
@@ -23,8 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code. Without `argv`, the command is this process's own."""
     words = list(sys.argv[1:] if argv is None else argv)
     stop = _Stop(words)
-    for number in _STOPS if argv is None else ():
-        signal.signal(number, stop.begin)
+    if argv is None:
+        _lighten()
+        for number in _STOPS:
+            signal.signal(number, stop.begin)
     try:
         arguments = parse(words)
         from tensorthaw.cli import commands
@@ -43,6 +47,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         complain(traceback.format_exc(), as_json=_logs_json(words))
         return _fail(words, type(error).__name__, f"This is a bug in tensorthaw: {error!r}", 1)
+
+
+def _lighten() -> None:
+    """Spare the command's own process work that a short job would mostly consist of."""
+    # All work holds BLAS to one thread, so its other threads would only be started to spin.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Imports make objects by the hundred thousand, and none of them is garbage, neither then nor at the exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _logs_json(words: list[str]) -> bool:

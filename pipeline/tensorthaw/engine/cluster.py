@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import functools
-import os
-import platform
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tensorthaw.engine.allocator import relax_in_worker
 from tensorthaw.engine.context import as_task, in_task
 from tensorthaw.errors import RetryableError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def current_client() -> Any:
@@ -33,15 +29,15 @@ def current_client() -> Any:
 
 
 def memory_limits(client: Any) -> list[int]:
-    with _explained():
+    with explained():
         return [worker["memory_limit"] or 0 for worker in client.scheduler_info(-1)["workers"].values()]
 
 
-class Futures(list):
-    """Results that stay on their workers. As an item of work, they reach the task as their values."""
+class Kept(list):
+    """Futures of results that stay on their workers. As an item of work, they reach the task as values."""
 
     def __getitem__(self, key: Any) -> Any:
-        return Futures(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
+        return Kept(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
 
 
 class _Sealed:
@@ -51,76 +47,109 @@ class _Sealed:
         self.value = value
 
 
-def _unsealed(item: Any) -> Any:
-    return item.value if isinstance(item, _Sealed) else item
+class _Weighed(_Sealed):
+    """Dask takes an object of ours for a few bytes, and would move it to a task instead of the reverse."""
+
+    def __sizeof__(self) -> int:
+        import cloudpickle
+
+        arrays: list[Any] = []
+        rest = cloudpickle.dumps(self.value, protocol=5, buffer_callback=arrays.append)
+        return len(rest) + sum(memoryview(array).nbytes for array in arrays)
+
+
+def weighed(function: Callable[..., Any], *arguments: Any) -> _Weighed:
+    """A result that is to be `Kept`."""
+    return _Weighed(function(*arguments))
 
 
 def _held(sealed: _Sealed) -> _Sealed:
     return sealed
 
 
-@functools.cache
-def _reuse_memory() -> None:
-    """Let a worker's allocator keep a little of what it frees.
-
-    Dask starts workers with glibc's trim threshold at 64 KiB, so that every array costs fresh page faults.
-    Any other threshold was chosen on purpose, and stays.
-    """
-    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
-        for option, size in ((_M_TRIM_THRESHOLD, 2**27), (_M_MMAP_THRESHOLD, 2**25)):
-            ctypes.CDLL(None).mallopt(option, size)
-
-
-def _run(item: Any, common: _Sealed) -> Any:
-    _reuse_memory()
+def _run(item: _Sealed | list[_Sealed], common: _Sealed) -> Any:
+    relax_in_worker()
     function, shared = common.value
-    return as_task(function, _unsealed(item), *shared)
+    return as_task(function, item.value if isinstance(item, _Sealed) else [it.value for it in item], *shared)
 
 
-@contextmanager
-def submitted(
-    client: Any, function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...]
-) -> Iterator[Futures]:
-    """A task for each item. They are cancelled if the context ends in an error."""
-    import dask
+class Graph:
+    """A task for each item, whose keys are `leaves`, and any tasks that merge their results."""
 
-    with _explained():
+    def __init__(self, function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...]) -> None:
+        from dask.task_spec import List, TaskRef
+
+        self._tasks: dict[Any, Any] = {}
+        self._token = uuid.uuid4().hex
         # As a task's result, unlike scattered data, what is shared survives the loss of every worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
-            common = client.submit(_held, _Sealed((function, shared)), pure=False)
-        arguments = [list(item) if isinstance(item, Futures) else _Sealed(item) for item in items]
-        futures = client.map(_run, arguments, common=common, pure=False)
-        try:
-            yield Futures(futures)
-        except BaseException:
-            if client.status == "running":
-                with suppress(OSError):
-                    client.cancel(futures)
-            raise
+        common = TaskRef(self._add("shared", _held, _Sealed((function, shared))))
+        # Dask sends a task to a worker that has one of its inputs, unless it is marked as a producer of data.
+        # Without the mark, all would queue on the one worker that holds what is shared.
+        self.leaves = [
+            self._add("visit", _run, List(*(TaskRef(it.key) for it in item)), common)
+            if isinstance(item, Kept)
+            else self._add("work", _run, _Sealed(item), common, _data_producer=True)
+            for item in items
+        ]
+
+    def merged(self, merge: Callable[..., Any], *keys: Any) -> Any:
+        from dask.task_spec import TaskRef
+
+        return self._add("merge", merge, *map(TaskRef, keys))
+
+    def _add(self, kind: str, function: Callable[..., Any], *arguments: Any, **marks: bool) -> Any:
+        from dask.task_spec import Task
+
+        key = f"{kind}-{self._token}", len(self._tasks)
+        self._tasks[key] = Task(key, function, *arguments, **marks)
+        return key
+
+    @contextmanager
+    def submitted(self, client: Any, keys: list[Any]) -> Iterator[list[Any]]:
+        """The futures of those keys. The work is cancelled if the context ends in an error."""
+        import dask
+
+        with explained():
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": 2**62}):
+                futures = client.get(self._tasks, keys, sync=False)
+            try:
+                yield futures
+            except BaseException:
+                if client.status == "running":
+                    with suppress(OSError):
+                        client.cancel(futures)
+                raise
 
 
-def ended(futures: Sequence[Any]) -> Iterator[int]:
-    """The position of each future as it ends. The first failure is raised."""
+def ended(futures: Sequence[Any]) -> Iterator[list[int]]:
+    """The positions of the futures that have ended since the last were given. The first failure is raised."""
     from distributed import as_completed
 
     positions = {future.key: k for k, future in enumerate(futures)}
-    for future in as_completed(futures):
-        if future.status != "finished":
-            future.result()
-        yield positions[future.key]
+    for batch in as_completed(futures).batches():
+        for future in batch:
+            if future.status != "finished":
+                future.result()
+        yield [positions[future.key] for future in batch]
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
-    from distributed import CancelledError, KilledWorker
-    from distributed.client import ClosedClientError
-    from distributed.comm import CommClosedError
-
+def explained() -> Iterator[None]:
+    """Turn the ways in which Dask tells of a lost worker or scheduler into errors with a way out."""
     try:
         yield
-    except KilledWorker as error:
-        raise RetryableError(
-            "Every worker that took up one task died, most likely for lack of memory. Give the workers more."
-        ) from error
-    except (CancelledError, ClosedClientError, CommClosedError) as error:
-        raise RetryableError("The Dask scheduler was lost, or cancelled the work. Run it again.") from error
+    except Exception as error:
+        if "distributed" not in sys.modules:
+            raise
+        from distributed import CancelledError, KilledWorker
+        from distributed.client import ClosedClientError
+        from distributed.comm import CommClosedError
+
+        if isinstance(error, KilledWorker):
+            problem = "Every worker that took up one task died, most likely for lack of memory."
+            raise RetryableError(f"{problem} Give the workers more.") from error
+        if isinstance(error, CancelledError | ClosedClientError | CommClosedError):
+            raise RetryableError(
+                "The Dask scheduler was lost, or cancelled the work. Run it again."
+            ) from error
+        raise

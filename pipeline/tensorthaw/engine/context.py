@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
+import os
+import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import util
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,6 +69,43 @@ def _cores() -> int:
     return CPU_COUNT
 
 
+@functools.cache
+def machine_memory() -> int:
+    """The bytes that Dask finds here, within cgroup limits. Its file is run alone, to spare a slow import."""
+    package: Any = util.find_spec("distributed")
+    spec: Any = util.spec_from_file_location("system", Path(package.origin).with_name("system.py"))
+    spec.loader.exec_module(system := util.module_from_spec(spec))
+    return system.MEMORY_LIMIT
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has ever held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+@functools.cache
+def _blas_libraries(with_scipy: bool) -> list[Any]:
+    """Those that are loaded. SciPy brings one of its own, so they are looked for again once it has come."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # From 3.8, threadpoolctl obeys only the thread that last set a limit, but any thread may be the first to
+    # come into `serial_blas`, and another the last to leave.
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
+
+
 class _SerialBlas:
     """Holds BLAS to one thread while anyone is inside. Its limit is the process's, hence the count."""
 
@@ -72,34 +113,23 @@ class _SerialBlas:
         self._lock = threading.Lock()
         self._inside = 0
 
-    @functools.cached_property
-    def _libraries(self) -> list[Any]:
-        import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be loaded to be found)
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas").lib_controllers
-
-    def _set(self, counts: list[int]) -> None:
-        for library, count in zip(self._libraries, counts, strict=True):
-            # From 3.8, threadpoolctl obeys only the thread that last set a limit, but any thread may be the
-            # first to come in here, and another the last to leave.
-            release = getattr(library, "clear_controlling_thread", lambda force: None)
-            release(force=True)
-            library.set_num_threads(count)
-            release(force=True)
-
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                self._before = [library.get_num_threads() for library in self._libraries]
-                self._set([1] * len(self._before))
+                if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+                    import scipy.linalg  # noqa: F401  (loaded later, its BLAS would start with all threads)
+                counts = ((it, it.get_num_threads()) for it in _blas_libraries("scipy.linalg" in sys.modules))
+                self._held = [(library, count) for library, count in counts if count != 1]
+                for library, _ in self._held:
+                    _set_threads(library, 1)
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._set(self._before)
+                for library, count in self._held:
+                    _set_threads(library, count)
 
 
 serial_blas = _SerialBlas()

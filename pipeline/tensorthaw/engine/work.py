@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
 from tensorthaw.engine import cluster, local
 from tensorthaw.engine.checkpoints import Checkpoint, journalling
-from tensorthaw.engine.context import in_task, report, serial_blas
+from tensorthaw.engine.context import in_task, machine_memory, report, serial_blas
 from tensorthaw.errors import BudgetError
 
 T = TypeVar("T")
 
 _MAX_TASKS = 1024  # a fold's leaves are batches of pieces, so its graph doesn't grow with the data
 _FAN_IN = 4
-_SURELY_FITS = 2**28
 _PENDING: Any = object()
 
 
@@ -38,8 +38,12 @@ def _as_ended(function: Callable[..., Any], items: Sequence[Any], shared: tuple[
         with serial_blas, closing(local.results(function, items, shared)) as results:
             yield from enumerate(results)
         return
-    with cluster.submitted(client, function, items, shared) as futures:
-        yield from ((k, futures[k].result()) for k in cluster.ended(futures))
+    graph = cluster.Graph(function, items, shared)
+    with graph.submitted(client, graph.leaves) as futures:
+        for batch in cluster.ended(futures):
+            yield from zip(batch, client.gather([futures[k] for k in batch]), strict=True)
+            for k in batch:
+                futures[k].release()
 
 
 def fold(
@@ -60,12 +64,14 @@ def fold(
     if (client := cluster.current_client()) is None:
         with journalling(None), serial_blas, closing(local.results(leaf, batches, shared)) as leaves:
             return _tree(_counted(leaves, label, len(batches)), merge)
-    with cluster.submitted(client, leaf, batches, shared) as futures:
-        root = _tree(futures, functools.partial(client.submit, merge, pure=False))
-        for k in _counted(cluster.ended(futures), label, len(batches)):
-            if futures[k] is not root:
+    graph = cluster.Graph(leaf, batches, shared)
+    root = _tree(graph.leaves, functools.partial(graph.merged, merge))
+    followed = [key for key in graph.leaves if key != root] if label else []
+    with graph.submitted(client, [*followed, root]) as futures:
+        for k in _counted(itertools.chain.from_iterable(cluster.ended(futures)), label, len(futures)):
+            if k < len(followed):
                 futures[k].release()  # or it would stay in its worker's memory after it has been merged
-        return root.result()
+        return futures[-1].result()
 
 
 def keep(function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> Sequence[Any]:
@@ -75,8 +81,9 @@ def keep(function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> Se
     """
     if (client := cluster.current_client()) is None:
         return map(function, items, *shared)
-    with cluster.submitted(client, function, items, shared) as futures:
-        return futures
+    graph = cluster.Graph(functools.partial(cluster.weighed, function), items, shared)
+    with graph.submitted(client, graph.leaves) as futures:
+        return cluster.Kept(futures)
 
 
 def memory() -> int:
@@ -84,22 +91,17 @@ def memory() -> int:
     if in_task.get():
         return 0
     if (client := cluster.current_client()) is None:
-        from distributed.system import MEMORY_LIMIT
-
-        return MEMORY_LIMIT
+        return machine_memory()
     return sum(cluster.memory_limits(client))
 
 
 def check_memory(nbytes: int, what: str) -> None:
     """Refuse to hold that much in this process, if it is over half of the machine's memory."""
-    if nbytes <= _SURELY_FITS:
-        return
-    from dask.utils import format_bytes
-    from distributed.system import MEMORY_LIMIT
+    if nbytes > (limit := machine_memory()) // 2:
+        from dask.utils import format_bytes
 
-    if nbytes > MEMORY_LIMIT // 2:
         raise BudgetError(
-            f"{what} needs {format_bytes(nbytes)}, over half of this machine's {format_bytes(MEMORY_LIMIT)}. "
+            f"{what} needs {format_bytes(nbytes)}, over half of this machine's {format_bytes(limit)}. "
             "Work on a coarser tensor, or on a part of this one."
         )
 

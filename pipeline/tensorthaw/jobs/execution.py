@@ -16,10 +16,10 @@ from collections.abc import Mapping
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
+from tensorthaw.engine.context import peak_memory
 from tensorthaw.ingest.inputs import SMALL_BYTES
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.costs import check_fit, costs
-from tensorthaw.jobs.history import peak_memory
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.results import Results
 from tensorthaw.jobs.step import Cost

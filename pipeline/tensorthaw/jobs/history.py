@@ -7,14 +7,12 @@ import platform
 import re
 import secrets
 import socket
-import sys
 import time
 from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-import psutil
-
+from tensorthaw.engine.context import peak_memory
 from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs.output import RUNS, Output
 from tensorthaw.jobs.plan import Planned
@@ -88,12 +86,3 @@ def last_run(output: Output) -> dict[str, Any] | None:
         with suppress(ValueError):
             return json.loads(output.folder.get(f"{RUNS}/{max(names)}") or b"")
     return None
-
-
-def peak_memory() -> int:
-    """The most bytes that this process has ever held."""
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

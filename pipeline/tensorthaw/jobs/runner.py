@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import errno
 import logging
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tensorthaw.engine.cluster import explained as cluster_faults
 from tensorthaw.errors import BudgetError, DataError, RetryableError
 from tensorthaw.jobs import checks
 from tensorthaw.jobs.cluster import Cluster
@@ -86,21 +86,13 @@ def _complete(job: Job, this: Run, output: Output, cluster: Cluster) -> dict[str
 def explained() -> Iterator[None]:
     """Turn failures of the machine or the cluster, which are no bugs of ours, into errors with a way out."""
     try:
-        yield
+        with cluster_faults():
+            yield
     except MemoryError:
         raise BudgetError(
             "This machine ran out of memory. Use a coarser resolution or a lower rank."
         ) from None
-    except Exception as error:
-        if distributed := sys.modules.get("distributed"):
-            if isinstance(error, distributed.KilledWorker):
-                problem = "A task ended every worker that tried it, most likely for lack of memory."
-                raise BudgetError(f"{problem} Give the cluster fewer or larger workers.") from error
-            lost = distributed.comm.CommClosedError, distributed.CancelledError
-            if isinstance(error, lost):
-                raise RetryableError(f"The cluster was lost: {error}") from error
-        if not isinstance(error, OSError):
-            raise
+    except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise BudgetError(f"{error}. Free some space, and run it again.") from error
         if isinstance(error, ConnectionError | TimeoutError):

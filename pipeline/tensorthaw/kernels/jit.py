@@ -1,5 +1,6 @@
 """How every kernel is compiled: on first use, cached on disk, and free of the GIL."""
 
+import functools
 import os
 import stat
 import tempfile
@@ -10,6 +11,7 @@ from typing import Any
 import locket
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PATIENCE = 60
@@ -40,7 +42,15 @@ def kernel(function: Callable[..., Any]) -> Any:
                 return alone(signature)
 
     compiled.compile = in_turn
+    compiled._cache.load_overload = functools.partial(_loaded, compiled._cache)
     return compiled
+
+
+def _loaded(cache: Any, signature: Any, context: Any) -> Any:
+    """Numba's own `load_overload` first imports all that it can compile. Loaded code needs only the runtime."""
+    rtsys.initialize(context)
+    with cache._guard_against_spurious_io_errors():
+        return cache._load_overload(signature, context)
 
 
 def _cached(function: Callable[..., Any]) -> Any:

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
+from tensorthaw.engine.context import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.cluster.watch import Watch, workers_of
 from tensorthaw.jobs.step import Bytes, Number, Settings
@@ -24,12 +25,17 @@ log = logging.getLogger(__name__)
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 """A worker's environment. Dask sets these only where the user hasn't, and Arrow too goes by the first."""
 
-# No dashboard shows what these would gather or serve.
-LEAN = {
+TUNING = {
+    # No dashboard shows what these would gather or serve.
     "distributed.worker.profile.enabled": False,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.disk": False,
+    # A task may wait behind a long one while another worker has nothing to do. By default that is for a second.
+    "distributed.scheduler.work-stealing-interval": "100ms",
 }
+"""Dask's settings for a cluster that we start."""
 
 
 def _room_for_a_worker(memory: int) -> int:
@@ -53,12 +59,6 @@ class Capacity(NamedTuple):
         workers = workers_of(client).values()
         shares = [(worker["memory_limit"] or machine_memory()) // worker["nthreads"] for worker in workers]
         return cls(sum(worker["nthreads"] for worker in workers), min(shares, default=0))
-
-
-def machine_memory() -> int:
-    from distributed.system import MEMORY_LIMIT  # honours cgroup limits
-
-    return MEMORY_LIMIT
 
 
 class Cluster:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import logging
 import os
 import signal
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from tensorthaw import engine
+from tensorthaw.engine import allocator
+from tensorthaw.engine.context import machine_memory
 from tensorthaw.errors import RetryableError
 from tensorthaw.jobs.cluster.base import (
-    LEAN,
     ONE_THREAD,
+    TUNING,
     Capacity,
     ClusterSettings,
     Distributed,
     WorkerMemory,
-    machine_memory,
     quiet_dask,
 )
 from tensorthaw.jobs.step import Count
@@ -25,8 +27,7 @@ from tensorthaw.jobs.step import Count
 SMALL_BYTES = 2**22
 """For less input than this, starting workers takes longer than they save."""
 _MEMORY_A_WORKER = 2**30
-# Workers that hold on to freed memory are quicker on large blocks, but on a modest input only fatter.
-_MODEST_BYTES, _FRUGAL = 2**27, {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**20}
+_MODEST_BYTES = 2**27
 
 
 class LocalSettings(ClusterSettings):
@@ -60,11 +61,19 @@ class Local(Distributed):
 
     def _launch(self) -> Any:
         _deafen()
+        # To hold on to freed memory is quicker on large blocks, but on a modest input only fatter.
+        keeping = allocator.FRUGAL if self._work < _MODEST_BYTES else allocator.GENEROUS
+        allocator.FRUGAL.apply()  # this process mostly passes results on
+        method = _start_method(ONE_THREAD | keeping.environment)
         import dask
         from distributed import LocalCluster
 
         quiet_dask()
-        self._closing.enter_context(dask.config.set(LEAN | (_FRUGAL if self._work < _MODEST_BYTES else {})))
+        starting = {"distributed.worker.multiprocessing-method": method}
+        starting |= {
+            f"distributed.nanny.pre-spawn-environ.{name}": it for name, it in keeping.environment.items()
+        }
+        self._closing.enter_context(dask.config.set(TUNING | starting))
         workers, memory = self.capacity()
         try:
             cluster = LocalCluster(
@@ -84,6 +93,20 @@ class Local(Distributed):
             why = error if isinstance(error, RuntimeError) else f"It took over {self.settings.wait:g} s."
             raise RetryableError(f"The local cluster didn't start. {why} {self.advice}") from error
         return self._closing.enter_context(cluster)
+
+
+def _start_method(environment: dict[str, str]) -> str:
+    """On Linux, start the process that workers are forked from. It imports for them all while Dask starts."""
+    if sys.platform == "linux":
+        from multiprocessing import forkserver
+
+        # Dask sets these as it starts a worker, which is too late for one that is forked.
+        os.environ.update(environment, PYTHONHASHSEED=os.environ.get("PYTHONHASHSEED", "6640"))
+        forkserver.set_forkserver_preload(["tensorthaw.jobs.preload"])
+        with suppress(OSError):  # such as a temporary folder whose path is too long for a socket
+            forkserver.ensure_running()
+            return "forkserver"
+    return "spawn"
 
 
 def _deafen() -> None:

@@ -16,8 +16,8 @@ from pydantic import Field, model_validator
 
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs.cluster.base import (
-    LEAN,
     ONE_THREAD,
+    TUNING,
     Capacity,
     ClusterSettings,
     Distributed,
@@ -81,7 +81,7 @@ class Slurm(Distributed):
         from dask_jobqueue import SLURMCluster
 
         quiet_dask()
-        self._closing.enter_context(dask.config.set(LEAN))
+        self._closing.enter_context(dask.config.set(TUNING))
         settings, site = self.settings, dask.config.get("jobqueue.slurm")
         exports = [f"export {name}={value}" for name, value in ONE_THREAD.items()]
         try:
