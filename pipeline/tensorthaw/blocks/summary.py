@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw import engine
+from tensorthaw.kernels.jit import kernel
 
-_PIECE = 2**16  # values converted to float64 at a time: small enough to stay in the cache
-_ONES = np.ones(_PIECE)
+_PIECE = 2**20  # values at a time, since those of other types are converted to float64
+# Partial results lie side by side, so that their loop is vectorised, and each takes a few values a turn.
+_LANES, _DEPTH = 64, 4
 
 
 @dataclass(frozen=True)
@@ -27,25 +28,20 @@ class Summary:
 
     @classmethod
     def of(cls, values: np.ndarray) -> Summary:
-        flat, summary = values.ravel(order="K"), cls()
-        with np.errstate(over="ignore", invalid="ignore"), engine.serial_blas:
-            for start in range(0, flat.size, _PIECE):
-                piece = flat[start : start + _PIECE]
-                size, least = piece.size, piece.min()
-                if np.isnan(least):
-                    piece = piece[~np.isnan(piece)]
-                    least = piece.min(initial=math.inf)
-                wide = piece.astype(np.float64, copy=False)
-                summary += cls(
-                    int(np.count_nonzero(piece != 0)),
-                    size - piece.size,
-                    float(wide @ _ONES[: piece.size]),
-                    float(wide @ wide),
-                    float(least),
-                    float(piece.max()) if piece.size else -math.inf,
-                    summary.integral and bool(np.all(wide == np.rint(wide))),
-                )
-        return summary
+        flat, dtype = values.ravel(order="K"), np.dtype("f4" if values.dtype == "f4" else "f8")
+        sums, extremes = np.zeros((2, _LANES)), np.repeat(np.array([[np.inf], [-np.inf]], dtype), _LANES, 1)
+        counts = np.zeros(3, np.int64)
+        for start in range(0, flat.size, _PIECE):
+            piece = flat[start : start + _PIECE].astype(dtype, copy=False)
+            if short := -piece.size % (_LANES * _DEPTH):
+                piece = np.concatenate([piece, np.full(short, np.nan, dtype)])
+            piece.flags.writeable = False  # one compiled version serves both kinds
+            counts += _tally(piece, *sums, *extremes)
+        nnz, seen, fractions = counts.tolist()
+        with np.errstate(over="ignore", invalid="ignore"):
+            total, sqnorm = sums.sum(1).tolist()
+        minimum, maximum = float(extremes[0].min()), float(extremes[1].max())
+        return cls(nnz, flat.size - seen, total, sqnorm, minimum, maximum, not fractions)
 
     def __add__(self, other: Summary) -> Summary:
         return Summary(
@@ -62,3 +58,26 @@ class Summary:
     def counts(self) -> bool:
         """Whether the values could be counts of events."""
         return self.integral and self.minimum >= 0
+
+
+@kernel
+def _tally(
+    values: np.ndarray, totals: np.ndarray, sqnorms: np.ndarray, minima: np.ndarray, maxima: np.ndarray
+) -> tuple[int, int, int]:
+    """Update each lane's results, and count the values that are not zero, not NaN, and not whole."""
+    nnz = seen = fractions = 0
+    for start in range(0, len(values), _LANES * _DEPTH):
+        for lane in range(len(totals)):
+            total, sqnorm, least, most = totals[lane], sqnorms[lane], minima[lane], maxima[lane]
+            for row in range(_DEPTH):
+                value = values[np.uint64(start + row * _LANES + lane)]
+                wide = np.float64(value) if value == value else 0.0
+                total += wide
+                sqnorm += wide * wide
+                least = value if value < least else least
+                most = value if value > most else most
+                nnz += wide != 0
+                seen += value == value
+                fractions += wide != np.rint(wide)
+            totals[lane], sqnorms[lane], minima[lane], maxima[lane] = total, sqnorm, least, most
+    return nnz, seen, fractions

@@ -16,31 +16,34 @@ from tensorthaw.ingest.array_variables import Variable, choose, refuse_choice
 from tensorthaw.store.dense.converted import Converted
 from tensorthaw.store.dense.manifest import KIND
 from tensorthaw.store.dense.reader import packing_of, zarr_source
-from tensorthaw.store.location import accessing
+from tensorthaw.store.location import read_retried
 from tensorthaw.tensor import Tensor
 
 
 def open_zarr(source: Any, variable: str | None, name: str) -> Tensor:
     """From a path, a URL, a store, or an open array or group."""
-    with accessing(name, "read"):
-        node = source if isinstance(source, zarr.Array | zarr.Group) else _node(source, name)
-        if _kind(node) == "events":
-            from tensorthaw.store.read import open_events
+    return read_retried(name, lambda: _opened(source, variable, name))
 
+
+def _opened(source: Any, variable: str | None, name: str) -> Tensor:
+    node = source if isinstance(source, zarr.Array | zarr.Group) else _node(source, name)
+    if _kind(node) == "events":
+        from tensorthaw.store.read import open_events
+
+        refuse_choice(variable, name)
+        return open_events(source if isinstance(source, str) else _location(node, name))
+    if _kind(node) == KIND:
+        converted = Converted(node, name)
+        if variable != converted.variable:
             refuse_choice(variable, name)
-            return open_events(source if isinstance(source, str) else _location(node, name))
-        if _kind(node) == KIND:
-            converted = Converted(node, name)
-            if variable != converted.variable:
-                refuse_choice(variable, name)
-            return Tensor(converted, _axes(node[converted.variable], node))
-        if isinstance(node, zarr.Array):
-            refuse_choice(variable, name)
-            array, group = node, None
-        else:
-            array, group = _member(node, variable, name), node
-        check(array.shape, array.dtype, name)
-        return Tensor(zarr_source(array, name), _axes(array, group))
+        return Tensor(converted, _axes(node[converted.variable], node))
+    if isinstance(node, zarr.Array):
+        refuse_choice(variable, name)
+        array, group = node, None
+    else:
+        array, group = _member(node, variable, name), node
+    check(array.shape, array.dtype, name)
+    return Tensor(zarr_source(array, name), _axes(array, group))
 
 
 def _node(source: Any, name: str) -> Any:

@@ -31,8 +31,9 @@ class Files:
         ends: Sequence[tuple[int, int | None]] = ranges or [(0, None)] * len(keys)
         return self._each("cat_file", keys, [{"start": start, "end": end} for start, end in ends], "read")
 
-    def put(self, files: Mapping[str, bytes]) -> None:
-        self._each("pipe_file", list(files), list(files.values()), "written")
+    def put(self, files: Mapping[str, bytes | memoryview]) -> None:
+        contents = [data if self.local else bytes(data) for data in files.values()]  # botocore takes no view
+        self._each("pipe_file", list(files), contents, "written")
 
     def names(self, folder: str) -> list[str]:
         """Of the files and folders in a folder, as they are now."""
@@ -52,7 +53,7 @@ class Files:
         listed = [file for folder in folders for file in self._ask("find", folder, verb="listed")]
         wanted = set(paths)
         files = [file for file in listed if any(file[:at] in wanted for at in _ends(file))]
-        if glob.has_magic(self.root):  # `rm` would take it for a pattern
+        if any(map(glob.has_magic, files)):  # `rm` would take them for patterns
             self._each(
                 "rm_file", [file[len(self.root) + 1 :] for file in files], [{}] * len(files), "cleaned"
             )

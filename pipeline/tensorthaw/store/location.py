@@ -1,6 +1,7 @@
 """Paths and URLs: the file system behind one, and how to show one without its credentials."""
 
 import errno
+import itertools
 import os
 import re
 import time
@@ -15,7 +16,8 @@ Location = str | os.PathLike[str]
 
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 """The seconds to wait before each further attempt."""
-_SECRETS = re.compile(r"(?<=://)[^/]*@|\?.*")
+# A password may hold a slash, as AWS's do. What follows a host's colon is a port instead.
+_SECRETS = re.compile(r"(?<=://)(?:[^/]*@|[^/:]*:(?!:|\d+/)[^@]*@)|\?.*")
 # Their errors are no OSErrors, and are known by name because these libraries are optional.
 _CLIENTS = ("botocore", "aiobotocore", "aiohttp")
 _PASSING = re.compile(r"Connection|Timeout|HTTPClient|IncompleteRead|Payload|ResponseParser")
@@ -81,16 +83,24 @@ def explained(error: Exception, location: Location, verb: str) -> Exception:
 
 def retried(call: Callable[[], T]) -> T:
     """The result of `call`, which is safe to repeat, once the failures that pass have passed."""
-    pauses = iter(PAUSES)
+    attempts = itertools.count()
     while True:
         try:
             return call()
         except PassingError as error:
-            if (pause := next(pauses, None)) is None:
-                raise RetryableError(
-                    f"{error} That was attempt {len(PAUSES) + 1}. Try again later."
-                ) from None
-        time.sleep(pause)
+            time.sleep(pause_after(error, next(attempts)))
+
+
+def read_retried(location: Location, call: Callable[[], T]) -> T:
+    """`retried`, for a call that reads `location` and lets its file system's errors through."""
+    return retried(accessing(location, "read")(call))
+
+
+def pause_after(error: PassingError, attempt: int) -> float:
+    """The seconds to wait after that attempt, counted from 0. After the last, the error stands."""
+    if attempt == len(PAUSES):
+        raise RetryableError(f"{error} That was attempt {attempt + 1}. Try again later.") from None
+    return PAUSES[attempt]
 
 
 def details(location: Location) -> dict[str, Any] | None:
@@ -98,12 +108,12 @@ def details(location: Location) -> dict[str, Any] | None:
     fs, path = locate(location)
 
     def attempt() -> dict[str, Any] | None:
-        with accessing(location, "read"), suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             fs.invalidate_cache(path)
             return fs.info(path)
         return None
 
-    return retried(attempt)
+    return read_retried(location, attempt)
 
 
 def _is_passing(error: Exception) -> bool:
@@ -119,5 +129,6 @@ def _is_passing(error: Exception) -> bool:
 def _cause(error: Exception, location: Location) -> str:
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     for secret in _SECRETS.findall(os.fspath(location)) if is_url(location) else ():
-        text = text.replace(secret, "")
+        # Libraries take what lies before a password's slash for the host, and quote it.
+        text = text.replace(secret, "").replace(secret.partition("/")[0], "")
     return re.sub(r"\S+://\S+", lambda url: shown(url[0]), text).rstrip(".")

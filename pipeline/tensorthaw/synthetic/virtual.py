@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import json
 import math
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -18,6 +19,7 @@ from tensorthaw.errors import ConfigError, whole_number
 _METADATA = "zarr.json"
 _CHUNK_ENTRIES = 2**15
 _BALANCING_SWEEPS = 20
+_LEVELS = 2**16
 
 
 class VirtualStore(Store):
@@ -66,10 +68,10 @@ class VirtualStore(Store):
         """The values of the chunk at that position in the grid of chunks."""
         values = self._core
         for mode, (at, side, rank) in enumerate(zip(position, self.chunks, self.ranks, strict=True)):
-            rows = engine.generator(self.seed, "factor", mode, at).standard_normal((rank, side), np.float32)
-            values = values.reshape(rank, -1).T @ rows
-        noise = engine.generator(self.seed, "noise", *position).standard_normal(self.chunks, np.float32)
-        return values.reshape(self.chunks) + self.noise * noise
+            values = values.reshape(rank, -1).T @ _rows(self.seed, mode, at, rank, side)
+        bits = engine.generator(self.seed, "noise", *position).bit_generator.random_raw(-(-values.size // 4))
+        noise = _quantiles().take(bits.astype("<u8", copy=False).view("<u2")[: values.size], mode="wrap")
+        return values.reshape(self.chunks) + self.noise * noise.reshape(self.chunks)
 
     def _position(self, key: str) -> tuple[int, ...] | None:
         prefix, *parts = key.split("/")
@@ -140,6 +142,21 @@ class VirtualStore(Store):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, VirtualStore) and repr(self) == repr(other)
+
+
+@functools.lru_cache(256)
+def _rows(seed: int, mode: int, at: int, rank: int, side: int) -> np.ndarray:
+    """A factor's part for one slab of chunks."""
+    return engine.generator(seed, "factor", mode, at).standard_normal((rank, side), np.float32)
+
+
+@functools.cache
+def _quantiles() -> np.ndarray:
+    """Of a Gaussian, with a variance of 1. Picking among them is much faster than drawing from it."""
+    from scipy.special import ndtri
+
+    levels = ndtri((np.arange(_LEVELS) + 0.5) / _LEVELS)
+    return (levels / levels.std()).astype(np.float32)
 
 
 def _balanced(core: np.ndarray) -> np.ndarray:

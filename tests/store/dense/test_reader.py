@@ -13,7 +13,8 @@ from zarr.storage import LocalStore, MemoryStore
 
 import tensorthaw as tt
 from tensorthaw import dense_source
-from tensorthaw.store.dense import fetch
+from tensorthaw.store import location
+from tensorthaw.store.dense import local
 from tests.oracles.arrays import Counting, sample, values
 
 LAYOUTS = {"compressed": {}, "sharded": {"shards": (32, 32, 64)}, "raw": {"compressors": None}}
@@ -47,13 +48,14 @@ def test_the_cost_bounds_the_bytes_from_a_store_closely(store):
 
 
 def test_the_cost_bounds_the_bytes_from_a_disk(store, monkeypatch):
-    counts, read = [], fetch.LocalFiles._read
+    counts, read = [], local.LocalFiles.spans
 
     def counted(*arguments):
-        counts.extend(map(len, parts := read(*arguments)))
-        return parts
+        data, sizes = read(*arguments)
+        counts.append(len(data))
+        return data, sizes
 
-    monkeypatch.setattr(fetch.LocalFiles, "_read", counted)
+    monkeypatch.setattr(local.LocalFiles, "spans", counted)
     x, indices = tt.open_tensor(store), sample(SHAPE, 3)
     x.gather(indices)
     assert 0.5 * x.source.cost(indices) < sum(counts) <= x.source.cost(indices)
@@ -118,7 +120,8 @@ def server(tmp_path):
         running.shutdown()
 
 
-def test_over_http_a_failure_is_never_a_fill_value(store, server):
+def test_over_http_a_failure_is_never_a_fill_value(store, server, monkeypatch):
+    monkeypatch.setattr(location, "PAUSES", (0,))
     x, indices = tt.open_tensor(f"http://me:secret@127.0.0.1:{server.server_port}/x"), sample(SHAPE, 2)
     np.testing.assert_array_equal(x.gather(indices), values(SHAPE)[np.ix_(*indices)])
     for server.status, error in [(503, tt.RetryableError), (403, tt.DataError)]:

@@ -11,7 +11,8 @@ import numpy as np
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Grid
 from tensorthaw.store.dense.fetch import files_of
-from tensorthaw.store.dense.layout import Index, layout_of
+from tensorthaw.store.dense.layout import layout_of
+from tensorthaw.store.dense.local import NO_FILE
 from tensorthaw.store.dense.manifest import (
     MANIFEST,
     SEAL_BYTES,
@@ -20,23 +21,26 @@ from tensorthaw.store.dense.manifest import (
 )
 from tensorthaw.store.dense.reader import ZarrSource
 
+_USUAL_BYTES = 2**16
+
 
 class Converted(ZarrSource):
     """The array of a `zarr.Group` that bears our marker."""
 
     def __init__(self, group: Any, name: str) -> None:
         self.variable = group.attrs["tensorthaw"]["arrays"][0]
-        files = files_of(group)
-        [found] = files.read([(f"{self.variable}/{MANIFEST}", [None])])
-        if found is None:
+        files = files_of(group, name)
+        data, [size] = files.whole([f"{self.variable}/{MANIFEST}"], _USUAL_BYTES)
+        if size == NO_FILE:
             raise DataError(
                 f"{name} has no manifest: its conversion has not finished. Convert the tensor again."
             )
-        self.manifest = DenseManifest.decode(bytes(found[0]), name)
+        self.manifest = DenseManifest.decode(data.tobytes(), name)
         labels = self.manifest.labels
-        for key, reply in zip(labels, files.read([(key, [None]) for key in labels]), strict=True):
-            if reply is None or zlib.crc32(reply[0]) != labels[key]:
-                raise broken(name, key, "damaged" if reply else "missing")
+        data, sizes = files.whole(list(labels), _USUAL_BYTES)
+        for (key, checksum), size, end in zip(labels.items(), sizes, sizes.cumsum(), strict=True):
+            if size == NO_FILE or zlib.crc32(data[end - size : end]) != checksum:
+                raise broken(name, key, "missing" if size == NO_FILE else "damaged")
         array = group.get(self.variable)
         layout = None if array is None or array.shape != self.manifest.shape else layout_of(array)
         if layout is None or layout.index is None:
@@ -49,18 +53,11 @@ class Converted(ZarrSource):
     def damaged(self, key: str, reason: object) -> DataError:
         return broken(self.name, f"{self.variable}/{key}", f"damaged ({reason})")
 
-    def tables(self, keys: Sequence[str], index: Index) -> list[np.ndarray | None]:
-        replies = self.files.read([(key, [(-self.index_bytes, self.index_bytes)]) for key in keys])
-        return [
-            self.table(key, self._unsealed(key, reply), index)
-            for key, reply in zip(keys, replies, strict=True)
-        ]
-
-    def _unsealed(self, key: str, reply: list[Any] | None) -> Any:
-        """A shard's index, from the end of its file."""
-        if reply is None:
-            raise broken(self.name, f"{self.variable}/{key}", "missing")
-        shard = np.ravel_multi_index(tuple(map(int, key.split("/")[1:])), self.shards.counts)
-        if int.from_bytes(reply[0][:SEAL_BYTES], "little") != self.manifest.checksums[shard]:
-            raise self.damaged(key, "it is not the shard that the manifest lists")
-        return reply[0][SEAL_BYTES:]
+    def check_ends(self, keys: Sequence[str], found: np.ndarray, ends: np.ndarray) -> None:
+        if not found.all():
+            raise broken(self.name, f"{self.variable}/{keys[found.argmin()]}", "missing")
+        shards = np.ravel_multi_index(
+            np.array([key.split("/")[1:] for key in keys], int).T, self.shards.counts
+        )
+        if (swapped := ends[:, :SEAL_BYTES].view("<u4")[:, 0] != self.manifest.checksums[shards]).any():
+            raise self.damaged(keys[swapped.argmax()], "it is not the shard that the manifest lists")

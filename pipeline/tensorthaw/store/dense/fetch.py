@@ -1,101 +1,102 @@
-"""Ranges of bytes from the files of a Zarr array, on this machine or in any `zarr` store."""
+"""Spans of the files of a Zarr array or group, in any `zarr` store."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import zarr
-from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import LocalStore
+from zarr.storage import FsspecStore, LocalStore
 
-Span = tuple[int, int] | None
-"""A start and a length; a negative start counts from the end. None is the whole file."""
-Request = tuple[str, Sequence[Span]]
+from tensorthaw.store.dense import local
+from tensorthaw.store.dense.local import NO_FILE, LocalFiles
+from tensorthaw.store.location import PassingError, accessing, pause_after
 
-
-class LocalFiles:
-    """A folder, read without zarr's event loop, which costs a hundred times more than a short read."""
-
-    least_read = 2**8
-    """The bytes below which a read gets no cheaper."""
-    batch = 2**20
-    """The bytes to ask for at once: here, few enough to be decoded within the cache."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-
-    def read(self, requests: Sequence[Request]) -> list[list[Any] | None]:
-        """For each file the bytes of each span, or None if there is no such file."""
-        return [self._read(*request) for request in requests]
-
-    def _read(self, key: str, spans: Sequence[Span]) -> list[Any] | None:
-        try:
-            file = os.open(f"{self.folder}/{key}", os.O_RDONLY)
-        except FileNotFoundError:
-            os.stat(self.folder)  # a store that has gone is not a store of fill values
-            return None
-        try:
-            return [os.pread(file, s[1], s[0]) if s and s[0] >= 0 else _tail(file, s) for s in spans]
-        finally:
-            os.close(file)
-
-
-def _tail(file: int, span: Span) -> bytes:
-    size = os.fstat(file).st_size
-    if span:
-        return os.pread(file, span[1], max(0, size + span[0]))
-    with open(file, "rb", buffering=0, closefd=False) as stream:
-        return stream.readall()
+_Request = tuple[str, int, int | None]
+"""A key, a start, and a length or None for the whole file."""
 
 
 class StoreFiles:
-    """Files behind a `zarr` store. A request is slow to start, so they are few, long and concurrent."""
+    """As `LocalFiles`. A request is slow to start, so they are few, long, concurrent and each retried."""
 
     least_read = 2**22
     batch = 2**24
 
-    def __init__(self, place: Any) -> None:
-        self.place = place
+    def __init__(self, node: Any, name: str) -> None:
+        self.place, self.name = node.store_path, name
+        old = ".zarray" if isinstance(node, zarr.Array) else ".zgroup"
+        self.metadata_key = old if node.metadata.zarr_format == 2 else "zarr.json"
 
-    def read(self, requests: Sequence[Request]) -> list[list[Any] | None]:
-        parts = iter(sync(self._all([(key, span) for key, spans in requests for span in spans])))
-        files = [[next(parts) for _ in spans] for _, spans in requests]
-        return [None if any(part is None for part in file) else file for file in files]
+    def whole(self, keys: Sequence[str], usual: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._joined([(key, 0, None) for key in keys])
 
-    async def _all(self, requests: Sequence[tuple[str, Span]]) -> list[Any]:
+    def spans(
+        self, keys: Sequence[str], files: np.ndarray, starts: np.ndarray, lengths: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        named = (keys[file] for file in files.tolist())
+        return self._joined(list(zip(named, starts.tolist(), lengths.tolist(), strict=True)))
+
+    def _joined(self, requests: Sequence[_Request]) -> tuple[np.ndarray, np.ndarray]:
+        parts = sync(self._all(requests))
+        found = [part for part in parts if part is not None]
+        # S3 answers "not found" also when the bucket has gone, which is not a store of fill values.
+        if len(found) < len(parts) and sync(self._retried((self.metadata_key, 0, None))) is None:
+            raise FileNotFoundError("it has been removed")
+        sizes = np.array([NO_FILE if part is None else len(part) for part in parts], np.int64)
+        return np.concatenate([np.empty(0, np.uint8), *found]), sizes
+
+    async def _all(self, requests: Sequence[_Request]) -> list[Any]:
         parts: list[Any] = [None] * len(requests)
         turns = iter(enumerate(requests))
 
         async def work() -> None:
             for turn, request in turns:
-                parts[turn] = await self._one(*request)
+                parts[turn] = await self._retried(request)
 
-        await asyncio.gather(*(work() for _ in range(zarr.config.get("async.concurrency") or len(requests))))
+        count = min(zarr.config.get("async.concurrency") or len(requests), len(requests))
+        workers = [asyncio.ensure_future(work()) for _ in range(count)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
         return parts
 
-    async def _one(self, key: str, span: Span) -> Any:
+    async def _retried(self, request: _Request) -> np.ndarray | None:
+        attempts = itertools.count()
+        while True:
+            try:
+                with accessing(self.name, "read"):
+                    return await self._one(*request)
+            except PassingError as error:
+                await asyncio.sleep(pause_after(error, next(attempts)))
+
+    async def _one(self, key: str, start: int, length: int | None) -> np.ndarray | None:
         wanted: Any = None
-        if span:
-            start, length = span
+        if length is not None:
             wanted = SuffixByteRequest(length) if start < 0 else RangeByteRequest(start, start + length)
+        elif isinstance(self.place.store, FsspecStore):
+            wanted = OffsetByteRequest(0)  # given a start, s3fs doesn't ask for the size first
         reply = await (self.place / key).get(default_buffer_prototype(), wanted)
         if reply is None:
-            # To count from the end fsspec first asks for the size, and calls any failure of that "not found".
-            if span and start < 0 and await self._one(key, (0, 1)) is not None:
+            # To count from the end fsspec may ask for the size, and calls any failure of that "not found".
+            if start < 0 and await self._one(key, 0, 1) is not None:
                 raise ConnectionError(f"the size of {key} was refused")
             return None
-        data = reply.as_numpy_array().data
+        data = reply.as_numpy_array().view(np.uint8)
         # Simple web servers answer a request for a range with the whole file.
-        return data[start:][:length] if span and len(data) > length else data
+        return data[start:][:length] if length is not None and len(data) > length else data
 
 
-def files_of(node: Any) -> LocalFiles | StoreFiles:
+def files_of(node: Any, name: str) -> LocalFiles | StoreFiles:
     """The files of a `zarr` array or group. A subclass of LocalStore may read in a way of its own."""
-    if type(node.store) is LocalStore and hasattr(os, "pread"):
+    if type(node.store) is LocalStore and local.AVAILABLE:
         return LocalFiles(os.path.abspath(node.store.root / node.path))
-    return StoreFiles(node.store_path)
+    return StoreFiles(node, name)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numcodecs
@@ -13,8 +15,8 @@ import numpy as np
 from tensorthaw.grid import strides
 from tensorthaw.store.dense.zstd import decompress
 
-ABSENT = 2**64 - 1
-"""In a shard's index, the offset of a chunk that was not written."""
+ABSENT = -1
+"""In a shard's index, read as signed, the offset and length of a chunk that was not written."""
 # Codecs of Zarr v3 whose output says all that is needed to decode it, with their names in numcodecs.
 _BYTE_CODECS = {name: name for name in ("blosc", "crc32c", "gzip", "zstd")} | {
     f"numcodecs.{name}": name for name in ("blosc", "bz2", "gzip", "lz4", "zlib", "zstd")
@@ -33,9 +35,22 @@ class Index:
     def nbytes(self) -> int:
         return 16 * self.chunks + 4 * self.checked
 
-    def decode(self, data: Any) -> np.ndarray:
-        table = numcodecs.CRC32C().decode(data) if self.checked else data
-        return np.frombuffer(table, "<u8").reshape(self.chunks, 2)
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        """Each chunk's offset and length, from a row of bytes a shard."""
+        tables = np.ascontiguousarray(_verified(rows) if self.checked else rows)
+        return tables.view("<i8").reshape(len(rows), self.chunks, 2)
+
+
+def checksums(rows: np.ndarray) -> np.ndarray:
+    """The CRC-32C of each row of bytes, as the four bytes that Zarr stores after it."""
+    return np.fromiter(map(numcodecs.CRC32C.checksum, rows), "<u4", len(rows)).view(np.uint8).reshape(-1, 4)
+
+
+def _verified(rows: np.ndarray) -> np.ndarray:
+    """Rows of bytes without the checksums that end them."""
+    if checksums(rows[:, :-4]).tobytes() != rows[:, -4:].tobytes():
+        raise ValueError("its checksum is wrong")
+    return rows[:, :-4]
 
 
 @dataclass(frozen=True)
@@ -58,15 +73,15 @@ class Layout:
         """Whether an entry's place in its file follows from its position."""
         return not self.codecs and self.index is None
 
-    @property
-    def zstd(self) -> bool:
-        return [codec.codec_id for codec in self.codecs] == ["zstd"]
+    @cached_property
+    def names(self) -> list[str]:
+        return [codec.codec_id for codec in self.codecs]
 
-    @property
+    @cached_property
     def unit_bytes(self) -> int:
         return math.prod(self.unit) * self.dtype.itemsize
 
-    @property
+    @cached_property
     def stored_bytes(self) -> int:
         """The most that a unit takes in storage. Compressing noise makes it a little longer."""
         size = self.unit_bytes
@@ -92,25 +107,28 @@ class Layout:
             size *= unit[mode]
         return replace(self, unit=tuple(unit))
 
-    def decode(self, parts: Sequence[Any], lengths: np.ndarray | None) -> np.ndarray:
-        """The entries of stored units: one to each of `parts`, or of these `lengths` within all of them."""
-        if lengths is not None and sum(map(len, parts)) != lengths.sum():
-            raise ValueError("it is cut short")
-        size = self.unit_bytes * len(parts if lengths is None else lengths)
-        if self.zstd:
-            return np.frombuffer(decompress(parts, size), self.dtype)
-        if lengths is not None:
-            joined = np.frombuffer(b"".join(parts), np.uint8)
-            if not self.codecs:
-                return joined.reshape(size).view(self.dtype)
-            parts = np.split(joined, np.cumsum(lengths[:-1]))
-        units = [self._decode(part) for part in parts]
+    def decode(self, data: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The entries of stored units of these `lengths`, which lie end to end in `data`.
+
+        A checksum that is a whole number of entries long stays after its unit, which spares a copy.
+        """
+        if self.names == ["zstd"]:
+            return np.frombuffer(decompress(data, self.unit_bytes * len(lengths)), self.dtype)
+        if self.names in ([], ["crc32c"]):
+            if (lengths != self.stored_bytes).any():
+                raise ValueError(f"it doesn't hold {self.stored_bytes:,} bytes")
+            rows = _verified(data.reshape(len(lengths), -1)) if self.names else data
+            return (np.ascontiguousarray(rows) if 4 % self.dtype.itemsize else data).view(self.dtype)
+        ends = itertools.pairwise([0, *lengths.cumsum().tolist()])
+        units = [self._decode(data[start:stop]) for start, stop in ends]
         return (units[0] if len(units) == 1 else np.concatenate(units)).view(self.dtype)
 
     def _decode(self, data: Any) -> np.ndarray:
         for codec in self.codecs:
             data = codec.decode(data)
-        flat = numcodecs.compat.ensure_contiguous_ndarray(data).view(np.uint8)
+        flat = (
+            data.ravel("K").view(np.uint8) if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
+        )
         if flat.size != self.unit_bytes:
             raise ValueError(f"it holds {flat.size:,} bytes, not {self.unit_bytes:,}")
         return flat

@@ -7,15 +7,17 @@ import math
 import mmap
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tensorthaw.blocks import DenseBlock
 from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Box, edges, strides, touched, trailing
 from tensorthaw.store.dense.values import decoded, decoded_type
-from tensorthaw.store.location import accessing
+from tensorthaw.store.location import read_retried
 
 _CONTIGUOUS_READ = 2**16  # bytes that cost about as much to read as a call into the library does
 
@@ -58,12 +60,13 @@ class Sliced(DenseSource):
     def _slices(self, boxes: Sequence[Box]) -> Iterable[np.ndarray]:
         for box in boxes:
             place = f"{self.name}[{', '.join(f'{side.start}:{side.stop}' for side in box)}]"
-            with accessing(place, "read"):
-                try:
-                    values = np.asarray(self.array[box])
-                except (RuntimeError, ValueError) as error:
-                    raise DataError(f"{place} is damaged ({error}). Restore it, or write it again.") from None
-            yield values
+            yield read_retried(place, partial(self._slice, box, place))
+
+    def _slice(self, box: Box, place: str) -> np.ndarray:
+        try:
+            return np.asarray(self.array[box])
+        except (RuntimeError, ValueError) as error:
+            raise DataError(f"{place} is damaged ({error}). Restore it, or write it again.") from None
 
 
 class Computed(Sliced):
@@ -110,17 +113,21 @@ class MappedFile(DenseSource):
 
     def __init__(self, array: np.memmap) -> None:
         self.path, self.offset, self.stored = str(array.filename), array.offset, array.dtype
-        self.step = 1 if array.flags.c_contiguous else -1
+        self.order: Any = "C" if array.flags.c_contiguous else "F"
+        self.step = 1 if self.order == "C" else -1
         tiles = trailing(array.shape[:: self.step], _CONTIGUOUS_READ // array.itemsize)[:: self.step]
         super().__init__(array.shape, decoded_type(array.dtype), tiles)
 
     def _mapped(self) -> np.ndarray:
         try:
-            return np.memmap(
-                self.path, self.stored, "r", self.offset, self.shape, "C" if self.step > 0 else "F"
-            )
+            return np.memmap(self.path, self.stored, "r", self.offset, self.shape, self.order)
         except (OSError, ValueError) as error:
             raise DataError(f"{self.path} has changed since it was opened: {error}. Open it again.") from None
+
+    def whole(self) -> DenseBlock:
+        size = self._mapped().size  # mapping it also checks that the file is still whole
+        flat = np.fromfile(self.path, self.stored, size, offset=self.offset)
+        return DenseBlock.of(decoded(np.ascontiguousarray(flat.reshape(self.shape, order=self.order))))
 
     def box(self, box: Box) -> np.ndarray:
         return decoded(np.array(self._mapped()[box], order="C"))

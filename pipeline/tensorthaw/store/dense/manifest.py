@@ -23,13 +23,12 @@ SEAL_BYTES = 4
 
 @dataclass(frozen=True, eq=False)
 class DenseManifest:
-    """`checksums` and `sqnorms` have a value a shard, in row-major order; `labels` has a checksum a file."""
+    """`checksums` has a value a shard, in row-major order; `labels` has a checksum a file."""
 
     shape: tuple[int, ...]
     statistics: Summary
     largest_chunk: int
     checksums: np.ndarray
-    sqnorms: np.ndarray
     labels: dict[str, int]
 
     def encode(self) -> bytes:
@@ -42,7 +41,6 @@ class DenseManifest:
             },
             "largest_chunk": self.largest_chunk,
             "checksums": base64.b64encode(self.checksums.astype("<u4").tobytes()).decode(),
-            "sqnorms": base64.b64encode(self.sqnorms.astype("<f8").tobytes()).decode(),
             "labels": self.labels,
         }
         return json.dumps(fields | {"checksum": _checksum(fields)}).encode()
@@ -70,7 +68,6 @@ class DenseManifest:
             Summary(**statistics),
             fields["largest_chunk"],
             np.frombuffer(base64.b64decode(fields["checksums"]), "<u4"),
-            np.frombuffer(base64.b64decode(fields["sqnorms"]), "<f8"),
             fields["labels"],
         )
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.store.dense.manifest import FORMAT, KIND, MANIFEST
-from tensorthaw.store.location import accessing, is_url, locate, shown
+from tensorthaw.store.files import Files
+from tensorthaw.store.location import shown
 
 _ROOT = "zarr.json"
 
@@ -35,56 +36,39 @@ class Place:
 
     def claim(self) -> None:
         """Take a path that is free, or that holds only an unfinished conversion."""
-        fs, root = locate(self.store)
-        with accessing(shown(self.store), "written"):
-            fs.invalidate_cache()
-            names = (
-                {path.rstrip("/").rpartition("/")[2] for path in fs.ls(root, detail=False)}
-                if fs.exists(root)
-                else set()
-            )
-            if names:
-                earlier = self._earlier()
-                if (
-                    earlier is None
-                    or not names <= {_ROOT, *earlier.arrays}
-                    or fs.exists(f"{root}/{earlier.arrays[0]}/{MANIFEST}")
-                ):
-                    raise ConfigError(
-                        f"{shown(self.store)} exists already. Remove it, or choose another path."
-                    )
-                earlier.clear()
-            group = {"zarr_format": 3, "node_type": "group", "attributes": self.marker}
-            fs.pipe_file(f"{root}/{_ROOT}", json.dumps(group).encode())
+        files = Files(self.store)
+        if names := set(files.names("")):
+            earlier = self._earlier(files) if _ROOT in names else None
+            if (
+                earlier is None
+                or not names <= {_ROOT, *earlier.arrays}
+                or files.get(f"{earlier.arrays[0]}/{MANIFEST}") is not None
+            ):
+                raise ConfigError(f"{shown(self.store)} exists already. Remove it, or choose another path.")
+            earlier.clear()
+        group = {"zarr_format": 3, "node_type": "group", "attributes": self.marker}
+        files.put({_ROOT: json.dumps(group).encode()})
 
-    def _earlier(self) -> Place | None:
+    def _earlier(self, files: Files) -> Place | None:
         """What the marker that is there already says, if it is one that we would write."""
-        fs, root = locate(self.store)
-        with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
-            found = json.loads(fs.cat_file(f"{root}/{_ROOT}"))["attributes"]
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            found = json.loads(files.get(_ROOT) or b"")["attributes"]
             earlier = Place(self.store, tuple(found["tensorthaw"]["arrays"]))
             return earlier if earlier.arrays and found == earlier.marker else None
         return None
 
-    def put(self, files: Mapping[str, bytes]) -> None:
-        fs, root = locate(self.store)
-        with accessing(shown(self.store), "written"):
-            # This also stops the tasks that are still running when a conversion fails and clears up.
-            if not fs.exists(f"{root}/{_ROOT}"):
-                raise DataError(
-                    f"{shown(self.store)} was removed, or a worker can't see it. Use a shared path."
-                )
-            for key, data in files.items():
-                fs.pipe_file(f"{root}/{key}", data)
+    def put(self, contents: Mapping[str, bytes | memoryview]) -> None:
+        files = Files(self.store)
+        # This also stops the tasks that are still running when a conversion fails and clears up.
+        if files.get(_ROOT) is None:
+            raise DataError(f"{shown(self.store)} was removed, or a worker can't see it. Use a shared path.")
+        files.put(contents)
 
     def clear(self) -> None:
-        """Remove what a conversion wrote. The marker goes last, so that an interrupted removal can resume."""
-        fs, root = locate(self.store)
-        for name in (*self.arrays, _ROOT, self.arrays[0]):
-            fs.invalidate_cache()
-            for path in fs.find(f"{root}/{name}"):  # `rm` would take brackets in a path for a glob
-                fs.rm_file(path)
-        if not is_url(self.store):
-            for folder, _, _ in os.walk(root, topdown=False):
-                with suppress(OSError):  # it holds someone else's file
-                    os.rmdir(folder)
+        """Remove what a conversion wrote. The marker goes late, so that an interrupted removal can resume."""
+        files = Files(self.store)
+        for keys in (self.arrays, [_ROOT], self.arrays[:1]):  # a task may have written meanwhile
+            files.remove(keys)
+        if files.local:
+            with suppress(OSError):  # it holds someone else's file
+                os.rmdir(files.root)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +16,8 @@ from tensorthaw.store.dense.layout import Layout
 class Plan:
     """The units that hold the sub-tensor on `indices`, numbered so that those of a file are neighbours.
 
-    `files` are positions in the grid of files, and file f has the units from `starts[f]` to
-    `starts[f + 1]`. A unit's `slot` is its number within its file, and rises with the unit's own.
+    The files are every combination of one of `files[mode]` a mode, in row-major order, and `file` has each
+    unit's number among them. A unit's `slot` is its number within its file, and rises with the unit's own.
     """
 
     def __init__(self, indices: Sequence[np.ndarray], layout: Layout) -> None:
@@ -23,20 +25,19 @@ class Plan:
         units = [index[cut[:-1]] // side for index, cut, side in zip(indices, cuts, layout.unit, strict=True)]
         per_file = [file // unit for file, unit in zip(layout.file, layout.unit, strict=True)]
         files, slots = zip(*map(np.divmod, units, per_file), strict=True)
-        distinct, ranks = zip(*(np.unique(file, return_inverse=True) for file in files), strict=True)
+        self.files = [list(dict.fromkeys(file.tolist())) for file in files]
+        ranks = list(map(np.searchsorted, self.files, files))
 
-        file = _weighted(ranks, strides([len(each) for each in distinct]))
+        file = _weighted(ranks, strides([len(each) for each in self.files]))
         slot = _weighted(slots, layout.strides(per_file) if layout.raw else strides(per_file))
-        self._numbers = np.argsort(file * int(np.prod(per_file)) + slot, kind="stable")
+        self._numbers = np.argsort(file * math.prod(per_file) + slot, kind="stable")
         self.file, self.slot = file[self._numbers], slot[self._numbers]
-        self.starts = edges(self.file, 1)
-        self.files = np.stack(np.meshgrid(*distinct, indexing="ij"), -1).reshape(-1, len(indices))
 
         # The kernel takes all modes' lists as one, joined end to end.
         lengths = [len(index) for index in indices]
         self._counts = np.array([len(each) for each in units])
         self._cuts = np.concatenate(
-            [cut + at for cut, at in zip(cuts, np.cumsum([0, *lengths]), strict=False)]
+            [cut + at for cut, at in zip(cuts, itertools.accumulate([0, *lengths]), strict=False)]
         )
         modes = zip(indices, layout.unit, layout.strides(layout.unit), strict=True)
         self._within = np.concatenate(
@@ -52,7 +53,7 @@ class Plan:
         lasts = [self._within[cut[1:] - 1] for cut in cuts]
         return (_weighted(lasts, [1] * len(lasts))[self._numbers] + 1).tolist()
 
-    def place(self, units: Sequence[int] | np.ndarray, entries: np.ndarray, result: np.ndarray) -> None:
+    def place(self, units: np.ndarray, entries: np.ndarray, result: np.ndarray) -> None:
         """Copy into `result` what it needs of `entries`, which are those `units`, one after another."""
         bits = f"u{result.itemsize}"  # a copy needs no more than the width, so fewer versions are compiled
         source = entries.view(bits).reshape(len(units), -1)
@@ -92,21 +93,25 @@ def _place(
             number //= counts[mode]
         start, length = first[last], stop[last] - first[last]
         contiguous = within[start + length - 1] - within[start] == length - 1
+        # The last two modes have plain loops, and the others are counted through like an odometer's wheels.
+        rows = range(first[last - 1], stop[last - 1]) if last else range(1)
         mode = 0
         while mode >= 0:
-            read, write = 0, target[start]
-            for mode in range(last):
-                read += within[at[mode]]
-                write += target[at[mode]]
-            # Unsigned positions spare the check for negative ones, which keeps a loop from being vectorised.
-            if contiguous:
-                read += within[start]
-                for step in range(length):
-                    result[np.uint64(write + step)] = source[unit, np.uint64(read + step)]
-            else:
-                for step in range(length):
-                    result[write + step] = source[unit, read + within[start + step]]
-            mode = last - 1
+            plane, goal = 0, target[start]
+            for mode in range(last - 1):
+                plane += within[at[mode]]
+                goal += target[at[mode]]
+            for row in rows:
+                read, write = (plane + within[row], goal + target[row]) if last else (plane, goal)
+                # Unsigned positions spare the check for negative ones, which would prevent vectorising.
+                if contiguous:
+                    read += within[start]
+                    for step in range(length):
+                        result[np.uint64(write + step)] = source[unit, np.uint64(read + step)]
+                else:
+                    for step in range(length):
+                        result[write + step] = source[unit, read + within[start + step]]
+            mode = last - 2
             while mode >= 0:
                 at[mode] += 1
                 if at[mode] < stop[mode]:

@@ -7,22 +7,28 @@ import itertools
 import math
 import struct
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorthaw import engine
+from tensorthaw.blocks import DenseBlock
 from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
+from tensorthaw.engine.cluster import current_client
 from tensorthaw.errors import DataError
-from tensorthaw.grid import Box, Grid, edges, grown, ranges, touched
+from tensorthaw.grid import Box, Grid, grown, ranges, touched
 from tensorthaw.store.dense import zstd
-from tensorthaw.store.dense.fetch import LocalFiles, files_of
+from tensorthaw.store.dense.fetch import files_of
 from tensorthaw.store.dense.layout import ABSENT, Index, Layout, layout_of
 from tensorthaw.store.dense.lazy import Sliced
+from tensorthaw.store.dense.local import NO_FILE, LocalFiles
 from tensorthaw.store.dense.plan import Plan
 from tensorthaw.store.dense.values import decoded, decoded_type, packing
 from tensorthaw.store.location import accessing
 
+_ONE_PLAN_BYTES = 2**29  # a plan's memory follows its units, so a larger gather is planned in parts
+_LEAST_WORK = 2**12  # the bytes that take about as long to read as a read does to start
 _DAMAGE = (ValueError, RuntimeError, OSError, EOFError, IndexError, zlib.error)
 
 
@@ -56,7 +62,7 @@ class ZarrSource(DenseSource):
     """An array of a known `layout`. A file or chunk that is absent holds the fill value."""
 
     def __init__(self, array: Any, name: str, layout: Layout) -> None:
-        self.name, self.files, self.metadata = name, files_of(array), array.metadata
+        self.name, self.files, self.metadata = name, files_of(array, name), array.metadata
         self.packed: Mapping[str, Any] = packing_of(array)
         self.fill = 0 if array.fill_value is None else array.fill_value
         self.layout = layout.split(self.files.least_read)
@@ -79,108 +85,137 @@ class ZarrSource(DenseSource):
     def pick(self, indices: Sequence[np.ndarray]) -> np.ndarray:
         return self._gather(indices, self.layout)
 
+    def take(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        if current_client() is None and self.cost(indices) <= _ONE_PLAN_BYTES:
+            return self.pick(indices)  # threads can share one plan and one result
+        return super().take(indices)
+
+    def whole(self) -> DenseBlock:
+        data = np.empty(self.shape, self.dtype)
+        engine.spread(
+            lambda box: np.copyto(data[box], self.box(box)), list(map(self.grid.box, range(len(self))))
+        )
+        return DenseBlock.of(data)
+
     def damaged(self, key: str, reason: object) -> DataError:
         return DataError(
             f'{self.name}: the chunk "{key}" is damaged ({reason}). Restore it, or write it again.'
         )
 
+    def check_ends(self, keys: Sequence[str], found: np.ndarray, ends: np.ndarray) -> None:
+        """Look at which of these shards were `found`, and at the `index_bytes` of each that was."""
+
     def _gather(self, indices: Sequence[np.ndarray], layout: Layout) -> np.ndarray:
         plan = Plan(indices, layout)
-        keys = [self.metadata.encode_chunk_key(tuple(position)) for position in plan.files.tolist()]
+        keys = list(map(self.metadata.encode_chunk_key, itertools.product(*plan.files)))
         result = np.full([len(index) for index in indices], self.fill, layout.dtype)
-        fetch = (
-            self._whole_files if layout.index is None and layout.unit == layout.file else self._parts_of_files
-        )
         with accessing(self.name, "read"):
-            for units, entries in fetch(plan, keys, layout):
-                plan.place(units, entries, result)
+            if layout.index is None and layout.unit == layout.file:
+                self._from_whole_files(plan, keys, layout, result)
+            else:
+                self._from_spans(plan, keys, layout, result)
         return decoded(result, self.packed)
 
-    def _whole_files(
-        self, plan: Plan, keys: list[str], layout: Layout
-    ) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Batches of the units that exist, with their entries, where each unit is a file."""
-        reaches = plan.reaches() if layout.zstd and layout.unit_bytes > zstd.BLOCK else None
-        for batch in self._batches(len(keys), layout.unit_bytes):
-            replies = enumerate(self.files.read([(key, [None]) for key in keys[batch]]), batch.start)
-            found = {unit: reply[0] for unit, reply in replies if reply}
+    def _in_batches(self, function: Callable[[slice], None], count: int, nbytes: int) -> None:
+        step = max(1, self.files.batch // max(nbytes, _LEAST_WORK))
+        engine.spread(function, [slice(start, min(start + step, count)) for start in range(0, count, step)])
+
+    def _from_whole_files(self, plan: Plan, keys: list[str], layout: Layout, result: np.ndarray) -> None:
+        reaches = plan.reaches() if layout.names == ["zstd"] and layout.unit_bytes > zstd.BLOCK else None
+
+        def place(units: np.ndarray, data: np.ndarray, sizes: np.ndarray) -> None:
+            head = reaches and zstd.beginning(data, layout.unit_bytes, reaches[units[0]] * result.itemsize)
+            if head is None:
+                plan.place(units, self._decode(layout, data, sizes, keys, units), result)
+            else:
+                plan.place(units, np.frombuffer(head, layout.dtype), result)
+
+        def read(batch: slice) -> None:
+            data, sizes = self.files.whole(keys[batch], self.stored_bytes)
+            units, sizes = batch.start + np.flatnonzero(sizes != NO_FILE), sizes[sizes != NO_FILE]
             if reaches:
-                for unit, data in list(found.items()):
-                    needed = reaches[unit] * layout.dtype.itemsize
-                    if (head := zstd.beginning(data, layout.unit_bytes, needed)) is not None:
-                        del found[unit]
-                        yield [unit], np.frombuffer(head, layout.dtype)
-            if found:
-                yield (
-                    list(found),
-                    self._decode(layout, [(keys[unit], [data], None) for unit, data in found.items()]),
-                )
+                for k, end in enumerate(sizes.cumsum().tolist()):
+                    place(units[k : k + 1], data[end - sizes[k] : end], sizes[k : k + 1])
+            elif len(units):
+                place(units, data, sizes)
 
-    def _parts_of_files(
-        self, plan: Plan, keys: list[str], layout: Layout
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The same, where each unit is a span of a file. Spans that touch are read as one."""
-        located, located_spans = self._locate(plan, keys, layout)
-        for batch in self._batches(len(located), layout.unit_bytes):
-            units, (starts, lengths) = located[batch], located_spans[batch].T
-            files = plan.file[units]
-            apart = (files[1:] != files[:-1]) | (starts[1:] != starts[:-1] + lengths[:-1])
-            firsts = np.concatenate([[0], np.flatnonzero(apart) + 1])
-            reads = list(zip(starts[firsts].tolist(), np.add.reduceat(lengths, firsts).tolist(), strict=True))
-            cuts = edges(files, 1)
-            named = [keys[file] for file in files[cuts[:-1]].tolist()]
-            spans = [reads[a:b] for a, b in itertools.pairwise(np.searchsorted(firsts, cuts).tolist())]
-            replies = self.files.read(list(zip(named, spans, strict=True)))
-            if layout.index is not None and None in replies:
-                raise self.damaged(named[replies.index(None)], "it vanished while it was read")
-            each = zip(named, replies, itertools.pairwise(cuts.tolist()), strict=True)
-            if found := [(key, reply, lengths[a:b]) for key, reply, (a, b) in each if reply]:
-                exists = np.repeat([reply is not None for reply in replies], np.diff(cuts))
-                yield units[exists], self._decode(layout, found)
+        self._in_batches(read, len(keys), layout.unit_bytes)
 
-    def _batches(self, count: int, nbytes: int) -> Iterator[slice]:
-        step = max(1, self.files.batch // nbytes)
-        return (slice(start, start + step) for start in range(0, count, step))
+    def _from_spans(self, plan: Plan, keys: list[str], layout: Layout, result: np.ndarray) -> None:
+        """Where each unit is a span of a file. Spans that touch are read as one."""
+        if layout.index is None:
+            spans = np.stack([plan.slot, np.ones_like(plan.slot)], 1) * layout.unit_bytes
+        else:
+            spans = self._indexed(plan, keys, layout.index)
+        stored = np.flatnonzero(spans[:, 0] != ABSENT)
 
-    def _decode(self, layout: Layout, files: Sequence[tuple[str, list[Any], Any]]) -> np.ndarray:
-        """The entries in files' keys, bytes and, unless they are whole, units' lengths."""
-        keys, parts, lengths = zip(*files, strict=True)
+        def read(batch: slice) -> None:
+            units = stored[batch]
+            files, (starts, lengths) = plan.file[units], spans[units].T
+            first = np.ones(len(units), bool)
+            first[1:] = (files[1:] != files[:-1]) | (starts[1:] != starts[:-1] + lengths[:-1])
+            wanted, named = np.add.reduceat(lengths, np.flatnonzero(first)), keys[files[0] : files[-1] + 1]
+            data, sizes = self.files.spans(named, files[first] - files[0], starts[first], wanted)
+            if (short := sizes != wanted).any():
+                if layout.index is None:
+                    short &= sizes != NO_FILE
+                if short.any():
+                    raise self.damaged(keys[files[first][short][0]], "it is cut short")
+                found = (sizes != NO_FILE)[first.cumsum() - 1]
+                units, files, lengths = units[found], files[found], lengths[found]
+            if len(units):
+                plan.place(units, self._decode(layout, data, lengths, keys, files), result)
+
+        self._in_batches(read, len(stored), layout.unit_bytes)
+
+    def _indexed(self, plan: Plan, keys: list[str], index: Index) -> np.ndarray:
+        """Each unit's offset and length, from its shard's index."""
+        spans = np.full((len(plan.slot), 2), ABSENT)
+
+        def read(batch: slice) -> None:
+            named, files = keys[batch], np.arange(batch.stop - batch.start)
+            lengths = np.full(len(files), self.index_bytes)
+            data, sizes = self.files.spans(named, files, -lengths * index.at_end, lengths)
+            found = sizes != NO_FILE
+            if (short := found & (sizes != lengths)).any():
+                raise self.damaged(named[short.argmax()], "it is cut short")
+            ends = data.reshape(-1, self.index_bytes)
+            self.check_ends(named, found, ends)
+            tables = self._tables(index, ends[:, -index.nbytes :], list(itertools.compress(named, found)))
+            units = np.arange(*np.searchsorted(plan.file, [batch.start, batch.stop]))
+            units = units[found[plan.file[units] - batch.start]]
+            spans[units] = tables[(found.cumsum() - 1)[plan.file[units] - batch.start], plan.slot[units]]
+
+        self._in_batches(read, len(keys), self.index_bytes)
+        # An index may lack a checksum, and its numbers are about to decide how much memory is taken.
+        starts, lengths = spans.T
+        longest = 4 * self.stored_bytes + 2**16
+        if (wild := (starts != ABSENT) & ((starts < 0) | (lengths <= 0) | (lengths > longest))).any():
+            raise self.damaged(keys[plan.file[wild.argmax()]], "its index can't be read")
+        return spans
+
+    def _tables(self, index: Index, rows: np.ndarray, keys: list[str]) -> np.ndarray:
         try:
-            return layout.decode(
-                list(itertools.chain(*parts)), None if lengths[0] is None else np.concatenate(lengths)
-            )
+            return index.decode(rows)
+        except ValueError:
+            if len(keys) == 1:
+                raise self.damaged(keys[0], "its index can't be read") from None
+        # Alone, the one at fault names itself.
+        return np.concatenate([self._tables(index, rows[k : k + 1], [key]) for k, key in enumerate(keys)])
+
+    def _decode(
+        self, layout: Layout, data: np.ndarray, lengths: np.ndarray, keys: list[str], files: np.ndarray
+    ) -> np.ndarray:
+        """The entries of units that lie end to end in `data`, and came from `keys[files]`."""
+        try:
+            return layout.decode(data, lengths)
         except _DAMAGE as error:
             if len(files) == 1:
-                raise self.damaged(keys[0], error) from None
-        # Alone, the one at fault names itself.
-        return np.concatenate([self._decode(layout, [file]) for file in files])
-
-    def _locate(self, plan: Plan, keys: list[str], layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        """The units that may exist, and each one's offset and length in its file."""
-        spans = np.full((len(plan.slot), 2), layout.unit_bytes, np.uint64)
-        spans[:, 0] = plan.slot * layout.unit_bytes
-        if layout.index is not None:
-            for batch in self._batches(len(keys), layout.index.nbytes):
-                tables = self.tables(keys[batch], layout.index)
-                for table, ends in zip(tables, itertools.pairwise(plan.starts[batch.start :]), strict=False):
-                    spans[slice(*ends)] = ABSENT if table is None else table[plan.slot[slice(*ends)]]
-        units = np.flatnonzero(spans[:, 0] != ABSENT)
-        return units, spans[units].view(np.int64)
-
-    def tables(self, keys: Sequence[str], index: Index) -> list[np.ndarray | None]:
-        """The index of each of those shards, or None for one that is absent."""
-        span = (-index.nbytes if index.at_end else 0, index.nbytes)
-        replies = self.files.read([(key, [span]) for key in keys])
-        return [
-            self.table(key, reply[0], index) if reply else None
-            for key, reply in zip(keys, replies, strict=True)
-        ]
-
-    def table(self, key: str, data: Any, index: Index) -> np.ndarray:
-        try:
-            return index.decode(data)
-        except _DAMAGE:
-            raise self.damaged(key, "its index can't be read") from None
+                raise self.damaged(keys[files[0]], error) from None
+        parts = enumerate(np.split(data, lengths[:-1].cumsum()))
+        return np.concatenate(
+            [self._decode(layout, part, lengths[[k]], keys, files[[k]]) for k, part in parts]
+        )
 
 
 class _ReadByZarr(Sliced):

@@ -10,10 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numcodecs
 import numpy as np
 import zarr
-from zarr.codecs import ZstdCodec
 from zarr.storage import MemoryStore
 
 from tensorthaw import engine
@@ -21,19 +19,20 @@ from tensorthaw.axes import Calendar, Steps
 from tensorthaw.blocks import Summary
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
-from tensorthaw.grid import Grid, grown, ranges
+from tensorthaw.grid import Box, Grid, grown, ranges
 from tensorthaw.source import Source
 from tensorthaw.store.dense.converted import Converted
-from tensorthaw.store.dense.layout import ABSENT
-from tensorthaw.store.dense.manifest import MANIFEST, SEAL_BYTES, DenseManifest
+from tensorthaw.store.dense.manifest import MANIFEST, DenseManifest
 from tensorthaw.store.dense.place import Place
-from tensorthaw.store.location import Location, absolute, accessing, shown
+from tensorthaw.store.dense.shard import Sharding, compressed_size
+from tensorthaw.store.location import Location, absolute, read_retried, shown
 from tensorthaw.tensor import Tensor
 
 _CHUNK_ENTRIES = 2**12
 _SHARD_ENTRIES = 2**22
 _LARGEST_SHARD_ENTRIES = 2**25
-_COMPRESSION: dict[str, Any] = {"level": 1, "checksum": True}
+_PROBES = 8
+_WORTH_COMPRESSING = 0.75  # of the size: compression makes every later pass several times slower
 
 
 def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) -> Tensor:
@@ -46,35 +45,26 @@ def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) 
             f"{x} would be written with all its zeros. Keep it as it is, or make it dense first."
         )
     source = x.source if isinstance(x.source, DenseSource) else x.resident().source
-    dtype = source.take([np.zeros(1, np.int64)] * x.ndim).dtype
-    chunk = _chunk(source) if chunks is None else _checked(chunks, x)
-    shards = Grid(x.shape, _shard(chunk, source))
+    sharding = _sharding(source, _chunk(source) if chunks is None else _checked(chunks, x))
     variable = "data"
     while variable in x.dims:
         variable += "_"
     place = Place(absolute(store), (variable, *x.dims))
-    files = _metadata(x, place, dtype, chunk, shards.sides)
+    files, shards = _metadata(x, place, sharding), Grid(x.shape, sharding.sides)
     place.claim()
     try:
-        job = (source, shards, chunk, dtype, place)
+        job = (source, shards, sharding, place)
         written = engine.fold(_write_shard, _Written.__add__, range(len(shards)), *job, label="convert")
         labels = {key: zlib.crc32(data) for key, data in files.items() if not key.endswith("zarr.json")}
-        manifest = DenseManifest(
-            x.shape,
-            written.summary,
-            written.largest,
-            np.array(written.checksums),
-            np.array(written.sqnorms),
-            labels,
-        )
+        manifest = DenseManifest(x.shape, written.summary, written.largest, np.array(written.seals), labels)
         place.put(files)
+        place.put({f"{variable}/{MANIFEST}": manifest.encode()})
     except BaseException:
         with suppress(Exception):  # the error that brought us here says more
             place.clear()
         raise
-    place.put({f"{variable}/{MANIFEST}": manifest.encode()})
-    with accessing(shown(store), "read"):
-        return Tensor(Converted(zarr.open_group(place.store, mode="r"), shown(place.store)), x.axes)
+    name = shown(place.store)
+    return Tensor(read_retried(name, lambda: Converted(zarr.open_group(place.store, mode="r"), name)), x.axes)
 
 
 def _checked(chunks: Any, x: Tensor) -> tuple[int, ...]:
@@ -106,7 +96,29 @@ def _shard(chunk: tuple[int, ...], source: Source) -> tuple[int, ...]:
     return grown(cover, source.shape, min(_SHARD_ENTRIES, 2**12 * math.prod(chunk)))
 
 
-def _metadata(x: Tensor, place: Place, dtype: np.dtype, chunk: Any, shard: Any) -> dict[str, bytes]:
+def _sharding(source: Source, chunk: tuple[int, ...]) -> Sharding:
+    """Compressed if a few chunks show that it pays. They cost a small share of the whole at most."""
+    sides, grid = _shard(chunk, source), Grid(source.shape, chunk)
+    count = min(max(len(Grid(source.shape, sides)) // 4, 1), _PROBES)
+    numbers = engine.generator(0, "probes").integers(len(grid), size=count).tolist()
+    dtypes, sizes = zip(*engine.map(_probed, map(grid.box, numbers), source), strict=True)
+    compressed, plain = np.sum(sizes, 0)
+    filled = math.prod(source.shape) / (len(grid) * math.prod(chunk))  # the last chunks' padding compresses
+    return Sharding(sides, chunk, dtypes[0], bool(filled * compressed <= _WORTH_COMPRESSING * plain))
+
+
+def _probed(box: Box, source: Source) -> tuple[np.dtype, tuple[int, int]]:
+    values = _values(box, source)
+    return values.dtype, (compressed_size(values), values.nbytes)
+
+
+def _values(box: Box, source: Source) -> np.ndarray:
+    if isinstance(source, DenseSource):
+        return source.box(box)
+    return source.read(0).to_dense()[box] if len(source) == 1 else source.take(ranges(box))
+
+
+def _metadata(x: Tensor, place: Place, sharding: Sharding) -> dict[str, bytes]:
     """Every file but the shards and the manifest."""
     import xarray as xr
 
@@ -126,11 +138,11 @@ def _metadata(x: Tensor, place: Place, dtype: np.dtype, chunk: Any, shard: Any) 
         memory,
         name=place.arrays[0],
         shape=x.shape,
-        dtype=dtype,
-        chunks=chunk,
-        shards=shard,
-        compressors=ZstdCodec(**_COMPRESSION),
-        fill_value=np.nan if dtype.kind == "f" else 0,
+        dtype=sharding.dtype,
+        chunks=sharding.chunk,
+        shards=sharding.sides,
+        compressors=sharding.codec,
+        fill_value=np.nan if sharding.dtype.kind == "f" else 0,
         dimension_names=x.dims,
         attributes={"timezone": zones[0]} if zones else {},
     )
@@ -146,41 +158,16 @@ class _Written:
 
     summary: Summary
     largest: int
-    checksums: tuple[int, ...]
-    sqnorms: tuple[float, ...]
+    seals: tuple[int, ...]
 
     def __add__(self, other: _Written) -> _Written:
-        largest = max(self.largest, other.largest)
         return _Written(
-            self.summary + other.summary,
-            largest,
-            self.checksums + other.checksums,
-            self.sqnorms + other.sqnorms,
+            self.summary + other.summary, max(self.largest, other.largest), self.seals + other.seals
         )
 
 
-def _write_shard(
-    number: int, source: Source, shards: Grid, chunk: tuple[int, ...], dtype: np.dtype, place: Place
-) -> _Written:
-    box = shards.box(number)
-    values = source.box(box) if isinstance(source, DenseSource) else source.take(ranges(box))
-    counts = Grid(values.shape, chunk).counts
-    padding = [
-        (0, count * side - size) for count, side, size in zip(counts, chunk, values.shape, strict=True)
-    ]
-    # Splitting each mode into (chunk, entry within it) and taking the first halves first lists the chunks.
-    split = np.pad(values, padding).reshape([n for pair in zip(counts, chunk, strict=True) for n in pair])
-    listed = split.transpose(*range(0, split.ndim, 2), *range(1, split.ndim, 2)).astype(
-        dtype.newbyteorder("<"), "C"
-    )
-    encoded = list(map(numcodecs.Zstd(**_COMPRESSION).encode, listed.reshape(math.prod(counts), -1)))
-
-    lengths = np.array([len(data) for data in encoded])
-    table = np.full((*Grid(shards.sides, chunk).counts, 2), ABSENT, "<u8")
-    table[tuple(map(slice, counts))] = np.stack([lengths.cumsum() - lengths, lengths], -1).reshape(*counts, 2)
-    body, index = b"".join(encoded), bytes(numcodecs.CRC32C().encode(table))
-    checksum = zlib.crc32(index, zlib.crc32(body))
-    key = "/".join(map(str, (place.arrays[0], "c", *shards.position(number))))
-    place.put({key: b"".join([body, checksum.to_bytes(SEAL_BYTES, "little"), index])})
-    summary = Summary.of(values)
-    return _Written(summary, int(lengths.max()), (checksum,), (summary.sqnorm,))
+def _write_shard(number: int, source: Source, shards: Grid, sharding: Sharding, place: Place) -> _Written:
+    values = _values(shards.box(number), source)
+    content, seal, largest = sharding.encode(values)
+    place.put({"/".join(map(str, (place.arrays[0], "c", *shards.position(number)))): content})
+    return _Written(Summary.of(values), largest, (seal,))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 BLOCK = 2**17
 """The most that is decoded in one step."""
@@ -12,11 +13,11 @@ _WORTH_STREAMING = 0.8  # of a frame: a stream copies what it decodes, so it is 
 _HAS_CHECKSUM = 0b100  # in the byte after a frame's magic number (RFC 8878)
 
 
-def decompress(frames: Sequence[Any], size: int) -> Any:
-    """The `size` bytes in these frames. Joined, they take one call without the GIL, which halves the time."""
+def decompress(frames: np.ndarray, size: int) -> Any:
+    """The `size` bytes in frames that lie end to end. One call for them all halves the time of small ones."""
     import pyarrow as pa
 
-    return pa.Codec("zstd").decompress(b"".join(frames), size)
+    return pa.Codec("zstd").decompress(frames, size)
 
 
 def beginning(frame: Any, size: int, needed: int) -> Any | None:
