@@ -85,7 +85,7 @@ WORK = {
     ],
     "icebreaker": lambda x, folder: [tt.icebreaker(x).edges],
     "granularity": lambda x, folder: [tt.search_granularity(x, method="changepoints").best.partition.edges],
-    "rank": lambda x, folder: [[it.score for it in tt.select_rank(x, 4, loss="poisson").scores]],
+    "rank": lambda x, folder: [[it.score for it in tt.select_rank(x, 1, loss="poisson").scores]],
     "cp": cp_and_corcondia,
     "tucker": lambda x, folder: tt.tucker(x, 2, max_iter=2).factors,
     "estimate": lambda x, folder: [tt.estimate_residual(dense(), 2, samples=24, replicates=6).value],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,13 +10,21 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.decompose.cp import checked_rank
+from tensorthaw.decompose.operand import Factors
+from tensorthaw.decompose.passes import Steps
 from tensorthaw.decompose.problem import Problem
 from tensorthaw.decompose.quality import consistency
-from tensorthaw.decompose.solver import random_start, solve
+from tensorthaw.decompose.solver import best_of, race
+from tensorthaw.decompose.starts import grown, random_start, widened
+from tensorthaw.decompose.view import View, run, side_by_side
 from tensorthaw.errors import whole_number
 from tensorthaw.tensor import Tensor
 
+Trial = tuple[str, int]
+"""A loss and a rank."""
+
 _LOW = 20.0
+_LARGE_ITERATIONS = 100  # a fit with components to spare never converges
 
 
 @dataclass(frozen=True)
@@ -43,40 +52,93 @@ def autoten(
     Counts are fitted under both losses, and the pick with the higher CORCONDIA wins. The answer is the
     commonest of `repeats`, the smaller on a tie, and is 1 if every score is low.
     """
-    x = x.resident()
     ranks = range(2, checked_rank("max_rank", max_rank) + 1)
+    whole_number("restarts", restarts)
+    x = x.resident()
+    problem = Problem.of(x)
+    sample, slices = problem.sample(seed)
     losses = ("gaussian", "poisson") if x.summary.counts else ("gaussian",)
-    problems = {loss: Problem.of(x, loss).sample(seed)[0] for loss in losses}
-    trials = [
-        (k, loss, rank) for k in range(whole_number("repeats", repeats)) for loss in losses for rank in ranks
-    ]
-    shared = (problems, whole_number("restarts", restarts), max_iter, tol, seed)
-    scores = dict(zip(trials, engine.map(_score, trials, *shared, label="AutoTen"), strict=True))
-    picks = []
-    for repeat in range(repeats):
-        choices = []
-        for loss in losses:
-            series = np.array([scores[repeat, loss, rank] for rank in ranks])
-            choices += [(ranks[k], float(series[k]), loss) for k in np.flatnonzero(_high(series))[-1:]]
-        picks.append(max(choices, key=lambda choice: choice[1], default=(1, 100.0, "gaussian")))
-    votes = Counter(pick[0] for pick in picks)
-    rank, score, loss = max(picks, key=lambda pick: (votes[pick[0]], -pick[0], pick[1]))
-    return AutoTen(rank, loss, score, {trial[1:]: value for trial, value in scores.items() if trial[0] == 0})
+    trials = [(loss, rank) for loss in losses for rank in ranks]
+    tasks = [(k, trial) for k in range(whole_number("repeats", repeats)) for trial in trials]
+    shared = (sample, restarts, max_iter, tol, seed, slices is not None)
+    found = dict(zip(tasks, engine.map(_tried, tasks, *shared, label="AutoTen"), strict=True))
+    picks = [_pick({trial: found[k, trial][0] for trial in trials}) for k in range(repeats)]
+    votes = Counter(pick.rank for pick in picks)
+    winner = max(picks, key=lambda pick: (votes[pick.rank], -pick.rank, pick.corcondia))
+    if slices is None:
+        return dataclasses.replace(winner, scores=picks[0].scores)
+    fits = {trial: found[picks.index(winner), trial][1] for trial in trials}
+    return run(problem, _on_all(problem, winner, fits, slices, min(max_iter, _LARGE_ITERATIONS), tol, seed))
 
 
-def _score(
-    trial: tuple[int, str, int],
-    problems: dict[str, Problem],
-    restarts: int,
+def _under(loss: str, problem: Problem) -> Problem:
+    return dataclasses.replace(problem, loss=loss, nonnegative=loss == "poisson")
+
+
+def _tried(
+    task: tuple[int, Trial], problem: Problem, restarts: int, max_iter: int, tol: float, seed: int, keep: bool
+) -> tuple[float, Factors]:
+    """The CORCONDIA of the best of a few starts, and if `keep`, its factors."""
+    repeat, (loss, rank) = task
+    problem, generator = _under(loss, problem), engine.generator(seed, "autoten", repeat, loss, rank)
+    starts = [random_start(problem, rank, generator) for _ in range(restarts)]
+    factors = best_of(run(problem, race(problem, starts, max_iter, tol))).factors
+    return consistency(problem, factors, "first"), factors if keep else []
+
+
+def _on_all(
+    problem: Problem,
+    pick: AutoTen,
+    sampled: dict[Trial, Factors],
+    slices: list[np.ndarray],
     max_iter: int,
     tol: float,
     seed: int,
-) -> float:
-    problem, generator = problems[trial[1]], engine.generator(seed, "autoten", *trial)
-    fits = (
-        solve(problem, random_start(problem, trial[2], generator), max_iter, tol) for _ in range(restarts)
-    )
-    return consistency(problem, min(fits, key=lambda fit: fit.objective).factors, "first")
+) -> Steps[AutoTen]:
+    """Fit the rank picked and the next to all of the data, until both have been, in place of the sample's."""
+    scores = dict(pick.scores)
+    fitted: dict[Trial, Factors] = {}
+
+    def known(loss: str, rank: int) -> Factors:
+        return fitted.get((loss, rank)) or widened(sampled[loss, rank], slices, problem.x.shape)
+
+    def start(loss: str, rank: int) -> Factors:
+        if rank == pick.rank or rank == 2:
+            return known(loss, rank)
+        # The sample's spare component has settled on its noise, and would be slow to leave it.
+        return grown(
+            known(loss, rank - 1), _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
+        )
+
+    def score(trial: Trial, factors: Factors) -> Steps[None]:
+        own = _under(trial[0], problem)
+        fitted[trial] = (yield from race(own, [factors], max_iter, tol))[0].factors
+        scores[trial] = yield from _consistency(own, fitted[trial])
+
+    while trials := [it for it in scores if it[1] - pick.rank in (0, 1) and it not in fitted]:
+        yield from side_by_side(problem, pick.rank + 1, [score(it, start(*it)) for it in trials])
+        pick = _pick(dict(scores))
+    return pick
+
+
+def _consistency(problem: Problem, factors: Factors) -> Steps[float]:
+    """CORCONDIA by a shared pass: all that it needs of the data lies in the spans of the factors."""
+    if problem.gappy is not None:  # the gaps are filled from the model, so no other fit reads the same data
+        return consistency(problem, factors, "first")
+    bases, inside = zip(*map(np.linalg.qr, factors), strict=True)
+    matrices = list(map(np.ascontiguousarray, bases))
+    [core] = yield from View(problem).summed(lambda part, own, _: [part.ttm(own)], matrices, [None])
+    return consistency(dataclasses.replace(problem, x=Tensor.of(np.ascontiguousarray(core))), inside, "first")
+
+
+def _pick(scores: dict[Trial, float]) -> AutoTen:
+    """Each loss's largest rank of high CORCONDIA, and of those the one whose CORCONDIA is higher."""
+    picks = []
+    for loss in dict.fromkeys(loss for loss, _ in scores):
+        trials = [trial for trial in scores if trial[0] == loss]
+        for k in np.flatnonzero(_high(np.array([scores[trial] for trial in trials])))[-1:]:
+            picks.append(AutoTen(trials[k][1], loss, scores[trials[k]], scores))
+    return max(picks, key=lambda pick: pick.corcondia, default=AutoTen(1, "gaussian", 100.0, scores))
 
 
 def _high(scores: np.ndarray) -> np.ndarray:

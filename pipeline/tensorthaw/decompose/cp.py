@@ -11,14 +11,19 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.decompose.matching import best_matches
+from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.solver import Solution, random_start, solve
+from tensorthaw.decompose.solver import Fit, best_of, race
+from tensorthaw.decompose.starts import random_start, renewed, widened
+from tensorthaw.decompose.sweeps import Fitter
+from tensorthaw.decompose.view import run
 from tensorthaw.errors import ConfigError, whole_number
 from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 
 MAX_RANK = 1024
 _RESTARTS = 3
+_HEAT = 4  # starts that race in one task
 _BURSTY = 3.0
 
 
@@ -55,14 +60,17 @@ def cp(
     sample, slices = problem.sample(seed) if first is None else (problem, None)
     shared = (sample, first, rank, max_iter, tol, seed)
     if len(starts) > 1 and sample.x.small:
-        solutions = engine.map(_fit, starts, *shared, label=f"CP at rank {rank}")
+        heats = [starts[k : k + _HEAT] for k in starts[::_HEAT]]
+        fits = [fit for heat in engine.map(_heat, heats, *shared, label=f"CP at rank {rank}") for fit in heat]
     else:
-        solutions = [_fit(start, *shared) for start in starts]
-    best = min(solutions, key=lambda solution: solution.objective)
-    matches = [best_matches(best.factors, other.factors) for other in solutions if other is not best]
+        fits = _heat(starts, *shared)
     if slices is not None:
-        best = solve(problem, _widened(best.factors, slices, problem.x.shape), max_iter, tol)
-    return model_of(x, problem, best, transform, rates, np.mean(matches, axis=0) if matches else None)
+        fits = run(problem, race(problem, _carried(fits, problem, slices, seed), max_iter, tol))
+    best, others = best_of(fits), fits[: len(starts)]
+    # The scout is no random start, so it has no say in how far the starts agree, unless it wins.
+    others = sorted(others, key=lambda fit: fit is not best)[any(fit is best for fit in others) :]
+    matches = [best_matches(best.factors, other.factors) for other in others]
+    return _model(x, problem, best, transform, rates, np.mean(matches, axis=0) if matches else None)
 
 
 def checked_rank(name: str, rank: int, least: int = 1) -> int:
@@ -93,27 +101,27 @@ def _bursty(x: Tensor) -> bool:
     return bool(pairs > _BURSTY * model.weights @ overlaps @ model.weights)
 
 
-def _fit(
-    restart: int,
+def _heat(
+    restarts: range,
     problem: Problem,
     first: list[np.ndarray] | None,
     rank: int,
     max_iter: int,
     tol: float,
     seed: int,
-) -> Solution:
-    if restart > 0 or first is None:
-        first = random_start(problem, rank, engine.generator(seed, "restart", restart))
-    return solve(problem, first, max_iter, tol)
+) -> list[Fit]:
+    starts = [
+        first if first and k == 0 else random_start(problem, rank, engine.generator(seed, "restart", k))
+        for k in restarts
+    ]
+    return run(problem, race(problem, starts, max_iter, tol))
 
 
-def _widened(factors: list[np.ndarray], slices: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
-    """A sample's factors with a row for every slice. A new label's is faint until its mode's first update."""
-    wide = []
-    for mode, (factor, rows, size) in enumerate(zip(factors, slices, shape, strict=True)):
-        wide.append(np.tile(np.abs(factor).mean(axis=0) * (1 if mode == len(shape) - 1 else 1e-6), (size, 1)))
-        wide[-1][rows] = factor + 1e-6 * wide[-1][rows]
-    return wide
+def _carried(fits: list[Fit], problem: Problem, slices: list[np.ndarray], seed: int) -> list[Factors]:
+    """The sample's fits as starts, and with restarts a scout for a component that the sample missed."""
+    ranked = sorted(fits, key=lambda fit: fit.progress)
+    starts: list[Factors] = [widened(fit.factors, slices, problem.x.shape) for fit in ranked]
+    return [*starts, renewed(starts[0], problem, engine.generator(seed, "scout"))] if fits[1:] else starts
 
 
 def fitted_factors(model: CPModel, problem: Problem) -> list[np.ndarray]:
@@ -142,15 +150,16 @@ def _given(init: Any, problem: Problem, shape: tuple[int, ...], rank: int) -> li
     return factors
 
 
-def model_of(
+def _model(
     x: Tensor,
     problem: Problem,
-    solution: Solution,
+    solution: Fit,
     transform: str | None,
     rates: bool,
     stability: np.ndarray | None = None,
 ) -> CPModel:
     """The solution with unit columns, heaviest first, and signs that make the columns mostly positive."""
+    error, objective = run(problem, Fitter(problem, solution.rank).losses(solution.tables))
     factors = [
         factor / scale[:, None] for factor, scale in zip(solution.factors, problem.scales, strict=True)
     ]
@@ -168,8 +177,8 @@ def model_of(
             (factor * sign).take(order, axis=1) for factor, sign in zip(factors, signs, strict=True)
         ),
         weights=weights[order],
-        fit=1 - math.sqrt(solution.squared_error / problem.x.summary.sqnorm),
-        objective=solution.objective,
+        fit=1 - math.sqrt(error / problem.x.summary.sqnorm),
+        objective=objective,
         n_iter=solution.n_iter,
         converged=solution.converged,
         loss=problem.loss,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +12,23 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import Block
+from tensorthaw.decompose.passes import Pass
 from tensorthaw.source import Source
 
-Part = tuple[tuple[slice, ...], Block]
-Work = Callable[[Block, Sequence[np.ndarray], slice], list[np.ndarray]]
+Box = tuple[slice, ...]
+Views = Callable[[Hashable], Any]
+Prepare = Callable[[Block, Box], Views]
 
-# With its layouts a block takes about three times its own size, and a fit may hold two tensors.
-_ROOM = 8
+# Blocks may fill half of the workers' memory. A sparse one takes 2.5 times its size with its layouts, and a
+# dense one may be widened to float64 and have a mask.
+_SPARSE_ROOM, _DENSE_ROOM = 5, 8
+
+
+@dataclass(frozen=True)
+class _Part:
+    box: Box
+    empty: bool
+    views: Views
 
 
 @dataclass(frozen=True)
@@ -28,8 +39,6 @@ class _Rows:
     values: np.ndarray
 
     def __add__(self, other: _Rows) -> _Rows:
-        if self.values.ndim == 0:
-            return _Rows(0, np.asarray(self.values + other.values))
         first = min(self.first, other.first)
         end = max(self.first + len(self.values), other.first + len(other.values))
         return _Rows(first, self.among(first, end) + other.among(first, end))
@@ -43,49 +52,60 @@ class _Rows:
 
 
 class Parts:
-    """A tensor's blocks for many passes: held on their workers if they fit, or else read anew each time."""
+    """A tensor's blocks for many passes: held on their workers if they fit, or else read anew each time.
 
-    def __init__(self, source: Source) -> None:
-        self._source, self._passes = source, 0
-        self._kept: Sequence[Part] | None = None
-        self.whole_slices = source.spans is not None
+    `prepare(the block alone, its box)` gives what is held: a function from a pass's `view` to its operand.
+    """
 
-    def summed(
-        self, work: Work, factors: Sequence[np.ndarray], modes: Sequence[int | None]
-    ) -> list[np.ndarray]:
-        """The sums of `work(block, its factors, its slices of time)`, whose results have rows of `modes`."""
-        source, indices = self._source, range(len(self._source))
-        self._passes += 1
-        if self._passes == 2 and _ROOM * source.nbytes <= engine.memory():
-            self._kept = engine.keep(_part, indices, source)
-        if self._kept is None:
-            sums = engine.fold(_on_read, _added, indices, source, work, factors, modes)
-        else:
-            sums = engine.fold(_on_part, _added, self._kept, work, factors, modes)
+    def __init__(self, source: Source, prepare: Prepare, keep_from: int = 2) -> None:
+        self._source, self._prepare = source, prepare
+        self._passes, self._keep_from = 0, keep_from
+        self._kept: Sequence[_Part] | None = None
+
+    def sums(self, passes: list[Pass]) -> list[list[Any]]:
+        """The results of all those passes, from one fold."""
+        shape = self._source.shape
+        sums = iter(self._folded(passes))
         return [
-            rows.values if mode is None else rows.among(0, source.shape[mode])
-            for rows, mode in zip(sums, modes, strict=True)
+            [next(sums) if k is None else next(sums).among(0, shape[k]) for k in it.modes] for it in passes
         ]
 
+    def _folded(self, passes: list[Pass]) -> list[Any]:
+        source, indices = self._source, range(len(self._source))
+        if len(source) == 1:
+            self._kept = self._kept or [_part(0, source, self._prepare)]
+            return _on_part(self._kept[0], passes)
+        self._passes += 1
+        room = _SPARSE_ROOM if source.sparse else _DENSE_ROOM
+        if self._passes == self._keep_from and room * source.nbytes <= engine.memory():
+            self._kept = engine.keep(_part, indices, source, self._prepare)
+        if self._kept is None:
+            return engine.fold(_on_read, _added, indices, source, self._prepare, passes)
+        return engine.fold(_on_part, _added, self._kept, passes)
 
-def _part(index: int, source: Source) -> Part:
+
+def _part(index: int, source: Source, prepare: Prepare) -> _Part:
     block = source.read(index)
-    return block.box, block.alone()
+    return _Part(block.box, not block.nbytes, prepare(block.alone(), block.box))
 
 
-def _on_read(index: int, source: Source, *rest: Any) -> list[_Rows]:
-    return _on_part(_part(index, source), *rest)
+def _on_read(index: int, source: Source, prepare: Prepare, passes: list[Pass]) -> list[Any]:
+    return _on_part(_part(index, source, prepare), passes)
 
 
-def _on_part(
-    part: Part, work: Work, factors: Sequence[np.ndarray], modes: Sequence[int | None]
-) -> list[_Rows]:
-    box, block = part
-    results = work(block, [factor[side] for factor, side in zip(factors, box, strict=True)], box[-1])
-    # An empty block's box is arbitrary, and may lie on another block's slices.
-    results = results if block.nbytes else list(map(np.zeros_like, results))
-    return [_Rows(0 if k is None else box[k].start, result) for result, k in zip(results, modes, strict=True)]
+def _on_part(part: _Part, passes: list[Pass]) -> list[Any]:
+    box, sums = part.box, []
+    for name, alike in itertools.groupby(passes, operator.attrgetter("view")):
+        view = part.views(name)
+        for it in alike:
+            own = [factor[side] for factor, side in zip(it.factors, box, strict=False)]
+            for result, k in zip(it.work(view, own, box[-1]), it.modes, strict=True):
+                # An empty block's box is arbitrary, and may lie on another block's slices.
+                sums.append(
+                    result if k is None else _Rows(box[k].start, 0 * result if part.empty else result)
+                )
+    return sums
 
 
-def _added(left: list[_Rows], right: list[_Rows]) -> list[_Rows]:
+def _added(left: list[Any], right: list[Any]) -> list[Any]:
     return list(map(operator.add, left, right))

@@ -30,7 +30,8 @@ class Problem:
     """`x` covers the `occupied` slices only, and is zero wherever it isn't `observed`.
 
     A fitted factor's rows are `scales` times those of the model that users get. Where entries are missing,
-    `gappy` is `x` with NaN for them.
+    `gappy` is `x` with NaN for them. `cells` are those that a large problem was narrowed to: its passes pick
+    them from the whole problem's blocks.
     """
 
     x: Tensor
@@ -40,6 +41,7 @@ class Problem:
     occupied: tuple[np.ndarray, ...]
     scales: tuple[np.ndarray, ...]
     gappy: Tensor | None = None
+    cells: Lattice | None = None
 
     @classmethod
     def of(
@@ -83,13 +85,23 @@ class Problem:
         scales = tuple(mode**power * usual for mode, usual in zip(relative, typical, strict=True))
         return cls(data.resident(), observed, loss, nonnegative or poisson, x.occupied, scales, gappy)
 
+    @property
+    def large(self) -> bool:
+        """Whether it is too large for the hundreds of sweeps that fits from random starts take."""
+        return self.x.source.nbytes > tensor.ONE_TASK_BYTES
+
+    @property
+    def at_hand(self) -> bool:
+        """Whether its fits can multiply its one block for themselves, and have no passes to share."""
+        return self.cells is None and len(self.x.source) == 1
+
     def sample(self, seed: int) -> tuple[Problem, list[np.ndarray] | None]:
         """A problem for one task, and the slices of each mode that it has, or None if it is this one.
 
-        Whatever takes many fits, such as restarts and ranks, is done on it: they share its single pass.
+        Its fits are the starts of those on all of the data.
         """
         x = self.x
-        if x.source.nbytes <= tensor.ONE_TASK_BYTES:
+        if not self.large:
             return self, None
         entries, rows = (x.nnz if x.sparse else x.size), sum(x.shape[:-1])
         wanted = np.clip(_ENTRIES_A_ROW * rows, *_SAMPLE_ENTRIES) * (1 if x.sparse else _DENSE_DISCOUNT)
@@ -124,7 +136,9 @@ class Problem:
         """The same problem, seeing only those cells."""
 
         def only(x: Tensor) -> Tensor:
-            return x.apply(lambda values, indices: values * cells.holds(indices)).resident()
+            return x.apply(lambda values, indices: values * cells.holds(indices))
 
-        observed = Masked(only(self.observed.mask)) if isinstance(self.observed, Masked) else cells
-        return dataclasses.replace(self, x=only(self.x), observed=observed)
+        if self.large:
+            return dataclasses.replace(self, x=only(self.x), observed=cells, cells=cells)
+        observed = Masked(only(self.observed.mask).resident()) if isinstance(self.observed, Masked) else cells
+        return dataclasses.replace(self, x=only(self.x).resident(), observed=observed)

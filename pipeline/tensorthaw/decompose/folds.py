@@ -1,0 +1,50 @@
+"""One fold of a cross-validation: fits to most of the cells, scored on the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorthaw.decompose.observed import Lattice
+from tensorthaw.decompose.operand import Factors
+from tensorthaw.decompose.passes import Steps, together
+from tensorthaw.decompose.problem import Problem
+from tensorthaw.decompose.solver import race
+from tensorthaw.decompose.sweeps import Fitter
+from tensorthaw.decompose.view import View
+from tensorthaw.kernels import lanes
+
+_PRIOR = 1.0  # pseudo-counts a row, shared among the components
+_MAX_ITER, _TOL = 200, 2e-5
+
+
+@dataclass(frozen=True)
+class Fold:
+    """`baseline` is a constant model's loss on the cells of `test`."""
+
+    train: Problem
+    test: Problem
+    baseline: float
+    prior: float
+
+    @classmethod
+    def of(cls, problem: Problem, colours: Lattice, hidden: int) -> Steps[Fold | None]:
+        """The fold that hides the cells of one colour, unless either side has nothing to tell."""
+        hides = np.arange(len(colours.kept)) == hidden
+        train, test = (problem.within(dataclasses.replace(colours, kept=kept)) for kept in (~hides, hides))
+        seen, unseen = yield from together([View(train).summary(), View(test).summary()], 2)
+        if seen.nnz == 0 or unseen.nnz == 0:
+            return None
+        constant = yield from Fitter(train, 1).scaled([lanes.padded(it[:, None]) for it in problem.scales])
+        baseline = yield from Fitter(test, 1).objective(constant)
+        if baseline <= 1e-10 * (unseen.total if problem.loss == "poisson" else unseen.sqnorm):
+            return None
+        return cls(train, test, baseline, _PRIOR * min(1.0, problem.x.summary.total / problem.x.nnz))
+
+    def scored(self, start: Factors) -> Steps[tuple[Factors, float]]:
+        """The fit from `start`, and the share of the baseline that it removes."""
+        [fit] = yield from race(self.train, [start], _MAX_ITER, _TOL, self.prior)
+        loss = yield from Fitter(self.test, fit.rank).objective(fit.tables)
+        return fit.factors, 1 - loss / self.baseline

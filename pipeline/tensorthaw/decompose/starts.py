@@ -1,0 +1,41 @@
+"""Factors to start a CP fit from."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorthaw.decompose.operand import Factors
+from tensorthaw.decompose.problem import Problem
+
+
+def random_start(problem: Problem, rank: int, generator: np.random.Generator) -> list[np.ndarray]:
+    signed = not problem.nonnegative and problem.x.summary.minimum < 0
+    draw = generator.standard_normal if signed else generator.standard_exponential
+    return [draw((size, rank)) for size in problem.x.shape]
+
+
+def grown(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[np.ndarray]:
+    """The factors with one more component, a little lighter than the others, and no entry stuck at zero."""
+    columns = random_start(problem, 1, generator)
+    if not factors or not factors[0].shape[1]:
+        return columns
+    more = []
+    for factor, column in zip(factors, columns, strict=True):
+        lifted = factor + 0.05 * np.abs(factor).mean(axis=0)
+        more.append(np.hstack([lifted, 0.7 * np.abs(lifted).mean(axis=1, keepdims=True) * column]))
+    return more
+
+
+def renewed(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[np.ndarray]:
+    """The factors with a new component in place of the lightest."""
+    lightest = np.argmin(np.prod([np.linalg.norm(factor, axis=0) for factor in factors], axis=0))
+    return grown([np.delete(factor, lightest, axis=1) for factor in factors], problem, generator)
+
+
+def widened(factors: Factors, slices: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
+    """A sample's factors with a row for every slice. A new label's is faint until its mode's first update."""
+    wide = []
+    for mode, (factor, rows, size) in enumerate(zip(factors, slices, shape, strict=True)):
+        wide.append(np.tile(np.abs(factor).mean(axis=0) * (1 if mode == len(shape) - 1 else 1e-6), (size, 1)))
+        wide[-1][rows] = factor + 1e-6 * wide[-1][rows]
+    return wide
