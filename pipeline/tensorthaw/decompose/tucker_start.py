@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.blocks.products import multiplied
+from tensorthaw.blocks.unfoldings import multiplied
 from tensorthaw.decompose.hooi import leading, unfolded
 from tensorthaw.kernels import entries
 from tensorthaw.tensor import Tensor

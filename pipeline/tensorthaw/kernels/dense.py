@@ -5,9 +5,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy import ndarray
+from numpy import ndarray, uint64
 
+from tensorthaw.kernels import lanes
 from tensorthaw.kernels.jit import kernel
+from tensorthaw.kernels.lanes import UNIT, load, multiply_add, prefetch, splat, store
 
 
 def khatri_rao(factors: Sequence[ndarray], width: int) -> ndarray:
@@ -17,17 +19,62 @@ def khatri_rao(factors: Sequence[ndarray], width: int) -> ndarray:
     return functools.reduce(lambda left, right: (left[:, None] * right).reshape(-1, width), factors)
 
 
+def panel(width: int) -> tuple[int, ...]:
+    """The tag of the columns that these kernels take at a time. Four rows of 12 fill AVX2's registers."""
+    return lanes.tag(12 if width % 12 == 0 else 8 if width % 8 == 0 else 4)
+
+
 @kernel
-def contract(partial: ndarray, before: ndarray, after: ndarray) -> ndarray:
-    """out[i, r] = the sum over a and b of before[a, r] * partial[a, i, b, r] * after[b, r]."""
-    width = partial.shape[3]
-    out = np.zeros((partial.shape[1], width))
+def strided_product(data: ndarray, across: int, along: int, table: ndarray, out: ndarray, tag: tuple) -> None:
+    """out[i] = the sum over n of `data[i * across + n * along] * table[n]`, in float64 whatever the data.
+
+    BLAS first copies both matrices into a layout of its own, which for a narrow table takes longer than
+    the product. This reads the data once, where it lies, for four rows of `out` at a time.
+    """
+    panels, last = table.shape[1] // (UNIT * len(tag)), len(out) - 1
+    if along == 1:
+        depth, lead, pace = 2048, 8 * min(across, 1024), 4
+    else:
+        # Lines that lie a multiple of 4 KiB apart compete for the eight places of one set of the cache.
+        depth = 64 if along % 512 else 8
+        lead, pace = 16 if along >= 1024 else depth * along, along
+    for first in range(0, len(table), depth):
+        for i in range(0, len(out), 4):
+            j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            for p in range(panels):
+                a = b = c = d = splat(0.0, tag)
+                if first:
+                    a, b = load(out, i * panels + p, tag), load(out, j * panels + p, tag)
+                    c, d = load(out, k * panels + p, tag), load(out, m * panels + p, tag)
+                ahead = i * across + first * along + lead
+                for n in range(uint64(first), uint64(min(first + depth, len(table)))):
+                    prefetch(data, ahead)
+                    ahead += pace
+                    row, at = load(table, n * uint64(panels) + uint64(p), tag), n * uint64(along)
+                    a = multiply_add(row, splat(data[at + uint64(i * across)], tag), a)
+                    b = multiply_add(row, splat(data[at + uint64(j * across)], tag), b)
+                    c = multiply_add(row, splat(data[at + uint64(k * across)], tag), c)
+                    d = multiply_add(row, splat(data[at + uint64(m * across)], tag), d)
+                store(out, i * panels + p, a)
+                store(out, j * panels + p, b)
+                store(out, k * panels + p, c)
+                store(out, m * panels + p, d)
+
+
+@kernel
+def contract(partial: ndarray, before: ndarray, after: ndarray, out: ndarray, tag: tuple) -> None:
+    """out[i] = the sum over a and b of before[a] * partial[a, i, b] * after[b], elementwise."""
+    panels, zero = out.shape[1] // (UNIT * len(tag)), splat(0.0, tag)
     for a in range(len(before)):
         for i in range(len(out)):
-            for b in range(len(after)):
-                for r in range(width):
-                    out[i, r] += before[a, r] * partial[a, i, b, r] * after[b, r]
-    return out
+            first = (a * len(out) + i) * len(after)
+            for p in range(panels):
+                inner = zero
+                for b in range(len(after)):
+                    terms = load(partial, (first + b) * panels + p, tag)
+                    inner = multiply_add(terms, load(after, b * panels + p, tag), inner)
+                total = load(out, i * panels + p, tag) if a else zero
+                store(out, i * panels + p, multiply_add(inner, load(before, a * panels + p, tag), total))
 
 
 def mode_product(data: ndarray, matrix: ndarray, mode: int) -> ndarray:

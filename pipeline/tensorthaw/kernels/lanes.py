@@ -1,4 +1,4 @@
-"""A factor's row as one LLVM vector, which stays in registers where a loop over the rank would not.
+"""A factor's row as LLVM vectors, which stay in registers where a loop over the rank would not.
 
 LLVM splits a vector into whatever registers the processor has, so nothing here needs AVX or any alignment.
 A row's width is part of its type: kernels take it as a `tag`, and are compiled once for each width.
@@ -6,35 +6,37 @@ A row's width is part of its type: kernels take it as a `tag`, and are compiled 
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
-from tensorthaw.kernels.jit import kernel
-
-_UNIT = 4
+UNIT = 4
 _INDEX = ir.IntType(64)
 
 
 def width(rank: int) -> int:
     """The padded width of a row of `rank` numbers. Few widths mean few compilations."""
-    step = _UNIT if rank <= 16 else 8 if rank <= 32 else 16
+    step = UNIT if rank <= 16 else 8 if rank <= 64 else 16
     return -(-rank // step) * step
 
 
 @functools.cache
 def tag(padded: int) -> tuple[int, ...]:
     """A value whose Numba type carries that width."""
-    return (0,) * (padded // _UNIT)
+    return (0,) * (padded // UNIT)
 
 
-@kernel
+@register_jitable
 def table(rows: int, padded: int) -> np.ndarray:
-    """An uninitialised matrix that starts on a cache line, so that its rows straddle as few as they can."""
+    """An uninitialised matrix that starts on a cache line, so that its rows straddle as few as they can.
+
+    Outside kernels it is NumPy's, which asks for huge pages: a long mode's table then fills twice as fast.
+    """
     buffer = np.empty(rows * padded + 7)
     skip = -np.int64(buffer.ctypes.data // 8) & 7
     return buffer[skip : skip + rows * padded].reshape(rows, padded)
@@ -49,25 +51,46 @@ def padded(matrix: np.ndarray) -> np.ndarray:
 
 
 class Lanes(types.Type):
+    """A row in parts whose lengths are powers of two: LLVM carries other vectors round a loop lane by lane."""
+
     def __init__(self, count: int) -> None:
         self.count = count
-        self.vector = ir.VectorType(ir.DoubleType(), count)
+        sizes = [1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1]
+        self.parts = [ir.VectorType(ir.DoubleType(), size) for size in sizes]
         super().__init__(f"Lanes({count})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, lanes.vector)
+        super().__init__(manager, lanes, ir.LiteralStructType(lanes.parts))
+
+
+def _parts(builder: Any, row: Any) -> list[Any]:
+    return cgutils.unpack_tuple(builder, row, len(row.type.elements))
+
+
+def _each(builder: Any, function: Callable[..., Any], *rows: Any) -> Any:
+    """The row of `function` of the rows' first parts, of their second parts, and so on."""
+    parts = zip(*(_parts(builder, row) for row in rows), strict=True)
+    return cgutils.make_anonymous_struct(builder, [function(*same) for same in parts])
 
 
 def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
     return context.make_array(kind)(context, builder, array).data
 
 
-def _row(builder: Any, data: Any, row: Any, lanes: Lanes) -> Any:
-    start = builder.gep(data, [builder.mul(row, _INDEX(lanes.count))])
-    return builder.bitcast(start, lanes.vector.as_pointer())
+def _addresses(builder: Any, data: Any, row: Any, lanes: Lanes) -> list[Any]:
+    start, addresses = builder.gep(data, [builder.mul(row, _INDEX(lanes.count))]), []
+    for part in lanes.parts:
+        addresses.append(builder.bitcast(start, part.as_pointer()))
+        start = builder.gep(start, [_INDEX(part.count)])
+    return addresses
+
+
+def _loaded(builder: Any, data: Any, row: Any, lanes: Lanes) -> Any:
+    parts = [builder.load(address, align=8) for address in _addresses(builder, data, row, lanes)]
+    return cgutils.make_anonymous_struct(builder, parts)
 
 
 def _pick(builder: Any, vector: Any, places: Any) -> Any:
@@ -78,11 +101,12 @@ def _pick(builder: Any, vector: Any, places: Any) -> Any:
 @intrinsic
 def splat(_: Any, value: Any, tag: Any) -> Any:
     """`value` in every lane."""
-    lanes = Lanes(len(tag) * _UNIT)
+    lanes = Lanes(len(tag) * UNIT)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(lanes.vector(None), arguments[0], ir.IntType(32)(0))
-        return _pick(builder, first, [0] * lanes.count)
+        first = builder.insert_element(lanes.parts[-1](None), arguments[0], ir.IntType(32)(0))
+        parts = [_pick(builder, first, [0] * part.count) for part in lanes.parts]
+        return cgutils.make_anonymous_struct(builder, parts)
 
     return lanes(types.float64, tag), build
 
@@ -90,11 +114,10 @@ def splat(_: Any, value: Any, tag: Any) -> Any:
 @intrinsic
 def load(_: Any, matrix: Any, row: Any, tag: Any) -> Any:
     """`matrix[row]`, unchecked."""
-    lanes = Lanes(len(tag) * _UNIT)
+    lanes = Lanes(len(tag) * UNIT)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = _data(context, builder, matrix, arguments[0])
-        return builder.load(_row(builder, data, arguments[1], lanes), align=8)
+        return _loaded(builder, _data(context, builder, matrix, arguments[0]), arguments[1], lanes)
 
     return lanes(matrix, types.int64, tag), build
 
@@ -104,16 +127,32 @@ def store(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     """`matrix[row] = lanes`, unchecked."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = _data(context, builder, matrix, arguments[0])
-        builder.store(arguments[2], _row(builder, data, arguments[1], lanes), align=8)
+        addresses = _addresses(builder, _data(context, builder, matrix, arguments[0]), arguments[1], lanes)
+        for part, address in zip(_parts(builder, arguments[2]), addresses, strict=True):
+            builder.store(part, address, align=8)
 
     return types.void(matrix, types.int64, lanes), build
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to fetch `array.flat[at]` into the cache. It may lie outside the array."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.gep(_data(context, builder, array, arguments[0]), [arguments[1]])
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        to_read, near, data = flag(0), flag(3), flag(1)
+        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), to_read, near, data])
+
+    return types.void(array, types.int64), build
+
+
+@intrinsic
 def product(_: Any, tables: Any, indices: Any, entry: Any, tag: Any) -> Any:
     """The product over k of `tables[k][indices[entry, k]]`, unchecked. The indices are uint32."""
-    lanes = Lanes(len(tag) * _UNIT)
+    lanes = Lanes(len(tag) * UNIT)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.mul(arguments[2], _INDEX(len(tables)))
@@ -121,9 +160,8 @@ def product(_: Any, tables: Any, indices: Any, entry: Any, tag: Any) -> Any:
         rows = []
         for k, matrix in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
             row = builder.zext(builder.load(builder.gep(own, [_INDEX(k)])), _INDEX)
-            data = _data(context, builder, tables[k], matrix)
-            rows.append(builder.load(_row(builder, data, row, lanes), align=8))
-        return functools.reduce(builder.fmul, rows)
+            rows.append(_loaded(builder, _data(context, builder, tables[k], matrix), row, lanes))
+        return functools.reduce(functools.partial(_each, builder, builder.fmul), rows)
 
     return lanes(tables, indices, types.int64, tag), build
 
@@ -133,8 +171,10 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        term = builder.fmul(arguments[0], arguments[1], flags=["contract"])
-        return builder.fadd(term, arguments[2], flags=["contract"])
+        def fused(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+        return _each(builder, fused, *arguments)
 
     return a(a, b, c), build
 
@@ -144,9 +184,13 @@ def dot(_: Any, a: Any, b: Any) -> Any:
     """The inner product, summed in a fixed order."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        terms = builder.fmul(*arguments, flags=["contract"])
-        parts = [_pick(builder, terms, range(at, at + _UNIT)) for at in range(0, a.count, _UNIT)]
-        four = functools.reduce(functools.partial(builder.fadd, flags=["contract"]), parts)
+        terms = _each(builder, functools.partial(builder.fmul, flags=["contract"]), *arguments)
+        fours = [
+            _pick(builder, part, range(at, at + UNIT))
+            for part in _parts(builder, terms)
+            for at in range(0, part.type.count, UNIT)
+        ]
+        four = functools.reduce(functools.partial(builder.fadd, flags=["contract"]), fours)
         two = builder.fadd(_pick(builder, four, [0, 1]), _pick(builder, four, [2, 3]))
         return builder.fadd(*(builder.extract_element(two, ir.IntType(32)(k)) for k in (0, 1)))
 
@@ -155,7 +199,7 @@ def dot(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def _add(_: Any, a: Any, b: Any) -> Any:
-    return a(a, b), lambda context, builder, signature, arguments: builder.fadd(*arguments)
+    return a(a, b), lambda context, builder, signature, arguments: _each(builder, builder.fadd, *arguments)
 
 
 @overload(operator.add)
