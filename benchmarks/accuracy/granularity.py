@@ -1,22 +1,21 @@
 """Change points on planted and real data, beside IceBreaker++, fixed widths and ruptures.
 
-Name sections to run only those: `python -m benchmarks.granularity planted speed`. No run is told the rank.
+No run is told the rank. The parts, for --only, are planted, unchanged, blocks, board and real.
 """
 
-import sys
+import functools
 import tempfile
-import time
 
 import numpy as np
 import ruptures
 from scipy.sparse import csr_array
 
 import tensorthaw as tt
-from benchmarks.harness import SHARED, header, packaged, row, seconds
+from benchmarks.harness import SHARED, chosen, header, packaged, row
 from tensorthaw import synthetic
 from tensorthaw.granularity.fixed import fixed_candidates
-from tensorthaw.granularity.segmentation import Signal, ladder
 
+CORES = ("one",)
 SEEDS = range(7000, 7020)
 LOGS = {
     "flights": (
@@ -46,6 +45,14 @@ LOGS = {
         {"modes": ["0", "1"], "time": "2", "resolution": "1h", "shared_labels": True},
     ),
 }
+
+
+@functools.cache
+def log(name, **changes):
+    """One of the real logs, as a tensor in memory."""
+    path, options = LOGS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        return tt.ingest_events(path(), f"{folder}/store.zarr", **options | changes).resident()
 
 
 def found(x, method="changepoints"):
@@ -173,9 +180,8 @@ def scorer(train, test, rank=10):
 def real():
     """The search sees four fifths of the events. The best fixed width is picked on the other fifth."""
     header("log", "default: deviance", "windows", "best fixed width", "deviance", "windows", "target")
-    for name, (path, options) in LOGS.items():
-        with tempfile.TemporaryDirectory() as folder:
-            train, test = held_out(tt.ingest_events(path(), f"{folder}/store.zarr", **options))
+    for name in LOGS:
+        train, test = held_out(log(name))
         deviance, ours = scorer(train, test), found(train, "auto")
         loss, width, count = min(
             (deviance(each), width, len(each)) for width, each in fixed_candidates(train)
@@ -184,44 +190,6 @@ def real():
         row(name, *cells, "no worse, with fewer windows")
 
 
-def speed():
-    tt.search_granularity(synthetic.planted_regimes(rank=10, windows=5)[0], method="changepoints")
-    header("change points, whole", "events", "seconds", "target")
-    times = []
-    for scale in (1, 10):
-        x, _ = synthetic.planted_regimes(lengths=(1000 * scale, 3000 * scale), seed=SEEDS[0])
-        times.append(seconds(lambda x=x: found(x)))
-        row("one thread", f"{x.sum():,.0f}", times[-1], "3.5 for 2 million" if scale > 1 else "")
-    row("10x the events, ratio of times", "", times[1] / times[0], "at most 12")
-
-
-def peers():
-    """Both minimise squared error on one signal. Ours gives every penalty's windows, and ruptures one's."""
-    generator = np.random.default_rng(SEEDS[0])
-    searches = {
-        "KernelCPD (PELT in C)": lambda: ruptures.KernelCPD("linear"),
-        "BottomUp": lambda: ruptures.BottomUp("l2", jump=1),
-        "Pelt, every 5th slice": lambda: ruptures.Pelt("l2"),
-        "Binseg": lambda: ruptures.Binseg("l2", jump=1),
-    }
-    header("signal", "ruptures", "theirs, s", "ours, s", "ratio", "target")
-    for longest, names in ((500, list(searches)), (5000, list(searches)[:1])):
-        lengths = generator.integers(20, longest, 20)
-        signal = np.repeat(generator.standard_normal((20, 5)), lengths, axis=0)
-        signal += generator.standard_normal(signal.shape)
-        ours = seconds(lambda s=signal: list(ladder(Signal.of_means(np.ones(len(s)), s))))
-        for name in names:
-            start = time.perf_counter()
-            searches[name]().fit(signal).predict(pen=6 * np.log(len(signal)))
-            theirs = time.perf_counter() - start
-            row(f"{len(signal):,} x 5, 20 windows", name, theirs, ours, theirs / ours, "20")
-
-
-SECTIONS = {section.__name__: section for section in (planted, unchanged, blocks, board, real, speed, peers)}
-
-if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(SECTIONS):
-        sys.exit(f"There is no section {', '.join(sorted(unknown))}. Choose from {', '.join(SECTIONS)}.")
-    with tt.threads(1):
-        for name in sys.argv[1:] or SECTIONS:
-            SECTIONS[name]()
+def main():
+    for _, part in chosen({part.__name__: part for part in (planted, unchanged, blocks, board, real)}):
+        part()

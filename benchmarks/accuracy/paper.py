@@ -1,32 +1,22 @@
 """The experiments of "Adaptive Granularity in Tensors", beside fixed windows and our default."""
 
-import argparse
-import tempfile
+from functools import partial
 
 import numpy as np
 
 import tensorthaw as tt
-from benchmarks.harness import SHARED, header, row
+from benchmarks.accuracy.granularity import log
+from benchmarks.harness import chosen, header, row
 from tensorthaw import engine
 from tensorthaw.granularity.rounds import icebreaker_search
 
-RANK = 5
+CORES = ("all",)
+RANK, SETS = 5, 10
 FIXED = (10, 100, 1000)
 PAPER_SD = {"sd1": 8, "sd2": 57}
 PAPER_ENRON = {"weekly": (4, "17"), "daily": (30, "78, then 5"), "hourly": (720, "469, then 34")}
 CHICAGO_FIXED = (24, 168, 720, 8640)
 PAPER_CHICAGO = {"the paper, level 1": (2.86, 2.88), "the paper, fixed 24": (2.73, 2.44)}
-
-
-def events(path, **options):
-    """A file of public events as a tensor in memory."""
-    with tempfile.TemporaryDirectory() as folder:
-        return tt.ingest_events(SHARED / path, f"{folder}/events.zarr", **options).resident()
-
-
-def enron_by_month():
-    options = {"resolution": "1mo", "shared_labels": True, "start": "1998-01-01"}
-    return events("enron_events.csv.gz", modes=["from", "to"], time="time", **options)
 
 
 def contenders(x, widths, seed=0):
@@ -57,9 +47,9 @@ def one_set(seed, name, low_rank):
     return measured(*getattr(tt.synthetic, name)(seed=seed, low_rank=low_rank), FIXED, seed)
 
 
-def synthetic(name, sets, low_rank):
-    results = engine.map(one_set, range(sets), name, low_rank)
-    print(f"{name.upper()}{' with low-rank slices' * low_rank}, means of {sets} data sets")
+def synthetic(name, low_rank):
+    results = engine.map(one_set, range(SETS), name, low_rank)
+    print(f"\n{name.upper()}{' with low-rank slices' * low_rank}, means of {SETS} data sets")
     header("method", "windows", "least to most", "boundary F1", "fit", "CORCONDIA")
     row("the paper, level 2", PAPER_SD[name], "", "", "", "")
     for method in results[0]:
@@ -75,8 +65,8 @@ def one_scatter(width, months):
 
 
 def enron():
-    months = enron_by_month()
-    print(f"Enron: {months}, {months.nnz:,} non-zeros")
+    months = log("Enron", resolution="1mo")
+    print(f"\nEnron: {months}, {months.nnz:,} non-zeros")
     results = engine.map(one_scatter, [width for width, _ in PAPER_ENRON.values()], months)
     header("scattered", "method", "windows", "boundary F1", "fit", "CORCONDIA")
     for (name, (_, theirs)), figures in zip(PAPER_ENRON.items(), results, strict=True):
@@ -86,29 +76,22 @@ def enron():
 
 
 def chicago():
-    modes = ["Community Area", "Primary Type"]
-    x = events("chicago/crimes_2022_slim.csv.gz", modes=modes, time="Date", resolution="1h")
-    print(f"Chicago, January to November 2022 only: {x}. The paper's is 77 x 32 x 61,321.")
+    x = log("Chicago")
+    print(f"\nChicago, January to November 2022 only: {x}. The paper's is 77 x 32 x 61,321.")
     header("method", "windows", "entropy of areas", "entropy of crimes", "fit")
     for method, entropies in PAPER_CHICAGO.items():
         row(method, "", *entropies, "")
     for method, partition in contenders(x, CHICAGO_FIXED).items():
         model = tt.cp(x.coarsen(partition), RANK, restarts=10)
-        entropies = (f"{tt.coverage_entropy(model, mode):.2f}" for mode in modes)
+        entropies = (f"{tt.coverage_entropy(model, mode):.2f}" for mode in x.dims[:2])
         row(method, len(partition), *entropies, f"{model.fit:.3f}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiment", choices=[*PAPER_SD, "enron", "chicago"])
-    parser.add_argument("--sets", type=int, default=10, help="how many data sets of sd1 or sd2")
-    parser.add_argument("--low-rank", action="store_true", help="give sd1 or sd2 low-rank slices")
-    arguments = parser.parse_args()
-    if arguments.experiment in PAPER_SD:
-        synthetic(arguments.experiment, arguments.sets, arguments.low_rank)
-    else:
-        {"enron": enron, "chicago": chicago}[arguments.experiment]()
-
-
-if __name__ == "__main__":
-    main()
+    experiments = {
+        f"{name}, {kind}": partial(synthetic, name, low_rank)
+        for name in PAPER_SD
+        for kind, low_rank in (("random", False), ("low rank", True))
+    }
+    for _, experiment in chosen(experiments | {"enron": enron, "chicago": chicago}):
+        experiment()

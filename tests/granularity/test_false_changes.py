@@ -4,7 +4,7 @@ import sparse
 
 import tensorthaw as tt
 from tensorthaw.granularity import heaps
-from tensorthaw.granularity.sample import sample_of
+from tests.oracles.granularity import sampled
 
 
 def rounded_log(store):
@@ -25,7 +25,7 @@ def test_round_times_are_no_changes(tmp_path):
 
 def test_a_round_slice_is_as_long_as_it_is_busy(tmp_path):
     x = rounded_log(tmp_path)
-    lengths = heaps.lengths(sample_of(x, [2], 0), 0, np.arange(x.shape[2] + 1))
+    lengths = heaps.lengths(sampled(x), 0, np.arange(x.shape[2] + 1))
     np.testing.assert_allclose(lengths.sum(), 1)
     np.testing.assert_allclose(lengths[[0, 15]] / lengths[1], [76, 16], rtol=0.2)
 

@@ -5,12 +5,11 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.granularity import columns, sample
+from tensorthaw.granularity import columns, drawing
 from tensorthaw.granularity.heldout import Judge, coarsest_good, gap, predictor_of
-from tensorthaw.granularity.sample import sample_of
 from tensorthaw.source import Memory
 from tensorthaw.synthetic import no_change, planted_regimes
-from tests.oracles.granularity import em_step, ridge_rows
+from tests.oracles.granularity import em_step, ridge_rows, sampled
 
 seeds = st.integers(0, 10**6)
 
@@ -26,7 +25,7 @@ def scattered(seed, shape, count):
 
 @given(seeds, st.sampled_from([2, 5, 11]))
 def test_an_em_step_matches_the_oracle(seed, rank):
-    drawn = sample_of(events(scattered(seed, (6, 7, 90), 150), (6, 7, 90)), [2], 0)
+    drawn = sampled(events(scattered(seed, (6, 7, 90), 150), (6, 7, 90)))
     counts, entries = predictor_of(drawn), drawn.entries
     grid = columns.grid(drawn, [tt.Partition([0, 10, 11, 50, 90])])
     start = counts.start(grid, rank, np.random.default_rng(seed))
@@ -49,7 +48,7 @@ def test_an_em_step_matches_the_oracle(seed, rank):
 def test_least_squares_of_windows_match_the_oracle(seed, rank):
     rng = np.random.default_rng(seed)
     data = np.where(rng.random((4, 5, 30)) < 0.2, np.nan, rng.standard_normal((4, 5, 30)))
-    drawn = sample_of(tt.Tensor.of(data), [2], 0)
+    drawn = sampled(tt.Tensor.of(data))
     squares, entries = predictor_of(drawn), drawn.entries
     grid = columns.grid(drawn, [tt.Partition([0, 4, 20, 30])])
     start = squares.start(grid, rank, rng)
@@ -62,13 +61,13 @@ def test_least_squares_of_windows_match_the_oracle(seed, rank):
 def test_the_score_is_the_deviance_an_event():
     # Uniform events: each held-out one meets a rate of a fifth of the events over the cells.
     shape = (40, 30, 100_000)
-    judge = Judge.of(sample_of(events(scattered(0, shape, 5000), shape), [2], 0), 0)
+    judge = Judge.of(sampled(events(scattered(0, shape, 5000), shape)), 0)
     loss = judge.losses([(tt.Partition([0, shape[2]]),)]).sum()
     assert loss == pytest.approx(2 * np.log(np.prod(shape) / 1000), rel=0.005)
 
 
 def test_empty_windows_score_alike_with_rows_without_them_and_merged():
-    drawn = sample_of(events(scattered(0, (5, 6, 4000), 300), (5, 6, 4000)), [2], 0)
+    drawn = sampled(events(scattered(0, (5, 6, 4000), 300), (5, 6, 4000)))
     judge, tens = Judge.of(drawn, 0), tt.Partition.fixed(4000, 10)
     busy = np.unique(drawn.occupied[0] // 10)
     merged = tt.Partition(np.unique([0, *(busy * 10), *(busy * 10 + 10), 4000]))
@@ -80,11 +79,11 @@ def test_empty_windows_score_alike_with_rows_without_them_and_merged():
 @pytest.mark.parametrize("rank", [1, 3, 6])
 def test_the_rank_is_found(rank):
     x, _ = planted_regimes((40, 30), windows=10, lengths=(50, 150), rank=rank, rate=8, seed=1)
-    assert rank <= Judge.of(sample_of(x, [2], 0), 0).rank <= rank + 2
+    assert rank <= Judge.of(sampled(x), 0).rank <= rank + 2
 
 
 def groups_of(x):
-    entries = sample_of(x, [2], 0).entries
+    entries = sampled(x).entries
     return dict(
         zip(map(tuple, x.block().coords.T), zip(entries.groups, entries.values, strict=True), strict=True)
     )
@@ -109,12 +108,12 @@ def test_twin_cells_and_one_message_to_many_are_held_out_together():
 
 def test_plain_events_are_mostly_held_out_one_by_one():
     x, _ = no_change((20, 21), slices=1000)
-    assert sample_of(x, [2], 0).pieces > 0.7 * x.nnz
+    assert sampled(x).pieces > 0.7 * x.nnz
 
 
 def test_a_large_tensor_is_sampled_block_by_block(monkeypatch):
-    monkeypatch.setattr(sample, "MAX_EVENTS", 2000)
-    monkeypatch.setattr(sample, "MAX_MEASUREMENTS", 2000)
+    monkeypatch.setattr(drawing, "MAX_EVENTS", 2000)
+    monkeypatch.setattr(drawing, "MAX_MEASUREMENTS", 2000)
     x, truth = planted_regimes((30, 31), windows=3, lengths=(300, 400), rate=10, change="factors")
     block = x.block()
     halves = tt.Tensor(Memory(block.where(block.coords[2] < 500), block.where(block.coords[2] >= 500)))
@@ -122,7 +121,7 @@ def test_a_large_tensor_is_sampled_block_by_block(monkeypatch):
         (4, 5, truth.size)
     )
     for data in (halves, tt.Tensor.of(dense)):
-        assert 1800 < len(sample_of(data, [2], 0).entries) < 2200
+        assert 1800 < len(sampled(data).entries) < 2200
         best = tt.search_granularity(data, method="changepoints").best
         assert best.partition.edges == pytest.approx(truth.edges, abs=6)
 

@@ -104,6 +104,24 @@ def test_blocks_that_are_not_ranges_of_the_mode(monkeypatch, form, mode):
     assert outcomes(stored(array, form), mode=mode) == serial
 
 
+@pytest.mark.parametrize("form", ["dense", "dense blocks"])
+@pytest.mark.parametrize("seed", range(6))
+def test_full_slices_are_scanned_as_matrices_with_the_oracles_edges(monkeypatch, form, seed):
+    sides = [(16, 20), (40, 35), (3, 10, 9), (300,), (36, 50), (50, 6)][seed]
+    array, mode = random(seed, (*sides, 60), 0.9), seed % (len(sides) + 1)
+    array[..., 0], array[..., 31] = 0, -array[..., 30]
+    array[..., 40] = 1000  # of rank 1, so the rank falls
+    array = np.where(array == 2, np.nan, array).astype(["f8", "f4"][seed % 2])
+    array = np.moveaxis(np.nan_to_num(array).astype(int) if seed == 3 else array, -1, mode)
+    monkeypatch.setattr("tensorthaw.granularity.slabs.SLAB_ENTRIES", array.size // 3)
+    x, utilities = stored(array, form), (*PAPER[:4], "degree", np.linalg.norm)
+    assert module.Slabs.of(x, mode).full
+    for utility, found in zip(utilities, outcomes(x, utilities, mode), strict=True):
+        wanted = oracle.edges(oracle.matrices(array.astype(float), mode), utility)
+        assert found.partition.edges.tolist() == wanted
+    assert all("too large" in it for it in outcomes(x, ["spectral", "rank"], mode, limit=1000))
+
+
 def test_a_users_utility_may_fail_on_a_window_that_is_only_guessed():
     array = np.ones((1, 1, 100))
     array[..., 0] = 1e9

@@ -7,8 +7,7 @@ import pytest
 import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.granularity import rounds
-from tensorthaw.granularity.fixed import fixed_candidates
-from tensorthaw.granularity.rounds import icebreaker_candidates, icebreaker_search, pick
+from tensorthaw.granularity.rounds import icebreaker_search, pick, utility_rounds
 from tensorthaw.granularity.utilities import PAPER
 from tensorthaw.tensor import Tensor
 from tests.oracles.icebreaker import chunked
@@ -58,7 +57,7 @@ def test_a_tensor_that_nothing_merges_is_its_own_level(slices):
     x = Tensor.of(np.ones((3, 3, slices)) * 0.01 ** np.arange(slices))
     search = icebreaker_search(x, utilities="frobenius", **LIGHT)
     assert [level.partition for level in search.levels] == [tt.Partition.fixed(slices, 1)]
-    assert icebreaker_candidates(x, utilities="frobenius") == []
+    assert utility_rounds(x, 2, "frobenius", 0) == []
 
 
 @pytest.mark.parametrize(
@@ -75,21 +74,22 @@ def test_the_papers_pick(scores, at, words):
     assert words in pick(scores, 20)[1]
 
 
-def test_a_utility_beyond_the_limit_is_left_out_and_named(x, caplog):
+def test_a_utility_beyond_the_limit_is_left_out_and_named(x, caplog, monkeypatch):
     search = icebreaker_search(x, utilities=["frobenius", "prediction"], limit=1e4, **LIGHT)
     assert 'The "prediction" utility was left out of rounds 1, 2' in search.reason
     with pytest.raises(tt.BudgetError, match="prediction"):
         icebreaker_search(x, utilities="prediction", limit=1e4)
+    monkeypatch.setattr(rounds, "QUICK_LIMIT", 1e4)
     with caplog.at_level(logging.INFO):
-        found = icebreaker_candidates(x, utilities=["frobenius", "prediction"], limit=1e4)
-    assert {utility for _, utility, _ in found} == {"frobenius"}
+        assert utility_rounds(x, 2, "frobenius", 0)
+        assert not utility_rounds(x, 2, "prediction", 0)
+        assert not utility_rounds(x, 2, "rank", 0)
     assert '"prediction" utility stops before round 1' in caplog.text
 
 
 def test_candidates_follow_each_utility_through_its_rounds(x):
-    found = {name: partition for name, _, partition in icebreaker_candidates(x)}
-    assert len(set(found.values())) == len(found)
-    assert all(found[f"{utility}, round 1"] == tt.icebreaker(x, utility) for utility in PAPER)
+    found = {level.name: level.partition for level in tt.search_granularity(x).levels}
+    assert all(tt.icebreaker(x, utility) in found.values() for utility in PAPER)
     first = found["spectral, round 1"]
     assert found["spectral, round 2"] == first.then(tt.icebreaker(x.coarsen(first), "spectral"))
 
@@ -99,12 +99,12 @@ def test_the_papers_rule_collapses_the_flights_and_the_candidates_do_not(flights
     first = icebreaker_search(flights, utilities=utilities, **LIGHT).levels[0]
     assert first.utility == "rank"
     assert first.partition.lengths.max() > 8000
-    assert any(100 < len(each) < 1000 for _, _, each in icebreaker_candidates(flights, utilities=utilities))
+    assert any(100 < len(each) < 1000 for each in utility_rounds(flights, 2, "frobenius", 0))
 
 
 def test_the_same_everywhere(x, everywhere):
-    first, *others = everywhere(lambda: (icebreaker_search(x, limit=1e6, **LIGHT), icebreaker_candidates(x)))
-    assert "left out" in first[0].reason
+    first, *others = everywhere(lambda: icebreaker_search(x, limit=1e6, **LIGHT))
+    assert "left out" in first.reason
     assert others == [first] * 3
 
 
@@ -157,17 +157,6 @@ def test_an_interrupted_search_resumes_without_redoing_a_round(size, request, mo
     with engine.journalling(journal):
         assert icebreaker_search(x, **options) == expected
     assert calls == ["_round", "_fit", "_round", "_fit", *whole[3:]]
-
-
-def test_the_candidates_of_a_large_tensor_take_one_pass(large, monkeypatch):
-    monkeypatch.setattr(rounds, "_QUICK_ENTRIES", large.nnz // 3)
-    reads, read = [], large.source.read
-    monkeypatch.setattr(large.source, "read", lambda index: reads.append(index) or read(index))
-    found = icebreaker_candidates(large)
-    assert fixed_candidates(large)
-    assert sorted(reads) == list(range(len(large.source)))
-    assert {partition.size for _, _, partition in found} == {200}
-    assert icebreaker_candidates(large) == found
 
 
 def test_bad_input_is_an_error(x):

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from tensorthaw.granularity.drawing import draw
+from tensorthaw.granularity.sample import sample_of
+
 
 def count_score(expected, counts, mixture):
     """Of one window, given its rows."""
@@ -66,3 +69,17 @@ def most_matches(guesses, truths, reaches):
         if abs(guess - truths[0]) <= reaches[0]:
             best = max(best, 1 + most_matches([g for g in guesses if g != guess], truths[1:], reaches[1:]))
     return best
+
+
+def sampled(x, mode=2):
+    return sample_of(draw(x, [mode], 0)[0], 0)
+
+
+def projections(array, factors, weights, edges, events):
+    """Windows by five sets of cells by components, for an array of three modes of which time is the last."""
+    table = np.zeros((len(edges) - 1, 5, factors[0].shape[1] + (not events)))
+    for (i, j, k), value in np.ndenumerate(array):
+        parts = factors[0][i] * factors[1][j]
+        parts = parts * weights / (parts @ weights) if events else np.append(parts, 1)
+        table[np.searchsorted(edges, k, "right") - 1, (i + j) % 5] += value * parts
+    return table

@@ -10,19 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw import engine
-from tensorthaw.axes import Steps
-from tensorthaw.blocks import SparseBlock
-from tensorthaw.decompose.cp import cp
-from tensorthaw.decompose.quality import corcondia
 from tensorthaw.granularity.changepoints import ChangePoints
+from tensorthaw.granularity.drawing import Drawn
 from tensorthaw.granularity.fixed import Width, fixed_candidates
 from tensorthaw.granularity.heldout import Grid, Judge
 from tensorthaw.granularity.levels import Level
-from tensorthaw.granularity.rounds import icebreaker_candidates
+from tensorthaw.granularity.rounds import fit_and_consistency, utility_rounds
 from tensorthaw.tensor import Tensor
 
-_STAND_IN_BYTES, _FEWEST_LABELS = 2**25, 16
 _JOINT = 64  # combinations of fixed widths tried for several modes
 # Fits that only describe a level are quick. Those that decide must not be stuck in a poor optimum.
 QUICK = {"restarts": 1, "max_iter": 25, "tol": 1e-4}
@@ -61,10 +56,12 @@ def fixed(x: Tensor, modes: Sequence[int], widths: Width | Sequence[Width] | Non
     ]
 
 
-def greedy(x: Tensor, mode: int, seed: int) -> list[Candidate]:
-    """IceBreaker's windows, for each utility and round."""
-    found = icebreaker_candidates(x, mode=mode, seed=seed)
-    return [Candidate.of(name, "utility", [mode], (part,), utility) for name, utility, part in found]
+def greedy(utility: str, drawn: Drawn, seed: int) -> list[Candidate]:
+    """IceBreaker's windows under one utility, round by round."""
+    rounds = enumerate(utility_rounds(drawn.tensor(), drawn.searched[0], utility, seed), 1)
+    return [
+        Candidate.of(f"{utility}, round {n}", "utility", drawn.searched, (it,), utility) for n, it in rounds
+    ]
 
 
 def changes(found: ChangePoints, modes: Sequence[int]) -> list[Candidate]:
@@ -89,32 +86,6 @@ def distinct(pool: Sequence[Candidate]) -> list[Candidate]:
     return sorted(kept, key=lambda each: (-each.level.cells, each.level.method == "changepoints"))
 
 
-def stand_in(x: Tensor, modes: Sequence[int], seed: int) -> Tensor:
-    """What the levels' models are fitted to: `x`, or if it is large, its part on some of the labels.
-
-    Fewer labels, unlike fewer events, leave each window as full as it was, so fits stay about what they are.
-    """
-    share = _STAND_IN_BYTES / x.source.nbytes
-    if share * 2 >= 1:
-        return x
-    others = [k for k in range(x.ndim) if k not in modes]
-    kept = {}
-    for done, k in enumerate(sorted(others, key=x.shape.__getitem__)):
-        count = max(min(x.shape[k], _FEWEST_LABELS), round(x.shape[k] * share ** (1 / (len(others) - done))))
-        kept[k] = np.sort(engine.generator(seed, "labels", x.shape[k]).permutation(x.shape[k])[:count])
-        share *= x.shape[k] / len(kept[k])
-    if not x.sparse:
-        axes = [Steps(axis.name, len(kept[k])) if k in kept else axis for k, axis in enumerate(x.axes)]
-        return Tensor.of(x.gather([kept.get(k, np.arange(size)) for k, size in enumerate(x.shape)]), axes)
-
-    def part(block: SparseBlock) -> SparseBlock:
-        for k, labels in kept.items():
-            block = block.where(np.isin(block.coords[k], labels))
-        return block.thinned(share, engine.generator(seed, "stand-in"))  # what too few labels could not give
-
-    return Tensor.of(x.source.collect(part), x.axes)
-
-
 def measured(candidate: Candidate, x: Tensor, judge: Judge | None, fitting: dict[str, Any]) -> Candidate:
     """With whichever it lacks of a model's fit and CORCONDIA and, if there is a judge, held-out losses."""
     level, losses = candidate.level, candidate.losses
@@ -128,7 +99,6 @@ def measured(candidate: Candidate, x: Tensor, judge: Judge | None, fitting: dict
         coarse = level.apply(x)
         fit, consistency = 1.0, 100.0  # a vector, or nothing at all, is its own model
         if coarse.ndim > 1 and coarse.nnz:
-            model = cp(coarse, rates=True, **fitting)
-            fit, consistency = model.fit, corcondia(coarse, model)
+            fit, consistency = fit_and_consistency(coarse, rates=True, **fitting)
         level = replace(level, rank=fitting["rank"], fit=fit, corcondia=consistency)
     return Candidate(replace(level, heldout=None if losses is None else float(losses.sum())), losses)

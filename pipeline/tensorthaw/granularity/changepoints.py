@@ -21,10 +21,11 @@ _RATIOS = (3, 1 / 2, 1 / 8)  # of the other levels' numbers of windows to the ch
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """One level. Its `losses` are those of the windows that each fold found alone, at the same penalty."""
+    """One level. Its `losses` are those of the windows that the `folds` found alone, at the same penalty."""
 
     grid: Grid
     boundaries: tuple[Boundary, ...]
+    folds: Sequence[Grid]
     losses: np.ndarray
 
 
@@ -34,7 +35,12 @@ class ChangePoints:
 
     levels: tuple[Found, ...]
     chosen: int
+    model: Model
     components: tuple[Component, ...]
+
+    @property
+    def best(self) -> Found:
+        return self.levels[self.chosen]
 
 
 def changepoints(judge: Judge) -> ChangePoints:
@@ -43,9 +49,9 @@ def changepoints(judge: Judge) -> ChangePoints:
     whole = tuple(Partition([0, len(axis)]) for axis in sample.axes[: sample.searched])
     modes, model = tuned(judge)
     with engine.serial_blas:
-        unchanged = Found(whole, (), judge.losses([whole]))
+        unchanged = Found(whole, (), [whole], judge.losses([whole]))
         if all(mode.rung is None for mode in modes):
-            return ChangePoints((unchanged,), 0, ())
+            return ChangePoints((unchanged,), 0, model, ())
         model = judge.predictor.fit(sample.entries, model.columns, model, judge.sweeps)
         final = [Ladder.of(judge, sample.entries, model, k, mode.atoms) for k, mode in enumerate(modes)]
     folds = list(zip(*(mode.ladders for mode in modes), strict=True))
@@ -59,7 +65,7 @@ def changepoints(judge: Judge) -> ChangePoints:
     tasks = [(at(shift, final), [at(shift, own) for own in folds], shift == 0) for shift in shifts]
     levels = engine.map(_found, tasks, judge, model, label="Placing the boundaries")
     chosen = shifts.index(0) if 0 in shifts else len(levels)
-    return ChangePoints((*levels, unchanged), chosen, components(sample, model))
+    return ChangePoints((*levels, unchanged), chosen, model, components(sample, model))
 
 
 def _shifts(windows: Callable[[int], int], height: int) -> list[int]:
@@ -78,4 +84,4 @@ def _found(task: tuple[Grid, list[Grid], bool], judge: Judge, model: Model) -> F
     model = judge.predictor.refit(judge.sample.entries, grid(judge.sample, partitions), model, judge.sweeps)
     if chosen:
         partitions, model = placed(judge, partitions, model)
-    return Found(partitions, described(judge, partitions, model), judge.losses(folds))
+    return Found(partitions, described(judge, partitions, model), folds, judge.losses(folds))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -60,6 +61,16 @@ class Model:
         values = np.empty(len(entries))
         predict.predictions(rows_of(entries, self.columns), self.table(), self.weights, values, self.tag)
         return values
+
+    def products(self, codes: np.ndarray) -> np.ndarray:
+        """Each component's value at those entries, without its weight. For few entries only."""
+        rows = (f[c.rows[codes[:, c.source]]] for c, f in zip(self.columns, self.factors, strict=True))
+        return math.prod(rows, start=np.ones((len(codes), self.weights.shape[1])))[:, : self.rank]
+
+    def shares(self, codes: np.ndarray) -> np.ndarray:
+        """Each component's part of the model's value at those entries."""
+        parts = self.products(codes) * self.weights[:, : self.rank]
+        return parts / parts.sum(axis=1, keepdims=True)
 
     @classmethod
     def drawn(cls, columns: Sequence[Column], rank: int, draw: Callable[..., np.ndarray]) -> Model:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -53,9 +52,10 @@ class Counts:
         table = ahead = start.table()
         weights, counts = start.weights.copy(), lanes.table(len(lengths), table.shape[1])
         fixed = table[len(table) - sum(map(len, columns[len(columns) - kept :])) :].copy()
+        free = rows_of(entries, columns[: len(columns) - kept]) if kept else into
         for sweep in range(sweeps if start.rank > 1 else 1):
             counts.fill(0)
-            predict.expected_counts(entries.values, rows, ahead, weights, into, counts, start.tag)
+            predict.expected_counts(entries.values, rows, ahead, weights, free, counts, start.tag)
             rows, before, table = into, table, lanes.table(*counts.shape)
             predict.densities(counts, firsts, lengths, idle, priors, table, weights, start.tag)
             table[len(table) - len(fixed) :] = fixed
@@ -125,10 +125,7 @@ def _idle_events(entries: Entries, column: Column, prior: float) -> float:
 
 def _sharpening(entries: Entries, model: Model) -> float:
     """By how much the shares of overlapping components vary less than true counts of them would."""
-    codes = entries.codes[:: 1 + len(entries) // _PROBES]
-    rows = (f[c.rows[codes[:, c.source]]] for c, f in zip(model.columns, model.factors, strict=True))
-    shares = math.prod(rows, start=np.tile(model.weights, (len(codes), 1)))[:, : model.rank]
-    shares /= shares.sum(axis=1, keepdims=True)
+    shares = model.shares(entries.codes[:: 1 + len(entries) // _PROBES])
     mean = shares.mean(axis=0)
     scaled = (shares - mean) / np.sqrt(mean + 1e-300)
     covariance = scaled.T @ scaled / len(scaled)

@@ -16,8 +16,9 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.errors import BudgetError
-from tensorthaw.granularity.slabs import Slabs
-from tensorthaw.granularity.utilities import Rules, Utility, scan
+from tensorthaw.granularity.slabs import Entries, Matrices, Slabs
+from tensorthaw.granularity.utilities import Rules, Utility, measures_matrices, scan
+from tensorthaw.kernels.scans.dense import DenseWindow
 from tensorthaw.kernels.scans.window import GAVE_UP, Window
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
@@ -73,6 +74,8 @@ def passes(
     entries, slabs = x.nnz, Slabs.of(x, mode)
     # A stretch reads one slab more than its own, so among many slabs it takes several.
     stride = math.isqrt(len(slabs) // 16) or 1
+    if len(x.source) == 1 and engine.thread_count() == 1:
+        stride = len(slabs)  # guesses would only be more work
     firsts, work = range(0, len(slabs), stride), rules.work(entries)
     shared = slabs, stride, rules, entries
     starts = [
@@ -129,18 +132,19 @@ def _run(start: _Start, slabs: Slabs, stride: int, rules: Rules, entries: int) -
     """Scan into the next stretch. A sure scan goes on until it has cut, so that no window is begun often."""
     shape = list(slabs.source.shape)
     length = shape.pop(slabs.mode)
-    window = Window(shape, start.work, length, entries)
+    full = slabs.full and measures_matrices(start.utility)
+    window = DenseWindow(shape, start.work, length) if full else Window(shape, start.work, length, entries)
     cuts, marks, stop = [np.array([start.number])], [np.array([start.work])], len(slabs)
-    for part, stretch in _parts(slabs, start, stride):
-        if len(part[0]):
-            held = window.size + len(part[-1])
-            engine.check_memory(
-                held * (24 * len(shape) + 88), f"Scanning a window and slices of {held:,} non-zeros"
-            )
+    for part, stretch in _parts(slabs, start, stride, full):
+        if len(part.numbers):
+            if isinstance(window, Window):
+                held = window.size + len(part[-1])
+                what = f"Scanning a window and slices of {held:,} non-zeros"
+                engine.check_memory(held * (24 * len(shape) + 88), what)
             window.move_to(*part)
             scan(window, start.utility, rules)
             if (cut := window.marks != GAVE_UP).any():
-                cuts.append(part[0][cut])
+                cuts.append(part.numbers[cut])
                 marks.append(window.marks[cut])
         if window.budget[0] == GAVE_UP:
             raise BudgetError(
@@ -154,12 +158,14 @@ def _run(start: _Start, slabs: Slabs, stride: int, rules: Rules, entries: int) -
     return _Run(np.concatenate(cuts), np.concatenate(marks), int(window.budget[0]), stop)
 
 
-def _parts(slabs: Slabs, start: _Start, stride: int) -> Iterator[tuple[tuple[np.ndarray, ...], int | None]]:
+def _parts(
+    slabs: Slabs, start: _Start, stride: int, full: bool
+) -> Iterator[tuple[Entries | Matrices, int | None]]:
     """The slices from `start` on. A part that opens a later stretch is short, and comes with its slab."""
     for index in range(slabs.holding(start.number), len(slabs)):
-        numbers, starts, coords, values = slabs.read(index, start.number)
-        k = 0
+        part = slabs.matrices(index, start.number) if full else slabs.entries(index, start.number)
         if index >= start.goal and index % stride == 0:
-            k = min(max(int(_OVERLAP * len(numbers)), _LEAST_OVERLAP), len(numbers))
-            yield (numbers[:k], starts[: k + 1], coords[:, : starts[k]], values[: starts[k]]), index
-        yield (numbers[k:], starts[k:] - starts[k], coords[:, starts[k] :], values[starts[k] :]), None
+            count = len(part.numbers)
+            opening, part = part.split(min(max(int(_OVERLAP * count), _LEAST_OVERLAP), count))
+            yield opening, index
+        yield part, None

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.decompose.autoten import autoten
 from tensorthaw.decompose.cp import checked_rank, cp
 from tensorthaw.decompose.quality import corcondia
@@ -26,8 +25,8 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-_QUICK_LIMIT = 3e9
-_QUICK_ENTRIES = 2**21
+QUICK_LIMIT = 5e8
+_PREDICTION_WORK = 2000  # a non-zero: its descents seldom take less, so a hopeless scan need not be compiled
 _STALLED = 0.75  # a round that keeps more than this share of the occupied slices apart is a utility's last
 _SAME_FIT = 1e-9
 _AUTOTEN_ITERATIONS = 200  # on data without structure, Poisson fits creep on for thousands
@@ -110,29 +109,30 @@ def pick(scores: Sequence[float], drop: float) -> tuple[int, str]:
     )
 
 
-def icebreaker_candidates(
-    x: Tensor,
-    *,
-    mode: int | str = -1,
-    utilities: Utility | Sequence[Utility] = PAPER,
-    seed: int = 0,
-    limit: float | None = _QUICK_LIMIT,
-) -> list[tuple[str, str, Partition]]:
-    """The name, utility and partition of every utility's windows in every round, without repeats.
+def utility_rounds(x: Tensor, mode: int, utility: str, seed: int) -> list[Partition]:
+    """One utility's windows in every round, each going on from its own. No model is fitted.
 
-    No model is fitted, so no utility wins a round: each goes on from its own windows, until they hardly
-    merge, or its passes together would take more than `limit` operations. A tensor of millions of
-    non-zeros is read once, and a random share of them stands in for it.
+    They end when they hardly merge, or when the passes together would take over `QUICK_LIMIT` operations.
     """
-    chosen, rules, mode = _listed(utilities), Rules(seed=seed, limit=limit), ordered_mode(x, mode)
-    chains = _once("IceBreaker", _chains, x, mode, chosen, rules)
-    found: dict[Partition, tuple[str, str, Partition]] = {}
-    for name, (chain, refusal) in zip(map(name_of, chosen), chains, strict=True):
-        for number, partition in enumerate(chain, 1):
-            found.setdefault(partition, (f"{name}, round {number}", name, partition))
-        if refusal:
-            _log.info('The "%s" utility stops before round %d: it would take too long.', name, len(chain) + 1)
-    return list(found.values())
+    rules, chain = Rules(seed=seed, limit=QUICK_LIMIT), list[Partition]()
+    while utility != "prediction" or _PREDICTION_WORK * x.nnz <= rules.work(x.nnz):
+        [found] = passes(x, mode, [utility], rules)
+        if isinstance(found, BudgetError):
+            break
+        merged = found.partition
+        if len(merged) < merged.size:
+            chain.append(chain[-1].then(merged) if chain else merged)
+        if len(merged) == 1 or len(merged) > _STALLED * len(x.occupied[mode]):
+            return chain
+        x, rules = x.coarsen(merged, mode), replace(rules, limit=max(found.left, 1))
+    _log.info('The "%s" utility stops before round %d: it would take too long.', utility, len(chain) + 1)
+    return chain
+
+
+def fit_and_consistency(x: Tensor, **fitting: Any) -> tuple[float, float]:
+    """Of a least-squares model. How far CORCONDIA falls below 0, even to -1e6, says nothing more."""
+    model = cp(x, **fitting)
+    return model.fit, max(corcondia(x, model), 0.0)
 
 
 def _listed(utilities: Utility | Sequence[Utility]) -> list[Utility]:
@@ -176,39 +176,8 @@ def _round(
     return candidates, refused
 
 
-def _chains(
-    x: Tensor, mode: int, utilities: list[Utility], rules: Rules
-) -> list[tuple[list[Partition], bool]]:
-    if (share := _QUICK_ENTRIES / max(x.nnz, 1)) < 1 or not x.small:
-        x = Tensor.of(x.source.collect(_thinned, share, rules.seed), x.axes)
-    return engine.map(_chain, utilities, x.resident(), mode, rules, label="IceBreaker")
-
-
-def _thinned(block: Block, share: float, seed: int) -> SparseBlock:
-    block = block.to_sparse().thinned(share, engine.generator(seed, "icebreaker"))
-    return block.where(~np.isnan(block.values))
-
-
-def _chain(utility: Utility, x: Tensor, mode: int, rules: Rules) -> tuple[list[Partition], bool]:
-    """One utility's partitions round after round, on one budget, and whether a refusal ended them."""
-    chain: list[Partition] = []
-    while True:
-        [found] = passes(x, mode, [utility], rules)
-        if isinstance(found, BudgetError):
-            return chain, True
-        merged = found.partition
-        if len(merged) < merged.size:
-            chain.append(chain[-1].then(merged) if chain else merged)
-        if len(merged) == 1 or len(merged) > _STALLED * len(x.occupied[mode]):
-            return chain, False
-        x, rules = x.coarsen(merged, mode), replace(rules, limit=max(found.left, 1))
-
-
 def _fit(partition: Partition, x: Tensor, mode: int, fitting: dict[str, Any]) -> tuple[float, float]:
-    """The fit and CORCONDIA of a least-squares model of the windows' plain sums."""
-    coarse = x.coarsen(partition, mode)
-    model = cp(coarse, **fitting)
-    return model.fit, corcondia(coarse, model)
+    return fit_and_consistency(x.coarsen(partition, mode), **fitting)
 
 
 def _score(level: Level, x: Tensor, seed: int) -> float:

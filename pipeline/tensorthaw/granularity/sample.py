@@ -11,15 +11,12 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.axes import Axis, Windows
-from tensorthaw.blocks import Block, DenseBlock
 from tensorthaw.granularity.bursts import bursts, busy_steps, cells
-from tensorthaw.kernels.entries import distinct, positions, sort_order
-from tensorthaw.tensor import Tensor
+from tensorthaw.granularity.drawing import Drawn
+from tensorthaw.kernels.entries import distinct, positions
 
 GROUPS = 200
 _PROBES = 4096
-MAX_EVENTS, MAX_MEASUREMENTS = 2**21, 2**20
-_FULL, _FULL_OF_COUNTS = 0.5, 0.25  # the share of non-zero cells from which zeros are readings like any other
 _RUN, _RUNS_A_CELL = 4, 8  # of neighbouring measurements of one cell, which are held out together
 
 
@@ -69,18 +66,12 @@ class Sample:
         return _original(axis, edges) / _original(axis, np.array(len(axis)))
 
 
-def sample_of(x: Tensor, searched: Sequence[int], seed: int) -> Sample:
-    """All of `x`'s entries, or a random share of very many. Bursts run along the last mode searched."""
-    summary, time = x.summary, len(searched) - 1
-    observed = x.size - summary.missing
-    # In windows of unequal length only plain counts compare: no square roots, and no damping of bursts.
-    uneven = any(_uneven(x.axes[k]) for k in searched)
-    full = (math.inf if uneven else _FULL_OF_COUNTS) if summary.counts else _FULL
-    events = not summary.missing and summary.nnz < full * observed
-    share = min(1.0, MAX_EVENTS / summary.nnz if events else MAX_MEASUREMENTS / observed)
-    modes = (*searched, *(k for k in range(x.ndim) if k not in searched))
-    axes = tuple(x.axes[k] for k in modes)
-    coords, values = _entries(x, events, share, searched[-1], seed)
+def sample_of(drawn: Drawn, seed: int) -> Sample:
+    """The entries that were drawn, weighed and dealt into groups. Bursts run along the last mode searched."""
+    coords, values, events, summary = drawn.coords, drawn.values, drawn.events, drawn.summary
+    searched, time = drawn.searched, len(drawn.searched) - 1
+    modes = (*searched, *(k for k in range(len(coords)) if k not in searched))
+    axes = tuple(drawn.axes[k] for k in modes)
     slices = [coords[k] for k in modes]
     occupied = [distinct(index, len(axis)) for index, axis in zip(slices, axes, strict=True)]
     codes = [positions(*mode) for mode in zip(slices, occupied, strict=True)]
@@ -94,7 +85,7 @@ def sample_of(x: Tensor, searched: Sequence[int], seed: int) -> Sample:
             occupied.append(np.arange(2))
         values = np.abs(values) / unit
         piece, damped = bursts(slices[time], by_cell, others, values, generator)
-        values = values if uneven else damped
+        values = values if drawn.uneven else damped  # a long window is no burst
         weights = np.bincount(piece, values)
         dispersion, measure = float(np.sum(weights**2) / weights.sum()), "deviance an event"
     else:
@@ -107,20 +98,18 @@ def sample_of(x: Tensor, searched: Sequence[int], seed: int) -> Sample:
     groups = generator.permutation(np.resize(np.arange(GROUPS, dtype=np.uint8), pieces))[number[piece]]
     entries = Entries(np.stack(codes, axis=1, dtype=np.uint32, casting="unsafe"), values, groups)
     return Sample(
-        entries, events, modes, len(searched), axes, tuple(occupied), pieces, dispersion, unit, share, measure
+        entries,
+        events,
+        modes,
+        len(searched),
+        axes,
+        tuple(occupied),
+        pieces,
+        dispersion,
+        unit,
+        drawn.share,
+        measure,
     )
-
-
-def _entries(x: Tensor, events: bool, share: float, time: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Coordinates and values, in order along the mode `time`."""
-    if x.sparse and not events:
-        x = Tensor.of(x.block().to_dense(), x.axes)
-    parts = x.fold(_drawn, list.__add__, events, share, seed)
-    coords, values = (np.concatenate(side, axis=-1) for side in zip(*parts, strict=True))
-    if np.all(coords[time, 1:] >= coords[time, :-1]):
-        return coords, values
-    order = sort_order([coords[time]], [x.shape[time]])[0]
-    return np.take(coords, order, axis=1), values[order]
 
 
 def _twinned(labels: Sequence[np.ndarray], axes: Sequence[Axis]) -> list[np.ndarray]:
@@ -133,30 +122,9 @@ def _twinned(labels: Sequence[np.ndarray], axes: Sequence[Axis]) -> list[np.ndar
     return labels
 
 
-def _uneven(axis: Axis) -> bool:
-    return isinstance(axis, Windows) and bool(np.ptp(axis.partition.lengths))
-
-
 def _original(axis: Axis, edges: np.ndarray) -> np.ndarray:
     """Those edges, counted in the slices from before any coarsening."""
     return axis.partition.edges[edges] if isinstance(axis, Windows) else edges
-
-
-def _drawn(block: Block, events: bool, share: float, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """A share of a block's entries: its non-zeros if they are `events`, else its zeros too."""
-    if events or not isinstance(block, DenseBlock):
-        block = block.to_sparse().thinned(share, engine.generator(seed, "sample"))
-        return [(block.coords, block.values)]
-    data = block.data
-    if share < 1:
-        generator = engine.generator(seed, "sample", *block.origin)
-        flat = np.sort(generator.choice(data.size, generator.binomial(data.size, share), replace=False))
-    else:
-        flat = np.arange(data.size)
-    where = np.unravel_index(flat, data.shape)
-    values = data[where].astype(np.float64)
-    seen = ~np.isnan(values)
-    return [((np.stack(where) + np.array(block.origin)[:, None])[:, seen], values[seen])]
 
 
 def _centred(values: np.ndarray, labels: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tensorthaw import engine
@@ -13,7 +15,9 @@ from tensorthaw.decompose.cp import checked_rank
 from tensorthaw.errors import ConfigError, DataError, one_of
 from tensorthaw.granularity import candidates, reasons
 from tensorthaw.granularity.candidates import Candidate
+from tensorthaw.granularity.census import census
 from tensorthaw.granularity.changepoints import ChangePoints, changepoints
+from tensorthaw.granularity.drawing import Drawn, draw
 from tensorthaw.granularity.fixed import Width
 from tensorthaw.granularity.heldout import Judge, coarsest_good, gap
 from tensorthaw.granularity.icebreaker import ordered_mode
@@ -21,6 +25,7 @@ from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.granularity.rhythms import periods_of, rhythm
 from tensorthaw.granularity.rounds import icebreaker_search
 from tensorthaw.granularity.sample import Sample, sample_of
+from tensorthaw.granularity.utilities import PAPER
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 
@@ -28,6 +33,7 @@ METHODS = ("auto", "icebreaker", "changepoints", "fixed")
 QUALITIES = ("heldout", "fit", "corcondia")
 Quality = str | Callable[[Tensor], float]
 
+_WITH_CHANGES = ("auto", "changepoints")
 _FEWEST = 15  # separate events or runs of measurements, three a fold
 _MAX_RANK, _MAX_CORE = 5, 2**20  # of the models behind fit and CORCONDIA, which says little at higher ranks
 
@@ -54,33 +60,35 @@ def search_granularity(
     """
     modes = _modes(x, mode)
     _check(method, quality, modes, rank, widths, options)
+    options |= {"rank": rank} if rank else {}
     x = x.resident()
     if not x.nnz:
         raise DataError("The tensor holds only zeros, so no granularity is better than another.")
     fixed = candidates.fixed(x, modes, widths) if method in ("auto", "fixed") else []
-    sample = sample_of(x, modes, seed)
-    doubt = _doubt(sample)
-    judge = None if doubt else Judge.of(sample, seed)
+    drawn, stand_in = draw(x, modes, seed)
+    utilities = PAPER if method == "auto" and len(modes) == 1 else ()
+    tasks = [partial(_learnt, method), *(partial(candidates.greedy, utility) for utility in utilities)]
+    with engine.journalling(None):  # a judge is quicker to make again than to save
+        learnt, *greedy = engine.map(operator.call, tasks, drawn, seed, label="Finding levels")
+    judge, found = learnt.judge, learnt.found
+    rank = rank or min(judge.rank if judge else 1, _MAX_RANK, int(_MAX_CORE ** (1 / x.ndim)))
+    if judge and found:
+        judge, found = census(x, judge, found, seed)
+    measure = judge.sample.measure if judge else learnt.measure
 
-    paper = found = None
+    paper = None
     if method == "icebreaker":
-        paper = icebreaker_search(
-            x, mode=modes[0], seed=seed, **(options | {"rank": rank} if rank else options)
-        )
+        paper = icebreaker_search(x, mode=modes[0], seed=seed, **options)
         pool = list(map(Candidate, paper.levels))
     elif method == "fixed":
         pool = candidates.distinct(fixed)
-    elif judge is None:
+    elif found is None:
         whole = tuple(Partition([0, x.shape[k]]) for k in modes)
         pool = [Candidate.of("one window", "changepoints", modes, whole)]
     else:
-        found = changepoints(judge)
-        greedy = candidates.greedy(x, modes[0], seed) if method == "auto" and len(modes) == 1 else []
-        pool = candidates.distinct(candidates.changes(found, modes) + fixed + greedy)
-    rank = rank or min(judge.rank if judge else 1, _MAX_RANK, int(_MAX_CORE ** (1 / x.ndim)))
+        pool = candidates.distinct(sum(greedy, candidates.changes(found, modes) + fixed))
     effort = candidates.CAREFUL if quality in ("fit", "corcondia") else candidates.QUICK
     fitting = {"rank": rank, "seed": seed, **effort}
-    stand_in = candidates.stand_in(x, modes, seed)
     pool = engine.map(candidates.measured, pool, stand_in, judge, fitting, label="Scoring levels")
 
     levels, cycles = [each.level for each in pool], []
@@ -91,20 +99,38 @@ def search_granularity(
         reason = reasons.by_quality(levels[at], levels, quality)
     elif judge is None:
         at, quality = len(levels) - 1, "heldout"
-        reason = f"{doubt}, so the coarsest level stands: {levels[at].windows}."
+        reason = f"{learnt.doubt}, so the coarsest level stands: {levels[at].windows}."
     else:
         levels, at = _by_heldout(pool, found if method == "changepoints" else None)
-        reason, quality = reasons.by_heldout(levels[at], levels, sample.measure), "heldout"
+        reason, quality = reasons.by_heldout(levels[at], levels, measure), "heldout"
     if judge and method == "auto" and len(modes) == 1:
         cycles = engine.map(
             rhythm, periods_of(x.axes[modes[0]]), judge, pool[at].losses, label="Trying cycles"
         )
         cycles.sort(key=lambda cycle: cycle.heldout)
         reason += reasons.of_cycles(cycles, levels)
-    components = found.components if found else ()
-    return Search(
-        tuple(levels), levels[at], reason, method, quality, sample.measure, tuple(cycles), components
-    )
+    components = found.components if found and method in _WITH_CHANGES else ()
+    return Search(tuple(levels), levels[at], reason, method, quality, measure, tuple(cycles), components)
+
+
+@dataclass(frozen=True, eq=False)
+class _Learnt:
+    """What the sample shows, or the `doubt` that keeps it from showing anything."""
+
+    measure: str
+    doubt: str | None = None
+    judge: Judge | None = None
+    found: ChangePoints | None = None
+
+
+def _learnt(method: str, drawn: Drawn, seed: int) -> _Learnt:
+    sample = sample_of(drawn, seed)
+    if doubt := _doubt(sample):
+        return _Learnt(sample.measure, doubt)
+    judge = Judge.of(sample, seed)
+    # Under any method, a census of a large tensor is checked against the sample's change points.
+    found = changepoints(judge) if method in _WITH_CHANGES or drawn.share < 1 else None
+    return _Learnt(sample.measure, None, judge, found)
 
 
 def _modes(x: Tensor, mode: Any) -> list[int]:
@@ -152,7 +178,7 @@ def _by_heldout(pool: Sequence[Candidate], found: ChangePoints | None) -> tuple[
         for each, own in zip(pool, losses, strict=True)
     ]
     if found:
-        return levels, [each.grid for each in pool].index(found.levels[found.chosen].grid)
+        return levels, [each.grid for each in pool].index(found.best.grid)
     return levels, coarsest_good(losses)
 
 

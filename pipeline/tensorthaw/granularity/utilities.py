@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.errors import ConfigError, one_of, whole_number
-from tensorthaw.kernels.scans import custom, graph, prediction, rank, spectral, totals
-from tensorthaw.kernels.scans.window import Window
+from tensorthaw.kernels.scans import custom, dense, graph, prediction, rank, spectral, totals
+from tensorthaw.kernels.scans.window import Window, gains_little
 
 Utility = str | Callable[[np.ndarray], float]
 
@@ -69,6 +71,12 @@ _SCANS: dict[str, Callable[[Window, Rules], None]] = {
     "degree": _totals(totals.DEGREE),
     "components": lambda window, _: graph.scan_components(window),
 }
+_OF_MATRICES: dict[str, dense.Measure] = {
+    "frobenius": dense.frobenius,
+    "spectral": dense.spectral,
+    "infinity": dense.infinity,
+    "degree": dense.degree,
+}
 
 
 def name_of(utility: Utility) -> str:
@@ -78,9 +86,24 @@ def name_of(utility: Utility) -> str:
     return one_of("utility", utility, _SCANS)
 
 
-def scan(window: Window, utility: Utility, rules: Rules) -> None:
+def measures_matrices(utility: Utility) -> bool:
+    """Whether it can scan a `DenseWindow`. The others are about the non-zeros themselves."""
+    return callable(utility) or utility in (*_OF_MATRICES, "rank")
+
+
+def scan(window: Window | dense.DenseWindow, utility: Utility, rules: Rules) -> None:
     """Take the window through the slices that it has been moved to."""
-    if callable(utility):
-        custom.scan_custom(window, utility, float(rules.threshold))
+    if isinstance(window, Window):
+        if callable(utility):
+            custom.scan_custom(window, utility, float(rules.threshold))
+        else:
+            _SCANS[utility](window, rules)
+    elif utility == "rank":
+        window.scan(partial(dense.rank, energy=rules.energy), operator.gt)
     else:
-        _SCANS[utility](window, rules)
+        own = partial(_own, utility) if callable(utility) else _OF_MATRICES[utility]
+        window.scan(own, lambda before, after: gains_little(before, after, float(rules.threshold)))
+
+
+def _own(function: Callable[[np.ndarray], float], matrix: np.ndarray, budget: np.ndarray) -> float:
+    return custom.value_of(function, matrix.copy())  # which the function may change

@@ -5,7 +5,7 @@
 
 import math
 
-from numpy import ndarray
+from numpy import ndarray, uint64
 
 from tensorthaw.kernels.jit import kernel
 
@@ -16,14 +16,15 @@ SQUARES = -1.0
 @kernel
 def score(sums: ndarray, first: int, end: int, mixture: float) -> float:
     """Of rows `first` to `end` - 1: for counts, the rate's score plus `mixture` times the mixture's."""
-    exposure = sums[end, 0] - sums[first, 0]
+    low, high = uint64(first), uint64(end)  # unsigned, or each look-up would test for a negative index
+    exposure = sums[high, 0] - sums[low, 0]
     total = spread = 0.0
     if mixture == SQUARES:
-        for r in range(1, sums.shape[1]):
-            total += (sums[end, r] - sums[first, r]) ** 2
+        for r in range(uint64(1), uint64(sums.shape[1])):
+            total += (sums[high, r] - sums[low, r]) ** 2
         return total / (2 * exposure) if exposure > 0 else 0.0
-    for r in range(1, sums.shape[1]):
-        count = sums[end, r] - sums[first, r]
+    for r in range(uint64(1), uint64(sums.shape[1])):
+        count = sums[high, r] - sums[low, r]
         if count > 0:
             total += count
             spread += count * math.log(count)

@@ -10,9 +10,11 @@ from numpy import ndarray
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.kernels.lanes import dot, load, multiply_add, splat, store
 
+MAX_RANK = 16
+
 
 def width(rank: int) -> int:
-    return 8 if rank <= 8 else 16
+    return 8 if rank <= 8 else MAX_RANK
 
 
 @kernel

@@ -15,17 +15,20 @@ def gain(sums: ndarray, first: int, at: int, end: int, mixture: float) -> float:
 
 
 @kernel
-def _best_place(sums: ndarray, first: int, at: int, end: int, mixture: float) -> int:
+def _best_place(sums: ndarray, first: int, at: int, end: int, mixture: float) -> tuple[int, float]:
+    """Where the boundary `at` had best lie, and what it gains there."""
     best = score(sums, first, at, mixture) + score(sums, at, end, mixture)
     low, high = first + 1, end
     while True:
         stride = (high - low + _PLACES - 1) // _PLACES
         for place in range(low, high, stride):
+            if place == at:
+                continue
             value = score(sums, first, place, mixture) + score(sums, place, end, mixture)
             if value > best + 1e-9:
                 best, at = value, place
         if stride == 1:
-            return at
+            return at, best - score(sums, first, end, mixture)
         low, high = max(first + 1, at - 2 * stride), min(end, at + 2 * stride)
 
 
@@ -42,12 +45,12 @@ def thin(
     while dropped:
         for k in range(1, count - 1):
             if stale[k]:
-                place = _best_place(sums, edges[k - 1], edges[k], edges[k + 1], mixture)
+                place, gains[k] = _best_place(sums, edges[k - 1], edges[k], edges[k + 1], mixture)
                 if place != edges[k]:
                     edges[k], stale[k - 1], stale[k + 1] = place, True, True
                     if k > 1:
                         gains[k - 1] = gain(sums, edges[k - 2], edges[k - 1], place, mixture)
-                gains[k], stale[k] = gain(sums, edges[k - 1], place, edges[k + 1], mixture), False
+                stale[k] = False
         kept, dropped, beside, waited = 1, False, False, False
         for k in range(1, count - 1):
             # Of two weak neighbours the weaker goes, since the other may be strong without it. Waiting only

@@ -30,11 +30,11 @@ def scan_custom(window: Window, function: Callable[[np.ndarray], float], thresho
         if places is not None:
             matrix = np.zeros(shape)
             matrix.ravel()[places[listed]] = sums[listed]
-            after = _value(function, matrix)
+            after = value_of(function, matrix)
         else:
             matrix = _occupied_part(slices.rows[listed], slices.columns[listed], sums[listed])
-            padded = _value(function, np.pad(matrix, ((1, 2), (3, 4)))) if count % _PROBED == 0 else None
-            after = _value(function, matrix)
+            padded = value_of(function, np.pad(matrix, ((1, 2), (3, 4)))) if count % _PROBED == 0 else None
+            after = value_of(function, matrix)
             if padded is not None and not math.isclose(after, padded, rel_tol=1e-7, abs_tol=1e-12):
                 raise BudgetError(
                     f"A window's matrix is {describe(shape)}, so the utility gets only its occupied rows and "
@@ -64,7 +64,7 @@ def _occupied_part(rows: np.ndarray, columns: np.ndarray, values: np.ndarray) ->
     return matrix
 
 
-def _value(function: Callable[[np.ndarray], float], matrix: np.ndarray) -> float:
+def value_of(function: Callable[[np.ndarray], float], matrix: np.ndarray) -> float:
     value = np.asarray(function(matrix))
     if value.size != 1 or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
         raise ConfigError(

@@ -11,12 +11,12 @@ import numpy as np
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.kernels.scans.window import Arrays, Window, add, charge
 
-_ENTRY = np.dtype([("row", "i8"), ("column", "i8"), ("value", "f8")], align=True)
+ENTRY = np.dtype([("row", "i8"), ("column", "i8"), ("value", "f8")], align=True)
 
 
 def room(window: Window) -> np.ndarray:
     """Room for the entries of any one component."""
-    return np.empty(len(window.cells), _ENTRY)
+    return np.empty(len(window.cells), ENTRY)
 
 
 @kernel

@@ -5,14 +5,17 @@ import math
 import numpy as np
 
 from tensorthaw.kernels.jit import kernel
+from tensorthaw.kernels.scans.graph import ENTRY
 from tensorthaw.kernels.scans.window import charge
 
-_EPSILON = float(np.finfo(np.float64).eps)
+ZERO = 4 * float(np.finfo(np.float64).eps)
+"""Times a Gram matrix's side and largest eigenvalue: what a zero may come out as, and break a tie."""
+_SPARSE = 8  # cells to an entry
 _STRIDE = 8  # the fewest Lanczos steps between looks at the largest Ritz value
 
 
 @kernel
-def _eigenvalue_work(side: float) -> float:
+def eigenvalue_work(side: float) -> float:
     return side * side * (40 + side / 16)
 
 
@@ -22,7 +25,7 @@ def singular_values(
 ) -> int:
     """Write the non-zero singular values to `out`, largest first, and return their number."""
     side = float(height)
-    work = 10.0 * count + side * side * width / 16 + _eigenvalue_work(side)
+    work = 10.0 * count + side * side * width / 16 + eigenvalue_work(side)
     if not charge(budget, work, side * width if height > 1 else 0.0):
         return 0
     if height == 1:
@@ -31,16 +34,35 @@ def singular_values(
             squares += entries[e].value * entries[e].value
         out[0] = math.sqrt(squares)
         return 1 if squares > 0 else 0
-    matrix = np.zeros((height, width))
-    for e in range(count):
-        matrix[entries[e].row, entries[e].column] = entries[e].value
-    squared = np.linalg.eigvalsh(np.dot(matrix, matrix.T))
-    # A zero comes out near epsilon, whose root is large enough to break a tie at the rank's threshold.
-    floor, found = 4 * _EPSILON * height * squared[height - 1], 0
+    squared = np.linalg.eigvalsh(_gram(entries, count, height, width))
+    floor, found = ZERO * height * squared[height - 1], 0
     while found < height and squared[height - 1 - found] > floor:
         out[found] = math.sqrt(squared[height - 1 - found])
         found += 1
     return found
+
+
+@kernel
+def _gram(entries: np.ndarray, count: int, height: int, width: int) -> np.ndarray:
+    """A A': by BLAS if A is fairly full, and else from each pair of entries in one column."""
+    if count * _SPARSE > height * width:
+        matrix = np.zeros((height, width))
+        for e in range(count):
+            matrix[entries[e].row, entries[e].column] = entries[e].value
+        return np.dot(matrix, matrix.T)
+    gram, latest, earlier = np.zeros((height, height)), np.empty(width, np.int64), np.empty(count, np.int64)
+    for j in range(width):
+        latest[j] = -1
+    for e in range(count):
+        row, column, value = entries[e].row, entries[e].column, entries[e].value
+        gram[row, row] += value * value
+        other = earlier[e] = latest[column]
+        latest[column] = e
+        while other >= 0:
+            gram[row, entries[other].row] += value * entries[other].value
+            gram[entries[other].row, row] += value * entries[other].value
+            other = earlier[other]
+    return gram
 
 
 @kernel
@@ -53,6 +75,20 @@ def lanczos_norm(entries: np.ndarray, count: int, height: int, width: int, budge
         return 0.0
     for e in range(count):
         entries[e].value /= scale
+    return scale * math.sqrt(_lanczos(entries, count, np.zeros((0, 0)), height, width, budget))
+
+
+def gram_norm(gram: np.ndarray, budget: np.ndarray) -> float:
+    """The same from A A' itself."""
+    scale, nothing = gram.diagonal().max(), (np.empty(0, ENTRY), 0)
+    return math.sqrt(scale * _lanczos(*nothing, gram / scale, len(gram), 0, budget)) if scale else 0.0
+
+
+@kernel
+def _lanczos(
+    entries: np.ndarray, count: int, gram: np.ndarray, height: int, width: int, budget: np.ndarray
+) -> float:
+    """The largest eigenvalue of A A' + `gram`, of which either may be empty."""
     vectors, across = np.zeros((2, height)), np.zeros((1, width))
     current, following, squares = vectors[0], vectors[1], 0.0
     for i in range(height):
@@ -62,7 +98,7 @@ def lanczos_norm(entries: np.ndarray, count: int, height: int, width: int, budge
     tridiagonal, steps, beta, largest = np.zeros((0, 0)), 0, math.sqrt(squares), 0.0
     while True:
         goal = steps + _STRIDE + steps // 4
-        work = 4.0 * (goal - steps) * (count + width) + _eigenvalue_work(float(goal))
+        work = 4.0 * (goal - steps) * (count + width + gram.size / 16) + eigenvalue_work(float(goal))
         if not charge(budget, work, float(goal * goal)):
             return 0.0
         known, tridiagonal = tridiagonal, np.zeros((goal, goal))
@@ -80,6 +116,10 @@ def lanczos_norm(entries: np.ndarray, count: int, height: int, width: int, budge
                 across[0, entries[e].column] += entries[e].value * current[entries[e].row]
             for e in range(count):
                 following[entries[e].row] += entries[e].value * across[0, entries[e].column]
+            for i in range(len(gram)):
+                row, weight = gram[i], current[i]
+                for j in range(height):
+                    following[j] += weight * row[j]
             alpha = squares = 0.0
             for i in range(height):
                 alpha += current[i] * following[i]
@@ -92,4 +132,4 @@ def lanczos_norm(entries: np.ndarray, count: int, height: int, width: int, budge
         steps = goal
         earlier, largest = largest, np.linalg.eigvalsh(tridiagonal)[steps - 1]
         if beta < 1e-12 or largest - earlier < 1e-13 * largest:
-            return scale * math.sqrt(largest)
+            return largest

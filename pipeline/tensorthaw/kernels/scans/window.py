@@ -19,7 +19,8 @@ ROUNDING = 1e-9
 MAX_DENSE = 2**24
 """The most numbers that one window may take in dense form."""
 GAVE_UP = -1
-_HORIZON = 100
+HORIZON = 100
+"""The slices for which a step must be affordable."""
 
 # A cell's row and column are numbered together, as the nodes of a graph in which the cell is a link.
 _CELL = np.dtype(
@@ -99,7 +100,7 @@ class Window:
         # How many more slices like each there can be, in terms that don't depend on where a block ends.
         ahead = np.minimum(self._length - slices.numbers, self._entries // np.diff(slices.starts))
         return (
-            (slices.starts, slices.ids, slices.values, np.minimum(ahead, _HORIZON), self.marks),
+            (slices.starts, slices.ids, slices.values, np.minimum(ahead, HORIZON), self.marks),
             (self.cells, self.listed, self.nodes, self.state, self.budget),
         )
 

@@ -1,0 +1,105 @@
+"""Change points beside ruptures, and whole searches beside one made of pandas, ruptures and pygenten."""
+
+import contextlib
+import io
+
+import numpy as np
+import pandas as pd
+import pygenten
+import pyttb
+import ruptures
+from scipy.sparse.linalg import svds
+
+import tensorthaw as tt
+from benchmarks.accuracy.granularity import SEEDS, held_out, log, marginals, scorer
+from benchmarks.harness import chosen, compare, measure, section
+from tensorthaw.granularity.fixed import fixed_candidates
+from tensorthaw.granularity.segmentation import Signal, ladder, penalty
+from tensorthaw.synthetic import boundary_f1, planted_regimes
+
+CORES = ("one",)
+RANK, DIRECTIONS, PENALTIES = 5, 8, (1, 2, 4, 8, 16, 32)
+
+
+def signal(name, longest, width):
+    """Both minimise squared error. Ours gives the windows of every penalty, and ruptures those of one."""
+    generator = np.random.default_rng(SEEDS[0])
+    lengths = generator.integers(20, longest, 20)
+    rows = np.repeat(generator.standard_normal((20, width)), lengths, axis=0)
+    rows += generator.standard_normal(rows.shape)
+    nats, truth = (width + 1) * np.log(len(rows)) / 2, tt.Partition(np.append(0, np.cumsum(lengths)))
+    ours = measure(lambda: list(ladder(Signal.of_means(np.ones(len(rows)), rows))), compiles=True)
+    theirs = measure(lambda: [0, *ruptures.KernelCPD("linear").fit(rows).predict(pen=2 * nats)])
+    edges = next(edges for rung, edges in enumerate(ours.result) if penalty(rung) >= nats)
+    result = " against ".join(f"F1 {boundary_f1(tt.Partition(e), truth):.2f}" for e in (edges, theirs.result))
+    compare(name, ours, {"ruptures' KernelCPD": theirs}, result=result, target=20)
+
+
+def ruptures_windows(x):
+    """Of the marginals' square roots in their leading directions, at a ladder of penalties."""
+    rows = np.sqrt(marginals(x))
+    left, sizes, _ = svds(rows - rows.mean(axis=0), DIRECTIONS, random_state=0)
+    search = ruptures.KernelCPD("linear").fit(rows := left * sizes)
+    noise = np.diff(rows, axis=0).var(axis=0).sum() / 2
+    return [tt.Partition([0, *search.predict(pen=k * noise)]) for k in PENALTIES]
+
+
+def peer_search(x, method):
+    """The windows whose model, as short a fit as each of our levels gets, best predicts hidden cells."""
+    block = x.block()
+    frame = pd.DataFrame(dict(zip("abt", block.coords, strict=True)) | {"count": block.values})
+    hidden = np.random.default_rng(0).random(len(frame)) < 0.2
+    train, test = frame[~hidden], frame[hidden]
+
+    def error(partition):
+        sums = (
+            train.groupby(["a", "b", partition.window_of(train.t)], sort=False)["count"].sum().reset_index()
+        )
+        cells, values = sums.iloc[:, :3].to_numpy().copy(), sums[["count"]].to_numpy().copy()
+        data = pygenten.make_gt_sptensor(pyttb.sptensor(cells, values, (*x.shape[:2], len(partition))))
+        model = pygenten.cp_als(data, rank=RANK, maxiters=25, tol=1e-4, printitn=0, seed=1)[0]
+        a, b, sums = (np.array(model[k]) for k in range(3))
+        rates = sums * np.array(model.weights) / (4 * partition.lengths[:, None])
+        square = np.sum((a.T @ a) * (b.T @ b) * ((rates.T * partition.lengths) @ rates))
+        return square - 2 * test["count"] @ np.sum(
+            a[test.a] * b[test.b] * rates[partition.window_of(test.t)], 1
+        )
+
+    pool = [partition for _, partition in fixed_candidates(x)] if method != "changepoints" else []
+    with contextlib.redirect_stdout(io.StringIO()):
+        return min(pool + (ruptures_windows(x) if method != "fixed" else []), key=error)
+
+
+def planted(**options):
+    x, truth = planted_regimes(seed=SEEDS[1], **options)
+    return x, lambda partition: f"F1 {boundary_f1(partition, truth, share=0.1):.2f}"
+
+
+def real(name):
+    train, test = held_out(log(name))
+    deviance = scorer(train, test)
+    return train, lambda partition: f"deviance {deviance(partition):.3f}"
+
+
+def search(name, method, x, quality):
+    ours = measure(lambda: tt.search_granularity(x, method=method).best.partition, compiles=True)
+    theirs = measure(lambda: peer_search(x, method))
+    peer = "pandas + pygenten" if method == "fixed" else "pandas + ruptures + pygenten"
+    compare(name, ours, {peer: theirs}, result=f"{quality(ours.result)} against {quality(theirs.result)}")
+
+
+def main():
+    section("Change points of a signal")
+    for name, case in chosen({"signal: 5,278 x 5": (500, 5), "signal: 44,830 x 5": (5000, 5)}):
+        signal(name, *case)
+    section("Searches for the granularity")
+    cases = {
+        "fixed: flights": lambda: real("flights"),
+        "changepoints: planted, 25,000 events": planted,
+        "auto: planted, 25,000 events": planted,
+        "auto: planted, a million events": lambda: planted(rate=200),
+        "auto: flights": lambda: real("flights"),
+        "auto: Chicago": lambda: real("Chicago"),
+    }
+    for name, make in chosen(cases):
+        search(name, name.partition(":")[0], *make())

@@ -1,0 +1,127 @@
+"""A pass over all of a tensor that leaves a short vector for each stretch of one mode: its components."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorthaw.blocks import Block, DenseBlock, SparseBlock
+from tensorthaw.granularity.columns import Model
+from tensorthaw.granularity.heldout import FOLDS
+from tensorthaw.granularity.sample import Sample
+from tensorthaw.kernels import predict
+from tensorthaw.kernels.entries import positions
+from tensorthaw.partition import Partition
+from tensorthaw.tensor import Tensor
+
+_PIECE = 2**16  # cells whose loadings are held at a time
+
+_Sums = tuple[int, np.ndarray]
+"""The first of some atoms, and their rows of the table."""
+
+
+def projected(x: Tensor, sample: Sample, model: Model, atoms: Partition) -> np.ndarray:
+    """Atoms by folds by the components of `model`, which is of the sample's labels alone.
+
+    Events are shared among the components. Measurements are multiplied by them, and last by a constant.
+    A cell lies in the fold that the sum of its indices gives, so no fold has a burst or a twin of another's.
+    """
+    mode = sample.modes[0]
+    if not sample.events and x.summary.counts:
+        x = x.apply(lambda values, _: np.sqrt(values))
+    # Where cells come and go, their usual values would pass for changes.
+    means = x.coarsen([0, x.shape[mode]], mode).load() / x.shape[mode] if x.summary.missing else None
+    unseen = np.full((1, model.weights.shape[1]), float(sample.events))
+    projector = _Projector(
+        replace(model, factors=tuple(np.vstack([unseen, factor]) for factor in model.factors)),
+        sample.modes,
+        sample.occupied[1:],
+        atoms,
+        sample.unit,
+        float(sample.entries.values.max()),
+        means,
+    )
+    work = projector.events if sample.events else projector.measurements
+    sums = x.fold(work, _added, label="Projecting on the components")
+    return _added(sums, (0, np.zeros((len(atoms), *sums[1].shape[1:]))))[1]
+
+
+def _added(left: _Sums, right: _Sums) -> _Sums:
+    first = min(left[0], right[0])
+    sums = np.zeros((max(at + len(rows) for at, rows in (left, right)) - first, *left[1].shape[1:]))
+    for at, rows in (left, right):
+        sums[at - first : at - first + len(rows)] += rows
+    return first, sums
+
+
+@dataclass(frozen=True, eq=False)
+class _Projector:
+    """Row 0 of each of the model's factors is for labels outside `occupied`, which the sample didn't meet."""
+
+    model: Model
+    modes: tuple[int, ...]
+    occupied: tuple[np.ndarray, ...]
+    atoms: Partition
+    unit: float
+    heaviest: float
+    means: np.ndarray | None
+
+    def events(self, block: Block) -> _Sums:
+        block, model = block.to_sparse(), self.model
+        first, count, into = self._places(block)
+        labels = [*(block.coords[k] for k in self.modes[1:]), (block.values > 0).view(np.uint8)]
+        rows, start = np.empty((len(into), len(model.factors)), np.uint32), 1
+        for k, (index, known) in enumerate(zip(labels, self.occupied, strict=False)):
+            np.add(positions(index, known), start, out=rows[:, k], casting="unsafe")
+            start += len(known) + 1
+        # No value counts for more than the sample's heaviest does once bursts are damped.
+        weights = np.minimum(np.abs(block.values) / self.unit, self.heaviest)
+        sums, into = np.zeros((count * FOLDS, model.weights.shape[1])), into.astype(np.uint32)[:, None]
+        predict.expected_counts(weights, rows, model.table(), model.weights, into, sums, model.tag)
+        return first, sums[:, : model.rank].reshape(count, FOLDS, -1)
+
+    def measurements(self, block: Block) -> _Sums:
+        if isinstance(block, DenseBlock):
+            return self._dense(block)
+        first, count, into = self._places(block)
+        sums = np.zeros((count * FOLDS, self.model.rank + 1))
+        for piece in _pieces(len(into)):
+            loadings = self._loadings(block.coords[list(self.modes[1:]), piece])
+            np.add.at(sums, into[piece], loadings * block.values[piece, None])
+        return first, sums.reshape(count, FOLDS, -1)
+
+    def _dense(self, block: DenseBlock) -> _Sums:
+        mode, data = self.modes[0], block.data
+        if self.means is not None:
+            data = np.nan_to_num(data - self.means[(*block.box[:mode], slice(None), *block.box[mode + 1 :])])
+        *sides, length = (data := np.moveaxis(data, mode, -1)).shape
+        data, origin = data.reshape(-1, length), np.delete(block.origin, mode)
+        sums = np.zeros((length, FOLDS, self.model.rank + 1))
+        for piece in _pieces(math.prod(sides)):
+            labels = np.stack(np.unravel_index(np.arange(piece.start, piece.stop), sides)) + origin[:, None]
+            loadings, folds = self._loadings(labels), labels.sum(axis=0) % FOLDS
+            for fold in range(FOLDS):
+                sums[:, fold] += data[piece][folds == fold].T @ loadings[folds == fold]
+        atoms = self.atoms.window_of(block.origin[mode] + np.arange(length))
+        return int(atoms[0]), np.add.reduceat(sums, np.flatnonzero(np.diff(atoms, prepend=-1)))
+
+    def _places(self, block: SparseBlock) -> tuple[int, int, np.ndarray]:
+        """The block's first atom and its number of them, and each entry's row among those atoms' folds."""
+        slices = block.coords[self.modes[0]]
+        folds = sum(block.coords[k] for k in self.modes[1:]) % FOLDS
+        atoms = slices if len(self.atoms) == self.atoms.size else self.atoms.window_of(slices)
+        first, last = (int(atoms.min()), int(atoms.max())) if len(atoms) else (0, 0)
+        return first, last + 1 - first, (atoms - first) * FOLDS + folds
+
+    def _loadings(self, labels: np.ndarray) -> np.ndarray:
+        loadings = np.ones((labels.shape[1], self.model.rank + 1))
+        for factor, index, known in zip(self.model.factors, labels, self.occupied, strict=True):
+            loadings[:, :-1] *= factor[positions(index, known) + 1, : self.model.rank]
+        return loadings
+
+
+def _pieces(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + _PIECE, count)) for start in range(0, count, _PIECE))
