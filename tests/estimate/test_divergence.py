@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
+from tensorthaw.estimate.divergence_fit import ridge_path
 from tensorthaw.estimate.divergence_ratios import Joint
 from tests.oracles.quadratic import divergences
 
@@ -25,6 +26,14 @@ def test_joint_moments_are_means_over_mismatched_pairs():
     moments = Joint().moments(Joint().sums(a, b))
     np.testing.assert_allclose(moments.H, mismatched.T @ mismatched / 42)
     np.testing.assert_allclose(moments.h, (a * b).mean(axis=0) - mismatched.mean(axis=0))
+
+
+@pytest.mark.parametrize(("size", "rank"), [(2, 2), (10, 0), (60, 3), (60, 60)])
+def test_the_ridge_path_solves_each_system(size, rank):
+    random, penalties = np.random.default_rng(size), np.array([1e-5, 0.1, 30])
+    factor, vector = random.standard_normal((size, rank)), random.standard_normal(size)
+    solved = [np.linalg.solve(factor @ factor.T + penalty * np.eye(size), vector) for penalty in penalties]
+    np.testing.assert_allclose(ridge_path(factor @ factor.T, vector, penalties).T, solved, rtol=1e-5)
 
 
 def test_what_is_read_does_not_grow(tmp_path):
@@ -72,9 +81,9 @@ def test_bad_input(call, message):
         call()
 
 
-@pytest.mark.parametrize("kinds", [2, 5])
+@pytest.mark.parametrize("kinds", [2, 10])
 def test_a_label_tells_all_of_its_cluster(kinds):
     random = np.random.default_rng(0)
     label = random.integers(kinds, size=3000)
     for other in (label, label + 0.05 * random.standard_normal(3000)):
-        assert tt.mutual_information(label, other).value == pytest.approx((kinds - 1) / 2, rel=0.08)
+        assert tt.mutual_information(label, other).value == pytest.approx((kinds - 1) / 2, rel=0.02)

@@ -142,9 +142,12 @@ def _ranked(points: np.ndarray) -> np.ndarray:
 def _distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Squared, from each point to each centre, over their median."""
     norms = np.einsum("ik,ik->i", points, points)
-    squared = np.maximum(norms[:, None] + norms[centres] - 2 * points @ points[centres].T, 0)
+    squared = points @ (-2 * points[centres].T)
+    squared += norms[:, None]
+    squared += norms[centres]
     apart = squared[centres][squared[centres] > 1e-10]
-    return squared / np.median(apart) if apart.size else squared
+    squared /= np.median(apart) if apart.size else 1.0
+    return np.maximum(squared, 0, dtype=np.float32)
 
 
 def _estimate(ratio: Ratio, distances: Callable[[Scaling], Kernels], pool: int, *points: _Points) -> Estimate:

@@ -31,8 +31,31 @@ class _Choice:
 
 
 def _kernels(distances: Kernels, width: float) -> Kernels:
-    first, second = (np.exp(np.maximum(each / (-2 * width**2), -50)) for each in distances)  # no subnormals
+    """Found in float32, which is several times faster, and then exact, so that their sums stay consistent."""
+    exponents = (np.maximum(each * np.float32(-0.5 / width**2), -50) for each in distances)  # no subnormals
+    first, second = (np.exp(each, out=each).astype(np.float64) for each in exponents)
     return first, second
+
+
+def ridge_path(matrix: np.ndarray, vector: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """A column of (matrix + penalty I)^-1 vector for each penalty, for a symmetric matrix.
+
+    One reduction to a tridiagonal matrix serves them all, at a third of the cost of its eigenvectors.
+    """
+    from scipy.linalg import lapack
+
+    size = len(vector)
+    reflections, diagonal, beside, scales, _ = lapack.dsytrd(matrix, lower=True, lwork=32 * size)
+
+    def turned(columns: np.ndarray, transposed: str) -> np.ndarray:
+        rest = lapack.dormqr("L", transposed, reflections[1:, :-1], scales, columns[1:], len(penalties))[0]
+        return np.vstack([columns[:1], rest])
+
+    # The penalties' systems are the blocks of one.
+    beside = np.tile(np.append(beside, 0), len(penalties))[:-1]
+    right = np.tile(turned(vector[:, None], "T"), (len(penalties), 1))
+    solved = lapack.dgtsv(beside, np.add.outer(penalties, diagonal).ravel(), beside, right)[3]
+    return turned(solved.reshape(-1, size).T, "N")
 
 
 def _validated(distances: Kernels, width: float, ratio: Ratio, restraint: float) -> _Choice:
@@ -43,10 +66,10 @@ def _validated(distances: Kernels, width: float, ratio: Ratio, restraint: float)
     scores, bounds = np.empty((2, _FOLDS, len(penalties)))
     for k, fold in enumerate(folds):
         training = ratio.moments([whole - part for whole, part in zip(total, fold, strict=True)])
-        values, vectors = np.linalg.eigh(training.curvature(restraint))
-        weights = vectors @ ((training.h @ vectors)[:, None] / (values[:, None] + penalties))
+        weights = ridge_path(training.curvature(restraint), training.h, penalties)
         held = ratio.moments(fold)
-        scores[k], bounds[k] = held.bound(weights, restraint), held.bound(weights)
+        bounds[k] = held.bound(weights)
+        scores[k] = held.bound(weights, restraint) if restraint else bounds[k]
     merits = scores.mean(axis=0) - scores.std(axis=0) / 4  # less half a standard error, against luck
     best = merits.argmax()
     return _Choice(
@@ -81,8 +104,8 @@ def fit(
     held_out = max(0.0, min(choice.held_out, fitted))
     gap = max(0.0, fitted - held_out)
     added = min(gap / 2 + max(0.0, -centres.correction - centres.error), held_out)
-    tail, height = _tail(ratio.numerator(kernels) @ weights, points, restraint)
-    value = min(held_out + added + min(tail, held_out / 4), ratio.ceiling)
+    tail, shrunk, height = _tail(ratio.numerator(kernels) @ weights, points, restraint)
+    value = min(held_out + added + min(max(tail, shrunk), held_out / 4), ratio.ceiling)
 
     below, above = margins(ratio.errors(kernels, weights))
     floor = 3 / points  # no fit sees what has less probability than this
@@ -99,12 +122,15 @@ def fit(
     return value, (low, high), tuple(notes)
 
 
-def _tail(fitted: np.ndarray, points: int, restraint: float) -> tuple[float, float]:
-    """What the fit misses of the ratio's highest values, and how near those come to their cap.
+def _tail(fitted: np.ndarray, points: int, restraint: float) -> tuple[float, float, float]:
+    """What the fit misses of the ratio's peaks, what the restraint costs, and the peaks' share of the cap.
 
     Kernels flatten a peak by about as much as they show of it, and by more the nearer it is to the cap.
-    The factors come from simulation.
+    The factors come from simulation. The restraint turns r - 1 into (r - 1) / (1 + restraint r), which takes
+    half the mean square of the difference off the bound even where there is no peak, as with labels.
     """
     threshold = float(np.quantile(fitted, 1 - 1 / math.sqrt(points)))
     height = max(0.0, threshold * restraint)
-    return float(np.maximum(fitted - threshold, 0).mean()) / 2 * (1 + 15 * height), height
+    pull = np.clip(restraint * fitted, -restraint, min(height, _CAPPED))
+    shrunk = float(np.mean(pull**2 * (1 + np.clip(fitted, -1, threshold)) / (1 - pull))) / 2
+    return float(np.maximum(fitted - threshold, 0).mean()) / 2 * (1 + 15 * height), shrunk, height

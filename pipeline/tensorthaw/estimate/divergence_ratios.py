@@ -26,7 +26,7 @@ class Moments:
 
     def curvature(self, restraint: float) -> np.ndarray:
         """With a share of the numerator mixed into the denominator, which caps the ratio at 1 / restraint."""
-        return self.H + restraint * self.G
+        return self.H + restraint * self.G if restraint else self.H
 
     def bound(self, weights: np.ndarray, restraint: float = 0.0) -> np.ndarray:
         """For a vector of weights, or for each column of a matrix of them."""
@@ -39,7 +39,7 @@ def _restraint(points: int) -> float:
 
 
 def _sums(kernels: np.ndarray) -> Sums:
-    return [np.array(len(kernels)), kernels.sum(axis=0), kernels.T @ kernels]
+    return [np.array(len(kernels)), np.ones(len(kernels)) @ kernels, kernels.T @ kernels]
 
 
 def _centred(terms: np.ndarray) -> np.ndarray:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,8 +14,7 @@ from tensorthaw.estimate.sample import Draw, Stage
 def squares(values: np.ndarray) -> np.ndarray:
     """With 0 for a missing entry."""
     squared = np.square(values)
-    squared[np.isnan(squared)] = 0.0
-    return squared
+    return np.fmax(squared, 0.0, out=squared)
 
 
 def marginal(values: np.ndarray, modes: Sequence[int]) -> np.ndarray:
@@ -33,17 +30,13 @@ def relative_variance(squared: np.ndarray, seen: np.ndarray, draws: Sequence[Dra
     """
     if (whole := squared.sum()) == 0:
         return 0.0, math.inf
-    shares = squared / whole - seen / np.count_nonzero(seen)
-    sampled = [k for k, draw in enumerate(draws) if draw.stages]
+    shares = squared / whole
+    shares -= 1 / seen.size if seen.all() else seen / np.count_nonzero(seen)
     total, singles = 0.0, []
-    for count in range(1, len(sampled) + 1):
-        for modes in itertools.combinations(sampled, count):
-            sums = marginal(shares, modes)
-            for stages in itertools.product(*(draws[k].stages for k in modes)):
-                part = sqnorm(functools.reduce(_contrasts, zip(modes, stages, strict=True), sums))
-                total -= (-1) ** count * part
-                if count == 1:
-                    singles.append((part, stages[0].count))
+    for part, stages in _parts(shares, draws, ()):
+        total -= (-1) ** len(stages) * part
+        if len(stages) == 1:
+            singles.append((part, stages[0].count))
     parts, groups = np.array(singles).T
     if not parts.any():
         return 0.0, math.inf
@@ -51,11 +44,20 @@ def relative_variance(squared: np.ndarray, seen: np.ndarray, draws: Sequence[Dra
     return max(total, float(parts.max())), 1 / float(np.sum((parts / parts.sum()) ** 2 / (groups / 2)))
 
 
-def _contrasts(sums: np.ndarray, along: tuple[int, Stage]) -> np.ndarray:
-    """Second differences between neighbouring groups, scaled so that their squares add up to the variance.
+def _parts(
+    sums: np.ndarray, draws: Sequence[Draw], chosen: tuple[Stage, ...]
+) -> Iterator[tuple[float, tuple[Stage, ...]]]:
+    """The variance within each set of stages, at most one a mode. Modes are worked off from the first.
 
-    Stratification has removed what varies slowly along a mode, and so do they.
+    It comes from second differences between neighbouring groups: stratification has removed what varies
+    slowly along a mode, and so do they.
     """
-    mode, stage = along
-    scale = math.sqrt(stage.weight * stage.count / (6 * max(stage.count - 2, 1)))
-    return scale * np.diff(stage.sums(sums, mode), 2, mode)
+    if not draws:
+        if chosen:
+            scales = (stage.weight * stage.count / (6 * max(stage.count - 2, 1)) for stage in chosen)
+            yield math.prod(scales) * sqnorm(sums), chosen
+        return
+    mode = sums.ndim - len(draws)
+    yield from _parts(sums.sum(mode, keepdims=True), draws[1:], chosen)
+    for stage in draws[0].stages:
+        yield from _parts(np.diff(stage.sums(sums, mode), 2, mode), draws[1:], (*chosen, stage))

@@ -131,7 +131,7 @@ class ZarrSource(DenseSource):
                 plan.place(units, np.frombuffer(head, layout.dtype), result)
 
         def read(batch: slice) -> None:
-            data, sizes = self.files.whole(keys[batch], self.stored_bytes)
+            data, sizes = self.files.whole(keys[batch], layout.stored_bytes)
             units, sizes = batch.start + np.flatnonzero(sizes != NO_FILE), sizes[sizes != NO_FILE]
             if reaches:
                 for k, end in enumerate(sizes.cumsum().tolist()):
