@@ -19,7 +19,7 @@ from tensorthaw.granularity.boundaries import components
 from tensorthaw.granularity.changepoints import ChangePoints, Found, changepoints
 from tensorthaw.granularity.columns import Column, Model, grid
 from tensorthaw.granularity.fixed import fixed_candidates
-from tensorthaw.granularity.heldout import FOLDS, Fold, Judge, beats, equal_counts, split
+from tensorthaw.granularity.heldout import FOLDS, Judge, beats, equal_counts, split
 from tensorthaw.granularity.measurements import Measurements
 from tensorthaw.granularity.projection import projected
 from tensorthaw.granularity.sample import GROUPS, Entries, Sample
@@ -120,11 +120,10 @@ def _judge(table: np.ndarray, sample: Sample, model: Model, atoms: Partition, se
     predictor, pilot = _Table(spread / math.sqrt(variances[-1]), 1, rates), (equal_counts(own, 0, 1),)
     start = Model.drawn(grid(own, pilot), rank, np.ones)
     start.factors[1][:, :rank] = whitening.T
-    parts = [split(entries, k) for k in range(min(FOLDS, -(-MAX_TABLE // len(entries))))]
     # The noise, and with it the size of a nat, is that around the finest windows.
-    finest = grid(own, [Partition(np.arange(count + 1))])
-    folds = (Fold(train, test, predictor.fit(train, finest, start, 1)) for train, test in parts)
-    return Judge(own, predictor, pilot, tuple(folds))
+    finest, folds = grid(own, [Partition(np.arange(count + 1))]), min(FOLDS, -(-MAX_TABLE // len(entries)))
+    models = [predictor.fit(split(entries, k)[0], finest, start, 1) for k in range(folds)]
+    return Judge.with_models(own, predictor, pilot, models)
 
 
 def _unmixed(projections: np.ndarray, sample: Sample, model: Model) -> np.ndarray:

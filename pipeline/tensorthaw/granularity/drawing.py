@@ -25,7 +25,8 @@ _FULL, _FULL_OF_COUNTS = 0.5, 0.25  # the share of non-zero cells from which zer
 class Drawn:
     """A random `share` of a tensor's entries, in order along the last of the `searched` modes.
 
-    They are its non-zeros if those are `events`, and otherwise measurements, zeros too.
+    They are its non-zeros if those are `events`, and otherwise measurements, zeros too. `coords` has the
+    narrowest type that will do, since it travels between processes.
     """
 
     coords: np.ndarray
@@ -43,9 +44,8 @@ class Drawn:
     def tensor(self) -> Tensor:
         shape = tuple(map(len, self.axes))
         in_order = self.events and self.searched[-1] == len(shape) - 1
-        return Tensor.of(
-            (SparseBlock if in_order else SparseBlock.of)(self.coords, self.values, shape), self.axes
-        )
+        make = SparseBlock if in_order else SparseBlock.of
+        return Tensor.of(make(self.coords.astype(np.int64), self.values, shape), self.axes)
 
 
 def draw(x: Tensor, searched: Sequence[int], seed: int) -> tuple[Drawn, Tensor]:
@@ -73,6 +73,7 @@ def draw(x: Tensor, searched: Sequence[int], seed: int) -> tuple[Drawn, Tensor]:
     if np.any(coords[time, 1:] < coords[time, :-1]):
         order = sort_order([coords[time]], [x.shape[time]])[0]
         coords, values = np.take(coords, order, axis=1), values[order]
+    coords = coords.astype(np.min_scalar_type(max(x.shape)), copy=False)
     stand_in = Tensor.of(type(parts[0]).join(parts), labels.axes) if labels else x
     return Drawn(coords, values, events, share, tuple(searched), x.axes, summary), stand_in
 
@@ -95,7 +96,7 @@ def _drawn(
     """The places and values of a block's share of the entries, and its part of the stand-in."""
     if events:
         thinned = block.to_sparse().thinned(share, engine.generator(seed, "sample"))
-        places, values = thinned.coords, thinned.values
+        places, values = thinned.coords.astype(np.min_scalar_type(max(block.shape))), thinned.values
     elif isinstance(block, DenseBlock):
         flat = _cells(block.data.size, share, engine.generator(seed, "sample", *block.origin))
         where = np.unravel_index(flat, block.data.shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -55,8 +56,16 @@ class Judge:
         models = engine.map(
             _learnt, range(count), sample, predictor, model, seed, label="Learning components"
         )
+        return cls.with_models(sample, predictor, pilot, models)
+
+    @classmethod
+    def with_models(cls, sample: Sample, predictor: Predictor, pilot: Grid, models: Sequence[Model]) -> Judge:
         folds = (Fold(*split(sample.entries, k), model) for k, model in enumerate(models))
         return cls(sample, predictor, pilot, tuple(folds))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The entries travel once, and not again in each fold."""
+        return self.with_models, (self.sample, self.predictor, self.pilot, [it.model for it in self.folds])
 
     @property
     def rank(self) -> int:

@@ -31,12 +31,14 @@ def rhythm(period: Period, judge: Judge, chosen: np.ndarray) -> Cycle:
     # A phase that the axis never meets keeps a sliver of length, so that its rate is defined.
     inner = Column(0, phases, exposure.sum(axis=0) + 1e-12)
     tried: dict[int, np.ndarray] = {}
-    pooled = 1
+    pooled, models = 1, [fold.model for fold in judge.folds]
     while not tried or pooled < _POOLING * len(exposure):
         shares = np.add.reduceat(exposure, np.arange(0, len(exposure), pooled))
         columns = (inner, Column(0, (periods - first) // pooled, shares.sum(axis=1) + 1e-12), *labels(sample))
-        sweeps = _SWEEPS * judge.predictor.warm_sweeps
-        models = (judge.predictor.refit(fold.train, columns, fold.model, sweeps) for fold in judge.folds)
+        # EM goes on from the last pooling's rhythm. Least squares solves for it anew.
+        sweeps = judge.predictor.warm_sweeps * (1 if tried and sample.events else _SWEEPS)
+        pairs = zip(judge.folds, models, strict=True)
+        models = [judge.predictor.refit(fold.train, columns, model, sweeps) for fold, model in pairs]
         tried[min(pooled, len(exposure))] = np.sum(
             [
                 judge.tested(fold, _confined(model, shares) if sample.events else model)

@@ -68,7 +68,7 @@ class Sample:
 
 def sample_of(drawn: Drawn, seed: int) -> Sample:
     """The entries that were drawn, weighed and dealt into groups. Bursts run along the last mode searched."""
-    coords, values, events, summary = drawn.coords, drawn.values, drawn.events, drawn.summary
+    coords, values, events, summary = drawn.coords.astype(np.int64), drawn.values, drawn.events, drawn.summary
     searched, time = drawn.searched, len(drawn.searched) - 1
     modes = (*searched, *(k for k in range(len(coords)) if k not in searched))
     axes = tuple(drawn.axes[k] for k in modes)

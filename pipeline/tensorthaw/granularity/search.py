@@ -6,9 +6,9 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorthaw import engine
 from tensorthaw.decompose.cp import checked_rank
@@ -33,7 +33,6 @@ METHODS = ("auto", "icebreaker", "changepoints", "fixed")
 QUALITIES = ("heldout", "fit", "corcondia")
 Quality = str | Callable[[Tensor], float]
 
-_WITH_CHANGES = ("auto", "changepoints")
 _FEWEST = 15  # separate events or runs of measurements, three a fold
 _MAX_RANK, _MAX_CORE = 5, 2**20  # of the models behind fit and CORCONDIA, which says little at higher ranks
 
@@ -67,14 +66,16 @@ def search_granularity(
     fixed = candidates.fixed(x, modes, widths) if method in ("auto", "fixed") else []
     drawn, stand_in = draw(x, modes, seed)
     utilities = PAPER if method == "auto" and len(modes) == 1 else ()
-    tasks = [partial(_learnt, method), *(partial(candidates.greedy, utility) for utility in utilities)]
+    tasks = [_learnt, *(partial(candidates.greedy, utility) for utility in utilities)]
     with engine.journalling(None):  # a judge is quicker to make again than to save
-        learnt, *greedy = engine.map(operator.call, tasks, drawn, seed, label="Finding levels")
-    judge, found = learnt.judge, learnt.found
+        (judge, found, measure, doubt), *greedy = engine.map(
+            operator.call, tasks, drawn, seed, label="Learning components"
+        )
     rank = rank or min(judge.rank if judge else 1, _MAX_RANK, int(_MAX_CORE ** (1 / x.ndim)))
     if judge and found:
         judge, found = census(x, judge, found, seed)
-    measure = judge.sample.measure if judge else learnt.measure
+        measure = judge.sample.measure
+    found = (found or changepoints(judge)) if judge and method in ("auto", "changepoints") else None
 
     paper = None
     if method == "icebreaker":
@@ -99,7 +100,7 @@ def search_granularity(
         reason = reasons.by_quality(levels[at], levels, quality)
     elif judge is None:
         at, quality = len(levels) - 1, "heldout"
-        reason = f"{learnt.doubt}, so the coarsest level stands: {levels[at].windows}."
+        reason = f"{doubt}, so the coarsest level stands: {levels[at].windows}."
     else:
         levels, at = _by_heldout(pool, found if method == "changepoints" else None)
         reason, quality = reasons.by_heldout(levels[at], levels, measure), "heldout"
@@ -109,28 +110,24 @@ def search_granularity(
         )
         cycles.sort(key=lambda cycle: cycle.heldout)
         reason += reasons.of_cycles(cycles, levels)
-    components = found.components if found and method in _WITH_CHANGES else ()
+    components = found.components if found else ()
     return Search(tuple(levels), levels[at], reason, method, quality, measure, tuple(cycles), components)
 
 
-@dataclass(frozen=True, eq=False)
-class _Learnt:
+class _Learnt(NamedTuple):
     """What the sample shows, or the `doubt` that keeps it from showing anything."""
 
+    judge: Judge | None
+    found: ChangePoints | None
     measure: str
-    doubt: str | None = None
-    judge: Judge | None = None
-    found: ChangePoints | None = None
+    doubt: str | None
 
 
-def _learnt(method: str, drawn: Drawn, seed: int) -> _Learnt:
+def _learnt(drawn: Drawn, seed: int) -> _Learnt:
+    """A large tensor's change points are found here too: its sample has one fold, and is slow to send."""
     sample = sample_of(drawn, seed)
-    if doubt := _doubt(sample):
-        return _Learnt(sample.measure, doubt)
-    judge = Judge.of(sample, seed)
-    # Under any method, a census of a large tensor is checked against the sample's change points.
-    found = changepoints(judge) if method in _WITH_CHANGES or drawn.share < 1 else None
-    return _Learnt(sample.measure, None, judge, found)
+    judge = None if (doubt := _doubt(sample)) else Judge.of(sample, seed)
+    return _Learnt(judge, changepoints(judge) if judge and drawn.share < 1 else None, sample.measure, doubt)
 
 
 def _modes(x: Tensor, mode: Any) -> list[int]:
