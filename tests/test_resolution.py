@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw.resolution import Resolution
+from tensorthaw.resolution import Resolution, from_wall_clock, wall_clock
 
 
 @pytest.mark.parametrize(
@@ -55,3 +55,14 @@ def test_an_instant_lies_in_its_tick(resolution, zone, nanoseconds):
     step, instant = Resolution.parse(resolution), np.array([nanoseconds], "M8[ns]")
     start, end = step.starts(step.ticks(instant, zone)[0] + np.arange(2), zone)
     assert start <= instant[0] < end
+
+
+@pytest.mark.parametrize("convert", [wall_clock, from_wall_clock])
+@pytest.mark.parametrize("zone", ["America/Sao_Paulo", "Australia/Lord_Howe", "Pacific/Apia", "Africa/Cairo"])
+def test_many_times_move_between_zones_as_a_few_do(convert, zone):
+    times = np.arange("2010-01-01", "2012-06-01", 1_200_000_000, "M8[us]")
+    times[5] = "NaT"
+    expected = np.empty_like(times)
+    for k in range(10):  # too few for their span to go by the midnights
+        expected[k::10] = convert(times[k::10], zone)
+    np.testing.assert_array_equal(convert(times, zone), expected)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -133,19 +135,43 @@ def wall_clock(instants: np.ndarray, timezone: str | None) -> np.ndarray:
     """What clocks in `timezone` show at each instant."""
     if not timezone:
         return instants
-    import pandas as pd
-
-    local = pd.DatetimeIndex(np.ravel(instants), tz="UTC").tz_convert(zone(timezone))
-    return local.tz_localize(None).to_numpy().reshape(np.shape(instants))
+    return _shifted(
+        instants, lambda index: index.tz_localize("UTC").tz_convert(zone(timezone)).tz_localize(None)
+    )
 
 
 def from_wall_clock(clock: np.ndarray, timezone: str | None) -> np.ndarray:
     """The first instant at which clocks in `timezone` show each time, or have jumped past it."""
     if not timezone:
         return clock
+
+    def convert(index: Any) -> Any:
+        earlier = np.ones(len(index), bool)
+        return index.tz_localize(zone(timezone), earlier, nonexistent="shift_forward").tz_convert(None)
+
+    return _shifted(clock, convert)
+
+
+def _shifted(times: np.ndarray, convert: Callable[[Any], Any]) -> np.ndarray:
+    """Times as `convert` moves an index of pandas, between UTC and a zone.
+
+    No zone changes its offset and back within a day, so the midnights tell for all but a few days.
+    """
     import pandas as pd
 
-    local = pd.DatetimeIndex(np.ravel(clock)).tz_localize(
-        zone(timezone), ambiguous=np.ones(np.size(clock), bool), nonexistent="shift_forward"
-    )
-    return local.tz_convert(None).to_numpy().reshape(np.shape(clock))
+    def exact(some: np.ndarray) -> np.ndarray:
+        return convert(pd.DatetimeIndex(some)).to_numpy()
+
+    flat = np.ravel(times)
+    day = np.timedelta64(1, "D").astype(f"m8[{np.datetime_data(flat.dtype)[0]}]").view(np.int64)
+    days, known = flat.view(np.int64) // day, ~np.isnat(flat)
+    first, last = (days.min(where=known, initial=days.max()), days.max()) if known.any() else (0, 0)
+    if 8 * (last + 2 - first) > len(flat):
+        return exact(flat).reshape(np.shape(times))
+    midnights = np.arange(first, last + 2).astype("M8[D]").astype(flat.dtype)
+    shifts = exact(midnights) - midnights
+    days -= first
+    moved = flat + shifts.take(days, mode="clip")
+    changing = np.flatnonzero((shifts[1:] != shifts[:-1]).take(days, mode="clip"))
+    moved[changing] = exact(flat[changing])
+    return moved.reshape(np.shape(times))

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import tensorthaw as tt
-from tensorthaw.ingest import dates, inputs, numbering, pieces, reading, text
+from tensorthaw.ingest import inputs, numbering, pieces, reading, shuffle, staging, text
+from tensorthaw.ingest.spelling import Written
 from tensorthaw.store import compaction, segments
 from tensorthaw.store.manifest import newest
 from tensorthaw.synthetic.logs import write_logs
@@ -91,8 +92,8 @@ def test_a_later_piece_settles_how_the_earlier_ones_are_read(tmp_path, monkeypat
 def test_one_bad_time_takes_few_others_the_slow_way(tmp_path, monkeypatch):
     times = (np.datetime64("2020-01-01", "s") + np.arange(100_000)).astype(str)
     times[[3, 70_000]] = "soon"
-    sizes, slow = [], dates.Written.of
-    monkeypatch.setattr(dates.Written, "of", lambda texts: sizes.append(len(texts)) or slow(texts))
+    sizes, slow = [], Written.of
+    monkeypatch.setattr(Written, "of", lambda texts: sizes.append(len(texts)) or slow(texts))
     x = tt.ingest_events(
         pa.table({"a": np.zeros(len(times), int), "t": times}), tmp_path, modes="a", time="t"
     )
@@ -114,6 +115,36 @@ def test_integers_are_the_labels_that_their_text_is(tmp_path, monkeypatch, ids):
     x = tt.ingest_events(tmp_path / "*.log", tmp_path / "s", undirected=True, self_loops=False, **options)
     as_text = [(str(a), str(b), t, v) for a, b, t, v in rows + more]
     assert cells(x) == counted(as_text, "d", undirected=True, self_loops=False)
+
+
+@pytest.mark.parametrize("unit", ["h", "s"])
+def test_many_ranges_are_dealt_in_rounds_and_read_in_few_parts(tmp_path, monkeypatch, unit):
+    shrink(monkeypatch, 50)
+    monkeypatch.setattr(numbering, "_GATHERED_BYTES", 0)
+    rng = np.random.default_rng(0)
+    times = np.datetime64("2020-01-01", "s") + rng.integers(20 * 86_400, size=1500)
+    table = pa.table([*rng.integers(9, size=(2, 1500)).astype(str), times, np.ones(1500)], list("abtv"))
+    reads, get = [], staging.get
+    monkeypatch.setattr(staging, "get", lambda store, blobs: reads.extend(blobs) or get(store, blobs))
+    counts = []
+    for fan in (512, 6):
+        monkeypatch.setattr(shuffle, "_FAN_OUT", fan)
+        reads.clear()
+        x = tt.ingest_events(table, tmp_path / str(fan), modes=["a", "b"], time="t", resolution=f"1{unit}")
+        assert cells(x) == counted(zip(*table.to_pydict().values(), strict=True), unit)
+        counts.append(len(reads))
+    assert counts[1] < 0.7 * counts[0]
+
+
+def test_empty_row_groups_are_nothing(tmp_path, monkeypatch):
+    shrink(monkeypatch, 2)
+    table = pa.table({"a": ["x", "y"], "t": [day(1), day(2)]})
+    for name, sizes in {"some": [0, 2, 0, 0, 2, 0], "empty": [0], "none": []}.items():
+        with parquet.ParquetWriter(tmp_path / f"{name}.parquet", table.schema) as writer:
+            for size in sizes:
+                writer.write_table(table[:size])
+    x = tt.ingest_events(tmp_path / "*.parquet", tmp_path / "s", modes="a", time="t")
+    assert cells(x) == {("x", day(1)): 2, ("y", day(2)): 2}
 
 
 def test_the_store_is_the_same_everywhere(tmp_path, monkeypatch, everywhere):

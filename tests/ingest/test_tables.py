@@ -3,7 +3,6 @@ import csv
 import gzip
 import io
 import lzma
-import zipfile
 
 import pytest
 from hypothesis import given
@@ -12,45 +11,10 @@ from hypothesis import strategies as st
 import tensorthaw as tt
 from tensorthaw.ingest import text
 from tensorthaw.ingest.delimited import read_delimited
-from tests.oracles.events import cells, day, from_text
+from tests.oracles.events import cells, day, from_text, workbook, zipped
 
 CLEAN = "a,t,v\né 1,2020-01-13,1.5\n007,2020-01-14,2000\n"
 CELLS = {("é 1", day(13)): 1.5, ("007", day(14)): 2000}
-
-
-def zipped(files):
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return data.getvalue()
-
-
-def workbook(sheets):
-    """The least that makes an .xlsx file. Numbers in the second column are formatted as dates."""
-
-    def cell(value, column):
-        if isinstance(value, str):
-            return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
-        return f'<c s="{int(column == 1)}"><v>{value}</v></c>'
-
-    def sheet(rows):
-        body = "".join(f"<row>{''.join(cell(v, k) for k, v in enumerate(row))}</row>" for row in rows)
-        return f"<worksheet><sheetData>{body}</sheetData></worksheet>"
-
-    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-    listed = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
-    link = f'<Relationship Id="{{}}" Type="{kinds}/{{}}" Target="{{}}"/>'.format
-    links = "".join(link(name, "worksheet", f"worksheets/{name}.xml") for name in sheets)
-    return zipped(
-        {
-            "_rels/.rels": f"<Relationships>{link('w', 'officeDocument', 'xl/workbook.xml')}</Relationships>",
-            "xl/workbook.xml": f'<workbook xmlns:r="{kinds}"><sheets>{listed}</sheets></workbook>',
-            "xl/_rels/workbook.xml.rels": f"<Relationships>{links}</Relationships>",
-            "xl/styles.xml": '<styleSheet><cellXfs><xf/><xf numFmtId="14"/></cellXfs></styleSheet>',
-            **{f"xl/worksheets/{name}.xml": sheet(rows) for name, rows in sheets.items()},
-        }
-    )
 
 
 @pytest.mark.parametrize(

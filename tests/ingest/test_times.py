@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 import tensorthaw as tt
 from tensorthaw.axes import Steps
 from tensorthaw.ingest import scan, text
+from tensorthaw.ingest.options import EventOptions
+from tensorthaw.ingest.times import Times
 from tests.oracles.events import cells, day, from_text, saved
 
 MOMENTS = st.datetimes(datetime(1975, 1, 1), datetime(2060, 1, 1)).map(lambda t: t.replace(microsecond=0))
@@ -71,6 +74,31 @@ def test_epochs_in_any_unit(tmp_path_factory, moments, scale):
     times = [*moments, TELLING]
     epochs = [int(time.replace(tzinfo=UTC).timestamp()) * scale for time in times]
     assert read(tmp_path_factory.mktemp("log"), epochs, resolution="1s") == times
+
+
+SPELLINGS = [
+    "{t.day}/{t.month}/{t.year} {t.hour}:{t:%M:%S}",
+    " {t:%d.%m.%Y, %Hh%M:%S,%f}1234 ",
+    "{t:%b} {t.day} {t.year} {t:%I:%M:%S\u202f%p}",
+    "{t:%a %b %d %X} {t.year}",
+    "{t:%Y%m%dT%H%M%S.%f}z",
+    "{east:%Y/%m/%d %X}+0530",
+    "{west:%d %B %Y %X} GMT-8",
+]
+
+
+@given(
+    st.lists(st.tuples(MOMENTS, st.sampled_from(SPELLINGS), st.integers(0, 999_999)), min_size=1, max_size=9)
+)
+def test_each_row_may_have_its_own_spelling(rows):
+    texts, expected = ["soon", ""], [None, None]
+    for moment, spelling, microsecond in rows:
+        t = moment.replace(microsecond=microsecond if "%f" in spelling else 0)
+        texts.append(spelling.format(t=t, east=t + timedelta(hours=5.5), west=t - timedelta(hours=8)))
+        expected.append(t)
+    parser = Times(EventOptions.of(modes="a", time="t", time_format="dmy"), "us")
+    table = pa.concat_tables([pa.table({"t": texts})[1:], pa.table({"t": texts})[:1]])
+    assert parser.read(table).view("M8[us]").tolist() == [*expected[1:], None]
 
 
 def test_the_order_is_settled_by_the_last_row_or_another_file(tmp_path, monkeypatch):

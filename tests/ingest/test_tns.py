@@ -1,10 +1,16 @@
+import gzip
+import shlex
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
+from tensorthaw.cli import main
+from tensorthaw.ingest import pieces, text, tns
 from tensorthaw.ingest.tns import read_tns
+from tests.oracles.events import cells, shrink
 
 
 @pytest.mark.parametrize(
@@ -68,3 +74,36 @@ def test_faults_are_named(tmp_path, content, message):
     (tmp_path / "x.tns").write_text(content)
     with pytest.raises(tt.DataError, match=message):
         read_tns(tmp_path / "x.tns")
+
+
+@pytest.fixture
+def entries(monkeypatch):
+    """Lines that repeat cells all through, and that make many blocks and pieces."""
+    shrink(monkeypatch, 200)
+    monkeypatch.setattr(text, "BLOCK", 500)
+    monkeypatch.setattr(pieces, "RANGE", 2000)
+    lines = [f"{i} {j} {k} {v}\n" for i, j, k, v in np.random.default_rng(0).integers(1, 7, size=(900, 4))]
+    lines[400] = f"  {lines[400][:-1]} # note\n"
+    return ["sptensor\n3\n6 6 6\n900\n", *lines]
+
+
+@pytest.mark.parametrize("name", ["x.tns", "x.tns.gz"])
+def test_a_file_too_large_to_open_is_refused_with_a_command_that_works(tmp_path, monkeypatch, entries, name):
+    path, content = tmp_path / name, "".join(entries).encode()
+    path.write_bytes(gzip.compress(content) if name.endswith("gz") else content)
+    expected = {(str(i + 1), str(j + 1), k + 1): value for (i, j, k), value in cells(read_tns(path)).items()}
+    monkeypatch.setattr(tns, "_BYTES_A_NUMBER", 2**50)
+    with pytest.raises(tt.BudgetError) as refusal:
+        read_tns(path)
+    words = shlex.split(str(refusal.value).partition(": tensorthaw ")[2])
+    assert main([str({"FILE": path, "STORE": tmp_path / "s"}.get(word, word)) for word in words]) == 0
+    assert cells(tt.open_tensor(tmp_path / "s")) == expected
+
+
+@pytest.mark.parametrize(("last", "message"), [("", "header says 900"), ("1 1 x 1\n", "line 904")])
+def test_faults_in_a_later_piece_are_named(tmp_path, entries, last, message):
+    (path := tmp_path / "x.tns").write_text("".join([*entries[:-1], last]))
+    with pytest.raises(tt.DataError, match=message):
+        read_tns(path)
+    with pytest.raises(tt.DataError, match=message):
+        tt.ingest_events(path, tmp_path / "s", modes=[0, 1], time=2, value=3)

@@ -1,7 +1,9 @@
 """Event logs the slow way: a dictionary of cells, and small files to try things on."""
 
 import csv
+import io
 import secrets
+import zipfile
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -45,6 +47,41 @@ def saved(path, rows, header=("a", "b", "t", "v"), **dialect):
     with open(path, "w", newline="", encoding="utf-8") as file:
         csv.writer(file, **dialect).writerows([header, *rows] if header else rows)
     return path
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def workbook(sheets):
+    """The least that makes an .xlsx file. Numbers in the second column are formatted as dates."""
+
+    def cell(value, column):
+        if isinstance(value, str):
+            return f'<c t="inlineStr"><is><t>{value}</t></is></c>'
+        return f'<c s="{int(column == 1)}"><v>{value}</v></c>'
+
+    def sheet(rows):
+        body = "".join(f"<row>{''.join(cell(v, k) for k, v in enumerate(row))}</row>" for row in rows)
+        return f"<worksheet><sheetData>{body}</sheetData></worksheet>"
+
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    listed = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
+    link = f'<Relationship Id="{{}}" Type="{kinds}/{{}}" Target="{{}}"/>'.format
+    links = "".join(link(name, "worksheet", f"worksheets/{name}.xml") for name in sheets)
+    return zipped(
+        {
+            "_rels/.rels": f"<Relationships>{link('w', 'officeDocument', 'xl/workbook.xml')}</Relationships>",
+            "xl/workbook.xml": f'<workbook xmlns:r="{kinds}"><sheets>{listed}</sheets></workbook>',
+            "xl/_rels/workbook.xml.rels": f"<Relationships>{links}</Relationships>",
+            "xl/styles.xml": '<styleSheet><cellXfs><xf/><xf numFmtId="14"/></cellXfs></styleSheet>',
+            **{f"xl/worksheets/{name}.xml": sheet(rows) for name, rows in sheets.items()},
+        }
+    )
 
 
 def from_text(folder, text, name="log.csv", **options):

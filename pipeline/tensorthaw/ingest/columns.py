@@ -34,6 +34,8 @@ class Batch:
     """How many of the rows end before the header does."""
     decimal: str | None = "."
     """The decimal mark that the kind of file implies."""
+    stated: int | None = None
+    """How many rows the whole file says that it has."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Layout:
             for line, cells in islice(records, _BATCH_ROWS):
                 if is_blank(cells):
                     continue
-                if len(cells) < needed or not is_blank(cells[self.width :]):
+                if len(cells) < needed or (len(cells) > self.width and not is_blank(cells[self.width :])):
                     reason = f"the row has {len(cells)} fields, not {self.width}: {quoted(' | '.join(cells))}"
                     broken.append((line, f"{reason}. Correct the row."))
                     continue
@@ -65,6 +67,11 @@ class Layout:
             if line is None:
                 return
             yield Batch(text_table(self.places, rows), np.array(lines, np.int64), broken, short, decimal)
+
+
+def check_count(name: str, rows: int, stated: int | None) -> None:
+    if stated not in (None, rows):
+        raise DataError(f"{name} has {rows:,} entries, but its header says {stated:,}. Is it cut short?")
 
 
 def text_table(names: Iterable[str], rows: Sequence[Sequence[str]]) -> pa.Table:
@@ -114,7 +121,8 @@ def header(head: Sequence[Sequence[str]], wanted: Sequence[str]) -> int | None:
         alike = all(re.fullmatch(r"-?\d{1,7}([.,]\d+)?", cell.strip()) for cell in second)
         return 0 if counts and not alike and set(wanted) <= set(first) else None
     keys = set(map(_key, wanted))
-    return next((at for at, cells in enumerate(head) if keys <= set(map(_key, cells))), None)
+    wide = ((at, cells) for at, cells in enumerate(head) if len(cells) >= len(keys))
+    return next((at for at, cells in wide if keys <= set(map(_key, cells))), None)
 
 
 def layout(head: Sequence[Sequence[str]], wanted: Sequence[str], source: str) -> Layout:

@@ -1,16 +1,15 @@
-"""Dates and times of day as people write them."""
+"""Days as people write them, and the order of day, month and year that a column has."""
 
 import functools
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from tensorthaw.ingest.numbers import Verdict, distinct
+from tensorthaw.ingest.epochs import NAT
+from tensorthaw.ingest.numbers import Verdict
 from tensorthaw.ingest.text import quoted
 
 ORDERS = ("dmy", "mdy", "ymd")
@@ -18,66 +17,12 @@ _EPOCH = date(1970, 1, 1).toordinal()
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_OF = {name[:size]: k for k, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, None)}
 _FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\b(of|at)\b")
-_SPLIT = (
-    r"(?i)^(?P<day>.+?)(?:(?:t|[\s,_:]+)(?P<hour>\d\d?)"
-    r"(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)"
-    r"\s*(?:(?P<half>[ap])\.?\s?m\.?)?\s*(?P<utc>z|utc|gmt)?"
-    r"\s*(?:(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?(?:\s(?P<year>\d{4}))?)?$"
-)
-# Spellings that are rewritten as the one above: odd spaces, 3 PM, 2020-01-05T13 and 20200105T130000.
-_REWRITES = (
-    ("[\u00a0\u202f]", " "),
-    (r"(?i)(\s\d\d?)\s*([ap]\.?m\.?)$", r"\1:00 \2"),
-    (r"^(\d{4}-\d\d-\d\d[T ]\d\d)$", r"\1:00"),
-    (r"^(\d{8}[T ]\d\d)(\d\d)(\d\d)", r"\1:\2:\3"),
-)
 
 
-@dataclass(frozen=True)
-class Written:
-    """Texts taken apart. Each has one of `days`, which can't be read until their order is known."""
-
-    days: list[str]
-    day: np.ndarray
-    nanoseconds: np.ndarray
-    """Since that day's midnight, less the offset from UTC."""
-    zoned: np.ndarray
-    valid: np.ndarray
-
-    @classmethod
-    def of(cls, texts: pa.Array) -> "Written":
-        for pattern, replacement in _REWRITES:
-            texts = pc.replace_substring_regex(texts, pattern, replacement)
-        parts = pc.extract_regex(pc.utf8_trim_whitespace(texts), _SPLIT)
-
-        def text(name: str) -> pa.Array:
-            return pc.struct_field(parts, name).fill_null("")
-
-        def number(digits: pa.Array) -> np.ndarray:
-            return pc.cast(pc.utf8_lpad(digits, 1, "0"), pa.int64()).to_numpy()
-
-        def has(name: str, start: str = "") -> np.ndarray:
-            found = (
-                pc.starts_with(text(name), start, ignore_case=True) if start else pc.not_equal(text(name), "")
-            )
-            return found.to_numpy(zero_copy_only=False)
-
-        hour, minute, second, hours, minutes = (
-            number(text(name)) for name in ("hour", "minute", "second", "hours", "minutes")
-        )
-        fraction = number(pc.utf8_rpad(pc.utf8_slice_codeunits(text("fraction"), 0, 9), 9, "0"))
-        valid = (minute < 60) & (second <= 60) & (hours < 24) & (minutes < 60) & ~(has("half") & (hour > 12))
-        hour = np.where(has("half"), hour % 12 + 12 * has("half", "p"), hour)
-        seconds = 3600 * hour + 60 * minute + np.minimum(second, 59)  # a leap second stays in its minute
-        valid &= seconds <= 86_400
-        seconds -= np.where(has("sign", "-"), -60, 60) * (60 * hours + minutes)
-        days, day = distinct(pc.binary_join_element_wise(text("day"), text("year"), " "))
-        return cls(days.to_pylist(), day, seconds * 10**9 + fraction, has("utc") | has("sign"), valid)
-
-    def midnights(self, order: str | None) -> np.ndarray:
-        """The start of each text's day, or NaT if it is no date in that order."""
-        numbers = [readings(day).get(order or "") if order else _agreed(day) for day in self.days]
-        return np.array([np.iinfo(np.int64).min if n is None else n for n in numbers]).view("M8[D]")[self.day]
+def day_numbers(days: Sequence[str], order: str | None) -> np.ndarray:
+    """Each text's day since 1970, or NAT if it is no date in that order."""
+    numbers = [readings(day).get(order) if order else _agreed(day) for day in days]
+    return np.array([NAT if number is None else number for number in numbers], np.int64)
 
 
 def _agreed(text: str) -> int | None:
@@ -136,9 +81,12 @@ def order_of(days: Counter[str]) -> Verdict:
     telling = {day: readings(day) for day in days if readings(day) and _agreed(day) is None}
     if not telling:
         return Verdict()
+    support: Counter[tuple[str, ...]] = Counter()
+    for day, found in telling.items():
+        support[tuple(found)] += days[day]
 
     def lead(order: str, other: str) -> int:
-        return sum(days[day] for day, found in telling.items() if order in found and other not in found)
+        return sum(count for fitting, count in support.items() if order in fitting and other not in fitting)
 
     # A few slips don't outvote the rest, but a column that mixes two orders has no winner.
     orders = [one for one in ORDERS if not any(lead(other, one) > 10 * lead(one, other) for other in ORDERS)]

@@ -5,22 +5,20 @@ which knows each row's line and copes with ragged and blank rows.
 """
 
 import csv
-import operator
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from tensorthaw import engine
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.columns import HEAD_ROWS, Batch, Layout, Record, are_places, header, layout
-from tensorthaw.ingest.text import MAX_LINE, quoted
+from tensorthaw.ingest.text import MAX_LINE, parsed, quoted
 
 # A comma or a space may also stand inside a number or a time, so they come last.
 _SEPARATORS = "\t;|, "
@@ -48,27 +46,23 @@ def read_delimited(blocks: Iterator[str], wanted: Sequence[str], name: str, line
 
     if not line:
         blocks = chain(["\n".join([*lines[done:], rest])], blocks)
-    block = next(blocks, None)
-    while block is not None:
-        # Unpacking and decoding the next block takes about as long as parsing this one.
-        calls = [partial(_plain, block, separator, table), partial(list, islice(blocks, 1))]
-        plain, ahead = engine.spread(operator.call, calls)
-        later = chain(ahead, blocks)
+    pairs = parsed(blocks, partial(_plain, separator=separator, table=table))
+    for block, plain in pairs:
         if plain is not None:
             yield Batch(plain, range(done + 1, done + 1 + len(plain)), decimal=decimal)
             done += len(plain)
         else:
-            records = _Records(block, later, separator, done, name)
+            records = _Records(block, (later for later, _ in pairs), separator, done, name)
             yield from table.batches(records, decimal)
             done = records.done
-        block = next(later, None)
 
 
 def _separator(lines: list[str], wanted: Sequence[str]) -> str:
     """The separator under which a row names the wanted columns, or else the one that the sniffer finds."""
     if not are_places(wanted):
         for separator in _SEPARATORS:
-            if header([cells for _, cells in _cells(lines, separator)], wanted) is not None:
+            likely = len(wanted) == 1 or any(separator in line for line in lines)
+            if likely and header([cells for _, cells in _cells(lines, separator)], wanted) is not None:
                 return separator
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
@@ -100,34 +94,45 @@ def _cells(lines: list[str], separator: str) -> list[Record]:
     return [(count, cells) for cells in _reader(counted(), separator)]
 
 
-def _plain(block: str, separator: str, table: Layout) -> pa.Table | None:
-    """The wanted columns, if each of the block's lines is one full row."""
-    if '"' in block and separator + ' "' in block:
-        return None
-    if separator == " " and ("\t" in block or "  " in block):
-        return None
-    # A quote that is still open at the block's end swallows this last, empty row, and the count shows it.
-    data = block.encode() + b"\n"
-    names = [str(place) for place in range(table.width)]
-    kept = [names[place] for place in table.places.values()]
+def typed_rows(data: bytes, separator: str, width: int, types: Mapping[int, pa.DataType]) -> pa.Table | None:
+    """The columns at some places, named by those, if all rows have that width and cells of those types."""
+    names = [str(place) for place in range(width)]
+    kept = {str(place): dtype for place, dtype in types.items()}
     try:
-        parsed = arrow_csv.read_csv(
+        return arrow_csv.read_csv(
             pa.py_buffer(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(kept, pa.string()), include_columns=kept
+                check_utf8=False, column_types=kept, include_columns=list(kept), null_values=[]
             ),
         )
     except pa.ArrowInvalid:
         return None
-    if len(parsed) != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")):
+
+
+def _plain(block: str, separator: str, table: Layout) -> pa.Table | None:
+    """The wanted columns, if each of the block's lines is one full row."""
+    # A quote that is still open at the block's end swallows this last, empty row, and the count shows it.
+    data = block.encode() + b"\n"
+    if '"' in block and _holds(data, b' "') and separator + ' "' in block:
         return None
-    parsed = parsed[:-1]
-    for column in parsed.columns if separator == " " else parsed.columns[:1]:
+    if separator == " " and ("\t" in block or _holds(data, b"  ")):
+        return None
+    rows = typed_rows(data, separator, table.width, dict.fromkeys(table.places.values(), pa.string()))
+    if rows is None or len(rows) != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")):
+        return None
+    rows = rows[:-1]
+    for column in rows.columns if separator == " " else rows.columns[:1]:
         if pc.min(pc.binary_length(column)).as_py() == 0 or pc.any(pc.ascii_is_space(column)).as_py():
             return None
-    return parsed.rename_columns(list(table.places))
+    return pa.table({name: rows[str(place)] for name, place in table.places.items()})
+
+
+def _holds(data: bytes, pair: bytes) -> bool:
+    """`pair in data`, which is ten times slower for bytes as common as a space."""
+    pairs = (np.frombuffer(data, np.uint16, (len(data) - start) // 2, start) for start in (0, 1))
+    return any(np.frombuffer(pair, np.uint16) in some for some in pairs)
 
 
 class _Records:

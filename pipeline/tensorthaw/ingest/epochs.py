@@ -29,15 +29,13 @@ def count(numbers: np.ndarray) -> Counter[str]:
     """What some finite numbers say about their kind."""
     if not len(numbers):
         return Counter()
-    least = numbers.min()
-    votes: Counter[str] = Counter(numbers=len(numbers))
-    if _of_one_size(numbers):
-        votes[f"size {_sizes(least)}"] = len(numbers)
-    else:  # 0 and -1 often stand for "unknown", so they have no vote
-        sizes = np.bincount(_sizes(numbers[np.abs(numbers) > 1])).tolist()
-        votes.update({f"size {size}": count for size, count in enumerate(sizes)})
-    if least < 60_000:
-        votes["excel"] = int(np.sum((numbers >= _EXCEL_EPOCH) & (numbers < 60_000)))
+    sizes = np.abs(numbers)
+    # 0 and -1 often stand for "unknown", so they have no vote.
+    beyond = [np.count_nonzero(sizes > 1), *(np.count_nonzero(sizes >= bound) for bound in _BOUNDS), 0]
+    votes = Counter({f"size {size}": int(count) for size, count in enumerate(-np.diff(beyond))})
+    votes["numbers"] = len(numbers)
+    if numbers.min() < 60_000:
+        votes["excel"] = int(np.count_nonzero((numbers >= _EXCEL_EPOCH) & (numbers < 60_000)))
     if np.any(_compact(numbers[:: len(numbers) // 64 + 1]) != NAT):
         votes["compact"] = int(np.sum(_compact(numbers) != NAT))
     return votes
@@ -76,18 +74,19 @@ def instants(numbers: np.ndarray, kind: str, unit: int, guessed: bool) -> np.nda
 def instants_of(numbers: np.ndarray, nanoseconds: int, unit: int) -> np.ndarray:
     """Counts of `nanoseconds` as counts of `unit`, with NAT for NaN, NAT and what int64 can't hold."""
     limit = min(2**63 - 1, (2**63 - 1) * unit // nanoseconds - 1)
-    valid = (numbers >= -limit) & (numbers < limit)
-    known = numbers if valid.all() else np.where(valid, numbers, 0)
-    whole = known if known.dtype.kind == "i" else np.floor(known).astype(np.int64)
+    if not -limit <= numbers.min(initial=0) <= numbers.max(initial=0) < limit:
+        valid = (numbers >= -limit) & (numbers < limit)
+        return np.where(valid, instants_of(np.where(valid, numbers, 0), nanoseconds, unit), NAT)
+    whole = numbers if numbers.dtype.kind == "i" else np.floor(numbers).astype(np.int64)
     times = whole * (nanoseconds // unit) if nanoseconds >= unit else whole // (unit // nanoseconds)
-    if known.dtype.kind == "f" and nanoseconds > 1000:
+    if numbers.dtype.kind == "f" and nanoseconds > 1000:
         # Past the microsecond, an epoch in a float holds only rounding.
-        times += np.rint((known - whole) * (nanoseconds // 1000)).astype(np.int64) * (1000 // unit)
-    return times if known is numbers else np.where(valid, times, NAT)
+        times += np.rint((numbers - whole) * (nanoseconds // 1000)).astype(np.int64) * (1000 // unit)
+    return times
 
 
 def _of_one_size(numbers: np.ndarray) -> bool:
-    return bool(numbers.min() > 0 and _sizes(numbers.min()) == _sizes(numbers.max()))
+    return bool((least := numbers.min()) > 0 and _sizes(least) == _sizes(numbers.max()))
 
 
 def _sizes(numbers: Any) -> Any:

@@ -69,7 +69,7 @@ def identified(logs: Sequence[Log], options: EventOptions, receipts: Receipts) -
     unknown = [log for log in logs if not log.digest]
     jobs = [
         # Without a stamp, nothing shows that an earlier run saw the same content.
-        ((log.source, number, range_count(log.size)), [log.name, log.stamp or secrets.token_hex(), number])
+        ((log.source, number, log.size), [log.name, log.stamp or secrets.token_hex(), number])
         for log in unknown
         for number in range(range_count(log.size))
     ]

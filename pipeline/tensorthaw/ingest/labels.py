@@ -27,17 +27,34 @@ def read_labels(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     if pa.types.is_integer(column.type) and not column.null_count:
         least, most = (end.as_py() for end in pc.min_max(column).values())
         if max(-least, most) < 10**18:
-            column = column.cast(pa.int64())
-            if most - least < 4 * len(column):
-                return pa.array(np.arange(least, most + 1)), column.to_numpy() - least
-            encoded = pc.dictionary_encode(column).combine_chunks()
-            return encoded.dictionary, encoded.indices.to_numpy()
+            return _encoded(column.cast(pa.int64()))
     words, codes = distinct(column)
     words = pc.utf8_trim_whitespace(words)
-    accented = pc.invert(pc.string_is_ascii(words))
-    composed = [unicodedata.normalize("NFC", word) for word in words.filter(accented).to_pylist()]
-    words = pc.replace_with_mask(words, accented, pa.array(composed, pa.string()))
-    return pc.if_else(pc.equal(words, ""), MISSING, words).cast(pa.large_string()), codes
+    if pc.any(accented := pc.invert(pc.string_is_ascii(words))).as_py():
+        composed = [unicodedata.normalize("NFC", word) for word in words.filter(accented).to_pylist()]
+        words = pc.replace_with_mask(words, accented, pa.array(composed, pa.string()))
+    if pc.any(empty := pc.equal(words, "")).as_py():
+        words = pc.if_else(empty, MISSING, words)
+    return words.cast(pa.large_string()), codes
+
+
+def _encoded(labels: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """Labels that differ, perhaps with some that no row has, and which of them each row has."""
+    if labels.type == pa.int64():
+        numerals = labels.to_numpy()
+        least, most = int(numerals.min()), int(numerals.max())
+        if most - least < 4 * len(numerals):
+            return pa.array(np.arange(least, most + 1)), numerals - least
+    encoded = pc.dictionary_encode(labels).combine_chunks()
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def used(words: pa.Array, codes: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """Without the words that no row has."""
+    found = entries.distinct(codes, len(words))
+    return (
+        (words, codes) if len(found) == len(words) else (words.take(found), entries.positions(codes, found))
+    )
 
 
 def _without_point(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -49,7 +66,7 @@ def _without_point(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column
 
 
-def as_labels(pieces: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+def _joined(pieces: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
     """Labels end to end: as integers if all are, and else as text."""
     dtype = pa.int64() if {piece.type for piece in pieces} == {pa.int64()} else pa.large_string()
     return pa.chunked_array([chunk for piece in pieces for chunk in piece.cast(dtype).chunks], dtype)
@@ -57,7 +74,7 @@ def as_labels(pieces: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
 
 def differ(one: tuple[pa.Array, np.ndarray], other: tuple[pa.Array, np.ndarray]) -> np.ndarray:
     """The rows in which two columns, as `read_labels` gives them, have different labels."""
-    words = as_labels([pa.chunked_array([one[0]]), pa.chunked_array([other[0]])])
+    words = _joined([pa.chunked_array([one[0]]), pa.chunked_array([other[0]])])
     firsts = pc.index_in(words, words).to_numpy()
     return firsts[one[1]] != firsts[len(one[0]) :][other[1]]
 
@@ -81,25 +98,23 @@ def lookalikes(labels: pa.Array) -> list[str]:
     return labels.take([firsts[repeats[0]], repeats[0]]).to_pylist() if len(repeats) else []
 
 
-def union(name: str, pieces: Sequence[pa.ChunkedArray]) -> pa.Array:
-    """The different labels among several runs' of the mode `name`."""
-    labels = as_labels(pieces)
-    if labels.type == pa.int64():
-        numerals = labels.to_numpy()
-        least = numerals.min()
-        found = pa.array(entries.distinct(numerals - least, numerals.max() - least + 1) + least)
-    else:
-        found = pc.unique(labels)
-    _check_count(name, len(found))
-    return found
+def union(name: str, pieces: Sequence[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
+    """The different labels among several runs' of the mode `name`, and which of them each of theirs is."""
+    words, codes = used(*_encoded(_joined(pieces)))
+    _check_count(name, len(words))
+    return words, codes
 
 
-def in_order(name: str, labels: pa.Array, before: int) -> pa.Array:
-    """New labels, to follow so many old ones: numerals by their value, and then the rest by code point."""
+def order(name: str, labels: pa.Array, before: int) -> np.ndarray:
+    """Of new labels, to follow so many old ones: numerals by their value, and then the rest by code point."""
     _check_count(name, before + len(labels))
-    numerals = pc.if_else(pc.match_substring_regex(labels, r"^[+-]?\d+(\.\d+)?$"), labels, None)
-    keys = pa.table({"value": np.nan_to_num(floats(numerals), nan=np.inf), "text": labels})
-    return labels.take(pc.sort_indices(keys, [("value", "ascending"), ("text", "ascending")]))
+    numeric = pc.match_substring_regex(labels, r"^[+-]?\d+(\.\d+)?$").to_numpy(zero_copy_only=False)
+    numerals, others = labels.filter(numeric), labels.filter(~numeric)
+    keys = pa.table({"value": floats(numerals), "text": numerals})
+    by_value = pc.sort_indices(keys, [("value", "ascending"), ("text", "ascending")]).to_numpy()
+    return np.append(
+        np.flatnonzero(numeric)[by_value], np.flatnonzero(~numeric)[pc.sort_indices(others).to_numpy()]
+    )
 
 
 def _check_count(name: str, count: int) -> None:

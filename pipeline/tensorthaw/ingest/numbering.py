@@ -1,24 +1,32 @@
-"""Giving each label its place. Tasks gather the runs' labels in a tree, so none passes through the client."""
+"""Giving each label its place.
+
+Tasks gather the runs' labels up a tree and hand their places back down it. So no label passes through the
+client, and no later task needs the whole set.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.ingest import staging
-from tensorthaw.ingest.labels import as_labels, in_order, lookalikes, union
+from tensorthaw.ingest.labels import lookalikes, order, union
 from tensorthaw.ingest.staging import Blob
-from tensorthaw.kernels.entries import positions
 from tensorthaw.store import chunks, tasks
 from tensorthaw.store.manifest import Array
 from tensorthaw.store.writer import Writer
 
 _GATHERED_BYTES = 2**26
 _FAN_IN = 4
+_PLACE = np.dtype("<i4")
+
+Places = dict[Blob, Blob]
+"""For each staged table of labels, their staged places."""
 
 
 @dataclass(frozen=True)
@@ -26,41 +34,43 @@ class LabelSet:
     """The labels of one mode, or of several that share them."""
 
     pieces: list[Array]
-    texts: Blob
-    numerals: Blob
-    """The labels that an integer gives, as sorted integers, with their places."""
     lookalikes: list[str]
 
     def __len__(self) -> int:
         return sum(piece.length for piece in self.pieces)
 
-    def places(self, store: str, words: Sequence[pa.ChunkedArray]) -> list[np.ndarray]:
-        """The places of several runs' labels, found together because the set is hashed for each search."""
-        wanted = as_labels(words)
-        if wanted.type == pa.int64():
-            [table] = staging.get_tables(store, [self.numerals])
-            numerals, known = wanted.to_numpy(), table["label"].to_numpy()
-            if int(known[-1]) - int(known[0]) < 8 * len(numerals):
-                found = positions(numerals - known[0], known - known[0])
-            else:
-                found = pc.index_in(wanted, table["label"]).to_numpy()
-            places = table["place"].to_numpy()[found]
-        else:
-            places = pc.index_in(wanted, staging.get_tables(store, [self.texts])[0]["label"]).to_numpy()
-        return np.split(places.astype(np.min_scalar_type(len(self))), np.cumsum(list(map(len, words)))[:-1])
-
 
 def number(
     found: dict[str, list[Blob]], stored: dict[str, list[Array]], writer: Writer, here: bool
-) -> dict[str, LabelSet]:
+) -> tuple[dict[str, LabelSet], Places]:
     """Add to each `stored` set the new labels among those `found`."""
-    groups = {name: _groups(blobs) for name, blobs in found.items()}
-    while jobs := [(name, group) for name, some in groups.items() if some[1:] for group in some]:
+    jobs = [(name, group) for name, blobs in found.items() for group in _groups(blobs)]
+    if len(jobs) == len(found):
+        extended = tasks.run(
+            _extend, [(*job, stored.get(job[0], [])) for job in jobs], writer, label="labels", here=here
+        )
+        sets, placed = (
+            dict(zip(found, (each for each, _ in extended), strict=True)),
+            [some for _, some in extended],
+        )
+    else:
         gathered = tasks.run(_gather, jobs, writer, label="labels", here=here)
-        for name in {name for name, _ in jobs}:
-            groups[name] = _groups([blob for job, blob in zip(jobs, gathered, strict=True) if job[0] == name])
-    last = [(name, some[0], stored.get(name, [])) for name, some in groups.items()]
-    return dict(zip(groups, tasks.run(_extend, last, writer, label="labels", here=here), strict=True))
+        unions: dict[str, list[Blob]] = {name: [] for name in found}
+        for (name, _), (labels, _) in zip(jobs, gathered, strict=True):
+            unions[name].append(labels)
+        sets, above = number(unions, stored, writer, here)
+        steps = [(above[labels], within) for labels, within in gathered]
+        placed = tasks.run(_hand_down, steps, writer, label="labels", here=here)
+    return sets, dict(zip(chain(*(group for _, group in jobs)), chain(*placed), strict=True))
+
+
+def read_places(store: str, blobs: Sequence[Blob]) -> list[np.ndarray]:
+    return [np.frombuffer(data, _PLACE) for data in staging.get(store, blobs)]
+
+
+def _put_places(writer: Writer, places: np.ndarray, counts: Sequence[int]) -> list[Blob]:
+    edges = [_PLACE.itemsize * count for count in accumulate(counts, initial=0)]
+    return staging.put(writer, places.astype(_PLACE, copy=False).tobytes(), edges)
 
 
 def _groups(blobs: list[Blob]) -> list[list[Blob]]:
@@ -75,35 +85,47 @@ def _groups(blobs: list[Blob]) -> list[list[Blob]]:
     return groups
 
 
-def _union(name: str, blobs: list[Blob], store: str) -> pa.Array:
-    return union(name, [table["label"] for table in staging.get_tables(store, blobs)])
+def _union(name: str, blobs: list[Blob], store: str) -> tuple[pa.Array, np.ndarray, list[int]]:
+    pieces = [table["label"] for table in staging.get_tables(store, blobs)]
+    return *union(name, pieces), list(map(len, pieces))
 
 
-def _gather(job: tuple[str, list[Blob]], writer: Writer) -> Blob:
-    return staging.put_tables(writer, [pa.table({"label": _union(*job, writer.store)})])[0]
+def _gather(job: tuple[str, list[Blob]], writer: Writer) -> tuple[Blob, list[Blob]]:
+    """The union of some tables of labels, and the places of each table's in that."""
+    labels, codes, counts = _union(*job, writer.store)
+    return staging.put_tables(writer, [pa.table({"label": labels})])[0], _put_places(writer, codes, counts)
 
 
-def _extend(job: tuple[str, list[Blob], list[Array]], writer: Writer) -> LabelSet:
+def _hand_down(job: tuple[Blob, list[Blob]], writer: Writer) -> list[Blob]:
+    places, *within = read_places(writer.store, [job[0], *job[1]])
+    return _put_places(writer, places.take(np.concatenate(within)), list(map(len, within)))
+
+
+def _extend(job: tuple[str, list[Blob], list[Array]], writer: Writer) -> tuple[LabelSet, list[Blob]]:
     name, blobs, pieces = job
     known = stored_labels(writer.store, pieces)
-    found = _union(name, blobs, writer.store).cast(pa.large_string())
-    labels = pa.concat_arrays(
-        [known, in_order(name, found.filter(pc.invert(pc.is_in(found, known))), len(known))]
-    )
+    if not blobs:
+        return LabelSet(pieces, lookalikes(known)), []
+    found, codes, counts = _union(name, blobs, writer.store)
+    found, places = found.cast(pa.large_string()), np.full(len(found), -1, _PLACE)
+    if pieces:
+        again = pc.index_in(known, found)
+        places[again.drop_null().to_numpy()] = pc.indices_nonzero(again.is_valid()).to_numpy()
+    new = np.flatnonzero(places < 0)
+    new = new[order(name, found.take(new), len(known))]
+    labels = pa.concat_arrays([known, found.take(new)])
+    places[new] = np.arange(len(known), len(labels))
     pieces, start = list(pieces), len(known)
-    if start < len(labels):
+    if len(new):
         # Each piece is over twice the next, so that a year of appends leaves only a few.
         while pieces and pieces[-1].length <= 2 * (len(labels) - start):
             start -= pieces.pop().length
         pieces.append(writer.add_index("label", labels[start:].to_numpy(zero_copy_only=False)))
-    whole = pc.indices_nonzero(pc.match_substring_regex(labels, r"^(0|-?[1-9]\d{0,17})$")).cast(pa.int32())
-    numerals = pa.table({"label": labels.take(whole).cast(pa.int64()), "place": whole}).sort_by("label")
-    texts, integers = staging.put_tables(writer, [pa.table({"label": labels}), numerals])
-    return LabelSet(pieces, texts, integers, lookalikes(labels))
+    return LabelSet(pieces, lookalikes(labels)), _put_places(writer, places.take(codes), counts)
 
 
 def stored_labels(store: str, pieces: Sequence[Array]) -> pa.Array:
     """As an Arrow array, made chunk by chunk because Python's strings are large."""
     wanted = [(piece, index) for piece in pieces for index in range(len(piece.checksums))]
-    arrays = [pa.array(chunk, pa.large_string()) for chunk in chunks.read(store, wanted)]
+    arrays = [pa.array(chunks.read(store, [chunk])[0], pa.large_string()) for chunk in wanted]
     return pa.chunked_array(arrays, pa.large_string()).combine_chunks()

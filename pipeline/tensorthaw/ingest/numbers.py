@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from tensorthaw.ingest.text import quoted
 
 _PROBE = 256
+_TRIED = 16
 _SLICE = 2**13
 _MARKS = {".": ",", ",": "."}
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
@@ -149,7 +150,7 @@ def floats(column: Any) -> np.ndarray:
 def cast(text: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray | None:
     """The column in that type, if every cell is written in its standard way."""
     try:
-        pc.cast(text[:_PROBE], dtype)  # Arrow takes long to fail on every cell of a long column
+        pc.cast(text[:_TRIED], dtype)  # Arrow takes long to fail on every cell of a long column
         return pc.cast(text, dtype)
     except pa.ArrowInvalid:
         return None
@@ -158,7 +159,7 @@ def cast(text: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray | None:
 def cast_most(text: pa.ChunkedArray, dtype: pa.DataType) -> tuple[pa.ChunkedArray, np.ndarray]:
     """The stretches of the column that can be `cast`, and their rows. An odd cell spoils only its own."""
     done, typed = np.zeros(len(text), bool), []
-    if any(cast(text.slice(at, _PROBE), dtype) is not None for at in {0, len(text) // 2}):
+    if any(cast(text.slice(at, _TRIED), dtype) is not None for at in {0, len(text) // 2}):
         for at in range(0, len(text), _SLICE):
             with suppress(pa.ArrowInvalid):
                 typed += pc.cast(text.slice(at, _SLICE), dtype).chunks

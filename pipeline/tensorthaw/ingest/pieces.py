@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tensorthaw.ingest.columns import HEAD_ROWS
 from tensorthaw.ingest.staging import Receipt
-from tensorthaw.ingest.text import PARQUET, WORKBOOK, is_packed, opened
+from tensorthaw.ingest.text import PARQUET, WORKBOOK, is_packed, opened, read_range
 from tensorthaw.store.location import shown
 
 RANGE = 2**25
@@ -51,32 +51,35 @@ def range_count(size: int | None) -> int:
     return max(1, -(-(size or 0) // RANGE))
 
 
-def stretch(job: tuple[str, int, int], encoding: str | None) -> Stretch:
-    """Read the range that has that number, of that many, in the file at that path."""
-    path, number, count = job
+def stretch(job: tuple[str, int, int | None], encoding: str | None) -> Stretch:
+    """Read the range that has that number, in the file that has that path and size."""
+    path, number, size = job
     with opened(path) as file:
         magic = file.read(10)
         groups = _row_groups(file) if magic.startswith(PARQUET) and not number else ()
-        file.seek(number * RANGE)
-        data = file.read(RANGE + 1 if count > 1 else -1)  # one more, as a line may end in two bytes
-    own = memoryview(data)[: RANGE if count > 1 else None]
-    found = Stretch(digest=hashlib.sha256(own).hexdigest(), groups=groups)
+        if range_count(size) == 1:
+            file.seek(0)
+            return Stretch(digest=hashlib.sha256(file.read()).hexdigest(), groups=groups)
+        codes = read_range(file, number * RANGE, RANGE + 1)  # one more, as a line may end in two bytes
+    digest = hashlib.sha256(codes[:RANGE].data).hexdigest()
     binary = magic.startswith(PARQUET) or is_packed(magic) or WORKBOOK.search(shown(path))
-    if count == 1 or binary or not _BYTEWISE.match(codecs.lookup(encoding or "utf-8").name):
-        return found
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes[:RANGE] == _FEED
-    if _RETURN in data:
-        ends[: len(codes) - 1] |= (codes[:-1] == _RETURN) & (codes[1:] != _FEED)
-    near = np.flatnonzero(ends[:_SEARCHED])
-    odd = np.searchsorted(np.flatnonzero(codes[:_SEARCHED] == _QUOTE), near) % 2
-    firsts = (np.flatnonzero(odd == parity)[:1].tolist() for parity in (0, 1))
-    return Stretch(
-        digest=found.digest,
-        lines=int(np.count_nonzero(ends)),
-        quotes=int(np.count_nonzero(codes[:RANGE] == _QUOTE)) if _QUOTE in data else 0,
-        breaks=tuple((int(near[at[0]]) + 1, at[0] + 1) if at else None for at in firsts),
-    )
+    if binary or not _BYTEWISE.match(codecs.lookup(encoding or "utf-8").name):
+        return Stretch(digest=digest, groups=groups)
+    lines = quotes = 0
+    breaks: list[tuple[int, int] | None] = [None, None]
+    for start in range(0, min(len(codes), RANGE), _SEARCHED):
+        some = codes[start : start + _SEARCHED + 1]
+        own = some[: min(_SEARCHED, RANGE - start)]
+        ends, marks = own == _FEED, own == _QUOTE
+        if _RETURN in own:
+            ends[: len(some) - 1] |= (some[:-1] == _RETURN) & (some[1:] != _FEED)
+        if not start:
+            near = np.flatnonzero(ends)
+            odd = np.searchsorted(np.flatnonzero(marks), near) % 2
+            firsts = (np.flatnonzero(odd == parity)[:1].tolist() for parity in (0, 1))
+            breaks = [(int(near[at[0]]) + 1, at[0] + 1) if at else None for at in firsts]
+        lines, quotes = lines + int(np.count_nonzero(ends)), quotes + int(np.count_nonzero(marks))
+    return Stretch(digest=digest, lines=lines, quotes=quotes, breaks=tuple(breaks))
 
 
 def _row_groups(file: IO[bytes]) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.ingest import staging
-from tensorthaw.ingest.numbering import LabelSet, stored_labels
+from tensorthaw.ingest.numbering import LabelSet, read_places, stored_labels
 from tensorthaw.ingest.options import Pooling
 from tensorthaw.ingest.staging import Blob
 from tensorthaw.store import chunks
@@ -31,13 +31,13 @@ class Choice:
     mentions: int
 
 
-def tally(job: tuple[LabelSet, Sequence[Blob]], writer: Writer) -> Tally:
-    """Write how often one part's runs name each label of a set."""
+def tally(job: tuple[LabelSet, Sequence[tuple[Blob, Blob]]], writer: Writer) -> Tally:
+    """Write how often one part's runs name each label of a set, from their labels and the places of those."""
     labels, blobs = job
     counts = np.zeros(len(labels), np.int64)
     for start in range(0, len(blobs), _RUNS_AT_ONCE):
-        tables = staging.get_tables(writer.store, blobs[start : start + _RUNS_AT_ONCE])
-        found = labels.places(writer.store, [table["label"] for table in tables])
+        words, placed = zip(*blobs[start : start + _RUNS_AT_ONCE], strict=True)
+        tables, found = staging.get_tables(writer.store, words), read_places(writer.store, placed)
         for table, places in zip(tables, found, strict=True):
             np.add.at(counts, places, table["count"].to_numpy())
     used = np.flatnonzero(counts)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from tensorthaw.errors import DataError, TensorthawError
+from tensorthaw.ingest.columns import check_count
 from tensorthaw.ingest.delimited import OpenQuoteError
 from tensorthaw.ingest.faults import faults
 from tensorthaw.ingest.inputs import Log, are_near
@@ -70,6 +71,7 @@ class Reading:
     def check(self, options: EventOptions, store: str) -> None:
         """Refuse a log whose times mean nothing definite, or that has too many unreadable rows."""
         rows, name, times = self.rows, self.log.name, self.parsers.times
+        check_count(name, rows.read, self.scans[0].stated)
         if rows.rejected > options.max_rejected * rows.read:
             line, column, reason = next(faults(store, self.faults))
             place = f"{name}, row {line}" + (f", column {quoted(column)}" if column else "")

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from tensorthaw import engine
 from tensorthaw.ingest import staging
+from tensorthaw.ingest.labels import used
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging import Blob
-from tensorthaw.kernels.entries import distinct, positions
 from tensorthaw.resolution import wall_clock
 from tensorthaw.store.manifest import Record
 from tensorthaw.store.writer import Writer
@@ -57,8 +57,8 @@ def stage(
         if name in options.steps:
             columns.append(numbers[name])
             continue
-        words, codes = _used(*coded[name])
-        columns.append(codes)
+        words, codes = used(*coded[name])
+        columns.append(codes.astype(np.min_scalar_type(len(words))))
         tally = {"count": np.bincount(codes)} if options.pooling(name) else {}
         labels[name] = pa.table({"label": words, **tally})
     columns += [] if options.value is None else [numbers[options.value]]
@@ -88,11 +88,3 @@ def _clock_ends(times: np.ndarray, first: int, last: int, unit: str, timezone: s
     near = times[(times < first + hours) | (times > last - hours)]
     clock = wall_clock(near.view(f"M8[{unit}]"), timezone)
     return near[[clock.argmin(), clock.argmax()]].tolist()
-
-
-def _used(words: pa.Array, codes: np.ndarray) -> tuple[pa.Array, np.ndarray]:
-    """Without the words that no row has, and with codes in the smallest type."""
-    used = distinct(codes, len(words))
-    if len(used) < len(words):
-        words, codes = words.take(used), positions(codes, used)
-    return words, codes.astype(np.min_scalar_type(len(words)))

@@ -38,6 +38,7 @@ class Scanned(Receipt):
 
     rows: Rows
     short: int
+    stated: int | None
     runs: list[Run]
     faults: list[Blob]
     evidence: dict[str, Evidence]
@@ -75,13 +76,14 @@ class Parsers:
 def scan(task: Task, options: EventOptions, unit: str, own_step: bool, writer: Writer) -> Scanned:
     reader = _Reader(task, options, unit, own_step, writer)
     with closing(task.log.batches(task.piece, options)) as batches:
-        group = _group(batches)
-        while group:
-            _, group = engine.spread(operator.call, [partial(reader.take, group), partial(_group, batches)])
+        for group in iter(partial(_group, batches), []):
+            reader.take(group)
+            del group  # or two would be held while the next is read
     evidence = {key: parser.evidence() for key, parser in reader.parsers.open.items()}
     return Scanned(
         rows=reader.rows,
         short=reader.short,
+        stated=reader.stated,
         runs=reader.runs,
         faults=reader.faults,
         evidence=evidence,
@@ -94,6 +96,7 @@ class _Reader:
         self._name, self._options, self._unit, self._writer = task.log.name, options, unit, writer
         self.parsers = Parsers(options, unit, task.readings)
         self.rows, self.short, self.grain = Rows(), 0, Grain() if own_step else None
+        self.stated: int | None = None
         self.runs: list[Run] = []
         self.faults: list[Blob] = []
 
@@ -101,6 +104,7 @@ class _Reader:
         table = pa.concat_tables([batch.table for batch in group])
         broken = [fault for batch in group for fault in batch.broken]
         self.short += sum(batch.short for batch in group)
+        self.stated = group[0].stated
         self.rows += Rows(rejected=len(broken))
         for field in table.schema:
             if pa.types.is_nested(field.type):
@@ -123,9 +127,11 @@ class _Reader:
     def _sort_out(self, table: pa.Table) -> faults.Unread:
         """Stage the kept rows, and return the rejected ones."""
         options, clock = self._options, self.parsers.times
-        times = clock.read(table)
+        named = [name for name in options.modes if name not in options.steps]
+        calls = [partial(clock.read, table), *(partial(read_labels, table[name]) for name in named)]
+        times, *labels = engine.spread(operator.call, calls)
+        coded = dict(zip(named, labels, strict=True))
         numbers = {name: parser.read(table[name]) for name, parser in self.parsers.numbers.items()}
-        coded = {name: read_labels(table[name]) for name in options.modes if name not in options.steps}
 
         keep = self._chosen(table, numbers)
         timeless = keep & (times == NAT)

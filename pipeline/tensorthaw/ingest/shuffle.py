@@ -1,146 +1,60 @@
 """From staged runs to segments. Each task writes one range of time, with the entries of every run in it.
 
 A run that lies in a range or two is read by their tasks. Any other is first dealt out: its entries are
-staged again in the order of time, so that each task reads only its own bytes of them.
+staged again in the order of time, so that each task reads only its own bytes of them. Where ranges are so
+many that those would be crumbs, entries are dealt to bands of ranges first.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from itertools import chain, count, pairwise
 
 import numpy as np
 
 from tensorthaw.ingest import staging
-from tensorthaw.ingest.numbering import LabelSet
-from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.runs import Run
+from tensorthaw.ingest.coding import Coder, Packing, Staged
 from tensorthaw.ingest.staging import Blob
-from tensorthaw.ingest.steps import SECOND, ticks_of
 from tensorthaw.kernels.entries import sort_order
-from tensorthaw.resolution import Resolution
 from tensorthaw.store import compaction, tasks
-from tensorthaw.store.compaction import Plan, Range, Sample
+from tensorthaw.store.compaction import Plan, Range
 from tensorthaw.store.entries import Entries
-from tensorthaw.store.manifest import Mode, Segment
+from tensorthaw.store.manifest import Segment
 from tensorthaw.store.writer import Writer
 
-T = TypeVar("T")
-Staged = tuple[int, Run]
-"""A run, after the number of its part."""
+_FAN_OUT = 512
+# A blob whose key is given by its number. They are many, so they travel as arrays of these.
+_SHARE = np.dtype([("file", "u4"), ("start", "u4"), ("stop", "u4"), ("checksum", "S8")])
+_NONE = np.empty(0, _SHARE)
+
+Supply = tuple[list[Staged], np.ndarray]
+"""Runs, and shares of dealt files."""
 
 
 @dataclass(frozen=True)
-class Coder:
-    """Turns runs into entries."""
+class _Stock:
+    """What every task needs to get at its entries. `keys` are those of the files that were last dealt."""
 
-    options: EventOptions
-    unit: str
-    modes: list[Mode]
-    labels: dict[str, LabelSet]
+    writer: Writer
+    coder: Coder
+    packing: Packing | None
+    keys: Sequence[str] = ()
 
-    def ticks(self, instants: Sequence[int] | np.ndarray) -> np.ndarray:
-        time, instants = self.modes[-1], np.asarray(instants, np.int64)
-        if time.resolution is None:
-            return instants // round((time.step or 1) * SECOND)
-        return Resolution.parse(time.resolution).ticks(instants.view(f"M8[{self.unit}]"), time.timezone)
+    def batches(self, runs: list[Staged], shares: np.ndarray) -> list[Supply]:
+        """The same, in groups that each hold about a segment's entries."""
+        row = self.packing.dtype.itemsize if self.packing else 1
+        of_runs = _groups([self.coder.size(each.run) for each in runs])
+        of_shares = _groups(((shares["stop"] - shares["start"]) // row).tolist())
+        return [(runs[some], _NONE) for some in of_runs] + [([], shares[some]) for some in of_shares]
 
-    def extent(self, runs: Sequence[Run]) -> dict[str, tuple[int, int]]:
-        """The least and greatest tick of the runs, in each mode that has ticks."""
-        ends = {"time": self.ticks([end for run in runs for end in run.ends])}
-        for mode in self.modes[:-1]:
-            if mode.step:
-                ends[mode.name] = ticks_of(np.array([run.ranges[mode.name][:2] for run in runs]), mode.step)
-        return {name: (int(ticks.min()), int(ticks.max())) for name, ticks in ends.items()}
-
-    def sample(self, run: Run) -> Sample:
-        return self.ticks(run.sample), self.size(run) / len(run.sample)
-
-    def size(self, run: Run) -> int:
-        return run.rows * (1 + self.options.undirected)
-
-    def entries(self, store: str, runs: Sequence[Staged]) -> Iterator[Entries]:
-        places = {}
-        for mode in self.modes:
-            if mode.labels is not None:
-                words = staging.get_tables(store, [run.labels[mode.name] for _, run in runs])
-                places[mode.name] = iter(
-                    self.labels[mode.labels].places(store, [each["label"] for each in words])
-                )
-        for part, run in runs:
-            times, *columns = (column.to_numpy() for column in staging.get_tables(store, [run.table])[0])
-            coords = [
-                ticks_of(column, mode.step) if mode.step else next(places[mode.name]).take(column)
-                for mode, column in zip(self.modes[:-1], columns, strict=False)
+    def entries(self, runs: list[Staged], shares: np.ndarray) -> Iterator[Entries]:
+        yield from self.coder.entries(self.writer.store, runs)
+        if self.packing and len(shares):
+            blobs = [
+                Blob(self.keys[file], start, stop, crc.decode()) for file, start, stop, crc in shares.tolist()
             ]
-            times = np.multiply(times, run.scale, dtype=np.int64)
-            times += run.origin
-            parts = np.full(run.rows, part, np.min_scalar_type(part))
-            entries = Entries(
-                [*coords, self.ticks(times)], parts, None if self.options.value is None else columns[-1]
-            )
-            del times
-            yield entries
-            if self.options.undirected:
-                yield _mirrored(entries, *map(self.options.modes.index, self.options.ends))
-
-
-def _mirrored(entries: Entries, one: int, other: int) -> Entries:
-    """Each link in the other direction. A self-loop is its own mirror image, so it counts once."""
-    links = entries[entries.coords[one] != entries.coords[other]]
-    links.coords[one], links.coords[other] = links.coords[other], links.coords[one]
-    return links
-
-
-@dataclass(frozen=True)
-class _Packing:
-    """Dealt entries as rows of few bytes. Every task packs them alike, so its pieces join as bytes."""
-
-    dtype: np.dtype
-    origins: list[int]
-
-    @classmethod
-    def of(cls, coder: Coder, runs: Sequence[Staged]) -> _Packing:
-        extent = coder.extent([run for _, run in runs])
-        ends = [
-            (0, len(coder.labels[m.labels])) if m.labels is not None else extent[m.name] for m in coder.modes
-        ]
-        ends.append((0, max(part for part, _ in runs)))
-        types: list[Any] = [
-            np.min_scalar_type(last - first) if last - first < 2**32 else np.int64 for first, last in ends
-        ]
-        types += [] if coder.options.value is None else [np.float64]
-        return cls(np.dtype([(str(k), kind) for k, kind in enumerate(types)]), [first for first, _ in ends])
-
-    def pack(self, entries: Entries) -> np.ndarray:
-        rows = np.empty(len(entries), self.dtype)
-        for k, (column, origin) in enumerate(
-            zip([*entries.coords, entries.parts], self.origins, strict=True)
-        ):
-            rows[str(k)] = column - origin if origin else column
-        if entries.values is not None:
-            rows[str(len(self.origins))] = entries.values
-        return rows.view(f"V{self.dtype.itemsize}")
-
-    def unpack(self, data: bytes) -> Entries:
-        rows = np.frombuffer(data, self.dtype)
-        *coords, parts = (
-            np.add(rows[str(k)], origin, dtype=np.int64) if origin else rows[str(k)].copy()
-            for k, origin in enumerate(self.origins)
-        )
-        counted = len(self.dtype.descr) == len(self.origins)
-        return Entries(coords, parts, None if counted else rows[str(len(self.origins))].copy())
-
-
-@dataclass(frozen=True)
-class _Dealt:
-    """A staged file of packed entries: the piece of it for each range, as arrays because they are many."""
-
-    key: str
-    edges: np.ndarray
-    checksums: np.ndarray
+            yield self.packing.unpack(b"".join(staging.get(self.writer.store, blobs)))
 
 
 def write(plan: Plan, runs: Sequence[Staged], coder: Coder, writer: Writer, here: bool) -> list[Segment]:
@@ -148,77 +62,78 @@ def write(plan: Plan, runs: Sequence[Staged], coder: Coder, writer: Writer, here
     starts = np.array([each.start for each in plan.ranges])
     near: list[list[Staged]] = [[] for _ in starts]
     wide: list[Staged] = []
-    for part, run in runs:
-        ends = np.searchsorted(starts, coder.ticks(run.ends), "right") - 1
-        bare = part, run.model_copy(update={"sample": []})
+    for each in runs:
+        ends = np.searchsorted(starts, coder.ticks(each.run.ends), "right") - 1
+        bare = each._replace(run=each.run.model_copy(update={"sample": []}))
         for takers in near[ends.min() : ends.max() + 1] if np.ptp(ends) < 2 else [wide]:
             takers.append(bare)
-    packing = _Packing.of(coder, wide) if wide else None
-    groups = _batches(wide, [coder.size(run) for _, run in wide])
-    dealt = tasks.run(_deal, groups, starts, coder, packing, writer, label="deal", here=here)
-
-    keys = [each.key for each in dealt]
-    edges = np.array([each.edges for each in dealt], np.int64).reshape(len(dealt), len(starts) + 1)
-    checksums = np.array([each.checksums for each in dealt], "S8").reshape(len(dealt), len(starts))
+    stock, shares = _Stock(writer, coder, None), [_NONE] * len(starts)
+    if wide:
+        stock, shares = _dealt(wide, starts, _Stock(writer, coder, Packing.of(coder, wide)), here)
     jobs = [
-        (each, near[k], edges[:, k : k + 2].copy(), checksums[:, k].copy())
-        for k, each in enumerate(plan.ranges)
-        if each.segments or near[k] or np.any(edges[:, k] < edges[:, k + 1])
+        (ticks, (own, some))
+        for ticks, own, some in zip(plan.ranges, near, shares, strict=True)
+        if ticks.segments or own or len(some)
     ]
-    written = tasks.run(_merge, jobs, keys, coder, packing, writer, label="write", here=here)
-    return [segment for some in written for segment in some]
+    return list(chain(*tasks.run(_merge, jobs, stock, label="write", here=here)))
 
 
-def _deal(runs: list[Staged], starts: np.ndarray, coder: Coder, packing: _Packing, writer: Writer) -> _Dealt:
-    entries = Entries.join(list(coder.entries(writer.store, runs)))
+def _dealt(
+    runs: list[Staged], starts: np.ndarray, stock: _Stock, here: bool
+) -> tuple[_Stock, list[np.ndarray]]:
+    """Each range's shares of the runs. Every round cuts each band of ranges into narrower ones."""
+    rounds = next(k for k in count(1) if _FAN_OUT**k >= len(starts))
+    fan = next(k for k in count(1) if k**rounds >= len(starts))
+    bands: list[Supply] = [(runs, _NONE)]
+    for stride in (fan**k for k in reversed(range(rounds))):
+        cuts = [starts[::stride][k * fan : (k + 1) * fan] for k in range(len(bands))]
+        batches = [stock.batches(*band) for band in bands]
+        jobs = [(cut, batch) for cut, some in zip(cuts, batches, strict=True) for batch in some]
+        dealt = tasks.run(_deal, jobs, stock, stock.packing, label="deal", here=here)
+        stock, bands, done = replace(stock, keys=[key for key, _ in dealt]), [], 0
+        for cut, some in zip(cuts, batches, strict=True):
+            table = (
+                np.array([shares for _, shares in dealt[done : done + len(some)]], _SHARE)
+                .reshape(-1, len(cut))
+                .T
+            )
+            table["file"] = np.arange(done, done := done + len(some))
+            bands += [([], shares[shares["start"] < shares["stop"]]) for shares in table]
+    return stock, [shares for _, shares in bands]
+
+
+def _deal(job: tuple[np.ndarray, Supply], stock: _Stock, packing: Packing) -> tuple[str, np.ndarray]:
+    """Stage entries in one file, with a share for the ticks from each of `starts` on."""
+    starts, supply = job
+    entries = Entries.join(list(stock.entries(*supply)))
     rows, ticks = packing.pack(entries), entries.coords[-1]
     del entries
     first, last = int(ticks.min()), int(ticks.max())
-    ticks = ticks - first
+    ticks = np.subtract(ticks, first, dtype=np.int64)
+    starts = starts.clip(first, last + 1) - first
     if last - first < 4 * len(ticks):
-        # Only the range matters, and small integers have a radix sort.
-        lengths = np.diff(starts.clip(first, last + 1), append=last + 1)
-        ranges = np.repeat(np.arange(len(starts), dtype=np.min_scalar_type(len(starts))), lengths)[ticks]
-        order, edges = (
-            np.argsort(ranges, kind="stable"),
-            np.cumsum(np.bincount(ranges, minlength=len(starts))),
-        )
+        # Only the share matters, and small integers have a radix sort.
+        numbers = np.arange(len(starts), dtype=np.min_scalar_type(len(starts)))
+        ticks, starts = np.repeat(numbers, np.diff(starts, append=last + 1 - first)).take(ticks), numbers
+        order = np.argsort(ticks, kind="stable")
     else:
         order, _ = sort_order([ticks], [last - first + 1])
-        edges = np.append(np.searchsorted(ticks[order], starts[1:].clip(first, last + 1) - first), len(ticks))
-    edges = np.append(0, edges) * rows.itemsize
-    blobs = staging.put(writer, rows.take(order).tobytes(), edges.tolist())
-    return _Dealt(blobs[0].key, edges, np.array([blob.checksum for blob in blobs], "S8"))
+    edges = np.append(np.searchsorted(ticks, starts, sorter=order), len(ticks)) * rows.itemsize
+    blobs = staging.put(stock.writer, rows.take(order).tobytes(), edges.tolist())
+    return blobs[0].key, np.array([(0, *blob[1:]) for blob in blobs], _SHARE)
 
 
-def _merge(
-    job: tuple[Range, list[Staged], np.ndarray, np.ndarray],
-    keys: list[str],
-    coder: Coder,
-    packing: _Packing | None,
-    writer: Writer,
-) -> list[Segment]:
-    ticks, runs, ends, checksums = job
-    supplies = [
-        (entries.between(ticks.start, ticks.stop) for entries in coder.entries(writer.store, group))
-        for group in _batches(runs, [run.rows for _, run in runs])
-    ]
-    if packing:
-        pieces = zip(keys, ends.tolist(), checksums.astype(str).tolist(), strict=True)
-        blobs = [Blob(key, start, stop, crc) for key, (start, stop), crc in pieces if start < stop]
-        groups = _batches(blobs, [(blob.stop - blob.start) // packing.dtype.itemsize for blob in blobs])
-        supplies.append(packing.unpack(b"".join(staging.get(writer.store, group))) for group in groups)
-    return ticks.merge(writer, chain.from_iterable(supplies))
+def _merge(job: tuple[Range, Supply], stock: _Stock) -> list[Segment]:
+    ticks, supply = job
+    entries = chain.from_iterable(stock.entries(*batch) for batch in stock.batches(*supply))
+    return ticks.merge(stock.writer, (each.between(ticks.start, ticks.stop) for each in entries))
 
 
-def _batches(items: Sequence[T], sizes: Sequence[int]) -> list[list[T]]:
-    """Neighbours that together hold about a segment's entries."""
-    batches: list[list[T]] = []
-    held = 0
-    for item, size in zip(items, sizes, strict=True):
-        if not batches or held + size > 1.1 * compaction.SEGMENT_ENTRIES:
-            batches.append([])
+def _groups(sizes: Sequence[int]) -> list[slice]:
+    cuts, held = [], 0
+    for at, size in enumerate(sizes):
+        if not at or held + size > 1.1 * compaction.SEGMENT_ENTRIES:
+            cuts.append(at)
             held = 0
-        batches[-1].append(item)
         held += size
-    return batches
+    return [slice(*ends) for ends in pairwise([*cuts, len(sizes)])]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from tensorthaw.store.location import shown
 from tensorthaw.store.manifest import Record, checksum
 from tensorthaw.store.writer import Writer
 
-_METHOD = 1  # to be raised when what is staged changes its meaning
+_METHOD = 2  # to be raised when what is staged changes its meaning
 
 
 class Blob(NamedTuple):
@@ -52,14 +53,12 @@ def get(store: str, blobs: Sequence[Blob]) -> list[bytes]:
 
 def put_tables(writer: Writer, tables: Iterable[pa.Table], lasting: bool = False) -> list[Blob]:
     """Stage tables in one file, in Arrow's format, which unlike a pickle can't run code."""
-    streams = []
+    sink, edges = io.BytesIO(), [0]
     for table in tables:
-        sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
-        streams.append(sink.getvalue())
-    edges = list(accumulate(map(len, streams), initial=0))
-    return put(writer, b"".join(streams), edges, lasting)
+        edges.append(sink.tell())
+    return put(writer, sink.getvalue(), edges, lasting)
 
 
 def get_tables(store: str, blobs: Sequence[Blob]) -> list[pa.Table]:

@@ -1,9 +1,8 @@
 """One reader for each kind of table, all yielding the same batches."""
 
-import io
 import json
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -11,14 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.ingest import tns
 from tensorthaw.ingest.columns import HEAD_ROWS, Batch, header, layout, places, text_table
 from tensorthaw.ingest.delimited import read_delimited
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.pieces import WHOLE, Piece
-from tensorthaw.ingest.text import PARQUET, WORKBOOK, blocks, opened, quoted, unpacked
+from tensorthaw.ingest.text import PARQUET, WORKBOOK, blocks, opened, quoted, read_range, unpacked
 from tensorthaw.store.location import shown
 
-_BATCH_ROWS = 2**17
+_BATCH_ROWS, _BATCH_BYTES = 2**20, 2**26
 _JSON_LINE = re.compile(r'\A\s*\{\s*"|^\{ ?"[^"\t\n]+" ?:[^\t\n]*\}$', re.MULTILINE)
 _ENCODING = 'Set encoding: spreadsheets often save "cp1252", and "Unicode text" is "utf-16".'
 
@@ -26,7 +26,7 @@ _ENCODING = 'Set encoding: spreadsheets often save "cp1252", and "Unicode text" 
 def read_file(path: str, options: EventOptions, piece: Piece = WHOLE) -> Generator[Batch, None, None]:
     """The rows of a file, or of a piece of it.
 
-    Workbooks are known by their name, and the other kinds by their content.
+    Workbooks and .tns files are known by their name, and the other kinds by their content.
     """
     name, wanted = shown(path), options.columns
     if WORKBOOK.search(name):
@@ -39,24 +39,25 @@ def read_file(path: str, options: EventOptions, piece: Piece = WHOLE) -> Generat
         if parquet:
             yield from _parquet(file, wanted, name, piece)
             return
-        texts = blocks(
-            _bytes_of(file, piece) if piece.stop and not piece.start else file,
-            name,
-            options.encoding,
-            _ENCODING,
-        )
-        first = next(texts, "")
-        if piece.start:
-            texts = blocks(_bytes_of(file, piece), name, options.encoding, _ENCODING)
-        if re.match(r"\s*(\[\s*\{|\{\s*\n)", first):
-            raise DataError(f"{name} is one JSON document. Save it as JSON Lines: one object a line.")
-        reader = _json_lines if _JSON_LINE.search(first, 0, 2**16) else read_delimited
-        yield from reader(chain([first], texts), wanted, name, piece.line)
+        whole = blocks(file, name, options.encoding, _ENCODING)
+        own = blocks(_bytes_of(file, piece), name, options.encoding, _ENCODING) if piece.stop else whole
+        file.seek(0)
+        first = next(whole if piece.start else own, "")
+        yield from _text_reader(first, name)(chain([first], own), wanted, name, piece.line)
 
 
 def _bytes_of(file: IO[bytes], piece: Piece) -> IO[bytes]:
-    file.seek(piece.start)
-    return io.BytesIO(file.read((piece.stop or 0) - piece.start))
+    return pa.BufferReader(pa.py_buffer(read_range(file, piece.start, (piece.stop or 0) - piece.start)))
+
+
+def _text_reader(
+    first: str, name: str
+) -> Callable[[Iterator[str], Sequence[str], str, int], Iterator[Batch]]:
+    if tns.NAME.search(name):
+        return tns.read_entries
+    if re.match(r"\s*(\[\s*\{|\{\s*\n)", first):
+        raise DataError(f"{name} is one JSON document. Save it as JSON Lines: one object a line.")
+    return _json_lines if "{" in first and _JSON_LINE.search(first, 0, 2**16) else read_delimited
 
 
 def is_frame(source: object) -> bool:
@@ -85,10 +86,8 @@ def _from_pandas(series: Any) -> pa.Array:
 
 
 def read_table(table: pa.Table, piece: Piece) -> Generator[Batch, None, None]:
-    table = table[piece.start : piece.stop]
-    for start in range(0, len(table), _BATCH_ROWS):
-        rows, line = table.slice(start, _BATCH_ROWS), piece.line + start + 1
-        yield Batch(rows, range(line, line + len(rows)))
+    rows = table[piece.start : piece.stop]
+    yield Batch(rows, range(piece.line + 1, piece.line + 1 + len(rows)))
 
 
 def _parquet(file: IO[bytes], wanted: Sequence[str], name: str, piece: Piece) -> Iterator[Batch]:
@@ -104,7 +103,12 @@ def _parquet(file: IO[bytes], wanted: Sequence[str], name: str, piece: Piece) ->
             file, metadata=metadata, read_dictionary=labels, buffer_size=2**20, pre_buffer=False
         )
         done, groups = piece.line, range(metadata.num_row_groups)[piece.start : piece.stop]
-        for rows in reader.iter_batches(_BATCH_ROWS, groups, columns=stored, use_threads=False):
+        # Each batch has its own dictionary of labels, and to join those costs as much as to read them.
+        held = sum(metadata.row_group(k).total_byte_size for k in groups) or 1
+        size = min(
+            _BATCH_ROWS, 1 + _BATCH_BYTES * sum(metadata.row_group(k).num_rows for k in groups) // held
+        )
+        for rows in reader.iter_batches(size, groups, columns=stored, use_threads=False):
             table = pa.table({key: rows.column(column) for key, column in found.items()})
             yield Batch(table, range(done + 1, done + 1 + len(table)))
             done += len(table)
@@ -145,16 +149,16 @@ def _workbook(file: IO[bytes], wanted: Sequence[str], sheet: str | None, name: s
     from python_calamine import CalamineError, CalamineWorkbook
 
     def rows(title: str, count: int | None = None) -> Iterator[list[str]]:
-        found = book.get_sheet_by_name(title, load_merged_cells=False)
-        cells = found.to_python(skip_empty_area=False, nrows=count)
-        return ([_cell(cell) for cell in row] for row in cells)
+        return (list(map(_cell, row)) for row in sheets[title].to_python(skip_empty_area=False, nrows=count))
 
     try:
         book = CalamineWorkbook.from_filelike(file)
         listed = ", ".join(map(quoted, book.sheet_names))
         if sheet is not None and sheet not in book.sheet_names:
             raise ConfigError(f"{name} has no sheet {quoted(sheet)}. Its sheets are {listed}.")
-        heads = {title: list(rows(title, HEAD_ROWS)) for title in ([sheet] if sheet else book.sheet_names)}
+        titles = [sheet] if sheet else book.sheet_names
+        sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
+        heads = {title: list(rows(title, HEAD_ROWS)) for title in titles}
         filled = [title for title, head in heads.items() if head] or list(heads)[:1]
         fitting = [title for title in filled if header(heads[title], wanted) is not None] or filled
         if len(fitting) > 1:
@@ -167,10 +171,12 @@ def _workbook(file: IO[bytes], wanted: Sequence[str], sheet: str | None, name: s
 
 def _cell(value: object) -> str:
     """A typed cell as a CSV file would have it. A spreadsheet keeps even whole numbers as floats."""
+    if isinstance(value, str):  # JSON may hold half a surrogate pair
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if value is None:
         return ""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value).encode(errors="backslashreplace").decode()  # JSON may hold half a surrogate pair
+    return str(value)

@@ -1,25 +1,35 @@
 """Opening an input, as bytes or as blocks of whole lines, and quoting what it holds in messages."""
 
 import bz2
-import gzip
 import io
 import lzma
+import operator
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+from functools import partial
+from itertools import islice
+from typing import IO, Any, TypeVar
 
+import numpy as np
+from isal import igzip, isal_zlib
+
+from tensorthaw import engine
 from tensorthaw.errors import DataError
 from tensorthaw.store.location import Location, accessing, locate, shown
 
+T = TypeVar("T")
+
 MAX_LINE = 2**22
-BLOCK = 2**22
+BLOCK = 2**20
 PARQUET = b"PAR1"
 WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
+_AT_ONCE = 4
 _ZIP = b"PK\3\4"
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": igzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
+_DAMAGE = EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError
 
 
 def quoted(value: object) -> str:
@@ -34,8 +44,15 @@ def opened(location: Location) -> Iterator[IO[bytes]]:
     """The file's bytes as they are."""
     fs, path = locate(location)
     # An object store's own read-ahead is far more than a task needs of a file's head.
-    with accessing(location, "read"), fs.open(path, "rb", block_size=BLOCK) as file:
+    with accessing(location, "read"), fs.open(path, "rb", block_size=_AT_ONCE * BLOCK) as file:
         yield file
+
+
+def read_range(file: IO[bytes], start: int, size: int) -> np.ndarray:
+    """Up to that many bytes. Unlike `bytes`, a large array gets huge pages, and so far fewer page faults."""
+    data = np.empty(size, np.uint8)
+    file.seek(start)
+    return data[: file.readinto(data)]  # type: ignore[attr-defined]
 
 
 def is_packed(magic: bytes) -> bool:
@@ -55,7 +72,7 @@ def unpacked(location: Location) -> Iterator[IO[bytes]]:
             else:
                 unpack = next((call for start, call in _UNPACKERS.items() if magic.startswith(start)), None)
                 yield stack.enter_context(unpack(file)) if unpack else file
-        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
+        except _DAMAGE as error:
             raise DataError(f"{shown(location)} can't be unpacked: {error}. Is it cut short?") from None
 
 
@@ -90,3 +107,16 @@ def blocks(file: IO[bytes], name: str, encoding: str | None, way_out: str) -> It
         if isinstance(error, UnicodeDecodeError):
             near = f" near {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
         raise DataError(f"{name} is not {encoding or 'UTF-8'} text{near}. {way_out}") from None
+
+
+def parsed(texts: Iterator[str], parse: Callable[[str], T]) -> Iterator[tuple[str, T]]:
+    """Each block with what `parse` makes of it. A few are parsed side by side, while the next are read."""
+    waiting = list(islice(texts, 1))
+    while waiting:
+        calls: list[Any] = [
+            partial(list, islice(texts, _AT_ONCE)),
+            *(partial(parse, text) for text in waiting),
+        ]
+        ahead, *results = engine.spread(operator.call, calls)
+        yield from zip(waiting, results, strict=True)
+        waiting = ahead

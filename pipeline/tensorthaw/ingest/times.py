@@ -22,13 +22,17 @@ from tensorthaw.ingest.numbers import (
     is_numeric,
 )
 from tensorthaw.ingest.options import EventOptions
+from tensorthaw.ingest.spelling import Written
 from tensorthaw.ingest.text import quoted
 from tensorthaw.resolution import Resolution, from_wall_clock, wall_clock
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 ZONE_YEARS = ("1700", "2250")
 """The times that pandas puts on a zone's clock correctly in every version and unit."""
-_NUMBER = r"^[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?$"
+# Typed dates come with a midnight, and a spreadsheet's times of day with its first day.
+_DAY_RULES = [(r"[ T]00:00:00(\.0+)?Z?$", "")]
+_CLOCK_RULES = [(r"^1899-12-3[01][ T]", "")]
+_HOUR_RULES = [(r"^(\d\d?)(\.0)?$", r"\1:00"), (r"^$", "(missing)")]
 
 
 def time_unit(resolution: str | None) -> str:
@@ -80,7 +84,7 @@ class Times(Parser):
     def _text(self, text: pa.ChunkedArray, *dtypes: pa.DataType) -> np.ndarray:
         """Arrow reads the stretches that are in the standard form of one of the types. The rest is slow."""
         if not dtypes:
-            return self._written(*distinct(text))
+            return self._written(text)
         typed, done = cast_most(text, dtypes[0])
         if not len(typed):
             return self._text(text, *dtypes[1:])
@@ -95,14 +99,9 @@ class Times(Parser):
         """The one column, or the two as one text."""
         if len(self._names) == 1:
             return table[self._names[0]]
-        day, clock = (pc.utf8_trim_whitespace(as_text(table[name])) for name in self._names)
-        # Typed dates come with a midnight, and a spreadsheet's times of day with its first day.
-        day = pc.replace_substring_regex(day, r"[ T]00:00:00(\.0+)?Z?$", "")
-        clock = pc.replace_substring_regex(clock, r"^1899-12-3[01][ T]", "")
-        if "%" not in (self._given or ""):
-            clock = pc.replace_substring_regex(clock, r"^(\d\d?)(\.0)?$", r"\1:00")
-            clock = pc.replace_substring_regex(clock, r"^$", "(missing)")
-        return pc.binary_join_element_wise(day, clock, " ")
+        day, clock = (table[name] for name in self._names)
+        rules = _CLOCK_RULES if "%" in (self._given or "") else _CLOCK_RULES + _HOUR_RULES
+        return pc.binary_join_element_wise(_rewritten(day, _DAY_RULES), _rewritten(clock, rules), " ")
 
     def evidence(self) -> Evidence:
         return replace(super().evidence(), days=dict(self._days))
@@ -137,25 +136,25 @@ class Times(Parser):
         times = epochs.instants(numbers, kind, self._size, guessed=not self._given)
         return self._localised(times) if kind in ("excel", "compact") else times
 
-    def _written(self, words: pa.Array, codes: np.ndarray) -> np.ndarray:
-        words = pc.utf8_trim_whitespace(words)
-        numerals = pc.if_else(pc.match_substring_regex(words, _NUMBER), words, None)
-        numbers = floats(pc.replace_substring(numerals, ",", "."))[codes]
-        self.votes.update(epochs.count(numbers[np.isfinite(numbers)]))
-        written = dates.Written.of(words)
-        counts = np.bincount(written.day[codes[np.isnan(numbers)]], minlength=len(written.days)).tolist()
+    def _written(self, text: pa.ChunkedArray) -> np.ndarray:
+        written = Written.of(text)
+        numerals = floats(
+            pc.replace_substring(pc.utf8_trim_whitespace(text.filter(written.numeral)), ",", ".")
+        )
+        self.votes.update(epochs.count(numerals[np.isfinite(numerals)]))
+        counts = np.bincount(written.day[~written.numeral], minlength=len(written.days)).tolist()
         self._days.update(
             {day: n for day, n in zip(written.days, counts, strict=True) if dates.readings(day)}
         )
         if self._chosen() in epochs.KINDS:
+            numbers = np.full(len(text), np.nan)
+            numbers[written.numeral] = numerals
             return self._of_kind(numbers)
-        midnights = epochs.instants_of(
-            written.midnights(self.reading).view(np.int64), 86_400 * 10**9, self._size
-        )
-        times = np.where(
-            written.valid & (midnights != NAT), midnights + written.nanoseconds // self._size, NAT
-        )
-        return self._in_utc(times[codes], written.zoned[codes])
+        days = dates.day_numbers(written.days, self.reading)
+        midnights = epochs.instants_of(days, 86_400 * 10**9, self._size).take(written.day)
+        times = midnights + written.nanoseconds // self._size
+        times[~written.valid | (midnights == NAT)] = NAT
+        return self._in_utc(times, written.zoned)
 
     def _patterned(self, pattern: str, words: pa.Array, codes: np.ndarray) -> np.ndarray:
         import pandas as pd
@@ -174,10 +173,11 @@ class Times(Parser):
         with_offset = int(np.count_nonzero(zoned & valid))
         self.votes["zoned"] += with_offset
         self.votes["unzoned"] += int(np.count_nonzero(valid)) - with_offset
-        if self._timezone and not zoned.all():
-            times = times.copy()
-            times[~zoned] = self._localised(times[~zoned])
-        return times
+        if not with_offset:
+            return self._localised(times)
+        return (
+            np.where(zoned, times, self._localised(np.where(zoned, NAT, times))) if self._timezone else times
+        )
 
     def _localised(self, times: np.ndarray) -> np.ndarray:
         if not self._timezone:
@@ -189,6 +189,14 @@ class Times(Parser):
         an_hour_later = wall_clock(instants + np.timedelta64(1, "h"), self._timezone)
         self.votes["repeated"] += int(np.count_nonzero(an_hour_later == clock))
         return instants.astype(clock.dtype).view(np.int64) + (times - near)
+
+
+def _rewritten(column: pa.ChunkedArray, rules: list[tuple[str, str]]) -> pa.ChunkedArray:
+    words, codes = distinct(column)
+    words = pc.utf8_trim_whitespace(words)
+    for pattern, replacement in rules:
+        words = pc.replace_substring_regex(words, pattern, replacement)
+    return pa.chunked_array([words.take(codes)])
 
 
 def _integers(column: pa.ChunkedArray) -> np.ndarray:

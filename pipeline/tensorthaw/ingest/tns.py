@@ -1,19 +1,29 @@
 """Sparse tensors as text, an entry a line: FROSTT's .tns and its dialects."""
 
-import itertools
+from __future__ import annotations
+
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
+import pyarrow as pa
 
+from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.errors import DataError
-from tensorthaw.ingest.text import blocks, quoted, unpacked
-from tensorthaw.store.location import Location, shown
+from tensorthaw.errors import BudgetError, DataError
+from tensorthaw.ingest.columns import Batch, check_count, places
+from tensorthaw.ingest.delimited import typed_rows
+from tensorthaw.ingest.text import blocks, parsed, quoted, unpacked
+from tensorthaw.store.location import Location, details, shown
 from tensorthaw.tensor import Tensor
 
+NAME = re.compile(r"\.tns(\.gz)?$", re.IGNORECASE)
 _COMMENT = re.compile(r"[#%].*|\x1a")
-_MAX_INDEX = 2**53  # indices are read as floats, because numpy.savetxt writes them so
+_MAX_INDEX = 2**53  # indices may be written as floats, as numpy.savetxt does
+_BYTES_A_NUMBER = 24  # three copies, while the entries are sorted
+_PACKING = 2  # the least that gzip makes of such text
 
 
 def read_tns(path: Location) -> Tensor:
@@ -21,85 +31,139 @@ def read_tns(path: Location) -> Tensor:
     name = shown(path)
     with unpacked(path) as file:
         texts = blocks(file, name, None, "Save it with the encoding UTF-8.")
-        lines = _COMMENT.sub("", next(texts, "")).split("\n")[:-1]
-        skipped, shape, count = _header(lines, name)
-        rest = (_COMMENT.sub("", text).split("\n")[:-1] for text in texts)
-        tables = list(_tables(itertools.chain([lines[skipped:]], rest), skipped + 1, shape, name))
-    if not tables and shape is None:
-        raise DataError(f"{name} is empty: it has no entries.")
-    table = np.concatenate(tables) if tables else np.empty((0, len(shape or ()) + 1))
-    if count not in (None, len(table)):
-        raise DataError(f"{name} has {len(table):,} entries, but its header says {count:,}. Is it cut short?")
-    coords = np.ascontiguousarray(table[:, :-1].T, np.int64)
-    base = int(coords.all())
+        form = _Form.of(first := next(texts, ""), name)
+        size = ((details(path) or {}).get("size") or 0) * (_PACKING if name.lower().endswith(".gz") else 1)
+        form.check_fits(min(form.count or size, size * first.count("\n") // len(first)))
+        tables, count = [], 0
+        for table in form.tables(first, texts):
+            tables.append(table)
+            form.check_fits(count := count + len(table))
+    check_count(name, count, form.count)
+    coords, values = np.empty((form.width - 1, count), np.int64), np.empty(count)
+    while tables:
+        table = tables.pop()
+        for row, column in zip([*coords, values], table.columns, strict=True):
+            row[count - len(table) : count] = column.to_numpy()
+        count -= len(table)
+    base = int(coords.min(initial=1))
     coords -= base
     reach = (coords.max(axis=1, initial=-1) + 1).tolist()
-    for mode, (size, needed) in enumerate(zip(shape or reach, reach, strict=True), 1):
-        if needed > size:
+    for mode, (stated, needed) in enumerate(zip(form.shape or reach, reach, strict=True), 1):
+        if needed > stated:
             raise DataError(
                 f"{name} counts from {base} and has the index {needed - 1 + base} in mode {mode}, but its "
-                f"header gives that mode {size} slices. Correct the header or the entry."
+                f"header gives that mode {stated} slices. Correct the header or the entry."
             )
-    return Tensor.of(SparseBlock.of(coords, table[:, -1], shape or reach))
+    return Tensor.of(SparseBlock.of(coords, values, form.shape or reach))
 
 
-def _header(lines: list[str], name: str) -> tuple[int, list[int] | None, int | None]:
-    """How many lines the header takes, and the shape and the number of entries that it gives, if any."""
-    filled = list(
-        itertools.islice(((at, line.split()) for at, line in enumerate(lines, 1) if line.split()), 4)
-    )
-    rows = [row for _, row in filled]
-    if rows and rows[0][0].lower() == "sptensor":  # then the order, the shape and the count
-        size, words = 4, [*itertools.chain(*rows[1:2], *rows[3:4])]
-    elif len(rows) > 1 and (len(rows[0]) == 1 or (len(rows[0]) == 2 and len(rows[-1]) > 2)):
-        size, words = 2, rows[0]  # the order, perhaps with the count, and then the shape
-    else:
-        return 0, None, None
-    sizes = rows[size // 2] if len(rows) >= size else []
-    whole = all(re.fullmatch(r"[0-9]{1,18}", word) for word in (*words, *sizes))
-    if not (whole and sizes and len(words) <= 2 and int(words[0]) == len(sizes) and all(map(int, sizes))):
-        raise DataError(
-            f"{name}, line {filled[0][0]}: {quoted(' '.join(rows[0]))} starts neither an entry (indices "
-            "and a value, between spaces) nor a header (the number of modes, and then their sizes)."
-        )
-    return filled[size - 1][0], [int(word) for word in sizes], int(words[1]) if words[1:] else None
+def read_entries(texts: Iterator[str], wanted: Sequence[str], name: str, line: int) -> Iterator[Batch]:
+    """The entries as rows to ingest, in the columns "0", "1", ...
+
+    With `line`, the first block only shows the header, and the others go on after that line of the file.
+    """
+    form = _Form.of(first := next(texts), name)
+    found = places([str(k) for k in range(form.width)], wanted, name)
+    for table in form.tables(first, texts, line):
+        rows = pa.table({key: table.column(at) for key, at in found.items()})
+        yield Batch(rows, range(line + 1, line + 1 + len(rows)), stated=form.count)
+        line += len(rows)
 
 
-def _tables(
-    groups: Iterator[list[str]], first: int, shape: list[int] | None, name: str
-) -> Iterator[np.ndarray]:
-    """Each group of lines as a table of entries. The first line has the number `first`."""
-    width = len(shape) + 1 if shape else 0
-    for lines in groups:
-        if opening := next(filter(None, map(str.split, lines)), None):
-            width = width or max(len(opening), 2)
-            table = _entries(lines, width)
+@dataclass(frozen=True)
+class _Form:
+    """How many numbers an entry has, how many lines the header takes, and what that says."""
+
+    name: str
+    width: int
+    skipped: int = 0
+    shape: list[int] | None = None
+    count: int | None = None
+
+    @classmethod
+    def of(cls, text: str, name: str) -> _Form:
+        lines = (_COMMENT.sub("", line[0]).split() for line in re.finditer(".*\n", text))
+        filled = list(islice(((at, row) for at, row in enumerate(lines, 1) if row), 4))
+        rows = [row for _, row in filled]
+        if not rows:
+            raise DataError(f"{name} is empty: it has no entries, or none in its first million characters.")
+        if rows[0][0].lower() == "sptensor":  # then the order, the shape and the count
+            size, words = 4, [*chain(*rows[1:2], *rows[3:4])]
+        elif len(rows) > 1 and (len(rows[0]) == 1 or (len(rows[0]) == 2 and len(rows[-1]) > 2)):
+            size, words = 2, rows[0]  # the order, perhaps with the count, and then the shape
+        else:
+            return cls(name, max(len(rows[0]), 2))
+        sizes = rows[size // 2] if len(rows) >= size else []
+        whole = all(re.fullmatch(r"[0-9]{1,18}", word) for word in (*words, *sizes))
+        if not (whole and sizes and len(words) <= 2 and int(words[0]) == len(sizes) and all(map(int, sizes))):
+            raise DataError(
+                f"{name}, line {filled[0][0]}: {quoted(' '.join(rows[0]))} starts neither an entry (indices "
+                "and a value, between spaces) nor a header (the number of modes, and then their sizes)."
+            )
+        count = int(words[1]) if words[1:] else None
+        return cls(name, len(sizes) + 1, filled[size - 1][0], list(map(int, sizes)), count)
+
+    def check_fits(self, entries: int) -> None:
+        try:
+            engine.check_memory(_BYTES_A_NUMBER * self.width * entries, self.name)
+        except BudgetError:
+            *modes, last, value = map(str, range(self.width))
+            raise BudgetError(
+                f"{self.name} has some {entries:,} entries or more, and to open it would take over half of "
+                "this machine's memory. Make a store of it, and open that: tensorthaw ingest FILE "
+                f"--out STORE --modes {','.join(modes) or last} --time {last} --value {value} "
+                "--time-format offset --resolution 1"
+            ) from None
+
+    def tables(self, first: str, later: Iterator[str], line: int = 0) -> Iterator[pa.Table]:
+        """The entries of each block. With `line`, only of the `later` ones, which follow that line."""
+        texts = later if line else chain([first.split("\n", self.skipped)[-1]], later)
+        line = line or self.skipped
+        for text, (table, lines) in parsed(texts, self._block):
             if table is None:
-                at = _first_fault(lines, width)
+                at, written = self._first_fault(text.split("\n"))
                 raise DataError(
-                    f"{name}, line {first + at}: {quoted(lines[at].strip())} is not {width - 1} whole "
-                    "indices from 0 up and a finite number, between spaces. Correct the line."
+                    f"{self.name}, line {line + at + 1}: {quoted(written.strip())} is not "
+                    f"{self.width - 1} whole indices from 0 up and a finite number, between spaces. "
+                    "Correct the line."
                 )
             yield table
-        first += len(lines)
+            line += lines
+
+    def _block(self, text: str) -> tuple[pa.Table | None, int]:
+        """Its entries, if every line is one or is blank, and its count of lines."""
+        types = dict(enumerate([pa.int64()] * (self.width - 1) + [pa.float64()]))
+        table = typed_rows(text.encode(), "\t" if "\t" in text else " ", self.width, types)
+        if table is not None and _are_entries([column.to_numpy() for column in table.columns]):
+            return table, len(table)
+        return self._loose(text.split("\n")), text.count("\n")
+
+    def _loose(self, lines: list[str]) -> pa.Table | None:
+        """NumPy's reader is slower than Arrow's, but takes comments, any spacing, and floats for indices."""
+        lines = _COMMENT.sub("", "\n".join(lines)).split("\n")
+        try:
+            filled = any(map(str.strip, lines))
+            *coords, values = (
+                np.loadtxt(lines, ndmin=2, comments=None).T if filled else np.empty((self.width, 0))
+            )
+        except ValueError:
+            return None
+        whole = all(np.array_equal(column, np.floor(column)) for column in coords)
+        if len(coords) + 1 != self.width or not whole or not _are_entries([*coords, values]):
+            return None
+        return pa.table(
+            [*(column.astype(np.int64) for column in coords), values], list(map(str, range(self.width)))
+        )
+
+    def _first_fault(self, lines: list[str]) -> tuple[int, str]:
+        low, high = 0, len(lines)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if self._loose(lines[low:middle]) is None else (middle, high)
+        return low, lines[low]
 
 
-def _entries(lines: list[str], width: int) -> np.ndarray | None:
-    """The lines' numbers, if every line is blank or a valid entry."""
-    if not any(map(str.strip, lines)):
-        return np.empty((0, width))
-    try:
-        table = np.loadtxt(lines, ndmin=2, comments=None)
-    except ValueError:
-        return None
-    indices = table[:, :-1]
-    whole = np.all((indices >= 0) & (indices < _MAX_INDEX) & (indices == np.floor(indices)))
-    return table if table.shape[1] == width and whole and np.isfinite(table[:, -1]).all() else None
-
-
-def _first_fault(lines: list[str], width: int) -> int:
-    low, high = 0, len(lines)
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if _entries(lines[low:middle], width) is None else (middle, high)
-    return low
+def _are_entries(columns: list[np.ndarray]) -> bool:
+    *coords, values = columns
+    inside = all(column.min(initial=0) >= 0 and column.max(initial=0) < _MAX_INDEX for column in coords)
+    return inside and bool(np.isfinite(values).all())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tensorthaw.ingest import numbering, rare, shuffle
+from tensorthaw.ingest.coding import Coder, Staged
 from tensorthaw.ingest.faults import write_rejected
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.reading import Reading
@@ -42,13 +43,19 @@ class Generation:
             for m in self._modes
             if (name := m.labels) is not None
         }
-        self.labels = numbering.number(found, base.labels if base else {}, writer, self._here)
-        coder = shuffle.Coder(options, survey.unit, self._modes, self.labels)
-        runs = [(first + k, run) for k, reading in enumerate(survey.readings) for run in reading.runs]
+        self.labels, self._places = numbering.number(found, base.labels if base else {}, writer, self._here)
+        coder = Coder(
+            options, survey.unit, self._modes, {name: len(each) for name, each in self.labels.items()}
+        )
+        runs = [
+            Staged(first + k, run, {mode: self._places[blob] for mode, blob in run.labels.items()})
+            for k, reading in enumerate(survey.readings)
+            for run in reading.runs
+        ]
         dropped = {
             part.number: part.extent["time"] for key, part in old.items() if key not in kept and part.extent
         }
-        plan = Plan.of(base.segments if base else [], [coder.sample(run) for _, run in runs], dropped)
+        plan = Plan.of(base.segments if base else [], [coder.sample(each.run) for each in runs], dropped)
         self.segments = plan.kept + shuffle.write(plan, runs, coder, writer, self._is_small(plan.entries))
 
         self._rules = {name: rule for name in self.labels if (rule := options.pooling(name))}
@@ -70,11 +77,11 @@ class Generation:
         modes = [mode.name for mode in self._modes if mode.labels == name]
         return [run.labels[mode] for reading in readings for run in reading.runs for mode in modes]
 
-    def _new_parts(self, coder: shuffle.Coder, first: int) -> dict[str, Part]:
+    def _new_parts(self, coder: Coder, first: int) -> dict[str, Part]:
         faulty = [(reading.log.name, reading.faults) for reading in self._readings if reading.faults]
         rejected = iter(self._run(write_rejected, faulty, "rejected"))
         counted = [
-            (self.labels[name], self._labels_in(name, each))
+            (self.labels[name], [(blob, self._places[blob]) for blob in self._labels_in(name, each)])
             for each in self._readings
             for name in self._rules
         ]

@@ -1,6 +1,5 @@
 """Sorting and summing the entries of a sparse tensor."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,34 +8,46 @@ import numpy as np
 def sort_order(columns: Sequence[np.ndarray], sizes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """The stable order of entries by `columns`, first column first, and where in it each new key starts.
 
-    Column k holds integers from 0 to `sizes[k]` - 1.
+    Column k holds integers from 0 to `sizes[k]` - 1. Wide keys are sorted by their leading bits first.
     """
     count = len(columns[0])
-    cells, bits = math.prod(int(size) for size in sizes), count.bit_length()
-    if cells >= 2**63:
-        order = np.lexsort(tuple(columns)[::-1])
-        keys = [column[order] for column in columns]
-    else:
-        key = columns[0].astype(np.int64)
-        for column, size in zip(columns[1:], sizes[1:], strict=True):
-            key *= size
-            key += column
-        if cells << bits < 2**63:
-            # With the position in its low bits, a plain vectorised sort does the work of a stable argsort.
-            key <<= bits
-            key |= np.arange(count)
-            key.sort()
-            order = key & ((1 << bits) - 1)
-            key >>= bits
-        else:
-            order = np.argsort(key, kind="stable")
-            key = key[order]
-        keys = [key]
-    new = np.zeros(count, bool)
-    new[:1] = True
-    for key in keys:
-        new[1:] |= key[1:] != key[:-1]
+    bits = count.bit_length()
+    # With the position in its low bits, a plain vectorised sort does the work of a stable argsort.
+    key, rest = _leading(columns, [int(size) for size in sizes], 2 ** (63 - bits))
+    key <<= bits
+    key |= np.arange(count)
+    key.sort()
+    order = key & ((1 << bits) - 1)
+    key >>= bits
+    new = np.ones(count, bool)
+    np.not_equal(key[1:], key[:-1], out=new[1:])
+    if rest and not new.all():
+        tied = np.flatnonzero(~new | np.append(~new[1:], False))
+        ties, rows = np.cumsum(new[tied]) - 1, order[tied]
+        inner, starts = sort_order(
+            [ties, *(column[rows] % np.int64(size) for column, size in rest)],
+            [ties[-1] + 1, *(size for _, size in rest)],
+        )
+        order[tied], new[tied[starts]] = rows[inner], True
     return order, np.flatnonzero(new)
+
+
+def _leading(
+    columns: Sequence[np.ndarray], sizes: list[int], room: int
+) -> tuple[np.ndarray, list[tuple[np.ndarray, int]]]:
+    """As much of the columns as fits in one number below `room`. The rest is some columns modulo a size."""
+    key = np.zeros(len(columns[0]), np.int64)
+    for k, (column, size) in enumerate(zip(columns, sizes, strict=True)):
+        if size > room:
+            shift = (size - 1).bit_length() - (room.bit_length() - 1)
+            key <<= room.bit_length() - 1
+            key += column.astype(np.int64, copy=False) >> shift
+            return key, [(column, 2**shift), *zip(columns[k + 1 :], sizes[k + 1 :], strict=True)]
+        if k:
+            key *= size
+        key += column
+        room //= max(size, 1)
+    return key, []
 
 
 def summed(coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +68,11 @@ def distinct(indices: np.ndarray, size: int) -> np.ndarray:
         ordered = np.sort(indices)
         return ordered[np.diff(ordered, prepend=-1) != 0]
     seen = np.zeros(size, bool)
-    seen[indices] = True
+    step = max(size, 2**16)
+    for start in range(0, len(indices), step):
+        seen[indices[start : start + step].astype(np.intp, copy=False)] = True
+        if seen.all():
+            break
     return np.flatnonzero(seen)
 
 

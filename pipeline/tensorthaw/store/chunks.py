@@ -4,18 +4,21 @@ Zarr itself reads a missing chunk as zeros and never shows a chunk's bytes, so i
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numcodecs import Blosc, VLenUTF8
+from numcodecs import Blosc, VLenUTF8, blosc
 
+from tensorthaw import engine
 from tensorthaw.store.files import Files
 from tensorthaw.store.location import Location
 from tensorthaw.store.manifest import Array, checksum, damage, newest, outdated
 
 CHUNK = 2**18
 _BLOSC = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
+# As Zarr sets it. Otherwise the main thread would use a pool of Blosc's own, whatever the limit on threads.
+blosc.use_threads = False
 
 
 def group(**attributes: Any) -> bytes:
@@ -63,22 +66,25 @@ def _metadata(array: Array, dim: str) -> bytes:
     return json.dumps(metadata).encode()
 
 
-def read(store: Location, wanted: Sequence[tuple[Array, int]]) -> Iterator[np.ndarray]:
-    """Chunks, each given by its array and its number. They are fetched at once and decoded one by one."""
+def read(store: Location, wanted: Sequence[tuple[Array, int]]) -> list[np.ndarray]:
+    """Chunks, each given by its array and its number."""
     files = fetch(store, {f"{array.path}/c/{index}": array.checksums[index] for array, index in wanted})
-    for (array, index), data in zip(wanted, files, strict=True):
-        plain = _BLOSC.decode(data)
-        if array.dtype == "string":
-            chunk = VLenUTF8().decode(plain)
-        else:
-            chunk = np.frombuffer(plain, np.dtype(array.dtype).newbyteorder("<"))
-        yield chunk[: array.length - index * array.chunk]
+    return engine.spread(lambda k: _decoded(*wanted[k], files[k]), range(len(files)))
+
+
+def _decoded(array: Array, index: int, data: bytes) -> np.ndarray:
+    plain = _BLOSC.decode(data)
+    if array.dtype == "string":
+        chunk = VLenUTF8().decode(plain)
+    else:
+        chunk = np.frombuffer(plain, np.dtype(array.dtype).newbyteorder("<"))
+    return chunk[: array.length - index * array.chunk]
 
 
 def joined(store: Location, *pieces: Array) -> np.ndarray:
     """Whole arrays, end to end."""
     wanted = [(piece, index) for piece in pieces for index in range(len(piece.checksums))]
-    return np.concatenate(list(read(store, wanted))) if wanted else np.empty(0, np.int64)
+    return np.concatenate(read(store, wanted)) if wanted else np.empty(0, np.int64)
 
 
 def fetch(store: Location, checksums: dict[str, str]) -> list[bytes]:

@@ -15,6 +15,8 @@ from tensorthaw.store import chunks
 from tensorthaw.store.manifest import Segment, Shares, Statistics
 from tensorthaw.store.writer import Writer
 
+_CACHED = 2**15  # rows at a time, so that many passes over them stay in the cache
+
 
 @dataclass(frozen=True)
 class Entries:
@@ -47,8 +49,10 @@ class Entries:
         )
 
     def between(self, start: int, stop: int) -> Entries:
-        inside = (self.coords[-1] >= start) & (self.coords[-1] < stop)
-        return self if inside.all() else self[inside]
+        time = self.coords[-1]
+        if not len(time) or (start <= int(time.min()) and int(time.max()) < stop):
+            return self
+        return self[np.flatnonzero((time >= start) & (time < stop))]
 
     def summed(self) -> Entries:
         """Sorted by time and then by the other modes, with a part's neighbours in one cell added up."""
@@ -74,28 +78,30 @@ class Entries:
 
 def _counted(columns: list[np.ndarray], spans: list[range]) -> tuple[list[np.ndarray], np.ndarray]:
     """The different rows in order, and how often each occurs. One sort of packed rows needs no gathers."""
+    varying = [(column, span) for column, span in zip(columns, spans, strict=True) if _bits(span)]
     key = np.zeros(len(columns[0]), np.int64)
-    for column, span in zip(columns, spans, strict=True):
-        if bits := _bits(span):
-            key <<= bits
-            key += column
-            key -= span.start
+    for at in range(0, len(key), _CACHED):
+        some = key[at : at + _CACHED]
+        for column, span in varying:
+            some <<= _bits(span)
+            some += column[at : at + _CACHED]
+            if span.start:
+                some -= span.start
     key.sort()
     new = _changes(key)
     counts = np.ones(np.count_nonzero(new))
     if len(counts) < len(key):
-        starts = np.flatnonzero(new)
-        np.subtract(starts[1:], starts[:-1], out=counts[:-1])
-        counts[-1] = len(key) - starts[-1]
-        key = key[starts]
-    rows = []
-    for span in reversed(spans):
-        column = np.empty(len(key), _narrow(span.start, span.stop, 2 ** _bits(span)))
-        np.bitwise_and(key, 2 ** _bits(span) - 1, out=column, casting="unsafe")
-        column += span.start
-        key >>= _bits(span)
-        rows.append(column)
-    return rows[::-1], counts
+        key, repeats = key[new], np.flatnonzero(~new)
+        np.add.at(counts, repeats - np.arange(1, len(repeats) + 1), 1.0)
+    rows = [np.empty(len(key), _narrow(span.start, span.stop, 2 ** _bits(span))) for span in spans]
+    for at in range(0, len(key), _CACHED):
+        some = key[at : at + _CACHED]
+        for row, span in zip(rows[::-1], spans[::-1], strict=True):
+            column = row[at : at + _CACHED]
+            np.bitwise_and(some, 2 ** _bits(span) - 1, out=column, casting="unsafe")
+            column += span.start
+            some >>= _bits(span)
+    return rows, counts
 
 
 def _bits(span: range) -> int:
@@ -137,7 +143,7 @@ def write_segment(writer: Writer, entries: Entries) -> Segment:
             coords, values = [column[starts] for column in coords], _sums(values, starts)
     if not np.isfinite(values).all():
         raise DataError("The values are too large to add, or are no numbers. Divide them by a constant.")
-    coords = [column.astype(_narrow(column.min(), column.max()), copy=False) for column in coords]
+    coords = [c if c.dtype == np.int32 else c.astype(_narrow(c.min(), c.max()), copy=False) for c in coords]
     names = [*(f"mode_{k}" for k in range(len(coords) - 1)), "time", "value"]
     columns = {name: ("entry", column) for name, column in zip(names, [*coords, values], strict=True)}
     arrays = writer.add_group("segments", columns | shares)
@@ -161,7 +167,7 @@ def _statistics(coords: list[np.ndarray], values: np.ndarray) -> Statistics | No
         return None
     occupied = []
     for column in coords[:-1]:
-        shifted = np.subtract(column, column.min(), dtype=np.int64)
+        shifted = column if (least := column.min()) >= 0 else np.subtract(column, least, dtype=np.int64)
         occupied.append(len(distinct(shifted, int(shifted.max()) + 1)))
     return Statistics(**asdict(summary), occupied=[*occupied, int(np.count_nonzero(_changes(coords[-1])))])
 
@@ -170,7 +176,7 @@ def read_columns(store: str, segment: Segment, start: int, stop: int) -> list[li
     """A segment's coordinates and values in a range of ticks: a list of columns for each chunk."""
     numbers = [k for k, (first, last) in enumerate(segment.ticks) if first < stop and last >= start]
     arrays = (*segment.coords, segment.values)
-    read = chunks.read(store, [(array, k) for k in numbers for array in arrays])
+    read = iter(chunks.read(store, [(array, k) for k in numbers for array in arrays]))
     pieces = []
     for k in numbers:
         columns = [next(read) for _ in arrays]

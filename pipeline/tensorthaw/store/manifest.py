@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-import zlib
 from typing import Any
 
+from isal.isal_zlib import crc32
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tensorthaw.errors import DataError, RetryableError
@@ -188,7 +188,7 @@ class Manifest(Record):
 
 
 def checksum(data: bytes | memoryview) -> str:
-    return f"{zlib.crc32(data):08x}"
+    return f"{crc32(data):08x}"
 
 
 def manifest_key(generation: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -113,14 +113,17 @@ class Segments(Source):
 
     def _joined(self, pieces: list[Columns]) -> tuple[np.ndarray, np.ndarray]:
         """Coordinates from 0, and values. The pieces are used up, so that memory isn't needed twice."""
-        at = sum(len(piece[0]) for piece in pieces)
-        coords, values = np.empty((len(self.shape), at), np.int64), np.empty(at)
-        while pieces:
-            *columns, amounts = pieces.pop()
-            rows = slice(at - len(amounts), at)
+        edges = list(accumulate((len(piece[0]) for piece in pieces), initial=0))
+        coords, values = np.empty((len(self.shape), edges[-1]), np.int64), np.empty(edges[-1])
+
+        def move(k: int) -> None:
+            (*columns, amounts), pieces[k] = pieces[k], []
+            rows = slice(edges[k], edges[k + 1])
             for row, column, origin in zip(coords, columns, self._origin, strict=True):
                 np.subtract(column, origin, out=row[rows], dtype=np.int64)
-            values[rows], at = amounts, rows.start
+            values[rows] = amounts
+
+        engine.spread(move, range(len(pieces)))
         return coords, values
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorthaw import engine
 from tensorthaw.errors import ConfigError
 from tensorthaw.store import chunks
 from tensorthaw.store.files import Files
@@ -37,10 +38,15 @@ class Writer:
     def add_group(self, folder: str, arrays: Mapping[str, tuple[str, np.ndarray]]) -> dict[str, Array]:
         """Write a Zarr group of arrays, each given with the name of its dimension."""
         path = self.name(folder)
+
+        def encode(name: str) -> tuple[Array, dict[str, bytes]]:
+            dim, values = arrays[name]
+            return chunks.encode(f"{path}/{name}", values, dim)
+
         records, contents = {}, {f"{path}/zarr.json": chunks.group()}
-        for name, (dim, values) in arrays.items():
-            records[name], encoded = chunks.encode(f"{path}/{name}", values, dim)
-            contents |= encoded
+        for name, (record, files) in zip(arrays, engine.spread(encode, list(arrays)), strict=True):
+            records[name] = record
+            contents |= files
         self.put(contents)
         return records
 
