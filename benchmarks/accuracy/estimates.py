@@ -1,26 +1,17 @@
-"""The residual estimate and the rank search: accuracy, coverage, speed and growth.
+"""The residual estimate and the rank search: error, coverage, and planted ranks.
 
-Name parts to run only those: accuracy, ranks, grid, store, growth. The method's constants were set on Indian
-Pines, the amino acids, the kinetics with zeros, and made-up tensors of other shapes and seeds than these.
+The method's constants were set on Indian Pines, the amino acids, the kinetics with zeros, and made-up tensors
+of other shapes and seeds than these.
 """
-
-import itertools
-import sys
-import tempfile
-import tracemalloc
-import warnings
 
 import numpy as np
 import sparse
-import xarray as xr
-from tensorly.decomposition import tucker as tensorly_tucker
-from threadpoolctl import threadpool_limits
 
 import tensorthaw as tt
 from benchmarks import tensors
-from benchmarks.harness import header, row, seconds
-from tensorthaw.synthetic.virtual import VirtualStore
+from benchmarks.harness import chosen, header, row
 
+CORES = ("all",)
 SHAPE = (220, 140, 180)
 # A maker, the ranks, the indices a mode and the number of seeds.
 CASES = {
@@ -53,7 +44,7 @@ def rmse(estimates, truth):
     return float(np.sqrt(np.mean([(estimate.value / truth - 1) ** 2 for estimate in estimates])))
 
 
-def accuracy():
+def residuals():
     header(
         "tensor", "ranks", "samples", "seeds", "paper's RMSE", "ours", "ratio", "covered", "half-width, RMSEs"
     )
@@ -93,75 +84,6 @@ def ranks(tries=20, shape=(120, 110, 100)):
         row(f"noise, {name}", "no structure", sum(r.best is None for r in found), tries)
 
 
-def grid(timed=40):
-    header("10 x 10 x 10 ranks", "ours, s", f"tensorly, s (from {timed} of the ranks)", "ratio", "target")
-    random = np.random.default_rng(0)
-    subset = random.permutation(list(itertools.product(range(1, 11), repeat=3)))[:timed].tolist()
-    for name, data in (
-        ("Indian Pines", tensors.indian_pines()),
-        ("planted", tensors.planted(SHAPE, (3, 5, 7), 1)),
-    ):
-        sample = data[np.ix_(*(np.sort(random.choice(size, 80, replace=False)) for size in data.shape))]
-        tt.search_ranks(data, 10)
-        ours = seconds(lambda data=data: tt.search_ranks(data, 10))
-        theirs = seconds(lambda sample=sample: [tensorly_tucker(sample, r) for r in subset]) * 1000 / timed
-        row(f"{name}, 80 indices a mode", ours, theirs, theirs / ours, 1000)
-
-
-def store(side=800, ranks=(8, 8, 8), seeds=10):
-    """The peer is the plain estimator by xarray and tensorly, at the first size that errs as little."""
-    header("64^3 chunks, zstd", "samples", "RMSE", "seconds", "ratio", "target")
-    data = tensors.spectrum((side,) * 3, 0.6, seed=21, dtype=np.float32)
-    truth = tt.tucker(data, ranks).residual
-    with tempfile.TemporaryDirectory() as folder:
-        xr.Dataset({"v": (("i", "j", "k"), data)}).to_zarr(
-            folder, encoding={"v": {"chunks": (64,) * 3}}, consolidated=False
-        )
-        estimates = [tt.estimate_residual(folder, ranks, seed=k) for k in range(seeds)]
-        ours, goal = seconds(lambda: tt.estimate_residual(folder, ranks), 2), rmse(estimates, truth)
-        row(f"ours, from {side}^3 float32", estimates[0].samples[0], goal, ours, "", "")
-
-        def peer(samples):
-            random = np.random.default_rng(0)
-            indices = {dim: np.sort(random.integers(side, size=samples)) for dim in "ijk"}
-            sample = xr.open_zarr(folder, chunks=None, consolidated=False)["v"].isel(indices).values
-            return tensorly_tucker(sample, list(ranks), return_errors=True)
-
-        for samples in (80, 200, 270):
-            plain = (
-                tt.estimate_residual(data, ranks, samples=samples, method="plain", seed=k)
-                for k in range(seeds)
-            )
-            error = rmse(plain, truth)
-            if samples in (80, 270) or error <= goal:
-                theirs = seconds(lambda samples=samples: peer(samples))
-                row("xarray and tensorly", samples, error, theirs, theirs / ours, 5 if error <= goal else "")
-            if error <= goal:
-                break
-
-
-def growth(ranks=(5, 5, 5)):
-    header("computed store", "seconds", "peak MB", "MB read", "error", "target")
-    costs = []
-    for name, side in ("10 GB", 1357), ("10 TB", 13572):
-        source = VirtualStore((side,) * 3, ranks)
-        estimate = tt.estimate_residual(source, ranks)
-        elapsed = seconds(lambda source=source: tt.estimate_residual(source, ranks), 3)
-        tracemalloc.start()
-        tt.estimate_residual(source, ranks)
-        costs.append((elapsed, tracemalloc.get_traced_memory()[1] / 1e6, estimate.bytes_read / 1e6))
-        tracemalloc.stop()
-        row(name, *costs[-1], f"{estimate.value / source.residual - 1:+.2%}", "")
-    row("ratio", *np.divide(costs[1], costs[0]), "", 1.5)
-
-
 def main():
-    warnings.filterwarnings("ignore", "Trying to compute SVD")  # tensorly, on ranks that add nothing
-    parts = {part.__name__: part for part in (accuracy, ranks, grid, store, growth)}
-    with tt.threads(1), threadpool_limits(1):
-        for name in sys.argv[1:] or parts:
-            parts[name]()
-
-
-if __name__ == "__main__":
-    main()
+    for _, part in chosen({"residuals": residuals, "ranks": ranks}):
+        part()

@@ -1,13 +1,13 @@
-"""Quadratic minima and divergences: their error, their intervals' coverage and width, and baselines."""
+"""Quadratic minima and divergences: their error, and their intervals' coverage and width."""
 
 import numpy as np
 from scipy import linalg
 
 import tensorthaw as tt
-from benchmarks.harness import header, row, seconds
-from tensorthaw.engine import serial_blas
+from benchmarks.harness import chosen, header, row
 from tests.oracles.quadratic import divergences, exact_minimum, gaussian_kernel, problems, unseen_problems
 
+CORES = ("all",)
 SCORES = ("RMSE", "coverage (target 0.8 each, 0.9 overall)", "half-width / RMSE (target 3)")
 
 
@@ -35,17 +35,8 @@ def minima(n=2_000, seeds=range(2_000, 2_100)):
 
 
 def baselines(samples=160, width=0.25, penalty=0.1, alpha=0.5):
-    """The authors' test: a kernel on every point of p, solved exactly, by Nystrom and by a sample."""
-    header(
-        "points",
-        "exact, s",
-        "Nystrom, s",
-        "its RMSE",
-        "ours, s",
-        "its RMSE",
-        "exact / ours",
-        "Nystrom / ours",
-    )
+    """The authors' test: a kernel on every point of p, by Nystrom and by a sample, against the exact."""
+    header("points", "Nystrom's RMSE", "ours")
     for n in (500, 2_000, 5_000):
         rng = np.random.default_rng(n)
         p, q = rng.normal(1.5, 0.25, n), rng.normal(1, 0.25, 200)
@@ -78,8 +69,7 @@ def baselines(samples=160, width=0.25, penalty=0.1, alpha=0.5):
         errors = [
             float(np.sqrt(np.mean([(f(seed) - truth) ** 2 for seed in range(5)]))) for f in (nystrom, ours)
         ]
-        slow, middle, fast = map(seconds, (exact, nystrom, ours))
-        row(n, slow, middle, errors[0], fast, errors[1], slow / fast, middle / fast)
+        row(n, *errors)
 
 
 def estimate(first, second, alpha, seed):
@@ -100,19 +90,6 @@ def closed_forms(count=2_000, seeds=range(2_000, 2_030)):
     row("all", "", "", float(np.mean(covered)), "")
 
 
-def growth():
-    header("points", "pearson_divergence, s", "mutual_information, s")
-    for count in (10**4, 10**7):
-        a, b = np.random.default_rng(0).standard_normal((2, count))
-        row(
-            f"{count:,}",
-            *(seconds(lambda alpha=alpha, a=a, b=b: estimate(a, b, alpha, 0)) for alpha in (0.5, None)),
-        )
-
-
-if __name__ == "__main__":
-    minima()
-    with serial_blas:  # ours runs on one thread, so the baselines do too
-        baselines()
-    closed_forms()
-    growth()
+def main():
+    for _, part in chosen({"minima": minima, "baselines": baselines, "divergences": closed_forms}):
+        part()

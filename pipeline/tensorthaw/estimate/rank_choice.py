@@ -68,14 +68,20 @@ def choose(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int
         corner = _DenseCorner(block.data, hidden, max_ranks)
         evened = _evened(block.data, corner.fit, hidden)
         even = corner if evened is None else _DenseCorner(evened, hidden, max_ranks)
-    found = [_supported(list(even.steps(mode)), even.energy) for mode in range(len(hidden))]
-    best = tuple(map(int, useful_ranks(found)))
+    best = _supported(even)
     step, baseline = corner.step_from_constant(best)
     if not step.helps(_ROUNDING * corner.energy):
         return None, (
             f"No structure: no ranks up to {describe(tuple(max_ranks))} predict held-out entries clearly "
             "better than a constant."
         )
+    closer = [min(rank + 1, most) for rank, most in zip(best, max_ranks, strict=True)]
+    if isinstance(even, _DenseCorner) and closer != list(max_ranks):
+        # The other modes' spare components hold only noise, in which a faint one of this mode is lost.
+        even.refit(closer)
+        finer = tuple(map(max, best, _supported(even)))
+        if (further := corner.step_from_constant(finer)[0]).gain > step.gain:
+            best, step = finer, further
     reason = f"Ranks {describe(best)} remove {step.gain / baseline:.1%} of a constant's held-out error"
     if any(rank == most < size for rank, most, size in zip(best, max_ranks, block.shape, strict=True)):
         return best, f"{reason}. A rank is the largest allowed: raise max_ranks to look for more."
@@ -98,10 +104,14 @@ def _evened(data: np.ndarray, fit: Fit, hidden: Sequence[np.ndarray]) -> np.ndar
     return data / np.sqrt(functools.reduce(np.multiply, excess))
 
 
-def _supported(steps: Sequence[_Step], energy: float) -> int:
-    """The number of components up to the last that clearly helps."""
-    least = _NEGLIGIBLE * max(energy - sum(step.gain for step in steps), 0) + _ROUNDING * energy
-    return max((rank for rank, step in enumerate(steps, 1) if step.helps(least)), default=1)
+def _supported(corner: _DenseCorner | _SparseCorner) -> tuple[int, ...]:
+    """For each mode, the number of components up to the last that clearly helps."""
+    ranks = []
+    for mode in range(corner.fit.core.ndim):
+        steps, energy = list(corner.steps(mode)), corner.energy
+        least = _NEGLIGIBLE * max(energy - sum(step.gain for step in steps), 0) + _ROUNDING * energy
+        ranks.append(max((rank for rank, step in enumerate(steps, 1) if step.helps(least)), default=1))
+    return tuple(map(int, useful_ranks(ranks)))
 
 
 def _fit_around(outside: Tensor, factors: Factors, hidden: Sequence[np.ndarray]) -> Fit:
@@ -148,13 +158,21 @@ class _DenseCorner:
         for mode, rank in enumerate(ranks):
             crossing = functools.reduce(np.logical_and.outer, [*hidden[:mode], *hidden[mode + 1 :]])
             factors.append(leading(unfolded(outside, mode).compress(~crossing.ravel(), 1), rank))
-        fit = _fit_around(Tensor.of(outside), factors, hidden)
+        self.hidden, self.outside, self.gappy = hidden, Tensor.of(outside), None
         if gaps:
-            outside = data.copy()
-            outside[inside] = np.nan
-            fit = fit_observed(Tensor.of(outside), fit, _SWEEPS_WITH_GAPS, _TOL)
-        self.fit = fit
-        self.rows = [factor[rows] for factor, rows in zip(fit.factors, hidden, strict=True)]
+            self.gappy = data.copy()
+            self.gappy[inside] = np.nan
+        self._fit_from(factors)
+
+    def refit(self, ranks: Sequence[int]) -> None:
+        """At lower ranks."""
+        self._fit_from(_corner_of(self.fit.core, self.fit.factors, ranks).factors)
+
+    def _fit_from(self, factors: Factors) -> None:
+        self.fit = _fit_around(self.outside, list(map(np.ascontiguousarray, factors)), self.hidden)
+        if self.gappy is not None:
+            self.fit = fit_observed(Tensor.of(self.gappy), self.fit, _SWEEPS_WITH_GAPS, _TOL)
+        self.rows = [factor[rows] for factor, rows in zip(self.fit.factors, self.hidden, strict=True)]
 
     def steps(self, mode: int) -> Iterator[_Step]:
         """Add the components of `mode` one by one, with the other modes at their largest ranks."""

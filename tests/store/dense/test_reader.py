@@ -9,6 +9,7 @@ import pytest
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from zarr.codecs import BytesCodec, ShardingCodec
 from zarr.storage import LocalStore, MemoryStore
 
 import tensorthaw as tt
@@ -128,3 +129,34 @@ def test_over_http_a_failure_is_never_a_fill_value(store, server, monkeypatch):
         with pytest.raises(error, match=str(server.status)) as raised:
             x.gather(indices)
         assert "secret" not in str(raised.value)
+
+
+def test_a_file_that_cannot_be_read_is_not_absent(store):
+    (store / "c/1/1/0").unlink()
+    (store / "c/1/1/0").mkdir()
+    with pytest.raises(tt.DataError, match="can't be read"):
+        tt.open_tensor(store).load()
+
+
+@pytest.mark.parametrize("length", [-9, 0, 2**50])
+def test_a_wild_index_without_a_checksum_is_named(tmp_path, length):
+    sharding = ShardingCodec(chunk_shape=(2,), index_codecs=[BytesCodec()])
+    zarr.create_array(tmp_path, data=values(4), chunks=(4,), serializer=sharding, compressors=None)
+    (tmp_path / "c/0").write_bytes((tmp_path / "c/0").read_bytes()[:-8] + np.int64(length).tobytes())
+    with pytest.raises(tt.DataError, match='"c/0" is damaged'):
+        tt.open_tensor(tmp_path).load()
+
+
+def test_local_spans_are_slices_of_the_files(tmp_path):
+    random = np.random.default_rng(0)
+    contents = {"a": random.bytes(300), "empty": b"", "é/b": random.bytes(50)}
+    (tmp_path / "é").mkdir()
+    for key, content in contents.items():
+        (tmp_path / key).write_bytes(content)
+    keys, folder = [*contents, "absent"], local.LocalFiles(str(tmp_path))
+    files, starts, lengths = random.integers([[0], [-99], [1]], [[4], [320], [99]], (3, 200))
+    data, sizes = folder.spans(keys, files, starts, lengths)
+    parts = [contents.get(keys[f], b"")[s:][:n] for f, s, n in zip(files, starts, lengths, strict=True)]
+    assert data.tobytes() == b"".join(parts)
+    assert sizes.tolist() == np.where(files == 3, local.NO_FILE, list(map(len, parts))).tolist()
+    assert folder.whole(keys, 7)[0].tobytes() == b"".join(contents.values())

@@ -10,6 +10,7 @@ import sparse
 import tensorstore as ts
 import xarray as xr
 import zarr
+from zarr.codecs import ZstdCodec
 from zarr.storage import LocalStore
 
 import tensorthaw as tt
@@ -43,6 +44,24 @@ def test_other_readers_see_the_values_and_labels(tmp_path, dtype):
     again = tt.open_tensor(tmp_path / "x")
     xr.testing.assert_equal(again.to_xarray().drop_vars("plain"), array)
     assert again.load().dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("data", "compressed", "share"),
+    [
+        (values((32,) * 3, "f8"), False, 1.01),
+        (values((32,) * 3).round(), True, 0.6),
+        (values((17, 23, 29)), True, 1),  # as the chunks' padding would take room
+    ],
+)
+def test_only_what_compresses_is_compressed_and_both_are_checked(tmp_path, data, compressed, share):
+    np.testing.assert_array_equal(tt.convert(np.asfortranarray(data), tmp_path / "x").load(), data)
+    np.testing.assert_array_equal((array := zarr.open(tmp_path / "x/data"))[:], data)
+    assert isinstance(array.compressors[0], ZstdCodec) == compressed
+    assert sum(path.stat().st_size for path in tmp_path.glob("x/data/c/*/*/*")) < share * data.nbytes
+    flip(tmp_path / "x/data/c/0/0/0")
+    with pytest.raises(tt.DataError, match="c/0/0/0 is damaged"):
+        tt.open_tensor(tmp_path / "x").load()
 
 
 def test_sea_temperatures_keep_their_land_and_statistics(shared, tmp_path):
@@ -83,7 +102,9 @@ def test_each_chunk_of_the_source_is_read_once(tmp_path):
     counting = Counting(LocalStore(tmp_path / "in"))
     zarr.create_array(tmp_path / "in", data=values((40, 60, 80)), chunks=(1, 60, 40))
     tt.convert(counting, tmp_path / "out")
-    assert sum(key.startswith("c/") for key, _ in counting.reads) <= 80 + 3 * 20  # three probes, each 20 chunks deep
+    assert (
+        sum(key.startswith("c/") for key, _ in counting.reads) <= 80 + 3 * 20
+    )  # three probes, each 20 chunks deep
 
 
 def flip(path):

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import tensorthaw as tt
+from tensorthaw.store import location
+from tensorthaw.store.files import Files
+from tests.oracles.arrays import sample, values
+
+DATA = values((20, 30, 40))
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(location, "PAUSES", (0.01,) * 3)
+
+
+def upload(s3, folder):
+    for path in folder.rglob("*"):
+        if path.is_file():
+            s3.fs.pipe_file(f"{s3.url}/x/{path.relative_to(folder)}", path.read_bytes())
+    return f"{s3.url}/x"
+
+
+def test_a_conversion_and_its_reads_outlast_passing_errors(s3):
+    patterns = "PUT .*/data/c/", "PUT .*manifest", "GET .*/data/c/", "GET .*manifest"
+    faults = [s3.inject(pattern, 2, status=503) for pattern in patterns]
+    tt.convert(DATA, f"{s3.url}/x")
+    faults.append(s3.inject("GET .*/x/zarr.json", 2, status=503))
+    np.testing.assert_array_equal(tt.open_tensor(f"{s3.url}/x").load(), DATA)
+    assert all(fault.hits == 2 for fault in faults)
+
+
+def test_a_failed_conversion_leaves_nothing(s3):
+    s3.inject("PUT .*manifest", status=403)
+    with pytest.raises(tt.DataError, match="can't be written"):
+        tt.convert(DATA, f"{s3.url}/x")
+    assert not s3.fs.find(s3.url)
+
+
+@pytest.mark.parametrize("shards", [None, (10, 30, 40)])
+def test_an_absent_file_is_the_fill_value_but_an_empty_one_or_a_lost_store_is_not(s3, tmp_path, shards):
+    array = zarr.create_array(tmp_path, shape=DATA.shape, dtype="f4", chunks=(10, 30, 20), shards=shards)
+    array[10:] = DATA[10:]
+    x, indices = tt.open_tensor(url := upload(s3, tmp_path)), sample(DATA.shape, 9)
+    s3.requests.clear()
+    np.testing.assert_array_equal(x.gather(indices), array.oindex[tuple(indices)])
+    assert not [request for request in s3.requests if not request.startswith("GET")]
+    s3.fs.pipe_file(f"{url}/c/1/0/0", b"")
+    with pytest.raises(tt.DataError, match='"c/1/0/0" is damaged'):
+        x.gather(indices)
+    s3.fs.rm(s3.url, recursive=True)
+    with pytest.raises(tt.DataError, match="has been removed"):
+        x.gather(indices)
+
+
+def test_opening_again_sees_what_was_written_meanwhile(s3, tmp_path):
+    for name in "ab":
+        xr.Dataset({name: ("i", [1.0, 2])}).to_zarr(tmp_path, mode="a", consolidated=False)
+        url = upload(s3, tmp_path)
+        if name == "a":
+            assert tt.open_tensor(url).sum() == 3
+    with pytest.raises(tt.ConfigError, match="several variables"):
+        tt.open_tensor(url)
+
+
+def test_listing_and_removing_go_past_the_first_page(s3):
+    from moto.s3.models import s3_backends
+
+    [backend] = [regions["aws" if "aws" in regions else "global"] for regions in s3_backends.values()]
+    for number in range(1_010):
+        backend.put_object(s3.url.removeprefix("s3://"), f"x/c/{number}", b"")
+    files = Files(f"{s3.url}/x")
+    assert len(files.names("c")) == 1_010
+    files.remove(["c"])
+    assert not files.names("")
