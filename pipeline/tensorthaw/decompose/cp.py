@@ -13,7 +13,7 @@ from tensorthaw import engine
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.solver import Fit, best_of, race
+from tensorthaw.decompose.solver import Fit, best_of, polished, race
 from tensorthaw.decompose.starts import random_start, renewed, widened
 from tensorthaw.decompose.sweeps import Fitter
 from tensorthaw.decompose.view import run
@@ -114,7 +114,9 @@ def _heat(
         first if first and k == 0 else random_start(problem, rank, engine.generator(seed, "restart", k))
         for k in restarts
     ]
-    return run(problem, race(problem, starts, max_iter, tol))
+    rough = problem.compressed(rank, seed) if tol > 0 and not first else problem
+    fits = run(rough, race(rough, starts, max_iter, tol))
+    return fits if rough is problem else run(problem, polished(problem, fits, max_iter, tol))
 
 
 def _carried(fits: list[Fit], problem: Problem, slices: list[np.ndarray], seed: int) -> list[Factors]:

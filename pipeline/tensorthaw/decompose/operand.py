@@ -20,23 +20,26 @@ from tensorthaw.tensor import Tensor
 Factors = Sequence[np.ndarray]
 
 
-def compact(x: Tensor) -> Tensor:
-    """`x` on its occupied slices only, in float64, ready for repeated passes."""
+def compact(x: Tensor, types: Sequence[type] = (np.float64,)) -> Tensor:
+    """`x` on its occupied slices only, ready for repeated passes, and of the first type unless of another."""
     if x.ndim < 2:
         raise DataError(f"A decomposition needs at least two modes, but this tensor has {x.ndim}.")
     if x.nnz == 0:
         raise DataError("The tensor has no non-zero entry, so there is nothing to fit.")
-    if not x.sparse:
-        return x.map(_contiguous).resident()
-    occupied = x.occupied
-    axes = [Steps(name, len(slices)) for name, slices in zip(x.dims, occupied, strict=True)]
-    if tuple(map(len, axes)) == x.shape:
-        return x
-    return Tensor(Selected(x.source, occupied), axes).resident()
+    if x.sparse:
+        axes = [Steps(name, len(slices)) for name, slices in zip(x.dims, x.occupied, strict=True)]
+        if tuple(map(len, axes)) == x.shape:
+            return x
+        ready = Tensor(Selected(x.source, x.occupied), axes).resident()
+    else:
+        ready = x.map(functools.partial(_contiguous, types)).resident()
+    ready.summary = x.summary  # the values are the same, so this saves a pass
+    return ready
 
 
-def _contiguous(block: DenseBlock) -> DenseBlock:
-    return DenseBlock(np.ascontiguousarray(block.data, np.float64), block.origin, block.shape)
+def _contiguous(types: Sequence[type], block: DenseBlock) -> DenseBlock:
+    dtype = block.data.dtype if block.data.dtype in types else types[0]
+    return DenseBlock(np.ascontiguousarray(block.data, dtype), block.origin, block.shape)
 
 
 class Operand:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw import engine, tensor
+from tensorthaw.decompose.compression import Compression
 from tensorthaw.decompose.observed import Everything, Lattice, Masked, Observed
 from tensorthaw.decompose.operand import compact
 from tensorthaw.errors import DataError, one_of
@@ -31,7 +32,7 @@ class Problem:
 
     A fitted factor's rows are `scales` times those of the model that users get. Where entries are missing,
     `gappy` is `x` with NaN for them. `cells` are those that a large problem was narrowed to: its passes pick
-    them from the whole problem's blocks.
+    them from the whole problem's blocks. With a `compression`, sweeps use it in place of `x`.
     """
 
     x: Tensor
@@ -42,6 +43,7 @@ class Problem:
     scales: tuple[np.ndarray, ...]
     gappy: Tensor | None = None
     cells: Lattice | None = None
+    compression: Compression | None = None
 
     @classmethod
     def of(
@@ -55,7 +57,7 @@ class Problem:
         poisson = one_of("loss", loss, LOSSES) == "poisson"
         change = TRANSFORMS[one_of("transform", transform, TRANSFORMS)] if transform is not None else None
         x = x.resident()
-        data = compact(x)
+        data = compact(x, (np.float64, np.float32))
         if poisson and transform != "binary" and x.summary.minimum < 0:
             raise DataError(
                 f"The Poisson loss needs counts, but the tensor has negative values, down to "
@@ -66,7 +68,7 @@ class Problem:
             for axis, slices in zip(x.axes, x.occupied, strict=True)
         ]
         # A window twice the typical length holds twice the events, and as a rate it has half the variance.
-        typical = [float(np.median(mode)) for mode in lengths]
+        typical = [float(np.median(mode)) if rates else 1.0 for mode in lengths]
         relative = [mode / usual for mode, usual in zip(lengths, typical, strict=True)]
         power = 1.0 if poisson else 0.5
         uneven = {k: mode for k, mode in enumerate(relative) if np.any(mode != 1)}
@@ -131,6 +133,12 @@ class Problem:
             gappy=None if self.gappy is None else taken(self.gappy),
         )
         return sample, slices
+
+    def compressed(self, rank: int, seed: int) -> Problem:
+        """A quicker problem with nearly the same fits up to that rank, or else this one."""
+        suits = self.loss == "gaussian" and self.gappy is None and self.at_hand
+        compression = Compression.of(self.x, rank, seed) if suits else None
+        return dataclasses.replace(self, compression=compression) if compression else self
 
     def within(self, cells: Lattice) -> Problem:
         """The same problem, seeing only those cells."""

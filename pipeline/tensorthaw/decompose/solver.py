@@ -61,9 +61,11 @@ def race(
         fits = yield from side_by_side(problem, rank, map(_begun, fitters, starts))
         saved = 0, fits, list(range(len(fits))), list(range(len(fits)))
     done, fits, going, twins = saved
+    # Components of either sign can cancel, and crawl through a swamp to the best fit of all.
+    patient = not problem.nonnegative and not problem.large
     while True:
         if tol > 0 and len(fits) > 1:
-            going, twins = _contenders(fits, going, twins, max_iter - done)
+            going, twins = _contenders(fits, going, twins, math.inf if patient else max_iter - done)
         going = [k for k in going if not fits[k].converged]
         if not going or done == max_iter:
             return [fits[k] for k in twins]
@@ -73,6 +75,20 @@ def race(
         fits = [moved.get(k, fit) for k, fit in enumerate(fits)]
         checkpoint.save((done, fits, going, twins))
         engine.report(label, done, max_iter)
+
+
+def polished(problem: Problem, fits: list[Fit], max_iter: int, tol: float) -> Steps[list[Fit]]:
+    """Fits of an approximation, of which the best goes on with the problem itself, and any that are near it.
+
+    Near means behind by less than the best then gains.
+    """
+    rough = sorted({id(fit): fit for fit in fits}.values(), key=lambda fit: fit.progress)
+    done: dict[int, Fit] = {}
+    for fit in rough:
+        if done and fit.progress - rough[0].progress >= abs(rough[0].progress - done[id(rough[0])].progress):
+            break
+        [done[id(fit)]] = yield from race(problem, [fit.factors], max_iter, tol)
+    return [done.get(id(fit), fit) for fit in fits]
 
 
 def best_of(fits: Sequence[Fit]) -> Fit:
@@ -113,7 +129,7 @@ def _advanced(fitter: Fitter, fit: Fit, until: int, tol: float) -> Steps[Fit]:
 
 
 def _contenders(
-    fits: list[Fit], going: list[int], twins: list[int], left: int
+    fits: list[Fit], going: list[int], twins: list[int], left: float
 ) -> tuple[list[int], list[int]]:
     """Those that may yet win in the sweeps `left`, and for every start, the fit that stands for it."""
     order = sorted(set(twins), key=lambda k: (fits[k].progress, k))

@@ -13,6 +13,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock, Summary
 from tensorthaw.blocks.memo import Memo
+from tensorthaw.decompose.compression import Compressed
 from tensorthaw.decompose.observed import Lattice, Masked
 from tensorthaw.decompose.operand import Factors, Operand
 from tensorthaw.decompose.parts import Box, Parts
@@ -38,7 +39,8 @@ def run(problem: Problem, steps: Steps[T], colours: Lattice | None = None) -> T:
 def side_by_side(problem: Problem, rank: int, computations: Iterable[Steps[T]]) -> Steps[list[T]]:
     """The results of fits of up to that rank: on threads if the data is at hand, and in lockstep if not."""
     x = problem.x
-    if problem.at_hand and (x.nnz if x.sparse else x.size) * rank >= _WORTH_THREADS:
+    entries = problem.compression.core.data.size if problem.compression else x.nnz if x.sparse else x.size
+    if problem.at_hand and entries * rank >= _WORTH_THREADS:
         return engine.spread(functools.partial(run, problem), list(computations))
     return (yield from together(computations, max(1, _FACTOR_BYTES // (8 * rank * sum(x.shape)))))
 
@@ -49,6 +51,8 @@ class View:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._memo = problem, Memo()
         self._operand = Operand(problem.x) if problem.at_hand else None
+        if problem.compression:
+            self._operand = Compressed(problem.compression)
         self._masked = self._operand is None and problem.gappy is not None
         self._name = None if problem.cells is None else tuple(problem.cells.kept.tolist())
         self.whole_slices = self._operand is not None or problem.x.source.spans is not None
