@@ -33,7 +33,7 @@ def work(root, value, patience, barrier, results):
     sys.path.insert(0, root + "/install")
     from sample import twice
     barrier.wait()
-    results.put([repr(twice(value)), sum(twice.stats.cache_misses.values())])
+    results.put([repr(twice(value)), sum(twice.dispatcher.stats.cache_misses.values())])
 
 for line in sys.stdin:
     root, values, patience = json.loads(line)

@@ -8,17 +8,42 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import locket
-import numba
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.runtime import rtsys
-
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PATIENCE = 60
 """The seconds to wait for another process's compilation, which may have been suspended."""
 
 
 def kernel(function: Callable[..., Any]) -> Any:
+    return _Kernel(function)
+
+
+class _Kernel:
+    """Stands for Numba's dispatcher, so that a command which calls no kernel doesn't import Numba."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+
+    @functools.cached_property
+    def dispatcher(self) -> Any:
+        return _dispatcher(self.__wrapped__)  # type: ignore[attr-defined]
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.dispatcher(*arguments, **named)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba takes this for when another kernel calls it."""
+        return self.dispatcher._numba_type_
+
+    def __reduce__(self) -> str:
+        return self.__qualname__  # type: ignore[attr-defined]
+
+
+def _dispatcher(function: Callable[..., Any]) -> Any:
+    import locket
+    import numba
+    from numba.core.compiler_lock import global_compiler_lock
+
     compiled = _cached(function)
     if compiled is None:  # no folder can be written, so each process compiles
         return numba.njit(function, **_OPTIONS)
@@ -42,12 +67,15 @@ def kernel(function: Callable[..., Any]) -> Any:
                 return alone(signature)
 
     compiled.compile = in_turn
+    compiled._compilation_chain_init_hook = lambda: None  # it imports other packages' extensions of Numba
     compiled._cache.load_overload = functools.partial(_loaded, compiled._cache)
     return compiled
 
 
 def _loaded(cache: Any, signature: Any, context: Any) -> Any:
-    """Numba's own `load_overload` first imports all that it can compile. Loaded code needs only the runtime."""
+    """Numba's own `load_overload` first imports its whole compiler. Loaded code needs only the runtime."""
+    from numba.core.runtime import rtsys
+
     rtsys.initialize(context)
     with cache._guard_against_spurious_io_errors():
         return cache._load_overload(signature, context)
@@ -55,6 +83,8 @@ def _loaded(cache: Any, signature: Any, context: Any) -> Any:
 
 def _cached(function: Callable[..., Any]) -> Any:
     """With a cache beside the install or in the home folder, as Numba has it, or else a temporary one."""
+    import numba
+
     with suppress(RuntimeError):
         return numba.njit(function, cache=True, **_OPTIONS)
     usual = numba.config.CACHE_DIR
