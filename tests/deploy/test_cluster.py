@@ -19,9 +19,11 @@ import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.errors import ConfigError, RetryableError
-from tensorthaw.jobs import cluster
+from tensorthaw.jobs import cluster, execution, runner
+from tensorthaw.jobs.schema import Job
 from tests.conftest import packaged
 from tests.deploy.support import ROOT, cluster_file, free_port, listening, run_on, until
+from tests.oracles.jobs import write_log
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -87,10 +89,16 @@ def test_this_machine_s_memory_is_shared_out():
 def test_a_large_input_gets_a_local_cluster_by_default_and_a_small_one_does_not(monkeypatch):
     started = []
     monkeypatch.setattr(cluster.Local, "_launch", lambda self: started.append(self))
-    for work in (cluster.SMALL_BYTES - 1, cluster.SMALL_BYTES):
-        with cluster.choose(None).starting(work):
-            pass
-        assert len(started) == (work == cluster.SMALL_BYTES)
+    write_log(Path("log.csv"), 200)
+    Path("job.yaml").write_text(
+        "output: out\ninputs: {log: {events: log.csv, modes: [who, what], time: when}}\n"
+        "steps: {model: {use: cp, of: log, rank: 1, restarts: 1}}"
+    )
+    monkeypatch.setattr(cluster.Local, "join", lambda self: None)
+    for least in (10**6, 100):
+        monkeypatch.setattr(execution, "LEAST_LOG_BYTES", least)
+        runner.run(Job.read("job.yaml"), cluster.choose(None), force=True)
+        assert len(started) == (least == 100)
 
 
 def test_a_local_cluster_keeps_to_loopback_and_one_thread_and_ends_with_an_error(monkeypatch):

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import tensorthaw as tt
-from tensorthaw.jobs import execution, journal
+from tensorthaw.jobs import execution, journal, publishing
 from tensorthaw.jobs.output import Output
 from tensorthaw.jobs.steps import STEPS
 from tests.oracles.jobs import contents, counted, low_rank, statuses, stored, write_log
@@ -56,8 +56,8 @@ class Fuse(logging.Handler):
         logging.getLogger("tensorthaw.jobs").setLevel(logging.INFO)
         logging.getLogger("tensorthaw.jobs").addHandler(self)
         sys.addaudithook(self.hear)
-        publish = Output.publish
-        Output.publish = lambda *arguments: (setattr(self, "at", "publishing"), publish(*arguments))
+        publish = publishing.publish
+        publishing.publish = lambda *arguments: (setattr(self, "at", "publishing"), publish(*arguments))
 
     def emit(self, record):
         name, _, what = record.getMessage().partition(": ")

@@ -8,6 +8,7 @@ import tensorthaw as tt
 from tensorthaw.ingest import inputs
 from tensorthaw.jobs import fingerprint
 from tensorthaw.jobs.output import Output
+from tensorthaw.jobs.publishing import clean
 from tests.oracles.jobs import contents, counted, stored, write_log
 
 JOB = 'output: out\ninputs: {log: {events: "*.csv", modes: [who, what], time: when}}'
@@ -69,15 +70,26 @@ def test_a_store_that_a_failed_run_changed_or_that_is_gone_is_not_taken_for_the_
     night()
 
 
+def test_events_that_fail_a_check_do_not_stay_in_the_store(night, tmp_path):
+    night()
+    good = stored(STORE)
+    write_log(tmp_path / "c.csv", 60, 2)
+    for _ in range(2):
+        with pytest.raises(tt.DataError, match="max_age"):
+            tt.run_job("job.yaml", overrides=["checks.max_age=1d"])
+        assert stored(STORE) == good
+    assert night() == ["c.csv"]
+
+
 def test_a_store_of_the_users_is_in_the_way_and_clean_leaves_their_files_in_ours(night, tmp_path):
     tt.ingest_events("a.csv", STORE, modes=["who"], time="when")
     before = contents(tmp_path / "out")
     with pytest.raises(tt.ConfigError, match="in the way"):
         night()
-    assert Output("out").clean() == []
+    assert clean(Output("out")) == []
     assert contents(tmp_path / "out") == before
     shutil.rmtree("out")
     night()
     (tmp_path / STORE / "segments/notes.txt").write_text("mine")
-    Output("out").clean()
+    clean(Output("out"))
     assert contents(tmp_path / "out") == {"log/events.zarr/segments/notes.txt": b"mine"}

@@ -14,6 +14,7 @@ from tensorthaw.jobs.cluster import Capacity, Cluster
 from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.output import Output
 from tensorthaw.jobs.plan import locate, plan
+from tensorthaw.jobs.publishing import clean
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.steps import CP, Report
 from tests.oracles.jobs import contents, low_rank, statuses, strict_json
@@ -83,7 +84,7 @@ def test_the_output_may_be_at_any_url(job, tmp_path):
     assert ran(job, f"output={output.root}") == ALL
     assert ran(job, f"output={output.root}", "params.rank=1") == ("model", "report")
     assert output.folder.get("model/components.csv").count(b"\n") == 2
-    output.clean()
+    clean(output)
     assert output.folder.sizes("") == {}
 
 
@@ -309,7 +310,7 @@ def test_a_converted_store_lasts_until_its_successor_is_published(job, out):
     assert tt.open_tensor(out / "store/tensor.zarr").source.chunks == (4, 4, 4)
     assert convert(5) == ()
     assert sorted(path.name for path in (out / "store").iterdir()) == ["step.json", "tensor-2.zarr"]
-    Output(out).clean()
+    clean(Output(out))
     assert list(out.iterdir()) == []
 
 
@@ -329,7 +330,7 @@ def test_a_file_in_the_way_stops_the_run_before_any_work(job, out, mine):
     (out / mine).write_text("{}")
     with pytest.raises(tt.ConfigError, match="in the way"):
         tt.run_job(job)
-    assert Output(out).clean() == []
+    assert clean(Output(out)) == []
     assert contents(out) == {mine: b"{}"}
 
 
@@ -341,7 +342,7 @@ def test_reruns_and_clean_keep_what_the_user_added(job, out, tmp_path):
     (out / "model/link").symlink_to(out / "backup")
     mine = {name: it for name, it in contents(out).items() if "notes" in name or name.startswith("backup")}
     assert ran(job, "params.rank=3") == ("model", "report")
-    assert sorted(Output(out).clean()) == sorted([*ALL, "report.html", "summary.json"])
+    assert sorted(clean(Output(out))) == sorted([*ALL, "report.html", "summary.json"])
     assert {name: it for name, it in contents(out).items() if name != "model/step.json"} == mine
     assert (out / "model/link").is_symlink()
     assert ran(job) == ALL

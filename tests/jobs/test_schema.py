@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.jobs.document import MAX_BYTES, Document, to_yaml
+from tensorthaw.jobs.document import Document
 from tensorthaw.jobs.editor import json_schema
 from tensorthaw.jobs.parameters import substituted, today
+from tensorthaw.jobs.plain_yaml import MAX_BYTES, to_yaml
 from tensorthaw.jobs.plan import locate
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.steps import EventsInput

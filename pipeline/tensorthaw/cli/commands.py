@@ -14,14 +14,15 @@ from tensorthaw.cli.arguments import THAW_LEVELS, THAW_MODEL, flag
 from tensorthaw.cli.terminal import aligned, progress
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.jobs import cluster, draft, history, runner
+from tensorthaw.jobs import cluster, draft, history, publishing, runner
 from tensorthaw.jobs import plan as planning
 from tensorthaw.jobs.costs import check_fit, costs
-from tensorthaw.jobs.document import Document, Place
+from tensorthaw.jobs.document import Document
 from tensorthaw.jobs.output import PAGE, Output
+from tensorthaw.jobs.plain_yaml import Place
 from tensorthaw.jobs.record import plain
 from tensorthaw.jobs.schema import Job
-from tensorthaw.jobs.step import Cost
+from tensorthaw.jobs.sizes import Cost
 from tensorthaw.jobs.steps import EventsInput, Ranks, Residual, TensorInput
 from tensorthaw.jobs.steps.inputs import StoredEvents
 from tensorthaw.jobs.steps.screening import TRAPS
@@ -139,7 +140,7 @@ def status(arguments: Namespace) -> Reply:
 
 def clean(arguments: Namespace) -> Reply:
     output = Job.read(arguments.job, arguments.set).output
-    removed, place = Output(output).clean(), shown(output)
+    removed, place = publishing.clean(Output(output)), shown(output)
     return {"output": place, "removed": removed}, [f"Removed {', '.join(removed) or 'nothing'} from {place}"]
 
 

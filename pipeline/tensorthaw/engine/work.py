@@ -15,7 +15,7 @@ from tensorthaw.errors import BudgetError
 
 T = TypeVar("T")
 
-_MAX_TASKS = 1024  # a fold's leaves are batches of pieces, so its graph doesn't grow with the data
+MAX_TASKS = 1024  # a fold's leaves are batches of pieces, so its graph doesn't grow with the data
 _FAN_IN = 4
 _PENDING: Any = object()
 
@@ -57,7 +57,7 @@ def fold(
 
     `combine` must be associative and must leave its arguments as they are: a task may run twice.
     """
-    size = -(-len(items) // _MAX_TASKS)
+    size = -(-len(items) // MAX_TASKS)
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     leaf = functools.partial(_fold_batch, function, combine)
     merge = functools.partial(_merge, combine)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from tensorthaw.jobs.step import Amount, Number, Settings
+from tensorthaw.jobs.settings import Amount, Number, Settings
 
 Share = Annotated[Amount, Field(le=1)]
 

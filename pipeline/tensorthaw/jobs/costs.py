@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 
 from tensorthaw.engine.cluster import current_client
@@ -11,7 +10,7 @@ from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.schema import Job
-from tensorthaw.jobs.step import Cost, Size
+from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.report.text import size as written
 
 _ANY_WORKER = 256 * 10**6
@@ -30,17 +29,8 @@ def costs(job: Job, planned: list[Planned], results: Mapping[str, Record]) -> di
             taken = step.size(item.files) if step.is_input else sizes[step.needs()[0]]
             sizes[name] = step.sized(taken)
             if name not in results:
-                prices[name] = _cost(item, taken)
+                prices[name] = step.cost(taken, item.data.fresh)
     return prices
-
-
-def _cost(item: Planned, size: Size) -> Cost:
-    whole = item.step.cost(size, item.data.fresh)
-    if item.step.is_input:
-        return whole
-    # No step holds a large tensor: it works from a sample, and from one block after another.
-    held = item.step.cost(dataclasses.replace(size, nbytes=size.held), item.files)
-    return Cost(whole.bytes_read, held.peak_memory, size.tasks(whole.bytes_read))
 
 
 def check_fit(job: Job, prices: Mapping[str, Cost], cluster: Cluster) -> None:
@@ -53,7 +43,7 @@ def check_fit(job: Job, prices: Mapping[str, Cost], cluster: Cluster) -> None:
                 raise BudgetError(
                     f"{needs}, but budget.memory is {written(job.budget.memory)}. Raise that{lower}."
                 )
-            if cost.peak_memory > _ANY_WORKER and 0 < (room := task_memory(cluster)) < cost.peak_memory:
+            if cost.peak_memory > _ANY_WORKER and 0 < (room := _task_memory(cluster)) < cost.peak_memory:
                 raise BudgetError(
                     f"{needs}, but the cluster has {written(room)} for each. Give its workers more memory "
                     f"(if need be, have fewer of them){lower}."
@@ -68,7 +58,7 @@ def check_fit(job: Job, prices: Mapping[str, Cost], cluster: Cluster) -> None:
         )
 
 
-def task_memory(cluster: Cluster) -> int:
+def _task_memory(cluster: Cluster) -> int:
     """What one task may use, or 0 if that is not known yet. Threads share all of their process's."""
     workers, memory = cluster.capacity()
     return memory * workers if type(cluster) is Cluster and not current_client() else memory

@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from tensorthaw.jobs.document import to_yaml
+from tensorthaw.jobs.plain_yaml import to_yaml
 from tensorthaw.jobs.steps import CP, EventsInput, TensorInput
 from tensorthaw.jobs.steps.inputs import SPARSE_FILES
 from tensorthaw.jobs.steps.screening import TRAPS

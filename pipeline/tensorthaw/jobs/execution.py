@@ -17,19 +17,20 @@ from collections.abc import Mapping
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.engine.context import peak_memory
-from tensorthaw.ingest.inputs import SMALL_BYTES
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.results import Results
-from tensorthaw.jobs.step import Cost
+from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs.sizes import Cost
 from tensorthaw.tensor import ONE_TASK_BYTES
 
 log = logging.getLogger(__name__)
 
 AT_ONCE = 4
 _SHARED_MEMORY = 2**29
-_CONTINUED_BYTES = 2**30  # up to here, to go on from the last run takes less time than workers would save
+LEAST_LOG_BYTES = 2**22  # for a smaller log, starting workers takes longer than they save
+LEAST_BYTES = 2**30  # the same for any other work, which frees the interpreter and so suits threads
 _STOP_SECONDS = 0.25  # a step stops when it next reports progress, which a signal can't wait for
 
 
@@ -42,14 +43,15 @@ def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple
     prices = costs(results.job, planned, results.records)
     check_fit(results.job, prices, cluster)
     waiting = [item for item in planned if not item.result]
-    work = max(_work(item, prices[item.name], planned, results) for item in waiting)
-    with cluster.starting(work), warnings.catch_warnings(), _Steps(results) as steps:
+    largest = max(prices[item.name].bytes_read for item in waiting)
+    pays = any(_workers_pay(item, prices[item.name], planned, results.job) for item in waiting)
+    with cluster.starting(largest, pays), warnings.catch_warnings(), _Steps(results) as steps:
         # Steps silence this as they save, but filters are the process's, so one would undo another's.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         while waiting or steps.running:
             for item in list(waiting):
                 if set(item.step.needs()) <= results.records.keys() and _fits(item, steps.running, prices):
-                    if not item.step.is_input or prices[item.name].bytes_read > SMALL_BYTES:
+                    if not _starts_at_once(item, prices[item.name]):
                         cluster.join()
                     waiting.remove(item)
                     steps.start(item)
@@ -61,16 +63,21 @@ def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple
         return cluster.describe(), max(peaks, default=None)
 
 
-def _work(item: Planned, cost: Cost, planned: list[Planned], results: Results) -> int:
-    """The bytes of input for which a step would like a cluster."""
-    if item.step.is_input:
-        # Parsing frees the interpreter, so up to a point threads are as quick as local workers.
-        return cost.bytes_read if item.step.use == "events" and cost.bytes_read > ONE_TASK_BYTES else 0
-    if not item.step.heavy or (item.previous and cost.bytes_read <= _CONTINUED_BYTES):
-        return 0
-    sources = results.job.upto(item.name)
-    inputs = [it.data for it in planned if it.name in sources and it.step.is_input]
-    return sum(data.nbytes for data in inputs) if all(data.hashes for data in inputs) else cost.bytes_read
+def _workers_pay(item: Planned, cost: Cost, planned: list[Planned], job: Job) -> bool:
+    """Searches on events are many small fits. A step that goes on from the last run's result has few."""
+    sources = job.upto(item.name)
+    logs = sum(it.data.nbytes for it in planned if it.name in sources and it.step.use == "events")
+    searches = logs >= LEAST_LOG_BYTES and not item.step.is_input and not item.previous
+    return item.step.heavy and (searches or cost.bytes_read > LEAST_BYTES)
+
+
+def _starts_at_once(item: Planned, cost: Cost) -> bool:
+    """An input that this process reads by itself doesn't wait for the cluster."""
+    if not (item.step.is_input and cost.bytes_read):
+        return item.step.is_input
+    from tensorthaw.ingest.inputs import SMALL_BYTES
+
+    return cost.bytes_read <= SMALL_BYTES
 
 
 def _fits(item: Planned, running: Mapping[str, object], prices: Mapping[str, Cost]) -> bool:

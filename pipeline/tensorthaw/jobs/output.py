@@ -1,9 +1,6 @@
 """The output of a job, on a disk or at a URL. Only our own files are ever replaced.
 
-A result is written once, to a folder under `.tensorthaw/results`, with its record last. Once the whole job
-has succeeded, results are copied to the folders that bear their steps' names. Then one write of summary.json
-commits them: it names the results, and those that it replaces are deleted only afterwards. So at any moment
-the summary and what it names are one whole run, and nothing relies on renaming.
+A result is written once, to a folder under `.tensorthaw/results`, with its record last.
 """
 
 from __future__ import annotations
@@ -15,15 +12,15 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tensorthaw.errors import ConfigError, DataError, TensorthawError
-from tensorthaw.jobs.folder import DRAFTS, STATE, Content, Folder
+from tensorthaw.jobs.folder import DRAFTS, STATE, Folder
 from tensorthaw.jobs.lock import LOCKS, Lock
-from tensorthaw.jobs.record import FORMAT, RECORD, Record, plain, to_json
+from tensorthaw.jobs.record import FORMAT, RECORD, Record
 from tensorthaw.store.location import Location, absolute, accessing, shown
 
 SUMMARY, PAGE = "summary.json", "report.html"
@@ -38,7 +35,7 @@ class Output:
     def __init__(self, root: Location) -> None:
         self.root = absolute(root).rstrip("/") or "/"
         self.folder = Folder(self.root)
-        self._lock = Lock(self.folder)
+        self.lock = Lock(self.folder)
         self._scratch = Path(self.folder.root)
 
     def path(self, *names: str) -> str:
@@ -48,11 +45,11 @@ class Output:
     def locked(self) -> Iterator[None]:
         """Keep other runs out. Steps work in local folders, so a remote output gets a scratch copy."""
         if self.folder.local and os.path.lexists(self.folder.root) and not os.path.isdir(self.folder.root):
-            raise self._in_the_way()
+            raise self.in_the_way()
         made = self.folder.local and not os.path.exists(self.folder.root)
         self.summary()
         try:
-            with self._lock.held():
+            with self.lock.held():
                 self.folder.remove([DRAFTS])
                 if not self.folder.local:
                     self._scratch = Path(tempfile.mkdtemp(prefix="tensorthaw-"))
@@ -136,17 +133,17 @@ class Output:
         """Refuse to go on if anything of the user's stands where the job would write."""
         kinds = self.folder.kinds()
         for name in folders:
-            if name in kinds and not self.copy(name) and (kinds[name] != "directory" or self._files(name)):
-                raise self._in_the_way(name)
+            if name in kinds and not self.copy(name) and (kinds[name] != "directory" or self.files(name)):
+                raise self.in_the_way(name)
         for name in files:
             if name in kinds and not self.owns(name):
-                raise self._in_the_way(name)
+                raise self.in_the_way(name)
 
     @contextmanager
     def building(self, name: str) -> Iterator[tuple[str, Path]]:
         """A new result's id and its empty local folder. Unfinished and unpublished results make way."""
-        self._lock.check()
-        self._keep(name, self.published(name), self.copy(name))
+        self.lock.check()
+        self.keep_only(name, self.published(name), self.copy(name))
         id = secrets.token_hex(6)
         folder = self._scratch / self.key(Record(name, id))
         try:
@@ -162,7 +159,7 @@ class Output:
         """Declare a result finished. Its record is written last, so a folder with one is whole."""
         key = self.key(record)
         record = dataclasses.replace(record, files=Folder(str(self._scratch)).sizes(key))
-        self._lock.check()
+        self.lock.check()
         if not self.folder.local:
             self.folder.put({f"{key}/{it}": (self._scratch / key / it).read_bytes() for it in record.files})
             (self._scratch / key / RECORD).write_bytes(record.encode())
@@ -176,14 +173,14 @@ class Output:
 
     def claim(self, name: str, store: str, lineage: str = "") -> None:
         """Mark a store as ours. It is too large to copy, so it is written where it stays."""
-        if store not in self._stores(name) and self.folder.sizes(f"{name}/{store}"):
-            raise self._in_the_way(name, store)
-        self._lock.check()
+        if store not in self.stores(name) and self.folder.sizes(f"{name}/{store}"):
+            raise self.in_the_way(name, store)
+        self.lock.check()
         self.folder.change([(f"{STORES}/{name}/{store}", lineage.encode())])
 
     def drop(self, name: str, store: str) -> None:
         """Delete a store of ours, but for anything else that has been put in it."""
-        if store in self._stores(name) and store in self.folder.names(name):
+        if store in self.stores(name) and store in self.folder.names(name):
             ours = filter(_OF_A_STORE.fullmatch, self.folder.sizes(f"{name}/{store}"))
             self.folder.remove([f"{name}/{store}/{file}" for file in ours])
         self.unclaim(name, store)
@@ -194,96 +191,23 @@ class Output:
             self.folder.remove([f"{STORES}/{name}/{store}"])
             self.folder.prune(name)
 
-    def publish(
-        self, records: list[Record], pages: Mapping[str, Record], facts: dict[str, Any]
-    ) -> dict[str, Any]:
-        """Make those results the last good ones, and return the summary. Their `pages` also go to the top."""
-        self.check([record.name for record in records], [SUMMARY, *pages])
-        due = [record for record in records if not self.shows(record)]
-        changes: dict[str, Content] = {}
-        marks: dict[str, Content] = {}
-        for record in due:
-            mark, files = self._copying(record)
-            marks |= mark
-            changes |= files
-        for page, record in pages.items():
-            if self.folder.get(page) != (content := self.folder.get(f"{self.key(record)}/{page}")):
-                changes[page] = content
-        if due and not pages and self.owns(PAGE):
-            changes[PAGE] = None  # it would describe results that are gone
-        summary = plain(
-            {"generator": "tensorthaw", "format": FORMAT, "output": shown(self.root)}
-            | facts
-            | {"folders": {record.name: self.key(record) for record in records}}
-            | {"results": {record.name: record.facts for record in records}}
-        )
-        self._lock.check()
-        self.folder.change([*marks.items(), *changes.items(), (SUMMARY, f"{to_json(summary)}\n".encode())])
-        for record in records:
-            self._keep(record.name, record)
-            for store in self._stores(record.name) - {record.store}:
-                self.drop(record.name, store)
-        for record in due:
-            self.folder.prune(record.name)
-        return summary
-
-    def clean(self) -> list[str]:
-        """Remove all that we wrote, and list it."""
-        if not self.folder.kinds():
-            return []
-        with self.locked():
-            removed = [name for name in _SIGNATURES if self.owns(name)]
-            self.folder.change([(name, None) for name in removed])
-            for name in sorted({*self.folder.kinds(), *self.folder.names(STORES)}):
-                copy, stores = self.copy(name), self._stores(name)
-                if not copy and not stores:
-                    continue
-                for store in stores:
-                    self.drop(name, store)
-                files = self._files(name).keys() - {RECORD}
-                ours = files & (copy.files.keys() if copy else set())
-                # Without a mark, the next run would find a stranger's folder.
-                mark = [(f"{name}/{RECORD}", Record(name).encode() if files - ours else None)] * bool(copy)
-                self.folder.change([*((f"{name}/{file}", None) for file in ours), *mark])
-                self.folder.prune(name)
-                removed += [name] * bool(ours or stores or (copy and copy.id))
-            self.folder.remove([RESULTS, JOURNALS, RUNS, f"{LOCKS}/drafts"])
-        return removed
-
     def is_unused(self) -> bool:
         """Whether no run has left anything."""
         return not any(self.folder.sizes(key) for key in (RESULTS, STORES, JOURNALS))
 
-    def _copying(self, record: Record) -> tuple[dict[str, Content], dict[str, Content]]:
-        """The changes that copy a result to its step's folder, after those that announce it."""
-        name, source = record.name, self.fetch(record)
-        copy, present = self.copy(name), self._files(name).keys() - {RECORD}
-        old = copy.files if copy else {}
-        strangers = present - old.keys()
-        for file in strangers:
-            if any(Path(file).is_relative_to(it) or Path(it).is_relative_to(file) for it in record.files):
-                raise self._in_the_way(name, file)
-        if self.folder.local and not strangers and not self._stores(name):
-            return {}, {name: source}
-        files: dict[str, Content] = dict.fromkeys(present - strangers)
-        files |= {file: source / file for file in [*record.files, RECORD]}
-        mark = Record(name, files=old | record.files).encode()
-        marks: dict[str, Content] = {f"{name}/{RECORD}": mark} if len(files) > 1 else {}
-        return marks, {f"{name}/{file}": content for file, content in files.items()}
-
-    def _keep(self, name: str, *records: Record | None) -> None:
+    def keep_only(self, name: str, *records: Record | None) -> None:
         """Delete the step's other results."""
         others = set(self.folder.names(f"{RESULTS}/{name}")) - {record.id for record in records if record}
         self.folder.remove([f"{RESULTS}/{name}/{id}" for id in others])
 
-    def _stores(self, name: str) -> set[str]:
+    def stores(self, name: str) -> set[str]:
         copy = self.copy(name)
         return {*self.folder.names(f"{STORES}/{name}"), *([copy.store] if copy and copy.store else [])}
 
-    def _files(self, name: str) -> dict[str, int]:
-        return self.folder.sizes(name, without=self._stores(name))
+    def files(self, name: str) -> dict[str, int]:
+        return self.folder.sizes(name, without=self.stores(name))
 
-    def _in_the_way(self, *names: str) -> ConfigError:
+    def in_the_way(self, *names: str) -> ConfigError:
         return ConfigError(
             f"{shown(self.path(*names))} is in the way, and tensorthaw didn't write it. "
             "Move it, or choose another output folder."

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from tensorthaw.jobs.document import MAX_BYTES, Document, Place, unknown
+from tensorthaw.jobs.document import Document, unknown
+from tensorthaw.jobs.plain_yaml import MAX_BYTES, Place
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _DATE = re.compile(

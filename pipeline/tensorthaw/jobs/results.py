@@ -76,6 +76,18 @@ class Results:
             with suppress(TensorthawError):
                 journal.flush()
 
+    def revert_stores(self) -> None:
+        """Take the stores that have grown back to their published state, since they are written in place."""
+        output = self._output
+        for name, record in self.records.items():
+            last = output.published(name)
+            if not (last and record.store):
+                continue
+            if last.recipe != record.recipe:  # no later run may add to what other settings made
+                output.claim(name, record.store)
+            if self._planned[name].step.revert(output.path(name, record.store), last.stamp):
+                output.keep_only(name, last)
+
     def _context(self, item: Planned, folder: Path, store: Store | None) -> Context:
         previous = self._output.fetch(item.previous) if item.previous else None
         return Context(folder, item.files, self.job.seed, self, previous, store)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tensorthaw.engine.cluster import explained as cluster_faults
 from tensorthaw.errors import BudgetError, DataError, RetryableError
-from tensorthaw.jobs import checks
+from tensorthaw.jobs import checks, publishing
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.history import Run
 from tensorthaw.jobs.output import SUMMARY, Output
@@ -54,7 +54,7 @@ def run(
                 this.planned = plan(job, files, force=force, once=once)
                 records = _complete(job, this, output, cluster)
                 paged = {page: records[name] for page, name in pages.items()}
-                summary = output.publish(list(records.values()), paged, this.facts())
+                summary = publishing.publish(output, list(records.values()), paged, this.facts())
         except BaseException as error:
             this.save("failed" if isinstance(error, Exception) else "stopped", error)
             raise
@@ -76,6 +76,7 @@ def _complete(job: Job, this: Run, output: Output, cluster: Cluster) -> dict[str
     records = {item.name: results.records[item.name] for item in this.planned}
     this.failed_checks = checks.failures(job.checks, {name: it.facts for name, it in records.items()})
     if this.failed_checks:
+        results.revert_stores()
         raise DataError(
             "\n".join(["The results fail the job's checks, and are not published.", *this.failed_checks])
         )

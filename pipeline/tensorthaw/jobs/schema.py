@@ -16,8 +16,10 @@ from pydantic import Field
 from tensorthaw.errors import ConfigError, TensorthawError
 from tensorthaw.jobs import parameters, sweep
 from tensorthaw.jobs.checks import Checks
-from tensorthaw.jobs.document import Document, Place, unknown
-from tensorthaw.jobs.step import Bytes, Settings, Step, Whole
+from tensorthaw.jobs.document import Document, unknown
+from tensorthaw.jobs.plain_yaml import Place
+from tensorthaw.jobs.settings import Bytes, Settings, Whole
+from tensorthaw.jobs.step import Step
 from tensorthaw.jobs.steps import INPUTS, STEPS
 from tensorthaw.report.text import without_secrets
 from tensorthaw.store.location import Location, absolute, is_url

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
-
-from tensorthaw.errors import ConfigError
+from tensorthaw.jobs.settings import Settings, as_list
+from tensorthaw.jobs.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.jobs.record import Record
@@ -18,94 +15,10 @@ if TYPE_CHECKING:
     from tensorthaw.report.sections import Section
     from tensorthaw.tensor import Tensor
 
-
-def _no_truth_value(value: Any) -> Any:
-    """Pydantic would read `true` as 1."""
-    if isinstance(value, bool):
-        raise ConfigError(f"This takes a number, not {str(value).lower()}.")
-    return value
-
-
-def as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_no_truth_value)]
-Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_no_truth_value)]
-Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_no_truth_value)]
-Rank = Annotated[Count, Field(le=1024)]
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_truth_value)]
-Amount = Annotated[Number, Field(ge=0)]
-Sides = Annotated[list[Count], Field(min_length=1), BeforeValidator(as_list)]
-"""A number for each mode, or one for them all."""
-Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
-
-
-def each_mode(sides: list[int], modes: int) -> list[int]:
-    return sides * modes if len(sides) == 1 else sides
-
-
-_SAMPLE_BYTES = 2**27
-_SPARSE_BLOCK_BYTES, _DENSE_BLOCK_BYTES = 80 * 2**20, 2**24
-_MAX_TASKS = 1024
+_COPIES = 5  # of a block: as it is read, as it is changed, and in the layouts of its products
 
 # What a step may give to another.
 TENSOR, LEVELS, MODEL, RANKS, ESTIMATE = "a tensor", "a granularity", "a model", "ranks", "an estimate"
-
-
-@dataclass(frozen=True)
-class Size:
-    """A tensor, as far as metadata tells. What is unknown until it is read is empty."""
-
-    nbytes: int
-    dims: tuple[str, ...] = ()
-    shape: tuple[int, ...] | None = None
-    sparse: bool = True
-    chunks: tuple[int, ...] | None = None
-
-    @classmethod
-    def of(cls, x: Tensor) -> Size:
-        return cls(x.source.nbytes, x.dims, x.shape, x.sparse, x.source.chunks)
-
-    @property
-    def held(self) -> int:
-        """The bytes of it that a task works on at a time. A size that is a guess counts as a large one."""
-        from tensorthaw.tensor import ONE_TASK_BYTES
-
-        whole = self.shape and self.nbytes <= ONE_TASK_BYTES
-        return min(self.nbytes, _SAMPLE_BYTES if whole else self._block)
-
-    @property
-    def _block(self) -> int:
-        return _SPARSE_BLOCK_BYTES if self.sparse else _DENSE_BLOCK_BYTES
-
-    def tasks(self, nbytes: int) -> int:
-        """How many tasks a pass over that many of its bytes has."""
-        from tensorthaw.tensor import ONE_TASK_BYTES
-
-        return min(nbytes, 1) if nbytes <= ONE_TASK_BYTES else min(-(-nbytes // self._block), _MAX_TASKS)
-
-    def check(self, setting: str, values: object) -> None:
-        """Refuse a list that doesn't have a value a mode."""
-        if self.dims and isinstance(values, list) and len(values) not in (1, len(self.dims)):
-            modes = f"{len(self.dims)} modes: {', '.join(self.dims)}"
-            raise ConfigError(f"{setting} is {values}, but needs a number for each of the {modes}.")
-
-    def gathered(self, counts: Sequence[int]) -> int:
-        """At most the bytes that a gather of that many indices a mode reads, once they are decoded."""
-        if self.sparse or not self.shape:
-            return self.nbytes
-        sides = zip(counts, self.chunks or (1,) * len(self.shape), self.shape, strict=False)
-        return int(self.nbytes * math.prod(min(1, count * chunk / side) for count, chunk, side in sides))
-
-
-@dataclass(frozen=True)
-class Cost:
-    """The bytes and the tasks of one pass of a step, and roughly the data that it holds in one process."""
-
-    bytes_read: int = 0
-    peak_memory: int = 0
-    tasks: int = 0
 
 
 @dataclass(frozen=True)
@@ -151,12 +64,6 @@ class Context:
     store: Store | None = None
 
 
-class Settings(BaseModel):
-    """Checked values from a YAML file or from flags."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
-
-
 class Step(Settings):
     """One kind of work. Its fields are its settings, and one left at None has the library's default.
 
@@ -170,7 +77,7 @@ class Step(Settings):
     version: ClassVar[int] = 1
     """Raise it when the same settings and data would give another result, so that old ones are redone."""
     heavy: ClassVar[bool] = False
-    """Whether the work grows with the data, so that a cluster pays."""
+    """Whether the work grows with the data, so that a cluster may pay."""
     publishes: ClassVar[str | None] = None
     """A file of its folder that also goes to the top of the output."""
     stores: ClassVar[tuple[str, ...]] = ()
@@ -209,6 +116,10 @@ class Step(Settings):
         """For a step with a store: something quick to read that changes when the store does."""
         raise NotImplementedError
 
+    def revert(self, store: str, stamp: str | None) -> bool:
+        """For a step whose store can grow: undo its last change, if it had that stamp before. Tell if so."""
+        return False
+
     def locate(self, base: Path) -> list[str]:
         """The files and stores outside the job that the step reads."""
         return []
@@ -231,4 +142,4 @@ class Step(Settings):
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         """The price for a tensor of `size`, or for an input of those new `files`. By default it is a pass."""
-        return Cost(size.nbytes, 4 * size.held)
+        return size.a_pass(_COPIES * size.held)

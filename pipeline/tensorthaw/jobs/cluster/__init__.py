@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tensorthaw.jobs.cluster.base import Capacity, Cluster, Distributed
 from tensorthaw.jobs.cluster.kubernetes import Kubernetes
-from tensorthaw.jobs.cluster.local import SMALL_BYTES, Local
+from tensorthaw.jobs.cluster.local import Local
 from tensorthaw.jobs.cluster.remote import Remote, RemoteSettings
 from tensorthaw.jobs.cluster.slurm import Slurm
 from tensorthaw.jobs.document import Document, unknown
 from tensorthaw.store.location import is_url
 
-__all__ = ["SMALL_BYTES", "Capacity", "Cluster", "Local", "choose"]
+__all__ = ["Capacity", "Cluster", "Local", "choose"]
 
 KINDS: dict[str, type[Distributed]] = {
     "local": Local,

@@ -17,7 +17,7 @@ from tensorthaw.engine.cluster import current_client
 from tensorthaw.engine.context import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.cluster.watch import Watch, workers_of
-from tensorthaw.jobs.step import Bytes, Number, Settings
+from tensorthaw.jobs.settings import Bytes, Number, Settings
 from tensorthaw.report.text import counted
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ TUNING = {
     "distributed.worker.http.routes": [],
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.disk": False,
-    # A task may wait behind a long one while another worker has nothing to do. By default that is for a second.
+    # By default a task waits for up to a second behind a long one while another worker has nothing to do.
     "distributed.scheduler.work-stealing-interval": "100ms",
 }
 """Dask's settings for a cluster that we start."""
@@ -66,8 +66,8 @@ class Cluster:
 
     client: Any = None
 
-    def starting(self, work: int) -> AbstractContextManager[None]:
-        """A context for a job's steps. `work` is the bytes of input that heavy steps will work on."""
+    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
+        """A context for a job's steps, of which the largest reads `nbytes`, and if a cluster `pays`."""
         return nullcontext()
 
     def join(self) -> None:
@@ -114,7 +114,7 @@ class Distributed(Cluster):
     def _connect(self, launched: Any) -> Any:
         return connect(launched)
 
-    def starting(self, work: int) -> AbstractContextManager[None]:
+    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
         return self._life()
 
     @contextmanager

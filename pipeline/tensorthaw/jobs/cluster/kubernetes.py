@@ -27,7 +27,7 @@ from tensorthaw.jobs.cluster.base import (
     require,
 )
 from tensorthaw.jobs.cluster.remote import CONNECT_SECONDS
-from tensorthaw.jobs.step import Count
+from tensorthaw.jobs.settings import Count
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +53,11 @@ class Kubernetes(Distributed):
     title = "a Dask cluster on Kubernetes"
     advice = 'See whether the operator runs, and what "kubectl get events" says of the pods.'
 
-    def starting(self, work: int) -> AbstractContextManager[None]:
+    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
         require("kubernetes", "dask_kubernetes")
         if "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise ConfigError("A job with a kubernetes cluster must run in a pod: see deploy/kubernetes.")
-        return super().starting(work)
+        return super().starting(nbytes)
 
     def capacity(self) -> Capacity:
         return Capacity(self.settings.workers, int(self.settings.memory))

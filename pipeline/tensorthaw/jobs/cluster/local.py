@@ -22,12 +22,11 @@ from tensorthaw.jobs.cluster.base import (
     WorkerMemory,
     quiet_dask,
 )
-from tensorthaw.jobs.step import Count
+from tensorthaw.jobs.settings import Count
 
-SMALL_BYTES = 2**22
-"""For less input than this, starting workers takes longer than they save."""
 _MEMORY_A_WORKER = 2**30
 _MODEST_BYTES = 2**27
+_BEFORE = "distributed.nanny.pre-spawn-environ"
 
 
 class LocalSettings(ClusterSettings):
@@ -40,18 +39,18 @@ class Local(Distributed):
     settings: LocalSettings
     title = "a local Dask cluster"
     advice = "Try again, or use --cluster threads."
-    _least_work = _work = 0
+    _optional, _nbytes = False, 0
 
     @classmethod
     def if_worthwhile(cls) -> Local:
         """The cluster of a job that names none. A small job goes without it."""
         cluster = cls(LocalSettings())
-        cluster._least_work = SMALL_BYTES
+        cluster._optional = True
         return cluster
 
-    def starting(self, work: int) -> AbstractContextManager[None]:
-        self._work = work
-        return nullcontext() if work < self._least_work else super().starting(work)
+    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
+        self._nbytes = nbytes
+        return super().starting(nbytes) if pays or not self._optional else nullcontext()
 
     def capacity(self) -> Capacity:
         total, each = machine_memory(), self.settings.memory
@@ -62,7 +61,7 @@ class Local(Distributed):
     def _launch(self) -> Any:
         _deafen()
         # To hold on to freed memory is quicker on large blocks, but on a modest input only fatter.
-        keeping = allocator.FRUGAL if self._work < _MODEST_BYTES else allocator.GENEROUS
+        keeping = allocator.FRUGAL if self._nbytes < _MODEST_BYTES else allocator.GENEROUS
         allocator.FRUGAL.apply()  # this process mostly passes results on
         method = _start_method(ONE_THREAD | keeping.environment)
         import dask
@@ -70,9 +69,7 @@ class Local(Distributed):
 
         quiet_dask()
         starting = {"distributed.worker.multiprocessing-method": method}
-        starting |= {
-            f"distributed.nanny.pre-spawn-environ.{name}": it for name, it in keeping.environment.items()
-        }
+        starting[_BEFORE] = dask.config.get(_BEFORE) | keeping.environment
         self._closing.enter_context(dask.config.set(TUNING | starting))
         workers, memory = self.capacity()
         try:

@@ -45,8 +45,8 @@ class Remote(Distributed):
         self.title = f"the cluster at {self._address}"
 
     @contextmanager
-    def starting(self, work: int) -> Iterator[None]:
-        with super().starting(work):
+    def starting(self, nbytes: int, pays: bool = True) -> Iterator[None]:
+        with super().starting(nbytes):
             self.join()  # at once, so that a wrong address costs no work
             yield
 

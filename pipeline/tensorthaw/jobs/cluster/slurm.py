@@ -25,7 +25,7 @@ from tensorthaw.jobs.cluster.base import (
     quiet_dask,
     require,
 )
-from tensorthaw.jobs.step import Count
+from tensorthaw.jobs.settings import Count
 
 # dask-jobqueue writes these into a shell script as they are.
 Word = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
@@ -64,14 +64,14 @@ class Slurm(Distributed):
         self._logs = folder / Path(settings.logs).expanduser() if settings.logs else Path.cwd() / "slurm-logs"
         self.advice = f"The queue may be full, or their walltime over. Their logs are in {self._logs}."
 
-    def starting(self, work: int) -> AbstractContextManager[None]:
+    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
         require("slurm", "dask_jobqueue", "cryptography")
         if not shutil.which("sbatch"):
             raise ConfigError("There is no sbatch here. Run the job on a machine that can submit to SLURM.")
         if shlex.quote(str(self._logs)) != str(self._logs):
             raise ConfigError(f'Set "logs" to a folder with no spaces or special signs, not {self._logs}.')
         _import_jobqueue()
-        return super().starting(work)
+        return super().starting(nbytes)
 
     def capacity(self) -> Capacity:
         return Capacity(self.settings.workers, int(self.settings.memory))

@@ -9,11 +9,15 @@ from pydantic import Field
 
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.fingerprint import digest
-from tensorthaw.jobs.step import TENSOR, Context, Outcome, Sides, Size, Step, each_mode
+from tensorthaw.jobs.settings import Sides, each_mode
+from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
+
+_SHARD_ENTRIES = 2**22
 
 
 class Convert(Step):
@@ -33,6 +37,10 @@ class Convert(Step):
         # The default chunk has about 4,096 entries.
         sides = self.chunks or [round(4096 ** (1 / (len(size.dims) or 1)))]
         return dataclasses.replace(size, chunks=tuple(each_mode(sides, len(size.dims))))
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        """It holds a shard as it was read, cut into chunks, and compressed."""
+        return size.a_pass(3 * max(size.block, size.of_entries(_SHARD_ENTRIES)))
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.model import describe

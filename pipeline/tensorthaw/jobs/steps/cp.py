@@ -8,18 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from tensorthaw.jobs.step import (
-    LEVELS,
-    MODEL,
-    TENSOR,
-    Amount,
-    Context,
-    Cost,
-    Count,
-    Outcome,
-    Rank,
-    Size,
-)
+from tensorthaw.jobs.settings import Amount, Count, Rank
+from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.jobs.step import LEVELS, MODEL, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.screening import Screening
 from tensorthaw.report.sections import Figure, Section, Table
 from tensorthaw.report.text import counted
@@ -30,6 +21,9 @@ if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 _FACTOR_COPIES = 6
+_SPARSE_COPIES = 5
+_BYTES_A_DENSE_ENTRY, _WITH_FOLDS = 16, 40
+_SAMPLED = 2**20, 2**22  # the fewest and the most entries that the starts of a large fit look at
 
 
 class CP(Screening):
@@ -137,7 +131,11 @@ class CP(Screening):
         rank = self.rank if isinstance(self.rank, int) else self.max_rank
         # Only occupied slices have rows, and there are no more of them than entries.
         rows = sum(min(side, size.nbytes // 32) for side in size.shape or ())
-        return Cost(size.nbytes, 4 * size.held + _FACTOR_COPIES * 8 * rank * rows)
+        sample = min(max(32 * rows, _SAMPLED[0]), _SAMPLED[1]) * (1 if size.sparse else 8)
+        held = max(size.held, size.of_entries(sample))
+        entry = _WITH_FOLDS if self.rank == "auto" else _BYTES_A_DENSE_ENTRY
+        copies = _SPARSE_COPIES if size.sparse else entry / size.itemsize
+        return size.a_pass(copies * held + _FACTOR_COPIES * 8 * rank * rows)
 
     def _options(self, x: Tensor, context: Context) -> dict[str, Any]:
         """A loss that is given comes plain: what suits the data is a loss and its options together."""

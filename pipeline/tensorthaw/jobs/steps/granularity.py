@@ -9,19 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tensorthaw.errors import ConfigError, one_of
-from tensorthaw.jobs.step import (
-    LEVELS,
-    TENSOR,
-    Amount,
-    Context,
-    Cost,
-    Count,
-    Names,
-    Outcome,
-    Rank,
-    Size,
-    as_list,
-)
+from tensorthaw.jobs.settings import Amount, Count, Names, Rank, as_list
+from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.custom import Function, Quality, Utility
 from tensorthaw.jobs.steps.screening import TRAPS, Screening
 from tensorthaw.report.sections import Figure, Section
@@ -34,7 +24,7 @@ if TYPE_CHECKING:
 Share = Annotated[Amount, Field(gt=0, le=1)]
 _LEVEL = ("name", "method", "mode", "rank", "fit", "corcondia", "utility", "score", "score_error", "heldout")
 _OF_THE_PAPER = ("utilities", "restarts", "max_iter", "tol", "drop", "threshold", "energy", "hidden")
-_COPIES = 8  # the search holds the whole tensor, its folds and a candidate
+_EVENTS, _MEASUREMENTS, _STAND_IN_BYTES = 2**21, 2**20, 2**25  # the most that the search draws
 
 
 class Granularity(Screening):
@@ -147,7 +137,11 @@ class Granularity(Screening):
         return AtLevel(Level(partition=last, others=tuple(others), **best).apply(x), context.folder)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return Cost(size.nbytes, _COPIES * size.nbytes)
+        """Beside the tensor, it holds a sample with its folds, and the candidates' sums of a stand-in."""
+        if size.sparse:
+            return size.a_pass(3 * size.held + 7 * size.of_entries(_EVENTS))
+        sample = size.of_entries(_MEASUREMENTS) / size.itemsize
+        return size.a_pass(1.5 * size.held + 160 * sample + 6 * min(size.nbytes, _STAND_IN_BYTES))
 
 
 class Cycle(Screening):

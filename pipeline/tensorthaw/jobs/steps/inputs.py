@@ -14,7 +14,9 @@ from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand
 from tensorthaw.jobs.fingerprint import digest
-from tensorthaw.jobs.step import TENSOR, Context, Cost, Names, Outcome, Size, Step, Store
+from tensorthaw.jobs.settings import Names
+from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
+from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step, Store
 from tensorthaw.report import text
 from tensorthaw.report.sections import Section, Table
 from tensorthaw.store.location import absolute, is_url, shown
@@ -27,8 +29,8 @@ SPARSE_FILES = (".tns", ".tns.gz")
 _PACKED = (".gz", ".zip", ".bz2", ".zst", ".xz", ".parquet", ".xlsx")
 _PACKING = 4  # bytes of text for a byte of such a file
 _ROW_BYTES = 40
-_READER_BYTES = 2**26
-_PIECE_BYTES = 2**25
+_BLOCK_BYTES = 2**26
+_COPIES = 7  # of a block of events: as text, as columns, and while it is sorted
 _LISTED_FILES = 3
 _ROWS = ("rows_read", "rows_kept", "rows_rejected", "rows_filtered")
 
@@ -36,6 +38,7 @@ _ROWS = ("rows_read", "rows_kept", "rows_rejected", "rows_filtered")
 class EventsInput(Step, EventOptions):
     use = "events"
     gives = TENSOR
+    heavy = True
     stores: ClassVar[tuple[str, ...]] = ("events.zarr",)
 
     events: Names = Field(description="A file, a folder, a glob or a URL, or a list of them.")
@@ -52,10 +55,19 @@ class EventsInput(Step, EventOptions):
         return json.dumps(self._options().model_dump(mode="json"), sort_keys=True)
 
     def stamp(self, store: str) -> str | None:
+        from tensorthaw.store.manifest import generations
+
+        return _stamp(store, generations(store))
+
+    def revert(self, store: str, stamp: str | None) -> bool:
+        """A store keeps the files of the generation before its last."""
         from tensorthaw.store.files import Files
         from tensorthaw.store.manifest import generations, manifest_key
 
-        return digest([Files(store).get(manifest_key(last)) for last in generations(store)[-1:]])
+        *before, last = generations(store)
+        if reverts := bool(before) and _stamp(store, before) == stamp:
+            Files(store).remove([manifest_key(last)])
+        return reverts
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.store.read import describe
@@ -86,11 +98,21 @@ class EventsInput(Step, EventOptions):
         return open_events(context.store.path)
 
     def size(self, files: list[str]) -> Size:
-        return Size(_rows(files) * 8 * (len(self.modes) + 2), (*self.modes, "time"))
+        nbytes = _rows(files) * 8 * (len(self.modes) + 2)
+        return Size(nbytes, (*self.modes, "time"), blocks=nbytes // _BLOCK_BYTES + 1)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
+        from tensorthaw.ingest.pieces import range_count
+
         sizes = list(map(_file_bytes, files))
-        return Cost(sum(sizes), _READER_BYTES + 2 * size.held, sum(-(-it // _PIECE_BYTES) for it in sizes))
+        return Cost(sum(sizes), ANY_STEP_BYTES + _COPIES * size.block, sum(map(range_count, sizes)))
+
+
+def _stamp(store: str, generations: list[int]) -> str:
+    from tensorthaw.store.files import Files
+    from tensorthaw.store.manifest import manifest_key
+
+    return digest([Files(store).get(manifest_key(last)) for last in generations[-1:]])
 
 
 class StoredEvents(EventsInput):
@@ -162,7 +184,9 @@ class TensorInput(Step):
         )
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return Cost() if size.shape else Cost(sum(map(_file_bytes, files)), 3 * size.nbytes, 1)
+        return (
+            Cost() if size.shape else Cost(sum(map(_file_bytes, files)), ANY_STEP_BYTES + 3 * size.nbytes, 1)
+        )
 
 
 def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:

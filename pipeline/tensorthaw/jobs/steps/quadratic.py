@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.jobs.step import ESTIMATE, TENSOR, Amount, Context, Cost, Count, Number, Outcome, Size, Step
+from tensorthaw.jobs.settings import Amount, Count, Number
+from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.jobs.step import ESTIMATE, TENSOR, Context, Outcome, Step
 
 if TYPE_CHECKING:
     from tensorthaw.model import Estimate
@@ -52,7 +54,7 @@ class Quadratic(_Sampled):
         return estimate_quadratic_min(**arguments)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return Cost(size.gathered((self.samples,) * 2), _KERNEL_COPIES * 8 * self.samples**2)
+        return size.a_gather(size.gathered((self.samples,) * 2), _KERNEL_COPIES * 8 * self.samples**2)
 
 
 class _OfPoints(_Sampled):
@@ -60,7 +62,7 @@ class _OfPoints(_Sampled):
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         read = size.gathered((self.points, *(size.shape or ())[1:]))
-        return Cost(2 * read, _KERNEL_COPIES * 8 * self.samples * self.points)
+        return size.a_gather(2 * read, _KERNEL_COPIES * 8 * self.samples * self.points)
 
 
 class Divergence(_OfPoints):

@@ -6,20 +6,9 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.jobs.step import (
-    ESTIMATE,
-    LEVELS,
-    MODEL,
-    RANKS,
-    TENSOR,
-    Context,
-    Cost,
-    Names,
-    Outcome,
-    Size,
-    Step,
-    each_mode,
-)
+from tensorthaw.jobs.settings import Names, each_mode
+from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.jobs.step import ESTIMATE, LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.tucker import Ranks, Residual
 from tensorthaw.report import text
 from tensorthaw.report.sections import Section
@@ -41,7 +30,7 @@ class Report(Step):
     def run(self, context: Context) -> Outcome:
         from importlib import metadata
 
-        from tensorthaw.jobs.document import to_yaml
+        from tensorthaw.jobs.plain_yaml import to_yaml
         from tensorthaw.jobs.record import plain
         from tensorthaw.report.overview import Tile, tiles
         from tensorthaw.report.page import render

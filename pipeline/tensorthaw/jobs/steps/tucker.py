@@ -8,29 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from tensorthaw.jobs.step import (
-    LEVELS,
-    MODEL,
-    RANKS,
-    TENSOR,
-    Amount,
-    Bytes,
-    Context,
-    Cost,
-    Count,
-    Outcome,
-    Sides,
-    Size,
-    Step,
-    each_mode,
-)
+from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
+from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
-_USUAL_SAMPLES = 80
-_SAMPLE_COPIES = 4
+_USUAL, _UNCHUNKED = (80, 2**22), (128, 2**21)  # the default sample: its indices a mode, and its most entries
+_BYTES_AN_ENTRY = 64  # of a sample, with its unfoldings and residuals
 
 
 class _Sampling(Step):
@@ -45,9 +32,11 @@ class _Sampling(Step):
     def cost(self, size: Size, files: list[str]) -> Cost:
         if size.sparse or not size.shape:
             return super().cost(size, files)
-        counts = [min(side, self.samples or _USUAL_SAMPLES) for side in size.shape]
-        read = min(size.gathered(counts), self.max_bytes or size.nbytes)
-        return Cost(read, _SAMPLE_COPIES * 8 * math.prod(counts))
+        usual, most = _USUAL if size.chunks else _UNCHUNKED
+        samples = self.samples or min(usual, round(most ** (1 / len(size.shape))))
+        counts = [min(side, samples) for side in size.shape]
+        read = min(size.gathered(counts), self.max_bytes or math.inf)
+        return size.a_gather(int(read), _BYTES_AN_ENTRY * math.prod(counts))
 
 
 class Ranks(_Sampling):
@@ -132,6 +121,9 @@ class Tucker(_AtRanks):
 
     max_iter: Count | None = None
     tol: Annotated[Amount, Field(lt=1)] | None = None
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        return super().cost(size, files) if size.sparse else size.a_pass(2 * size.held)
 
     def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
         from tensorthaw.decompose.tucker import tucker

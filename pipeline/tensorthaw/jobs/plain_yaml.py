@@ -1,0 +1,109 @@
+"""YAML 1.2 to plain values, with their lines, and back."""
+
+from __future__ import annotations
+
+import io
+import re
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError, events, nodes
+
+from tensorthaw.errors import ConfigError
+
+Place = tuple[str | int, ...]
+
+MAX_BYTES = 2**18
+MAX_DEPTH = 20
+MAX_VALUES = 20_000
+"""Counted with every alias written out, since a few lines of aliases can stand for billions of values."""
+
+_TAG = "tag:yaml.org,2002:"
+
+
+def to_yaml(value: Any, *, inline: bool = False) -> str:
+    """YAML that reads back as `value`: on one line, or with only its innermost lists and mappings so."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = inline or None, MAX_BYTES
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump([value] if inline else value, text)
+    # A reference to the environment stands for a value that was withheld.
+    return re.sub(r"\$\{(?!env\.)", "$${", text.getvalue().strip()[1:-1] if inline else text.getvalue())
+
+
+class Reader:
+    """Builds values from YAML's nodes itself, so that no tag can construct an object."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines: dict[Place, int] = {}
+        self._yaml = YAML(typ="safe", pure=True)
+        self._values = 0
+
+    def read(self, content: bytes | str) -> Any:
+        try:
+            self._check_depth(content)
+            root = self._yaml.compose(content)
+            return None if root is None else self._value(root, ())
+        except YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            problem = (
+                getattr(error, "problem", None) or f"{getattr(error, 'reason', error)}; save it as UTF-8"
+            )
+            context = getattr(error, "context_mark", None)
+            since = f", {error.context} from line {context.line + 1}" if context else ""  # type: ignore[attr-defined]
+            hint = ' Inside {} or [], put quotes around "${...}".' if "${" in str(content) else ""
+            raise self._error(mark, f"This is not YAML: {problem}{since}.{hint}") from None
+
+    def _check_depth(self, content: bytes | str) -> None:
+        """The composer recurses, so depth is checked on the flat stream of events first."""
+        depth = 0
+        for event in YAML(typ="safe", pure=True).parse(content):
+            depth += isinstance(event, events.CollectionStartEvent)
+            depth -= isinstance(event, events.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise self._error(event.start_mark, f"Values are nested more than {MAX_DEPTH} deep.")
+
+    def _error(self, mark: Any, problem: str) -> ConfigError:
+        return ConfigError(f"{self.name}{f', line {mark.line + 1}' if mark else ''}: {problem}")
+
+    def _value(self, node: nodes.Node, place: Place, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+            raise self._error(node.start_mark, f"With its aliases written out, this passes {limits}.")
+        tag = str(node.tag).removeprefix(_TAG)
+        if isinstance(node, nodes.MappingNode) and tag == "map":
+            return self._mapping(node, place, depth + 1)
+        if isinstance(node, nodes.SequenceNode) and tag == "seq":
+            return [self._value(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
+        # A date stays as it was written, and so does a name such as 007.
+        if isinstance(node, nodes.ScalarNode):
+            if tag in ("str", "timestamp", "value") or (tag == "int" and re.fullmatch(r"0\d+", node.value)):
+                return node.value
+            if tag in ("null", "bool", "int", "float"):
+                try:
+                    return self._yaml.constructor.construct_object(node)
+                except (ValueError, LookupError):
+                    raise self._error(node.start_mark, f"{node.value!r:.80} is not a valid {tag}.") from None
+        raise self._error(node.start_mark, f'The tag "{tag}" is not allowed: this file holds plain values.')
+
+    def _mapping(self, node: nodes.Node, place: Place, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        lines: dict[Place, int] = {}
+        for key, value in node.value:
+            if not isinstance(key, nodes.ScalarNode):
+                raise self._error(key.start_mark, "A key must be a plain word.")
+            at = (*place, key.value)
+            if at in lines:
+                raise self._error(key.start_mark, f'The key "{key.value}" repeats that of line {lines[at]}.')
+            lines[at] = key.start_mark.line + 1
+            if key.tag != f"{_TAG}merge":
+                own[key.value] = self._value(value, at, depth)
+                continue
+            for source in value.value if isinstance(value, nodes.SequenceNode) else [value]:
+                if not isinstance(inherited := self._value(source, place, depth), dict):
+                    raise self._error(key.start_mark, '"<<" takes a mapping, or a list of them.')
+                merged = inherited | merged
+        self.lines |= lines
+        return merged | own

@@ -1,0 +1,100 @@
+"""A tensor's size and a step's price, from metadata."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tensorthaw.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tensorthaw.tensor import Tensor
+
+ANY_STEP_BYTES = 2**25
+"""What a step holds whatever its data: its kernels, its results and the buffers that write them."""
+_PAGE = 4096
+_INDEXES = 1.02  # a store's checksums and indexes, beside its chunks
+
+
+@dataclass(frozen=True)
+class Size:
+    """A tensor, as far as metadata tells. What is unknown until it is read is empty."""
+
+    nbytes: int
+    dims: tuple[str, ...] = ()
+    shape: tuple[int, ...] | None = None
+    sparse: bool = True
+    chunks: tuple[int, ...] | None = None
+    blocks: int = 1
+
+    @classmethod
+    def of(cls, x: Tensor) -> Size:
+        return cls(x.source.nbytes, x.dims, x.shape, x.sparse, x.source.chunks, len(x.source))
+
+    @property
+    def small(self) -> bool:
+        """Whether one task works on all of it."""
+        from tensorthaw.tensor import ONE_TASK_BYTES
+
+        return self.blocks == 1 or self.nbytes <= ONE_TASK_BYTES
+
+    @property
+    def block(self) -> int:
+        return -(-self.nbytes // self.blocks)
+
+    @property
+    def held(self) -> int:
+        """The bytes of it that a task works on at a time. A guess errs low, so as to refuse no job."""
+        return self.nbytes if self.small and self.shape else self.block
+
+    @property
+    def itemsize(self) -> float:
+        """The bytes of an entry: of a sparse one, with its coordinates."""
+        if self.sparse or not self.shape:
+            return 8 * ((len(self.dims) or 3) + 1)
+        return self.nbytes / max(math.prod(self.shape), 1)
+
+    def of_entries(self, count: int) -> int:
+        """The bytes of a sample of up to that many entries."""
+        return min(self.nbytes, int(count * self.itemsize))
+
+    def a_pass(self, holding: float) -> Cost:
+        """The price of reading all of it, for a step whose tasks hold that many bytes."""
+        from tensorthaw.engine.work import MAX_TASKS
+
+        batch = -(-self.blocks // MAX_TASKS)
+        return Cost(self.nbytes, ANY_STEP_BYTES + int(holding), 1 if self.small else -(-self.blocks // batch))
+
+    def a_gather(self, read: int, holding: float) -> Cost:
+        """The price of reading that many of its bytes."""
+        tasks = min(-(-read // (2 * self.block or 1)), self.a_pass(0).tasks)
+        return Cost(read, ANY_STEP_BYTES + int(holding), tasks)
+
+    def gathered(self, counts: Sequence[int]) -> int:
+        """At most the bytes that a gather of that many indices a mode reads, once they are decoded."""
+        if self.sparse or not self.shape:
+            return self.nbytes
+        counts = list(map(min, counts, self.shape))
+        if not self.chunks:  # a file is read by pages, and a row may begin and end within one
+            row = min(counts[-1] * _PAGE, self.shape[-1] * self.itemsize + 2 * _PAGE)
+            return int(min(math.prod(counts[:-1]) * row, self.nbytes + _PAGE))
+        sides = zip(counts, self.chunks, self.shape, strict=False)
+        entries = math.prod(min(count, -(-side // chunk)) * chunk for count, chunk, side in sides)
+        return int(_INDEXES * self.itemsize * entries)
+
+    def check(self, setting: str, values: object) -> None:
+        """Refuse a list that doesn't have a value a mode."""
+        if self.dims and isinstance(values, list) and len(values) not in (1, len(self.dims)):
+            modes = f"{len(self.dims)} modes: {', '.join(self.dims)}"
+            raise ConfigError(f"{setting} is {values}, but needs a number for each of the {modes}.")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The bytes and the tasks of one pass of a step, and a bound on what it holds on one thread."""
+
+    bytes_read: int = 0
+    peak_memory: int = 0
+    tasks: int = 0
