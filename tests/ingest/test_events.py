@@ -134,6 +134,14 @@ def test_a_period_without_events_is_an_error(tmp_path):
         from_text(tmp_path, "a,t\nx,2020-01-01\n", start=2021)
 
 
+@given(st.lists(st.text("ab\0é\U0001f600", max_size=9), min_size=1, max_size=30, unique=True))
+def test_labels_that_are_sorted_as_numbers_are_in_the_order_of_their_code_points(words):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(labels, "_MANY", 1)
+        order = labels.order("a", pa.array(words, pa.large_string()), 0)
+    assert [words[k] for k in order] == sorted(words)
+
+
 def test_too_many_labels_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(labels, "MAX_LABELS", 2)
     with pytest.raises(tt.DataError, match='"a" has over 2 labels'):

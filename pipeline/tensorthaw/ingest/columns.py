@@ -53,7 +53,7 @@ class Layout:
         records = iter(records)
         places, needed = list(self.places.values()), max(self.places.values()) + 1
         while True:
-            lines, rows, broken, short, line = [], [], [], 0, None
+            lines, kept, broken, short, line = [], list[str](), [], 0, None
             for line, cells in islice(records, _BATCH_ROWS):
                 if is_blank(cells):
                     continue
@@ -63,10 +63,12 @@ class Layout:
                     continue
                 short += len(cells) < self.named
                 lines.append(line)
-                rows.append([cells[place] for place in places])
+                kept.extend(map(cells.__getitem__, places))
             if line is None:
                 return
-            yield Batch(text_table(self.places, rows), np.array(lines, np.int64), broken, short, decimal)
+            yield Batch(
+                text_table(list(self.places), kept), np.array(lines, np.int64), broken, short, decimal
+            )
 
 
 def check_count(name: str, rows: int, stated: int | None) -> None:
@@ -74,8 +76,9 @@ def check_count(name: str, rows: int, stated: int | None) -> None:
         raise DataError(f"{name} has {rows:,} entries, but its header says {stated:,}. Is it cut short?")
 
 
-def text_table(names: Iterable[str], rows: Sequence[Sequence[str]]) -> pa.Table:
-    return pa.table({name: pa.array([row[k] for row in rows], pa.string()) for k, name in enumerate(names)})
+def text_table(names: Sequence[str], cells: list[str]) -> pa.Table:
+    """From the rows' cells end to end. A list for each row would keep the garbage collector busy."""
+    return pa.table({name: pa.array(cells[k :: len(names)], pa.string()) for k, name in enumerate(names)})
 
 
 def is_blank(cells: Sequence[str]) -> bool:

@@ -73,6 +73,8 @@ def instants(numbers: np.ndarray, kind: str, unit: int, guessed: bool) -> np.nda
 
 def instants_of(numbers: np.ndarray, nanoseconds: int, unit: int) -> np.ndarray:
     """Counts of `nanoseconds` as counts of `unit`, with NAT for NaN, NAT and what int64 can't hold."""
+    if nanoseconds == unit and numbers.dtype.kind == "i":
+        return numbers
     limit = min(2**63 - 1, (2**63 - 1) * unit // nanoseconds - 1)
     if not -limit <= numbers.min(initial=0) <= numbers.max(initial=0) < limit:
         valid = (numbers >= -limit) & (numbers < limit)

@@ -14,6 +14,7 @@ from tensorthaw.kernels import entries
 
 MISSING = "(missing)"
 MAX_LABELS = 50_000_000
+_MANY, _SHORT = 1000, 40
 _MAX_COMPARED = 10_000  # among more, as among random ids, lookalikes are chance
 
 
@@ -112,9 +113,19 @@ def order(name: str, labels: pa.Array, before: int) -> np.ndarray:
     numerals, others = labels.filter(numeric), labels.filter(~numeric)
     keys = pa.table({"value": floats(numerals), "text": numerals})
     by_value = pc.sort_indices(keys, [("value", "ascending"), ("text", "ascending")]).to_numpy()
-    return np.append(
-        np.flatnonzero(numeric)[by_value], np.flatnonzero(~numeric)[pc.sort_indices(others).to_numpy()]
-    )
+    return np.append(np.flatnonzero(numeric)[by_value], np.flatnonzero(~numeric)[_text_order(others)])
+
+
+def _text_order(labels: pa.Array) -> np.ndarray:
+    """By code point. As numbers of four bytes each, many short labels sort four times as fast."""
+    lengths = pc.binary_length(labels).to_numpy()
+    width = 4 * (int(lengths.max(initial=0)) // 4 + 1)
+    if len(labels) < _MANY or width > _SHORT:
+        return pc.sort_indices(labels).to_numpy()
+    padded = pc.ascii_rpad(labels, width, "\0").buffers()[2]
+    words = np.frombuffer(padded, ">u4", len(labels) * width // 4).reshape(len(labels), -1).T
+    columns = [column - column.min() for column in (*words, lengths)]
+    return entries.sort_order(columns, [int(column.max()) + 1 for column in columns])[0]
 
 
 def _check_count(name: str, count: int) -> None:

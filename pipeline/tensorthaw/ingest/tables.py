@@ -141,15 +141,16 @@ def _json_lines(texts: Iterator[str], wanted: Sequence[str], name: str, line: in
         if line:
             done, line = line, 0
             continue
-        rows = [[_cell(each.get(key)) for key in keys] for each in objects.values()]
-        yield Batch(text_table(wanted, rows), np.array(list(objects), np.int64), broken)
+        cells = [_cell(each.get(key)) for each in objects.values() for key in keys]
+        yield Batch(text_table(wanted, cells), np.array(list(objects), np.int64), broken)
 
 
 def _workbook(file: IO[bytes], wanted: Sequence[str], sheet: str | None, name: str) -> Iterator[Batch]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     def rows(title: str, count: int | None = None) -> Iterator[list[str]]:
-        return (list(map(_cell, row)) for row in sheets[title].to_python(skip_empty_area=False, nrows=count))
+        typed = sheets[title].to_python(skip_empty_area=False, nrows=count)
+        return ([cell if isinstance(cell, str) else _cell(cell) for cell in row] for row in typed)
 
     try:
         book = CalamineWorkbook.from_filelike(file)
@@ -171,12 +172,10 @@ def _workbook(file: IO[bytes], wanted: Sequence[str], sheet: str | None, name: s
 
 def _cell(value: object) -> str:
     """A typed cell as a CSV file would have it. A spreadsheet keeps even whole numbers as floats."""
-    if isinstance(value, str):  # JSON may hold half a surrogate pair
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if value is None:
         return ""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value)
+    return str(value).encode(errors="backslashreplace").decode()  # JSON may hold half a surrogate pair

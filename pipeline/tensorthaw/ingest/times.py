@@ -121,7 +121,7 @@ class Times(Parser):
 
     def _stamped(self, column: pa.ChunkedArray) -> np.ndarray:
         times = epochs.instants_of(_integers(column), _NANOSECONDS[column.type.unit], self._size)
-        return self._in_utc(times, np.full(len(times), column.type.tz is not None))
+        return self._in_utc(times, column.type.tz is not None)
 
     def _numbers(self, column: pa.ChunkedArray) -> np.ndarray:
         exact = pa.types.is_integer(column.type) and not column.null_count
@@ -166,9 +166,9 @@ class Times(Parser):
         except (ValueError, re.error) as error:
             raise ConfigError(f"time_format is {quoted(pattern)}, which is no pattern: {error}") from None
         times = epochs.instants_of(parsed.asi8, _NANOSECONDS[parsed.unit], self._size)
-        return self._in_utc(times[codes], np.full(len(codes), bool(re.search("%[zZ]|Z$", pattern))))
+        return self._in_utc(times[codes], bool(re.search("%[zZ]|Z$", pattern)))
 
-    def _in_utc(self, times: np.ndarray, zoned: np.ndarray) -> np.ndarray:
+    def _in_utc(self, times: np.ndarray, zoned: np.ndarray | bool) -> np.ndarray:
         valid = times != NAT
         with_offset = int(np.count_nonzero(zoned & valid))
         self.votes["zoned"] += with_offset
