@@ -87,16 +87,42 @@ def test_a_rhythm_too_faint_for_the_sample_is_found():
 
 
 @pytest.mark.parametrize("gaps", [False, True])
-def test_a_faint_change_of_measurements_is_found_and_gaps_make_none(gaps):
+def test_a_faint_change_of_measurements_is_found(gaps):
     rng = np.random.default_rng(0)
     data = (
         50 * rng.random((12, 12, 1)) + rng.standard_normal((12, 12, 1000)) + 0.06 * (np.arange(1000) >= 400)
     )
     if gaps:
-        data[:4, :, 700:] = np.nan
+        data[:2] = np.nan
     assert len(by_the_sample_alone(data, method="changepoints").best.partition) == 1
     found = tt.search_granularity(stored(data, "dense blocks"), method="changepoints")
     assert found.best.partition.edges == pytest.approx([0, 400, 1000], abs=30)
+
+
+@pytest.mark.parametrize("end", [800, 777])
+def test_cells_that_come_and_go_make_no_change(end):
+    data = 50 + np.random.default_rng(0).standard_normal((10, 10, 1000)) + (np.arange(1000) >= 400)
+    data[:5, :, 600:end] = np.nan
+    found = tt.search_granularity(data, method="changepoints")
+    assert found.best.partition.edges == pytest.approx([0, 400, 1000], abs=10)
+
+
+@pytest.mark.parametrize("kind", ["signed", "full"])
+def test_signed_events_and_full_sparse_blocks_have_a_census_too(kind):
+    late = np.arange(300) >= 120
+    counts = two_groups(0.1 + 0.4 * late, 0.5 - 0.4 * late)
+    array = counts * np.where(np.arange(40) % 2, 1, -1)[:, None] if kind == "signed" else 3 * counts + 1
+    found = tt.search_granularity(chunked(array, [100, 200]), method="changepoints")
+    assert found.measure == census.MEASURE
+    assert found.best.partition.edges == pytest.approx([0, 120, 300], abs=3)
+
+
+def test_a_change_that_keeps_the_total_is_found_among_more_cells_than_the_sample_has_entries():
+    rng = np.random.default_rng(0)
+    pattern = np.multiply.outer(np.outer(*rng.choice([-1, 1], (2, 64))), np.arange(100) >= 40)
+    data = 50 * rng.random((64, 64, 1)) + pattern + rng.standard_normal(pattern.shape)
+    found = tt.search_granularity(stored(data, "dense blocks"), method="changepoints")
+    assert found.best.partition.edges.tolist() == [0, 40, 100]
 
 
 @pytest.mark.parametrize("seed", range(2))

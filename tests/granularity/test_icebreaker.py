@@ -69,6 +69,11 @@ def test_prediction_agrees_at_a_high_rank_and_when_it_diverges():
     assert 5 in agrees(x, "prediction")
 
 
+@pytest.mark.parametrize("utility", ["spectral", "rank"])
+def test_large_sparse_components_agree_with_the_oracle(utility):
+    agrees(random(4, (70, 90, 25), 0.015, "reals"), utility)
+
+
 def test_prediction_follows_its_seed():
     x = random(0, (10, 10, 200), 0.1)
     first, again, other = (tt.icebreaker(x, "prediction", seed=seed) for seed in (0, 0, 1))

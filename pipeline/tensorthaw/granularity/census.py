@@ -47,8 +47,8 @@ def census(x: Tensor, judge: Judge, found: ChangePoints, seed: int) -> tuple[Jud
     if (atoms := _atoms(x, sample, MAX_TABLE // (FOLDS * (model.rank + 1)))) is None:
         return judge, found
     with engine.serial_blas:
-        whole = _judge(projected(x, sample, model, atoms), sample, model, atoms, seed)
-        if whole is None:
+        table = projected(x, sample, model, atoms)
+        if table is None or (whole := _judge(table, sample, model, atoms, seed)) is None:
             return judge, found
         own = changepoints(whole)
         levels = tuple(_in_slices(level, atoms, found.best.grid[0]) for level in own.levels)
@@ -133,7 +133,7 @@ def _unmixed(projections: np.ndarray, sample: Sample, model: Model) -> np.ndarra
         loadings = model.shares(codes)
         scale = sample.unit * loadings.mean(axis=0)
     else:
-        loadings, scale = model.products(codes), 1 / math.prod(map(len, sample.axes[1:]))
+        loadings, scale = model.products(codes), 1 / math.prod(map(len, sample.occupied[1:]))
     overlaps = loadings.T @ loadings / len(codes)
     return scale * (projections[:, : model.rank] @ np.linalg.pinv(overlaps, _QUIETEST))
 

@@ -17,7 +17,7 @@ from tensorthaw.tensor import Tensor
 
 MAX_EVENTS, MAX_MEASUREMENTS = 2**21, 2**20
 STAND_IN_BYTES = 2**25
-_FEWEST_LABELS = 16
+_FEWEST_LABELS, _A_CELL = 16, 32
 _FULL, _FULL_OF_COUNTS = 0.5, 0.25  # the share of non-zero cells from which zeros are readings like any other
 
 
@@ -59,22 +59,30 @@ def draw(x: Tensor, searched: Sequence[int], seed: int) -> tuple[Drawn, Tensor]:
     full = (math.inf if _uneven(x.axes, searched) else _FULL_OF_COUNTS) if summary.counts else _FULL
     events = not summary.missing and summary.nnz < full * observed
     share = min(1.0, MAX_EVENTS / summary.nnz if events else MAX_MEASUREMENTS / observed)
+    # A cell's mean uses up its first measurements, so it is better to follow fewer cells.
+    slices = math.prod(x.shape[k] for k in searched)
+    followed = _Labels.of(x, searched, 1 if events else share * slices / min(_A_CELL, slices), seed)
+    shape = followed.shape if followed else x.shape
+    within = min(1.0, share * (x.size / math.prod(shape)))
     # A sparse block doesn't know which zeros are its own, so their places are drawn here.
-    cells = _cells(x.size, share, engine.generator(seed, "sample")) if x.sparse and not events else None
-    labels = _Labels.of(x, searched, seed)
-    entries, parts = zip(*x.fold(_drawn, list.__add__, events, share, cells, labels, seed), strict=True)
+    zeros = x.sparse and not events
+    cells = _cells(math.prod(shape), within, engine.generator(seed, "sample")) if zeros else None
+    modelled = _Labels.of(x, searched, STAND_IN_BYTES / x.source.nbytes, seed)
+    lottery = _Lottery(events, within, cells, followed, modelled, seed)
+    entries, parts = zip(*x.fold(lottery.drawn, list.__add__), strict=True)
     coords, values = (np.concatenate(side, axis=-1) for side in zip(*entries, strict=True))
     if cells is not None:
-        values = np.bincount(coords, values, len(cells))
-        coords = np.stack(np.unravel_index(cells, x.shape))
+        coords, values = np.stack(np.unravel_index(cells, shape)), np.bincount(coords, values, len(cells))
     elif events and len(entries) > 1 and x.source.spans is None:
         block = SparseBlock.of(coords, values, x.shape)
         coords, values = block.coords, block.values
+    for k, labels in followed.kept.items() if followed else ():
+        coords[k] = labels[coords[k]]
     if np.any(coords[time, 1:] < coords[time, :-1]):
         order = sort_order([coords[time]], [x.shape[time]])[0]
         coords, values = np.take(coords, order, axis=1), values[order]
     coords = coords.astype(np.min_scalar_type(max(x.shape)), copy=False)
-    stand_in = Tensor.of(type(parts[0]).join(parts), labels.axes) if labels else x
+    stand_in = Tensor.of(type(parts[0]).join(parts), modelled.axes) if modelled else x
     return Drawn(coords, values, events, share, tuple(searched), x.axes, summary), stand_in
 
 
@@ -90,36 +98,50 @@ def _cells(size: int, share: float, generator: np.random.Generator) -> np.ndarra
     return np.sort(generator.choice(size, generator.binomial(size, share), replace=False))
 
 
-def _drawn(
-    block: Block, events: bool, share: float, cells: np.ndarray | None, labels: _Labels | None, seed: int
-) -> list[tuple[tuple[np.ndarray, np.ndarray], Any]]:
-    """The places and values of a block's share of the entries, and its part of the stand-in."""
-    if events:
-        thinned = block.to_sparse().thinned(share, engine.generator(seed, "sample"))
-        places, values = thinned.coords.astype(np.min_scalar_type(max(block.shape))), thinned.values
-    elif isinstance(block, DenseBlock):
-        flat = _cells(block.data.size, share, engine.generator(seed, "sample", *block.origin))
+@dataclass(frozen=True, eq=False)
+class _Lottery:
+    """Draws a `share` of the entries on the `followed` labels, and takes all those on the `modelled` ones."""
+
+    events: bool
+    share: float
+    cells: np.ndarray | None
+    followed: _Labels | None
+    modelled: _Labels | None
+    seed: int
+
+    def drawn(self, block: Block) -> list[tuple[tuple[np.ndarray, np.ndarray], Any]]:
+        part = self.modelled.part(block) if self.modelled else None
+        if self.modelled and isinstance(part, SparseBlock):
+            part = part.thinned(self.modelled.wanted, engine.generator(self.seed, "stand-in"))
+        return [(self._entries(self.followed.part(block) if self.followed else block), part)]
+
+    def _entries(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Coordinates, or places among `cells`, and values."""
+        if self.cells is not None:
+            block = block.to_sparse()
+            places = positions(np.ravel_multi_index(tuple(block.coords), block.shape), self.cells)
+            return places[places >= 0], block.values[places >= 0]
+        if self.events or not isinstance(block, DenseBlock):
+            block = block.to_sparse().thinned(self.share, engine.generator(self.seed, "sample"))
+            return block.coords.astype(np.min_scalar_type(max(block.shape))), block.values
+        flat = _cells(block.data.size, self.share, engine.generator(self.seed, "sample", *block.origin))
         where = np.unravel_index(flat, block.data.shape)
         values = block.data[where].astype(np.float64)
         seen = ~np.isnan(values)
-        places, values = (np.stack(where) + np.array(block.origin)[:, None])[:, seen], values[seen]
-    else:
-        places = positions(np.ravel_multi_index(tuple(block.coords), block.shape), np.asarray(cells))
-        places, values = places[places >= 0], block.values[places >= 0]
-    return [((places, values), labels and labels.part(block, seed))]
+        return (np.stack(where) + np.array(block.origin)[:, None])[:, seen], values[seen]
 
 
 @dataclass(frozen=True, eq=False)
 class _Labels:
-    """The slices of each mode that a stand-in keeps, and the `share` of a sparse one's entries there."""
+    """Random labels of each unsearched mode. Of their cells, only the share `wanted` was asked for."""
 
     kept: dict[int, np.ndarray]
-    share: float
+    wanted: float
     axes: tuple[Axis, ...]
 
     @classmethod
-    def of(cls, x: Tensor, searched: Sequence[int], seed: int) -> _Labels | None:
-        share = STAND_IN_BYTES / x.source.nbytes
+    def of(cls, x: Tensor, searched: Sequence[int], share: float, seed: int) -> _Labels | None:
+        """Enough for that share of the cells, or None if that is half of them or more."""
         if share * 2 >= 1:
             return None
         others, kept = sorted(set(range(x.ndim)) - set(searched), key=x.shape.__getitem__), {}
@@ -131,14 +153,18 @@ class _Labels:
         axes = (Steps(axis.name, len(kept[k])) if k in kept else axis for k, axis in enumerate(x.axes))
         return cls(kept, share, tuple(axes))
 
-    def part(self, block: Block, seed: int) -> Block:
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
+
+    def part(self, block: Block) -> Block:
         if isinstance(block, DenseBlock):
             return block.select([self.kept.get(k, np.arange(size)) for k, size in enumerate(block.shape)])
+        # Unlike `select`, this lists no long mode, and looks at ever fewer entries.
         turns = np.arange(len(block.values))
         for k, labels in self.kept.items():
             turns = turns[positions(block.coords[k, turns], labels) >= 0]
         coords = np.take(block.coords, turns, axis=1)
         for k, labels in self.kept.items():
             coords[k] = positions(coords[k], labels)
-        part = SparseBlock(coords, block.values[turns], tuple(map(len, self.axes)))
-        return part.thinned(self.share, engine.generator(seed, "stand-in"))
+        return SparseBlock(coords, block.values[turns], self.shape)

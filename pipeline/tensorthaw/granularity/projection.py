@@ -23,17 +23,17 @@ _Sums = tuple[int, np.ndarray]
 """The first of some atoms, and their rows of the table."""
 
 
-def projected(x: Tensor, sample: Sample, model: Model, atoms: Partition) -> np.ndarray:
+def projected(x: Tensor, sample: Sample, model: Model, atoms: Partition) -> np.ndarray | None:
     """Atoms by folds by the components of `model`, which is of the sample's labels alone.
 
     Events are shared among the components. Measurements are multiplied by them, and last by a constant.
     A cell lies in the fold that the sum of its indices gives, so no fold has a burst or a twin of another's.
+    None if cells come and go, which would pass for changes.
     """
-    mode = sample.modes[0]
+    if x.summary.missing % atoms.size:
+        return None
     if not sample.events and x.summary.counts:
         x = x.apply(lambda values, _: np.sqrt(values))
-    # Where cells come and go, their usual values would pass for changes.
-    means = x.coarsen([0, x.shape[mode]], mode).load() / x.shape[mode] if x.summary.missing else None
     unseen = np.full((1, model.weights.shape[1]), float(sample.events))
     projector = _Projector(
         replace(model, factors=tuple(np.vstack([unseen, factor]) for factor in model.factors)),
@@ -42,11 +42,14 @@ def projected(x: Tensor, sample: Sample, model: Model, atoms: Partition) -> np.n
         atoms,
         sample.unit,
         float(sample.entries.values.max()),
-        means,
     )
     work = projector.events if sample.events else projector.measurements
     sums = x.fold(work, _added, label="Projecting on the components")
-    return _added(sums, (0, np.zeros((len(atoms), *sums[1].shape[1:]))))[1]
+    table = _added(sums, (0, np.zeros((len(atoms), *sums[1].shape[1:]))))[1]
+    if sample.events or x.sparse:
+        return table
+    missing = table[..., -1] / atoms.lengths[:, None]
+    return table[..., :-1] if np.all(missing == missing[0]) else None
 
 
 def _added(left: _Sums, right: _Sums) -> _Sums:
@@ -67,7 +70,6 @@ class _Projector:
     atoms: Partition
     unit: float
     heaviest: float
-    means: np.ndarray | None
 
     def events(self, block: Block) -> _Sums:
         block, model = block.to_sparse(), self.model
@@ -94,17 +96,20 @@ class _Projector:
         return first, sums.reshape(count, FOLDS, -1)
 
     def _dense(self, block: DenseBlock) -> _Sums:
-        mode, data = self.modes[0], block.data
-        if self.means is not None:
-            data = np.nan_to_num(data - self.means[(*block.box[:mode], slice(None), *block.box[mode + 1 :])])
-        *sides, length = (data := np.moveaxis(data, mode, -1)).shape
+        """With one more column, for the number of missing entries."""
+        mode = self.modes[0]
+        *sides, length = (data := np.moveaxis(block.data, mode, -1)).shape
         data, origin = data.reshape(-1, length), np.delete(block.origin, mode)
-        sums = np.zeros((length, FOLDS, self.model.rank + 1))
+        sums = np.zeros((length, FOLDS, self.model.rank + 2))
         for piece in _pieces(math.prod(sides)):
             labels = np.stack(np.unravel_index(np.arange(piece.start, piece.stop), sides)) + origin[:, None]
             loadings, folds = self._loadings(labels), labels.sum(axis=0) % FOLDS
             for fold in range(FOLDS):
-                sums[:, fold] += data[piece][folds == fold].T @ loadings[folds == fold]
+                cells = data[piece][folds == fold]
+                if (missing := np.isnan(cells)).any():
+                    cells[missing] = 0
+                    sums[:, fold, -1] += missing.sum(axis=0)
+                sums[:, fold, :-1] += cells.T @ loadings[folds == fold]
         atoms = self.atoms.window_of(block.origin[mode] + np.arange(length))
         return int(atoms[0]), np.add.reduceat(sums, np.flatnonzero(np.diff(atoms, prepend=-1)))
 

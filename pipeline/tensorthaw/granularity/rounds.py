@@ -25,8 +25,8 @@ T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 
-QUICK_LIMIT = 5e8
-_PREDICTION_WORK = 2000  # a non-zero: its descents seldom take less, so a hopeless scan need not be compiled
+QUICK_LIMIT, _QUICK_BASE, _QUICK_AN_ENTRY = 5e8, 1e8, 400  # operations
+_PREDICTION_WORK = 4000  # a non-zero: its descents seldom take less, so a hopeless scan need not be compiled
 _STALLED = 0.75  # a round that keeps more than this share of the occupied slices apart is a utility's last
 _SAME_FIT = 1e-9
 _AUTOTEN_ITERATIONS = 200  # on data without structure, Poisson fits creep on for thousands
@@ -34,6 +34,7 @@ _AUTOTEN_ITERATIONS = 200  # on data without structure, Poisson fits creep on fo
 
 def icebreaker_search(
     x: Tensor,
+    scored: bool = True,
     *,
     mode: int | str = -1,
     rank: int = 5,
@@ -52,6 +53,7 @@ def icebreaker_search(
 
     A level's `score` is the CORCONDIA at which AutoTen settles, among ranks up to `rank`. The level chosen
     is the one before the score's largest fall, if that is over `drop` points, and else the highest.
+    A caller with a measure of its own can have the levels not `scored`.
     """
     chosen, rules = _listed(utilities), Rules(threshold, energy, hidden, seed, limit)
     check_range("drop", drop, 0)
@@ -80,7 +82,7 @@ def icebreaker_search(
         levels.append(Level(name, "icebreaker", winner, mode, rank, *fitted[winner], candidates[winner]))
         if len(winner) == x.shape[mode]:
             break
-    scores = _each("IceBreaker++: AutoTen", _score, levels, x, seed)
+    scores = _each("IceBreaker++: AutoTen", _score, levels, x, seed) if scored else [0.0] * len(levels)
     levels = [replace(level, score=score) for level, score in zip(levels, scores, strict=True)]
     at, reason = pick(scores, drop)
     for name, numbers in skipped.items():
@@ -112,9 +114,10 @@ def pick(scores: Sequence[float], drop: float) -> tuple[int, str]:
 def utility_rounds(x: Tensor, mode: int, utility: str, seed: int) -> list[Partition]:
     """One utility's windows in every round, each going on from its own. No model is fitted.
 
-    They end when they hardly merge, or when the passes together would take over `QUICK_LIMIT` operations.
+    They end when they hardly merge, or when the passes together would hold up the search.
     """
-    rules, chain = Rules(seed=seed, limit=QUICK_LIMIT), list[Partition]()
+    rules = Rules(seed=seed, limit=min(_QUICK_BASE + _QUICK_AN_ENTRY * x.nnz, QUICK_LIMIT))
+    chain: list[Partition] = []
     while utility != "prediction" or _PREDICTION_WORK * x.nnz <= rules.work(x.nnz):
         [found] = passes(x, mode, [utility], rules)
         if isinstance(found, BudgetError):

@@ -79,7 +79,7 @@ def search_granularity(
 
     paper = None
     if method == "icebreaker":
-        paper = icebreaker_search(x, mode=modes[0], seed=seed, **options)
+        paper = icebreaker_search(x, quality is None, mode=modes[0], seed=seed, **options)
         pool = list(map(Candidate, paper.levels))
     elif method == "fixed":
         pool = candidates.distinct(fixed)

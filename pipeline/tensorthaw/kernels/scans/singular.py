@@ -65,30 +65,28 @@ def _gram(entries: np.ndarray, count: int, height: int, width: int) -> np.ndarra
     return gram
 
 
+def gram_norm(gram: np.ndarray, budget: np.ndarray) -> float:
+    """The largest singular value of A, from A A'."""
+    if not (scale := gram.diagonal().max()):
+        return 0.0
+    return math.sqrt(scale) * lanczos_norm(np.empty(0, ENTRY), 0, gram / scale, len(gram), 0, budget)
+
+
 @kernel
-def lanczos_norm(entries: np.ndarray, count: int, height: int, width: int, budget: np.ndarray) -> float:
-    """The largest singular value, by Lanczos' method on A A', in memory that follows the entries."""
-    scale = 0.0
+def lanczos_norm(
+    entries: np.ndarray, count: int, gram: np.ndarray, height: int, width: int, budget: np.ndarray
+) -> float:
+    """The largest singular value, by Lanczos' method on A A', in memory that follows the entries.
+
+    Either `gram` is empty, or it is A A' itself, with a diagonal of at most 1, and there are no entries.
+    """
+    scale = 1.0 if len(gram) else 0.0
     for e in range(count):
         scale = math.fabs(entries[e].value) if math.fabs(entries[e].value) > scale else scale
     if scale == 0:
         return 0.0
     for e in range(count):
         entries[e].value /= scale
-    return scale * math.sqrt(_lanczos(entries, count, np.zeros((0, 0)), height, width, budget))
-
-
-def gram_norm(gram: np.ndarray, budget: np.ndarray) -> float:
-    """The same from A A' itself."""
-    scale, nothing = gram.diagonal().max(), (np.empty(0, ENTRY), 0)
-    return math.sqrt(scale * _lanczos(*nothing, gram / scale, len(gram), 0, budget)) if scale else 0.0
-
-
-@kernel
-def _lanczos(
-    entries: np.ndarray, count: int, gram: np.ndarray, height: int, width: int, budget: np.ndarray
-) -> float:
-    """The largest eigenvalue of A A' + `gram`, of which either may be empty."""
     vectors, across = np.zeros((2, height)), np.zeros((1, width))
     current, following, squares = vectors[0], vectors[1], 0.0
     for i in range(height):
@@ -132,4 +130,4 @@ def _lanczos(
         steps = goal
         earlier, largest = largest, np.linalg.eigvalsh(tridiagonal)[steps - 1]
         if beta < 1e-12 or largest - earlier < 1e-13 * largest:
-            return largest
+            return scale * math.sqrt(largest)

@@ -11,12 +11,17 @@ _DENSE_SIDE = 12  # up to here, all the singular values cost less than an iterat
 
 
 def scan_spectral(window: Window, threshold: float) -> None:
-    _scan(*window.arrays(), room(window), np.empty(_DENSE_SIDE), threshold)
+    _scan(*window.arrays(), room(window), np.empty(_DENSE_SIDE), np.empty((0, 0)), threshold)
 
 
 @kernel
 def _scan(
-    slices: Arrays, window: Arrays, entries: np.ndarray, spectrum: np.ndarray, threshold: float
+    slices: Arrays,
+    window: Arrays,
+    entries: np.ndarray,
+    spectrum: np.ndarray,
+    no_gram: np.ndarray,
+    threshold: float,
 ) -> None:
     starts, ids, values, ahead, marks = slices
     cells, listed, nodes, states, budget = window
@@ -36,7 +41,7 @@ def _scan(
             if node.stale and node.bound > after:
                 count, height, width = gather(cells, nodes, root, entries)
                 if height > _DENSE_SIDE:
-                    node.bound = lanczos_norm(entries, count, height, width, budget)
+                    node.bound = lanczos_norm(entries, count, no_gram, height, width, budget)
                 else:
                     found = singular_values(entries, count, height, width, budget, spectrum)
                     node.bound = spectrum[0] if found else 0.0
