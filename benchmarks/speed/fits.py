@@ -26,6 +26,7 @@ from tensorthaw.blocks import SparseBlock
 CORES = ("one", "all")
 SEEDS = (1, 2, 3)
 _NEAR, _MAX_ITER = 1.001, 1000
+_PATIENCE = 1.0  # seconds, after which a side is pressed no further: the ratio is then a lower bound
 _TOLERANCES, _DEFAULT = 10.0 ** -np.arange(2, 9), 1e-7
 
 
@@ -100,9 +101,10 @@ def loss_of(x, model, loss="gaussian", **_):
 def time_to(target, tolerances, fits, judge):
     """The measurement of `fits(tol)` at the loosest tolerance that reaches the target, and the loss there."""
     for tol in tolerances:
-        if (loss := judge(fits(tol))) <= target or tol == tolerances[-1]:
+        found = measure(functools.partial(fits, tol), budget=0)
+        if (loss := judge(found.result)) <= target or found.seconds > _PATIENCE:
             break
-    return measure(functools.partial(fits, tol), budget=0.2), loss
+    return (measure(functools.partial(fits, tol), budget=0.2) if found.seconds < 0.1 else found), loss
 
 
 def case(name, x, rank, peers, options):
@@ -130,7 +132,8 @@ def case(name, x, rank, peers, options):
         )
         print("  #", label, others[label].seconds, losses[label])
     fastest = min(others, key=lambda label: others[label].seconds)
-    compare(name, mine, others, result=f"loss {loss:.5g}, theirs {losses[fastest]:.5g}")
+    short = " (short of it)" * bool(losses[fastest] > target)
+    compare(name, mine, others, result=f"loss {loss:.5g}, theirs {losses[fastest]:.5g}{short}")
 
 
 def monthly_enron():
@@ -150,7 +153,7 @@ CASES = {
     "collinear 60^3, rank 5": (lambda: planted((60,) * 3, 5, 0.05, 0.9), 5, PEERS, {}),
     "float32 16^5, rank 7, best of 3": (lambda: planted((16,) * 5, 7, 0.1, 0.5).astype("f4"), 7, ALL, {}),
     "long 12 x 10 x 10,000, rank 5": (lambda: planted((12, 10, 10_000), 5, 0.1, 0.5), 5, ALL, {}),
-    "Kinetic, rank 3, best of 3": (tensors.kinetic, 3, ALL, {}),
+    "Kinetic, rank 3, best of 3": (tensors.kinetic, 3, [TENSORLY], {}),
     "Indian Pines, rank 3, best of 3": (tensors.indian_pines, 3, [TTB], {}),
     "amino acids, non-negative, rank 3": (tensors.amino, 3, [TENSORLY, SVD], POSITIVE),
     "flights, rank 8, best of 3": (sparse_tensors.flights, 8, [GENTEN], {}),

@@ -1,8 +1,8 @@
 """Choosing the CP rank, beside the same method put together from the peers' fits.
 
 AutoTen's peer fits each rank twice, scores the better fit by TLViz's CORCONDIA, and repeats that until two
-picks agree. Cross-validation's hides a fifth of the cells in each of five folds, and stops, as ours does, after
-three ranks that predict no better. Tolerances and limits on iterations are ours.
+picks agree. Cross-validation's hides a fifth of the cells in each of five folds, and stops as ours does,
+after three ranks that predict no better. Tolerances and limits on iterations are ours.
 """
 
 import copy

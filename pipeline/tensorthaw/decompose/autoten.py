@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +26,7 @@ Trial = tuple[str, int]
 """A loss and a rank."""
 
 _LOW = 20.0
+_NOISE = 2.0  # the deviance a row that a component can gain from noise alone (Akaike's allowance)
 _LARGE_ITERATIONS = 100  # a fit with components to spare never converges
 
 
@@ -35,6 +38,13 @@ class AutoTen:
     loss: str
     corcondia: float
     scores: dict[tuple[str, int], float]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    corcondia: float
+    progress: float
+    factors: Factors
 
 
 def autoten(
@@ -49,8 +59,9 @@ def autoten(
 ) -> AutoTen:
     """Fit ranks 2 to `max_rank`, split their CORCONDIA into high and low, and take the largest high rank.
 
-    Counts are fitted under both losses, and the pick with the higher CORCONDIA wins. The answer is the
-    commonest of `repeats`, the smaller on a tie, and is 1 if every score is low.
+    Counts are fitted under both losses, and the pick with the higher CORCONDIA wins, leaving out ranks
+    whose last component only fits Poisson noise. The answer is the commonest of `repeats`, the smaller on a
+    tie, and is 1 if every score is low.
     """
     ranks = range(2, checked_rank("max_rank", max_rank) + 1)
     whole_number("restarts", restarts)
@@ -59,66 +70,103 @@ def autoten(
     sample, slices = problem.sample(seed)
     losses = ("gaussian", "poisson") if x.summary.counts else ("gaussian",)
     trials = [(loss, rank) for loss in losses for rank in ranks]
-    tasks = [(k, trial) for k in range(whole_number("repeats", repeats)) for trial in trials]
-    shared = (sample, restarts, max_iter, tol, seed, slices is not None)
-    found = dict(zip(tasks, engine.map(_tried, tasks, *shared, label="AutoTen"), strict=True))
-    picks = [_pick({trial: found[k, trial][0] for trial in trials}) for k in range(repeats)]
-    votes = Counter(pick.rank for pick in picks)
-    winner = max(picks, key=lambda pick: (votes[pick.rank], -pick.rank, pick.corcondia))
+    shared = (sample.compressed(max_rank, seed) if tol > 0 else sample, restarts, max_iter, tol, seed)
+    found: list[dict[Trial, _Outcome]] = []
+    picks: list[AutoTen] = []
+    majority = whole_number("repeats", repeats) // 2 + 1
+    for batch in (range(majority), range(majority, repeats)):
+        if len({it.rank for it in picks}) == 1:
+            break
+        tasks = [(k, trial) for k in batch for trial in trials]
+        outcomes = iter(engine.map(_tried, tasks, *shared, slices is not None, label="AutoTen"))
+        found += [{trial: next(outcomes) for trial in trials} for _ in batch]
+        picks = [pick({trial: it[trial].corcondia for trial in it}, _idle(sample, it)) for it in found]
+    votes = Counter(it.rank for it in picks)
+    winner = max(picks, key=lambda it: (votes[it.rank], -it.rank, it.corcondia))
     if slices is None:
         return dataclasses.replace(winner, scores=picks[0].scores)
-    fits = {trial: found[picks.index(winner), trial][1] for trial in trials}
-    return run(problem, _on_all(problem, winner, fits, slices, min(max_iter, _LARGE_ITERATIONS), tol, seed))
+    sampled = found[picks.index(winner)]
+    limits = min(max_iter, _LARGE_ITERATIONS), tol
+    return run(problem, _on_all(problem, winner, sampled, _idle(sample, sampled), slices, *limits, seed))
+
+
+def pick(scores: dict[Trial, float], barred: Collection[int] = ()) -> AutoTen:
+    """Each loss's largest rank of high CORCONDIA that isn't `barred`, and of those the more consistent."""
+    picks = []
+    for loss in dict.fromkeys(loss for loss, _ in scores):
+        ranks = [rank for its, rank in scores if its == loss]
+        high = itertools.compress(ranks, _high(np.array([scores[loss, rank] for rank in ranks])))
+        if allowed := [rank for rank in high if rank not in barred]:
+            picks.append(AutoTen(allowed[-1], loss, scores[loss, allowed[-1]], scores))
+    return max(picks, key=lambda it: it.corcondia, default=AutoTen(1, "gaussian", 100.0, scores))
+
+
+def _idle(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
+    """The ranks that fit counts no better than the rank below and noise would.
+
+    A component that takes up a few chance counts is as trilinear as a real one, so CORCONDIA can't tell.
+    """
+    x = problem.x
+    deviances = {
+        rank: 2 * x.sum() * it.progress for (loss, rank), it in outcomes.items() if loss == "poisson"
+    }
+    # Whole numbers that vary less than counts do have less noise to fit.
+    noise = _NOISE * sum(x.shape) * min(1.0, min(deviances.values(), default=0.0) / x.nnz)
+    return {rank for rank, left in deviances.items() if deviances.get(rank - 1, np.inf) - left <= noise}
 
 
 def _under(loss: str, problem: Problem) -> Problem:
-    return dataclasses.replace(problem, loss=loss, nonnegative=loss == "poisson")
+    if loss == "gaussian":
+        return problem
+    return dataclasses.replace(problem, loss=loss, nonnegative=True, compression=None)
 
 
 def _tried(
     task: tuple[int, Trial], problem: Problem, restarts: int, max_iter: int, tol: float, seed: int, keep: bool
-) -> tuple[float, Factors]:
+) -> _Outcome:
     """The CORCONDIA of the best of a few starts, and if `keep`, its factors."""
     repeat, (loss, rank) = task
     problem, generator = _under(loss, problem), engine.generator(seed, "autoten", repeat, loss, rank)
     starts = [random_start(problem, rank, generator) for _ in range(restarts)]
-    factors = best_of(run(problem, race(problem, starts, max_iter, tol))).factors
-    return consistency(problem, factors, "first"), factors if keep else []
+    fit = best_of(run(problem, race(problem, starts, max_iter, tol)))
+    return _Outcome(consistency(problem, fit.factors, "first"), fit.progress, fit.factors if keep else [])
 
 
 def _on_all(
     problem: Problem,
-    pick: AutoTen,
-    sampled: dict[Trial, Factors],
+    found: AutoTen,
+    sampled: dict[Trial, _Outcome],
+    idle: set[int],
     slices: list[np.ndarray],
     max_iter: int,
     tol: float,
     seed: int,
 ) -> Steps[AutoTen]:
     """Fit the rank picked and the next to all of the data, until both have been, in place of the sample's."""
-    scores = dict(pick.scores)
-    fitted: dict[Trial, Factors] = {}
-
-    def known(loss: str, rank: int) -> Factors:
-        return fitted.get((loss, rank)) or widened(sampled[loss, rank], slices, problem.x.shape)
+    fitted: dict[Trial, _Outcome] = {}
 
     def start(loss: str, rank: int) -> Factors:
-        if rank == pick.rank or rank == 2:
-            return known(loss, rank)
+        if (loss, rank) in fitted:
+            return fitted[loss, rank].factors
+        if rank <= max(found.rank, 2):
+            return widened(sampled[loss, rank].factors, slices, problem.x.shape)
         # The sample's spare component has settled on its noise, and would be slow to leave it.
         return grown(
-            known(loss, rank - 1), _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
+            start(loss, rank - 1), _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
         )
 
-    def score(trial: Trial, factors: Factors) -> Steps[None]:
-        own = _under(trial[0], problem)
-        fitted[trial] = (yield from race(own, [factors], max_iter, tol))[0].factors
-        scores[trial] = yield from _consistency(own, fitted[trial])
+    def tried(loss: str, factors: Factors) -> Steps[_Outcome]:
+        own = _under(loss, problem)
+        [fit] = yield from race(own, [factors], max_iter, tol)
+        return _Outcome((yield from _consistency(own, fit.factors)), fit.progress, fit.factors)
 
-    while trials := [it for it in scores if it[1] - pick.rank in (0, 1) and it not in fitted]:
-        yield from side_by_side(problem, pick.rank + 1, [score(it, start(*it)) for it in trials])
-        pick = _pick(dict(scores))
-    return pick
+    while trials := [it for it in sampled if it[1] - found.rank in (0, 1) and it not in fitted]:
+        steps = [tried(loss, start(loss, rank)) for loss, rank in trials]
+        fitted.update(zip(trials, (yield from side_by_side(problem, found.rank + 1, steps)), strict=True))
+        judged = {rank for loss, rank in fitted if (loss, rank - 1) in fitted}
+        scores = {trial: it.corcondia for trial, it in (sampled | fitted).items()}
+        found = pick(scores, idle - judged | _idle(problem, fitted))
+    return found
 
 
 def _consistency(problem: Problem, factors: Factors) -> Steps[float]:
@@ -129,16 +177,6 @@ def _consistency(problem: Problem, factors: Factors) -> Steps[float]:
     matrices = list(map(np.ascontiguousarray, bases))
     [core] = yield from View(problem).summed(lambda part, own, _: [part.ttm(own)], matrices, [None])
     return consistency(dataclasses.replace(problem, x=Tensor.of(np.ascontiguousarray(core))), inside, "first")
-
-
-def _pick(scores: dict[Trial, float]) -> AutoTen:
-    """Each loss's largest rank of high CORCONDIA, and of those the one whose CORCONDIA is higher."""
-    picks = []
-    for loss in dict.fromkeys(loss for loss, _ in scores):
-        trials = [trial for trial in scores if trial[0] == loss]
-        for k in np.flatnonzero(_high(np.array([scores[trial] for trial in trials])))[-1:]:
-            picks.append(AutoTen(trials[k][1], loss, scores[trials[k]], scores))
-    return max(picks, key=lambda pick: pick.corcondia, default=AutoTen(1, "gaussian", 100.0, scores))
 
 
 def _high(scores: np.ndarray) -> np.ndarray:
