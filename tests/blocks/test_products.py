@@ -10,7 +10,8 @@ from tensorly.tenalg import multi_mode_dot
 
 import tensorthaw as tt
 from tensorthaw import engine
-from tensorthaw.blocks import layouts
+from tensorthaw.blocks import layouts, unfoldings
+from tensorthaw.decompose import observed, rules
 from tensorthaw.decompose.operand import Operand
 from tensorthaw.kernels import lanes, sparse
 from tests.oracles import cp as oracle
@@ -54,11 +55,12 @@ def test_a_changed_factor_is_never_served_from_the_memo(density, layout):
         assert np.allclose(operand.mttkrp(tables, mode), oracle.mttkrp(array, tables, mode))
 
 
-@pytest.mark.parametrize("form", ["dense", "sparse"])
-def test_threads_change_no_bit(form):
+@pytest.mark.parametrize(("form", "rank"), [("dense", 12), ("dense", 32), ("sparse", 12)])
+def test_threads_change_no_bit(form, rank, monkeypatch):
+    monkeypatch.setattr(layouts, "_WORK_A_THREAD", 2**16)
     generator = np.random.default_rng(1)
     array = generator.random((130, 140, 150)) * (generator.random((130, 140, 150)) < 0.05)
-    x, tables = oracle.stored(array, form), [lanes.padded(generator.random((n, 16))) for n in array.shape]
+    x, tables = oracle.stored(array, form), [lanes.padded(generator.random((n, rank))) for n in array.shape]
     for mode in range(3):
         results = []
         for count in (1, 3):
@@ -95,3 +97,35 @@ assert np.allclose(operand.ratio_mttkrps(factors, [1])[0], oracle.mttkrp(ratios,
         [sys.executable, "-c", program], env=os.environ | settings, cwd=root, capture_output=True
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", ">f8"])
+@pytest.mark.parametrize("shape", [(3, 5), (2101, 7), (7, 2101), (70, 512), (70, 1030)])
+def test_a_matrix_in_either_order_and_any_type_is_multiplied_in_float64(dtype, shape, monkeypatch):
+    monkeypatch.setattr(unfoldings, "_PIECE", 5000)
+    generator = np.random.default_rng(0)
+    matrix = generator.normal(0, 99, shape).astype(dtype)
+    for rank in (3, 23, 33):
+        table = lanes.padded(generator.normal(size=(shape[1], rank)))
+        for laid in (matrix, np.asfortranarray(matrix), np.repeat(matrix, 2, axis=1)[:, ::2]):
+            assert np.allclose(unfoldings.times(laid, table, rank), matrix.astype(float) @ table, 1e-12, 1e-9)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_large_dense_mode_products_equal_the_formula(order):
+    generator = np.random.default_rng(0)
+    array = np.asarray(generator.random((60, 70, 65)), order=order)
+    matrices = [generator.random(shape) for shape in ((60, 3), (70, 5), (65, 26))]
+    for keep in (0, 1, 2, None):
+        expected = multi_mode_dot(array, matrices, skip=keep, transpose=True)
+        assert np.allclose(Operand(tt.Tensor.of(array)).ttm(matrices, keep), expected)
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_a_long_factor_is_updated_in_pieces_as_it_is_whole(nonnegative, monkeypatch):
+    array = np.random.default_rng(0).random((5, 6, 300))
+    options = {"nonnegative": nonnegative, "max_iter": 4, "tol": 0}
+    whole = tt.cp(array, 3, **options)
+    for module in (rules, observed):
+        monkeypatch.setattr(module, "LONG", 200)
+    assert all(map(np.allclose, tt.cp(array, 3, **options).factors, whole.factors))

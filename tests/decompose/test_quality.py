@@ -27,6 +27,16 @@ def test_an_exact_model_scores_100_with_a_rank_above_a_size_or_with_gaps():
     assert tt.corcondia(array, tt.cp(array, 3, init=factors)) == pytest.approx(100)
 
 
+def test_data_that_no_method_can_use_is_refused():
+    array = np.random.default_rng(0).random((4, 5, 6))
+    model = tt.cp(array, 2, max_iter=3)
+    with pytest.raises(tt.DataError, match="no non-zero"):
+        tt.corcondia(0 * array, model)
+    array[1, 2, 3] = np.inf
+    with pytest.raises(tt.DataError, match="infinite"):
+        tt.corcondia(array, model)
+
+
 def test_a_model_of_another_tensor_is_refused():
     with pytest.raises(tt.ConfigError, match="2 x 2 x 3"):
         tt.corcondia(np.ones((2, 2, 3)), tt.cp(np.ones((2, 2, 2)), 1))

@@ -25,24 +25,23 @@ Ratios = tuple[list[np.ndarray], float]
 _ENTRIES_A_FIBRE, _MAX_FIBRES = 5, 2**16
 # A tile's share of a table should fit the first-level cache, but a row's run in a tile must not be too short.
 _TILE_ROWS, _ENTRIES_A_RUN = 64, 24
-_WORK_A_THREAD = 2**21  # multiplications that are worth waking a thread for
+# With this many entries the tables are out of that cache's reach, and fewer, longer runs do better.
+_MANY, _ENTRIES_A_LONG_RUN = 2**21, 96
+_WORK_A_THREAD = 2**22  # multiplications that are worth waking a thread for
 
 
 class Rows:
-    """Entries grouped by row, each with an index into each of a few tables of `sizes` rows."""
+    """Entries grouped by their rows of one mode, each with an index into a table for each other mode."""
 
-    def __init__(
-        self, rows: np.ndarray, size: int, indices: Factors, sizes: Sequence[int], values: np.ndarray
-    ) -> None:
-        largest = int(np.argmax(sizes))
-        tiles = max(1, min(sizes[largest] // _TILE_ROWS, len(values) // (size * _ENTRIES_A_RUN)))
-        runs = indices[largest] // -(-sizes[largest] // tiles) * size + rows
-        starts, order = sparse.group(runs, tiles * size)
+    def __init__(self, coords: np.ndarray, values: np.ndarray, shape: Sequence[int], mode: int) -> None:
+        self.size = size = shape[mode]
+        cut = max(_without(range(len(shape)), mode), key=shape.__getitem__)
+        run = _ENTRIES_A_RUN if len(values) < _MANY else _ENTRIES_A_LONG_RUN
+        tiles = max(1, min(shape[cut] // _TILE_ROWS, len(values) // (size * run)))
+        self.indices, self.values = np.empty((len(values), len(shape) - 1), np.uint32), np.empty(len(values))
+        step = -(-shape[cut] // tiles)
+        starts = sparse.tiled(coords, values, mode, size, cut, step, tiles, self.indices, self.values)
         self.starts = starts[np.arange(tiles)[:, None] * size + np.arange(size + 1)]
-        self.size, self.values = size, values[order]
-        self.indices = np.empty((len(order), len(indices)), np.uint32)
-        for k, index in enumerate(indices):
-            self.indices[:, k] = index[order]
         self._before = (self.starts - self.starts[:, :1]).sum(axis=0)
 
     def _run(self, kernel: Callable[..., None], width: int, tables: Factors, *rest: Any) -> None:
@@ -82,13 +81,14 @@ def _without(items: Any, position: int) -> list[Any]:
 
 class Flat:
     def __init__(self, coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> None:
-        self._coords, self._values, self._shape = coords, values, shape
+        # Contiguous and writable, or the kernel that sorts them would be compiled again.
+        self._coords, self._values = (np.require(array, requirements="CW") for array in (coords, values))
+        self._shape = shape
         self._rows: dict[int, Rows] = {}
 
     def rows(self, mode: int) -> Rows:
         if mode not in self._rows:
-            others = _without(self._coords, mode), _without(self._shape, mode)
-            self._rows[mode] = Rows(self._coords[mode], self._shape[mode], *others, self._values)
+            self._rows[mode] = Rows(self._coords, self._values, self._shape, mode)
         return self._rows[mode]
 
     def mttkrp(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:

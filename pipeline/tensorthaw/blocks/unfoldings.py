@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 
 import numpy as np
@@ -14,22 +13,22 @@ from tensorthaw.blocks.memo import Memo
 from tensorthaw.kernels import dense, lanes
 
 _PIECE, _MAX_PIECES = 2**19, 8  # entries in a piece. Pieces follow the shape alone, never the threads.
-_CONVERTED = 2**18  # entries of another type that are turned into float64 at a time, within the cache
+_FLOATS = {np.dtype(np.float64), np.dtype(np.float32)}
 _NARROW = 24  # columns up to which our kernel is ahead of BLAS
 _WORTH_COMPILING = 2**18  # entries. Below it, Tucker's few products don't repay the kernel's first call.
 
 
 def mttkrp(data: np.ndarray, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
     """The data is a matrix of its left modes by its right ones; one product with it serves a whole side."""
-    split, width = _split(data.shape), factors[0].shape[1]
-    left = mode < split
-    near, far = (slice(0, split), slice(split, data.ndim))[:: 1 if left else -1]
+    near, far, rows = _sides(data.shape, mode)
+    width = factors[0].shape[1]
 
     def side() -> np.ndarray:
-        matrix = data.reshape(math.prod(data.shape[:split]), -1)
-        return _times(matrix if left else matrix.T, dense.khatri_rao(factors[far], width))
+        matrix = data.reshape(rows, -1) if near.start == 0 else data.reshape(-1, rows).T
+        rank = width if width <= _NARROW else lanes.rank(factors[far.start])
+        return times(matrix, dense.khatri_rao(factors[far], width), rank)
 
-    partial = memo.get(left, factors[far], side)
+    partial = memo.get(near.start, factors[far], side)
     if near.stop - near.start == 1:
         return partial
     before = dense.khatri_rao(factors[near.start : mode], width)
@@ -39,9 +38,13 @@ def mttkrp(data: np.ndarray, factors: Factors, mode: int, memo: Memo) -> np.ndar
     return out
 
 
-@functools.lru_cache(64)
-def _split(shape: tuple[int, ...]) -> int:
-    return min(range(1, len(shape)), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
+@functools.lru_cache(256)
+def _sides(shape: tuple[int, ...], mode: int) -> tuple[slice, slice, int]:
+    """The modes on `mode`'s side of the squarest matrix, those on the other, and the cells of its own."""
+    # Of two equal splits the later wins: shorter rows stream better.
+    split = min(range(len(shape) - 1, 0, -1), key=lambda k: math.prod(shape[:k]) + math.prod(shape[k:]))
+    near, far = (slice(0, split), slice(split, len(shape)))[:: 1 if mode < split else -1]
+    return near, far, math.prod(shape[near])
 
 
 def ttm(data: np.ndarray, matrices: Factors, keep: int | None, memo: Memo) -> np.ndarray:
@@ -63,44 +66,43 @@ def multiplied(data: np.ndarray, matrix: np.ndarray, mode: int) -> np.ndarray:
         return dense.mode_product(data, matrix, mode)
     data, rank = np.ascontiguousarray(data), matrix.shape[1]
     flat = data.reshape(-1, data.shape[-1]) if mode else data.reshape(len(data), -1).T
-    out = _times(flat, lanes.padded(matrix) if rank <= _NARROW else matrix)[:, :rank]
+    out = times(flat, lanes.padded(matrix), rank)[:, :rank]
     return np.ascontiguousarray(out if mode else out.T).reshape(
         *data.shape[:mode], rank, *data.shape[mode + 1 :]
     )
 
 
-def _times(matrix: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """`matrix @ table`, in pieces along the matrix's longer side. A narrow table must be a `lanes` one."""
+def times(matrix: np.ndarray, table: np.ndarray, rank: int) -> np.ndarray:
+    """`matrix @ table`, for a table that is zero past column `rank`, in pieces along the longer side."""
     (rows, depth), width = matrix.shape, table.shape[1]
-    if width <= _NARROW and matrix.dtype in (np.float64, np.float32) and matrix.flags.forc:
-        multiply, count = _streamed, min(matrix.size // _PIECE, _MAX_PIECES)
-    elif matrix.dtype == np.float64:
-        multiply, count = _by_blas, min(matrix.size // _PIECE, _MAX_PIECES)
-    else:
-        multiply, count = _by_blas, matrix.size // _CONVERTED
-    out, whole = lanes.table(rows, width), slice(0, None)
-    if count <= 1:
-        return multiply(matrix, whole, whole, table, out)
-    edges = [k * max(rows, depth) // count for k in range(count + 1)]
-    pieces = [slice(*pair) for pair in itertools.pairwise(edges) if pair[0] < pair[1]]
-    if rows >= depth:
-        engine.spread(lambda at: multiply(matrix, at, whole, table, out[at]), pieces)
+    streams = width <= _NARROW and matrix.dtype in _FLOATS and matrix.flags.forc
+
+    def piece(down: slice, across: slice, out: np.ndarray) -> np.ndarray:
+        if streams:
+            steps = (depth, 1) if matrix.flags.c_contiguous else (1, rows)
+            data = matrix.ravel("K")[down.start * steps[0] + across.start * steps[1] :]
+            data.flags.writeable = False  # one signature for all data
+            dense.strided_product(data, *steps, table[across], out, dense.panel(width))
+        else:
+            data = matrix[down, across].astype(np.float64, copy=False)
+            np.matmul(data, table[across, :rank], out=out[:, :rank])
+            out[:, rank:] = 0
         return out
-    parts = engine.spread(lambda at: multiply(matrix, whole, at, table[at], lanes.table(rows, width)), pieces)
+
+    out, whole = lanes.table(rows, width), slice(0, None)
+    count = matrix.size // _PIECE
+    if streams or matrix.dtype == np.float64:  # other types are converted a small piece at a time
+        count = min(count, _MAX_PIECES)
+    if count <= 1:
+        return piece(whole, whole, out)
+    if rows >= depth:
+        engine.spread(lambda at: piece(at, whole, out[at]), pieces(rows, count))
+        return out
+    parts = engine.spread(lambda at: piece(whole, at, lanes.table(rows, width)), pieces(depth, count))
     return np.sum(parts, axis=0, out=out)
 
 
-def _streamed(
-    matrix: np.ndarray, rows: slice, columns: slice, table: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    across, along = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, len(matrix))
-    data = matrix.ravel("K")[rows.start * across + columns.start * along :]
-    data.flags.writeable = False  # one signature for all data
-    dense.strided_product(data, across, along, table, out, dense.panel(table.shape[1]))
-    return out
-
-
-def _by_blas(
-    matrix: np.ndarray, rows: slice, columns: slice, table: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    return np.matmul(matrix[rows, columns].astype(np.float64, copy=False), table, out=out)
+def pieces(length: int, count: int) -> list[slice]:
+    """About that many equal ranges."""
+    step = -(-length // count)
+    return [slice(first, first + step) for first in range(0, length, step)]

@@ -14,12 +14,18 @@ from typing import Protocol
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.blocks import DenseBlock, unfoldings
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.operand import Factors, Operand
+from tensorthaw.decompose.rules import LONG
 from tensorthaw.kernels import lanes
 from tensorthaw.tensor import Tensor
 
-_PAIRS_A_PASS = 64
+_PAIRS_A_PASS = 24
+_PASSES_REMEMBERED = 10  # each keeps a partial product for the next mode, which takes memory
+# From this rank on, and up to this share, it is quicker to take the missing cells' sums from all cells'.
+_RANK_WORTH_A_LIST, _FEW_GAPS = 8, 0.15
+_SEEN = 1e-4
 
 
 class Observed(Protocol):
@@ -34,7 +40,10 @@ class Observed(Protocol):
 
 
 def _gram(factor: np.ndarray) -> np.ndarray:
-    return factor.T @ factor
+    if factor.size < LONG:
+        return factor.T @ factor
+    parts = unfoldings.pieces(len(factor), factor.size * 2 // LONG)
+    return sum(engine.spread(lambda rows: factor[rows].T @ factor[rows], parts))
 
 
 def _column_sums(factor: np.ndarray) -> np.ndarray:
@@ -126,21 +135,57 @@ class Masked:
         return np.arange(self.mask.shape[mode])
 
     def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        width = factors[0].shape[1]
-        grams = np.empty((self.mask.shape[mode], width, width))
-        pairs = np.array(np.triu_indices(width))
-        for start in range(0, pairs.shape[1], _PAIRS_A_PASS):
-            r, s = pairs[:, start : start + _PAIRS_A_PASS]
-            paired = [
-                memo.get(("pairs", start, k), (factor,), functools.partial(_paired, factor, r, s))
-                for k, factor in enumerate(factors)
-            ]
-            operand = memo.get("mask", (), lambda: Operand(self.mask))
-            grams[:, r, s] = grams[:, s, r] = operand.mttkrp(paired, mode)[:, : len(r)]
-        return grams
+        rank = max(
+            memo.get(("rank", k), (factor,), functools.partial(lanes.rank, factor))
+            for k, factor in enumerate(factors)
+        )
+        if rank >= _RANK_WORTH_A_LIST and self._gaps is not None:
+            gaps, blind = self._gaps
+            whole = Everything(gaps.shape).grams(factors, mode, memo)
+            grams = whole - _row_grams(gaps, factors, rank, mode, memo)
+            # A row that sees almost none of a component would be left with the rounding of that difference.
+            if np.all(blind[mode][:, None] | (grams.diagonal(0, 1, 2) >= _SEEN * whole.diagonal(0, 1, 2))):
+                grams[blind[mode]] = 0
+                return grams
+        return _row_grams(self.mask, factors, rank, mode, memo)
 
     def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
         return memo.get("mask", (), lambda: Operand(self.mask)).mttkrp(factors, mode)
+
+    @functools.cached_property
+    def _gaps(self) -> tuple[Tensor, list[np.ndarray]] | None:
+        """If they are few, the missing cells as a sparse tensor, and each mode's rows that have no others."""
+        if len(self.mask.source) > 1:
+            return None
+        missing = self.mask.block().to_dense() == 0
+        if not 0 < np.count_nonzero(missing) <= _FEW_GAPS * missing.size:
+            return None
+        cells = DenseBlock.of(missing).to_sparse()
+        rows = zip(cells.coords, missing.shape, strict=True)
+        return Tensor.of(cells), [np.bincount(at, minlength=n) == missing.size // n for at, n in rows]
+
+
+def _row_grams(cells: Tensor, factors: Factors, rank: int, mode: int, memo: Memo) -> np.ndarray:
+    """Entry (r, s) is the cells' product with the factors whose one column is column r times column s."""
+    pairs = _pairs(rank)
+    grams = np.zeros((cells.shape[mode], *[factors[0].shape[1]] * 2))
+    for turn, (r, s) in enumerate(pairs):
+        paired = [
+            memo.get(("pairs", rank, turn, k), (factor,), functools.partial(_paired, factor, r, s))
+            for k, factor in enumerate(factors)
+        ]
+        own = "operand", cells.sparse, min(turn, _PASSES_REMEMBERED)
+        operand = memo.get(own, (), lambda: Operand(cells))
+        grams[:, r, s] = grams[:, s, r] = operand.mttkrp(paired, mode)[:, : len(r)]
+    return grams
+
+
+@functools.cache
+def _pairs(rank: int) -> np.ndarray:
+    """Passes by 2 by pairs of columns. Repeats fill the last pass, so that one kernel serves all."""
+    pairs = np.transpose(np.triu_indices(rank))
+    count = min(len(pairs), _PAIRS_A_PASS)
+    return np.resize(pairs, (-(-len(pairs) // count), count, 2)).transpose(0, 2, 1)
 
 
 def _paired(factor: np.ndarray, r: np.ndarray, s: np.ndarray) -> np.ndarray:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import logging
+import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,30 +35,41 @@ def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> flo
     one_of("convention", convention, CONVENTIONS)
     if not isinstance(model, CPModel) or model.shape != x.shape:
         raise ConfigError(f"CORCONDIA needs a CP model of this {describe(x.shape)} tensor, not {model!r}.")
+    if not x.sparse and model.transform is None and not model.rates:
+        # Any gap would show in the score, so the passes that look for gaps can wait until one does.
+        first, *rest = (model.rows(mode, rows) for mode, rows in enumerate(x.occupied))
+        with np.errstate(all="ignore"):
+            score = _score(lambda _: x.resident(), [first * model.weights, *rest], convention)
+        if math.isfinite(score) and score != 0:  # nothing but zeros, which is an error, scores 0
+            return score
     problem = Problem.of(x, model.loss, False, model.transform, model.rates)
     return consistency(problem, fitted_factors(model, problem), convention)
 
 
 def consistency(problem: Problem, factors: Factors, convention: str = "balanced") -> float:
     """CORCONDIA of factors in the problem's own rows, at any scale."""
+    return _score(functools.partial(_completed, problem), factors, convention)
+
+
+def _score(data: Callable[[Factors], Tensor], factors: Factors, convention: str) -> float:
     order, rank = len(factors), factors[0].shape[1]
     if rank**order > _MAX_CORE:
         raise BudgetError(f"CORCONDIA needs a core of {rank}^{order} entries; the limit is {_MAX_CORE:,}.")
     with engine.serial_blas:
-        norms = np.array([np.linalg.norm(factor, axis=0) for factor in factors])
+        norms = np.sqrt([np.vecdot(factor, factor, axis=0) for factor in factors])
         shares = np.full(order, 1 / order) if convention == "balanced" else np.eye(order)[0]
         scales = norms.prod(axis=0) ** shares[:, None] / np.where(norms > 0, norms, 1)
         factors = [factor * scale for factor, scale in zip(factors, scales, strict=True)]
-        inverses = [np.ascontiguousarray(np.linalg.pinv(factor, _RANK_TOLERANCE).T) for factor in factors]
-        # All that factors without full column rank can show of the superdiagonal is its projection.
-        projections = [factor.T @ inverse for factor, inverse in zip(factors, inverses, strict=True)]
-        if deficient := [k for k, part in enumerate(projections) if np.trace(part) < rank - 0.5]:
-            log.info("CORCONDIA: modes %s lack full column rank, so the ideal core is projected.", deficient)
-        ideal = np.zeros((rank,) * order)
+        ideal, inverses = np.zeros((rank,) * order), []
         ideal[(np.arange(rank),) * order] = 1
-        for mode, projection in enumerate(projections):
-            ideal = mode_product(ideal, projection, mode)
-        core = Operand(_completed(problem, factors)).ttm(inverses)
+        for mode, factor in enumerate(factors):
+            left, values, right = np.linalg.svd(factor, full_matrices=False)
+            if (kept := np.count_nonzero(values > _RANK_TOLERANCE * values[0])) < rank:
+                # All that such a factor can show of the superdiagonal is its projection.
+                log.info("CORCONDIA: mode %d lacks full column rank, so the ideal core is projected.", mode)
+                ideal = mode_product(ideal, right[:kept].T @ right[:kept], mode)
+            inverses.append(left[:, :kept] @ (right[:kept] / values[:kept, None]))
+        core = Operand(data(factors)).ttm(inverses)
     divisor = np.sum(core**2) if convention == "nway" else rank
     return float(100 * (1 - np.sum((core - ideal) ** 2) / divisor))
 

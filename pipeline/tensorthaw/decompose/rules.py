@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorthaw import engine
+from tensorthaw.blocks.unfoldings import pieces
 from tensorthaw.kernels import lanes, sparse, updates
+
+LONG = 2**17
+"""A factor of this many numbers is worked on in pieces of half as many, which stay in the cache."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,11 @@ class LeastSquares:
             return updates.solve_classes(target, self.grams, *members, self.rank, old, self.nonnegative)
         new = lanes.table(*old.shape)
         solve = updates.nonnegative_least_squares if self.nonnegative else updates.least_squares
-        solve(target, self.grams[0], self.rank, old, new)
+        if new.size < LONG:
+            solve(target, self.grams[0], self.rank, old, new)
+        else:
+            parts = pieces(len(new), new.size * 2 // LONG)
+            engine.spread(lambda at: solve(target[at], self.grams[0], self.rank, old[at], new[at]), parts)
         return new
 
 

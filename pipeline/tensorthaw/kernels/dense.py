@@ -14,11 +14,25 @@ from tensorthaw.kernels.lanes import UNIT, load, multiply_add, prefetch, splat, 
 
 def khatri_rao(factors: Sequence[ndarray], width: int) -> ndarray:
     """The elementwise products of every combination of one row a factor, the last varying fastest."""
-    if not factors:
-        return np.ones((1, width))
-    return functools.reduce(lambda left, right: (left[:, None] * right).reshape(-1, width), factors)
+    return functools.reduce(_paired, factors) if factors else _ones(width)
 
 
+@kernel
+def _paired(left: ndarray, right: ndarray) -> ndarray:
+    out = lanes.table(len(left) * len(right), left.shape[1])
+    for i in range(len(left)):
+        for j in range(len(right)):
+            for r in range(left.shape[1]):
+                out[uint64(i * len(right) + j), r] = left[i, r] * right[j, r]
+    return out
+
+
+@functools.cache
+def _ones(width: int) -> ndarray:
+    return np.ones((1, width))
+
+
+@functools.cache
 def panel(width: int) -> tuple[int, ...]:
     """The tag of the columns that these kernels take at a time. Four rows of 12 fill AVX2's registers."""
     return lanes.tag(12 if width % 12 == 0 else 8 if width % 8 == 0 else 4)
@@ -33,11 +47,11 @@ def strided_product(data: ndarray, across: int, along: int, table: ndarray, out:
     """
     panels, last = table.shape[1] // (UNIT * len(tag)), len(out) - 1
     if along == 1:
-        depth, lead, pace = 2048, 8 * min(across, 1024), 4
+        depth, lead, pace = 512 if panels > 1 else 2048, 8 * min(across, 1024), 4
     else:
         # Lines that lie a multiple of 4 KiB apart compete for the eight places of one set of the cache.
-        depth = 64 if along % 512 else 8
-        lead, pace = 16 if along >= 1024 else depth * along, along
+        depth = 8 if along % 512 == 0 else 32 if along >= 1024 else 64
+        lead, pace = 32 if along >= 1024 else depth * along, along
     for first in range(0, len(table), depth):
         for i in range(0, len(out), 4):
             j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)

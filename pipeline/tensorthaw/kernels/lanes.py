@@ -13,10 +13,13 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_jitable, register_model
+from numba.extending import intrinsic, models, overload, register_model
+
+from tensorthaw.kernels.jit import kernel
 
 UNIT = 4
 _INDEX = ir.IntType(64)
+_HUGE = 2**19  # numbers from which NumPy asks for huge pages, which are quicker to fill. Numba never does.
 
 
 def width(rank: int) -> int:
@@ -31,27 +34,38 @@ def tag(padded: int) -> tuple[int, ...]:
     return (0,) * (padded // UNIT)
 
 
-@register_jitable
-def table(rows: int, padded: int) -> np.ndarray:
-    """An uninitialised matrix that starts on a cache line, so that its rows straddle as few as they can.
-
-    Outside kernels it is NumPy's, which asks for huge pages: a long mode's table then fills twice as fast.
-    """
+def _table(rows: int, padded: int) -> np.ndarray:
     buffer = np.empty(rows * padded + 7)
     skip = -np.int64(buffer.ctypes.data // 8) & 7
     return buffer[skip : skip + rows * padded].reshape(rows, padded)
 
 
+_compiled_table = kernel(_table)
+
+
+def table(rows: int, padded: int) -> np.ndarray:
+    """An uninitialised matrix that starts on a cache line, so that its rows straddle as few as they can."""
+    return (_compiled_table if rows * padded < _HUGE else _table)(rows, padded)
+
+
+overload(table, strict=False)(lambda rows, padded: lambda rows, padded: _compiled_table(rows, padded))
+
+
 def padded(matrix: np.ndarray) -> np.ndarray:
     """A copy of `matrix` as a table, with zeros in the added columns."""
-    rows, rank = matrix.shape
-    copy = table(rows, width(rank))
-    copy[:, :rank], copy[:, rank:] = matrix, 0
+    rows, columns = matrix.shape
+    copy = table(rows, width(columns))
+    copy[:, :columns], copy[:, columns:] = matrix, 0
     return copy
 
 
+def rank(table: np.ndarray) -> int:
+    """The number of columns before the zeros that pad a table, and at least one."""
+    return int(np.flatnonzero(table.any(axis=0)).max(initial=0)) + 1
+
+
 class Lanes(types.Type):
-    """A row in parts whose lengths are powers of two: LLVM carries other vectors round a loop lane by lane."""
+    """A row in parts whose lengths are powers of two: LLVM takes other vectors round a loop lane by lane."""
 
     def __init__(self, count: int) -> None:
         self.count = count

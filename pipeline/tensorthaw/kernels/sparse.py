@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.lanes import dot, load, multiply_add, product, splat, store
+from tensorthaw.kernels.lanes import dot, load, multiply_add, prefetch, product, splat, store
 
 Tables = tuple[ndarray, ...]
 _SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
@@ -28,6 +28,34 @@ def group(rows: ndarray, size: int) -> tuple[ndarray, ndarray]:
         order[starts[rows[entry] + 1]] = entry
         starts[rows[entry] + 1] += 1
     return starts[:-1], order
+
+
+@kernel
+def tiled(
+    coords: ndarray, values: ndarray, mode: int, size: int, cut: int, step: int, tiles: int,
+    indices: ndarray, moved: ndarray,
+) -> ndarray:  # fmt: skip
+    """Sort entries, stably, into tiles of `step` slices of mode `cut`, and within them into rows of `mode`.
+
+    Fills `indices` with the other modes' and `moved` with the values, and returns where each run starts.
+    """
+    starts, runs = np.zeros(tiles * size + 2, np.int64), np.empty(len(values), np.uint32)
+    for entry in range(len(values)):
+        runs[entry] = np.uint32(coords[cut, entry]) // np.uint32(step) * size + coords[mode, entry]
+        starts[runs[entry] + 2] += 1
+    for run in range(tiles * size):
+        starts[run + 2] += starts[run + 1]
+    for entry in range(len(values)):
+        soon = starts[runs[min(entry + 16, len(values) - 1)] + 1]
+        prefetch(moved, soon)
+        prefetch(indices, soon * indices.shape[1])
+        run = runs[entry] + 1
+        place = starts[run]
+        starts[run] += 1
+        moved[place] = values[entry]
+        for k in range(indices.shape[1]):
+            indices[place, k] = coords[k + (k >= mode), entry]
+    return starts
 
 
 @kernel
