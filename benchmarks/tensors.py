@@ -1,4 +1,4 @@
-"""Dense tensors, real and made up, for the benchmarks of Tucker and its estimates."""
+"""Dense tensors, real and made up, for the benchmarks."""
 
 import numpy as np
 
@@ -30,6 +30,14 @@ def sea_temperatures(file="ersstv5_2010-2020.nc"):
     import tensorthaw as tt
 
     return tt.open_tensor(SHARED / file, variable="sst").load().astype(float)
+
+
+def uniform(shape, dtype=float):
+    return np.random.default_rng(0).random(shape, dtype)
+
+
+def with_gaps(data, share):
+    return np.where(np.random.default_rng(1).random(data.shape) < share, np.nan, data)
 
 
 def _of_unit_size(core, factors):
