@@ -2,7 +2,8 @@
 
 Each side runs at the loosest power-of-ten tolerance that gets it there. A row is the sum over three seeds, of
 which two must arrive; in "best of 3" one must, and ours race as `restarts=3`. "Defaults" are a best of 3 with
-everyone at our default tolerance.
+everyone at our default tolerance. Each row keeps the peers that came near to being fastest on it: tensorly's
+SVD start and pygenten's gradient methods never were.
 """
 
 import contextlib
@@ -33,7 +34,7 @@ _TOLERANCES, _DEFAULT = 10.0 ** -np.arange(2, 9), 1e-7
 def planted(shape, rank, noise, collinear=0.0, seed=0, draw="standard_normal"):
     """Columns whose cosines are about `collinear`, plus noise of that share of the signal."""
     random = np.random.default_rng(seed)
-    own, shared = ([getattr(random, draw)((size, count)) for size in shape] for count in (rank, 1))
+    own, shared = ([getattr(random, draw)(size=(size, count)) for size in shape] for count in (rank, 1))
     factors = [(1 - collinear) ** 0.5 * a + collinear**0.5 * b for a, b in zip(own, shared, strict=True)]
     data = tl.cp_to_tensor((None, factors))
     return data + random.normal(0, noise * np.sqrt(np.mean(data**2)), shape)
@@ -72,12 +73,12 @@ def ttb(x, rank, loss="gaussian"):
     return fit
 
 
-def tensorly(x, rank, nonnegative=False, init="random"):
+def tensorly(x, rank, nonnegative=False):
     data = x.load()
     solver = non_negative_parafac_hals if nonnegative else functools.partial(parafac, linesearch=True)
 
     def fit(tol, seed):
-        weights, factors = solver(data, rank, _MAX_ITER, init=init, tol=tol, random_state=seed)
+        weights, factors = solver(data, rank, _MAX_ITER, init="random", tol=tol, random_state=seed)
         return pyttb.ktensor([np.asfortranarray(factor, float) for factor in factors], weights.astype(float))
 
     return fit
@@ -130,7 +131,6 @@ def case(name, x, rank, peers, options):
         others[label], losses[label] = time_to(
             target, tolerances, lambda tol, fit=fit: [fit(tol, seed) for seed in SEEDS], judge
         )
-        print("  #", label, others[label].seconds, losses[label])
     fastest = min(others, key=lambda label: others[label].seconds)
     short = " (short of it)" * bool(losses[fastest] > target)
     compare(name, mine, others, result=f"loss {loss:.5g}, theirs {losses[fastest]:.5g}{short}")
@@ -141,24 +141,30 @@ def monthly_enron():
     return x.coarsen(tt.Partition.fixed(x.shape[-1], 30))
 
 
-GENTEN, TTB, TENSORLY, SVD = "pygenten", "pyttb", "tensorly", "tensorly from SVD"
-PEERS = {GENTEN: genten, TTB: ttb, TENSORLY: tensorly, SVD: functools.partial(tensorly, init="svd")}
-ALL = GENTEN, TTB, TENSORLY
+GENTEN, TTB, TENSORLY = "pygenten", "pyttb", "tensorly"
+PEERS = {GENTEN: genten, TTB: ttb, TENSORLY: tensorly}
 POSITIVE, POISSON = {"nonnegative": True}, {"loss": "poisson"}
 CASES = {
-    "tiny 10 x 12 x 14, rank 3": (lambda: planted((10, 12, 14), 3, 0.1), 3, PEERS, {}),
-    "amino acids, rank 3": (tensors.amino, 3, PEERS, {}),
-    "amino acids, rank 3, defaults": (tensors.amino, 3, PEERS, {}),
-    "dense 120^3, rank 10, best of 3": (lambda: planted((120,) * 3, 10, 0.1), 10, ALL, {}),
-    "collinear 60^3, rank 5": (lambda: planted((60,) * 3, 5, 0.05, 0.9), 5, PEERS, {}),
-    "float32 16^5, rank 7, best of 3": (lambda: planted((16,) * 5, 7, 0.1, 0.5).astype("f4"), 7, ALL, {}),
-    "long 12 x 10 x 10,000, rank 5": (lambda: planted((12, 10, 10_000), 5, 0.1, 0.5), 5, ALL, {}),
+    "tiny 10 x 12 x 14, rank 3": (lambda: planted((10, 12, 14), 3, 0.1), 3, [GENTEN], {}),
+    "amino acids, rank 3": (tensors.amino, 3, [GENTEN, TENSORLY], {}),
+    "amino acids, rank 3, defaults": (tensors.amino, 3, [GENTEN, TENSORLY], {}),
+    "dense 120^3, rank 10, best of 3": (lambda: planted((120,) * 3, 10, 0.1), 10, [TTB], {}),
+    "collinear 60^3, rank 5": (lambda: planted((60,) * 3, 5, 0.05, 0.9), 5, [TENSORLY], {}),
+    "float32 16^5, rank 7, best of 3": (lambda: planted((16,) * 5, 7, 0.1, 0.5).astype("f4"), 7, [TTB], {}),
+    "long 12 x 10 x 10,000, rank 5": (lambda: planted((12, 10, 10_000), 5, 0.1, 0.5), 5, [TTB, GENTEN], {}),
     "Kinetic, rank 3, best of 3": (tensors.kinetic, 3, [TENSORLY], {}),
     "Indian Pines, rank 3, best of 3": (tensors.indian_pines, 3, [TTB], {}),
-    "amino acids, non-negative, rank 3": (tensors.amino, 3, [TENSORLY, SVD], POSITIVE),
+    "amino acids, non-negative, rank 3": (tensors.amino, 3, [TENSORLY], POSITIVE),
+    "non-negative 30^4, rank 6": (
+        lambda: planted((30,) * 4, 6, 0.1, draw="exponential"),
+        6,
+        [TENSORLY],
+        POSITIVE,
+    ),
     "flights, rank 8, best of 3": (sparse_tensors.flights, 8, [GENTEN], {}),
     "Enron by day, rank 5, defaults": (sparse_tensors.enron, 5, [GENTEN], {}),
     "sparse order 4, rank 6, best of 3": (lambda: counts((200, 150, 40, 500), 6, 200_000), 6, [GENTEN], {}),
+    "SPLATT's med, rank 7, best of 3": (sparse_tensors.splatt_med, 7, [GENTEN], {}),
     "Poisson 40 x 50 x 60, rank 5, best of 3": (lambda: counts((40, 50, 60), 5, 20_000), 5, [TTB], POISSON),
     "Enron by month, Poisson, rank 3, best of 3": (monthly_enron, 3, [TTB], POISSON),
 }

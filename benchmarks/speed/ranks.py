@@ -2,7 +2,8 @@
 
 AutoTen's peer fits each rank twice, scores the better fit by TLViz's CORCONDIA, and repeats that until two
 picks agree. Cross-validation's hides a fifth of the cells in each of five folds, and stops as ours does,
-after three ranks that predict no better. Tolerances and limits on iterations are ours.
+after three ranks that predict no better. Tolerances and limits on iterations are ours, but
+pyttb's Poisson fits stop sooner.
 """
 
 import copy
@@ -24,14 +25,14 @@ CORES = ("one",)
 
 def by_consistency(x, max_rank, peer):
     data, picks = x.block().to_dense(), []
-    losses = [{"loss": "gaussian"}] + [{"loss": "poisson"}] * x.summary.counts
+    losses = [({}, peer, 1e-7)] + [(fits.POISSON, fits.TTB, 1e-5)] * x.summary.counts
     for repeat in range(3):
         high = [(1, 0.0)]
-        for options in losses:
+        for options, solver, tol in losses:
             scores = {}
             for rank in range(2, max_rank + 1):
-                fit = fits.PEERS[fits.TTB if options["loss"] == "poisson" else peer](x, rank, **options)
-                models = [fit(1e-7, 2 * repeat + start + 1) for start in range(2)]
+                fit = fits.PEERS[solver](x, rank, **options)
+                models = [fit(tol, 2 * repeat + start + 1) for start in range(2)]
                 best = min(models, key=lambda model, options=options: fits.loss_of(x, model, **options))
                 scores[rank] = core_consistency((best.weights, best.factor_matrices), data, normalised=False)
             high += [pair for pair in scores.items() if pair[1] > 50][-1:]

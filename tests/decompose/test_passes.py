@@ -89,8 +89,8 @@ def test_ranks_and_folds_share_each_read(large, folds, monkeypatch):
     x, reads = large(oracle.planted_counts(0, SHAPE, 3, 500_000)[0]), []
     choice = tt.select_rank(x.map(lambda block: (reads.append(1), block)[1]), 6, loss="poisson")
     assert choice.rank == 3
-    assert [it.rank for it in choice.scores] == [2, 3, 4]
-    assert max(map(len, folds)) == 5 * 3
+    assert [it.rank for it in choice.scores] == [1, 2, 3, 4]
+    assert max(map(len, folds)) == 3 * 2
     assert len(reads) == (3 + len(folds)) * len(x.source)  # the summary, the occupied slices and the sample
 
 

@@ -3,6 +3,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.blocks.memo import Memo
+from tensorthaw.decompose.autoten import pick
 from tensorthaw.decompose.observed import Lattice, Masked
 from tensorthaw.kernels import lanes
 from tests.oracles import cp as oracle
@@ -82,3 +83,20 @@ def test_blocks_with_nothing_between_them_need_no_further_components(shape):
     rates[:half, :half, : shape[2] // 2] = rates[half:, half:, shape[2] // 2 :] = 3000 / rates.size
     counts = np.random.default_rng(0).poisson(rates)
     assert tt.select_rank(oracle.stored(counts, "sparse"), 10, loss="poisson").rank == 2
+
+
+@pytest.mark.parametrize(
+    ("seed", "shape", "rank", "events"), [(2, (40, 50, 60), 4, 5000), (4, (60,) * 3, 3, 1500)]
+)
+def test_autoten_does_not_count_a_component_of_chance_counts(seed, shape, rank, events):
+    array, _ = oracle.planted_counts(seed, shape, rank, events)
+    found = tt.autoten(oracle.stored(array, "sparse"), rank + 2, repeats=1)
+    assert found.rank == rank < pick(found.scores).rank
+
+
+def test_autoten_counts_the_components_of_whole_numbers_that_vary_little():
+    generator = np.random.default_rng(0)
+    array = np.rint(6 * oracle.full([0.3 + generator.random((size, 3)) for size in (8, 9, 10)]))
+    gain = tt.cp(array, 2, loss="poisson").objective - tt.cp(array, 3, loss="poisson").objective
+    assert gain < 2 * sum(array.shape)
+    assert tt.autoten(array, 3, repeats=1).rank == 3

@@ -66,11 +66,8 @@ def cp(
         fits = _heat(starts, *shared)
     if slices is not None:
         fits = run(problem, race(problem, _carried(fits, problem, slices, seed), max_iter, tol))
-    best, others = best_of(fits), fits[: len(starts)]
-    # The scout is no random start, so it has no say in how far the starts agree, unless it wins.
-    others = sorted(others, key=lambda fit: fit is not best)[any(fit is best for fit in others) :]
-    matches = [best_matches(best.factors, other.factors) for other in others]
-    return _model(x, problem, best, transform, rates, np.mean(matches, axis=0) if matches else None)
+    best = best_of(fits)
+    return _model(x, problem, best, transform, rates, _stability(best, fits[: len(starts)]))
 
 
 def checked_rank(name: str, rank: int, least: int = 1) -> int:
@@ -124,6 +121,14 @@ def _carried(fits: list[Fit], problem: Problem, slices: list[np.ndarray], seed: 
     ranked = sorted(fits, key=lambda fit: fit.progress)
     starts: list[Factors] = [widened(fit.factors, slices, problem.x.shape) for fit in ranked]
     return [*starts, renewed(starts[0], problem, engine.generator(seed, "scout"))] if fits[1:] else starts
+
+
+def _stability(best: Fit, fits: list[Fit]) -> np.ndarray | None:
+    """Each component's mean congruence with the fits of the other random starts."""
+    others = [fit for fit in fits if fit is not best]
+    matches = [best_matches(best.factors, other.factors) for other in others]
+    matches += [np.ones(best.rank)] * (len(fits) - len(others) - 1)  # those that joined it on the way
+    return np.mean(matches, axis=0) if matches else None
 
 
 def fitted_factors(model: CPModel, problem: Problem) -> list[np.ndarray]:

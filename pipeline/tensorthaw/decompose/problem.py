@@ -22,7 +22,7 @@ TRANSFORMS = {
     "log1p": lambda values: np.copysign(np.log1p(np.abs(values)), values),
     "binary": lambda values: np.abs(np.sign(values)),
 }
-_SAMPLE_ENTRIES, _ENTRIES_A_ROW, _LEAST_SLICES = (2**20, 2**22), 32, 256
+_SAMPLE_ENTRIES, _ENTRIES_A_ROW, _LEAST_SLICES = (2**19, 2**22), 32, 256
 _DENSE_DISCOUNT = 8  # a dense entry costs that much less to multiply
 
 

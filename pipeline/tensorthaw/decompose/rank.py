@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -19,10 +20,8 @@ from tensorthaw.decompose.view import run, side_by_side
 from tensorthaw.tensor import Tensor
 from tensorthaw.viewable import Viewable
 
-Scores = dict[int, float]
-"""One fold's, by rank."""
-
 _FOLDS = 5
+_LEAST_FOLDS = 3  # for a median to outvote one poor fit. A large tensor has cells enough to need no more.
 _PATIENCE = 3  # ranks in a row that predict no better, after which a fold stops
 _NEGLIGIBLE = 1e-3  # of all that the best rank explains
 _SIGNIFICANT = 3.0
@@ -49,6 +48,14 @@ class RankChoice(Viewable):
         return f"RankChoice(rank {self.rank}. {self.reason})"
 
 
+@dataclass(frozen=True)
+class _Path:
+    """One fold's scores at ranks 1, 2, ..., and the fits, if they are a sample's and so still needed."""
+
+    scores: list[float]
+    fits: list[Factors]
+
+
 def select_rank(
     x: Tensor,
     max_rank: int = 10,
@@ -69,34 +76,30 @@ def select_rank(
     colours = own = Lattice.of(problem.x.shape, np.ones(_FOLDS, bool), seed)
     if slices is not None:  # the sample's fits must not have seen what their fold hides in all of the data
         own = Lattice(tuple(map(np.take, colours.colours, slices)), colours.kept)
-    shared = (sample, own, max_rank, seed, slices is not None)
-    paths = engine.map(_path, range(_FOLDS), *shared, label="Choosing the rank")
-    choice = _chosen([scores for scores, _ in paths], max_rank, loss)
+    hidden = range(_FOLDS if slices is None else _LEAST_FOLDS)
+    paths = engine.map(
+        _path, hidden, sample, own, max_rank, seed, slices is not None, label="Choosing the rank"
+    )
+    choice = _chosen([path.scores for path in paths], max_rank, loss)
     if slices is None:
         return choice
-    around = choice.rank or 1
-    starts = [fits[:around] for _, fits in paths]
-    return run(problem, _on_all(problem, colours, starts, slices, around, max_rank, seed), colours)
+    return run(problem, _on_all(problem, colours, paths, slices, choice.rank or 1, max_rank, seed), colours)
 
 
-def _path(
-    hidden: int, problem: Problem, colours: Lattice, max_rank: int, seed: int, keep: bool
-) -> tuple[Scores, list[Factors]]:
-    """One fold's scores at ranks 1, 2, ..., each fit grown from the one before, and if `keep`, the fits."""
+def _path(hidden: int, problem: Problem, colours: Lattice, max_rank: int, seed: int, keep: bool) -> _Path:
+    """Each fit is grown from the one before."""
 
-    def steps() -> Steps[tuple[Scores, list[Factors]]]:
-        scores: Scores = {}
-        fits: list[Factors] = []
-        if fold := (yield from Fold.of(problem, colours, hidden)):
-            generator, best = engine.generator(seed, "rank", hidden), 0
-            factors: Factors = []
-            for rank in range(1, max_rank + 1):
-                factors, scores[rank] = yield from fold.scored(grown(factors, fold.train, generator))
-                fits += [factors] * keep
-                best = rank if scores[rank] > scores.get(best, 0.0) else best
-                if rank - best >= _PATIENCE:
-                    break
-        return scores, fits
+    def steps() -> Steps[_Path]:
+        path, generator = _Path([], []), engine.generator(seed, "rank", hidden)
+        factors: Factors = []
+        fold = yield from Fold.of(problem, colours, hidden)
+        while (
+            fold and (rank := len(path.scores)) < max_rank and rank - np.argmax([0, *path.scores]) < _PATIENCE
+        ):
+            factors, score = yield from fold.scored(grown(factors, fold.train, generator))
+            path.scores.append(score)
+            path.fits.extend([factors] * keep)
+        return path
 
     return run(problem, steps(), colours)
 
@@ -104,73 +107,76 @@ def _path(
 def _on_all(
     problem: Problem,
     colours: Lattice,
-    sampled: list[list[Factors]],
+    sampled: list[_Path],
     slices: list[np.ndarray],
-    around: int,
+    chosen: int,
     max_rank: int,
     seed: int,
 ) -> Steps[RankChoice]:
-    """Score a rank and its neighbours on all of the data, until the one chosen has had both of them scored.
+    """Score the rank chosen and the next on all of the data, until the choice is among those so scored.
 
-    Ranks up to the sample's choice start from its fits, and the others are grown from the rank below.
+    Ranks up to the sample's choice start from its fits, and have its scores till then. Higher ones are grown.
     """
-    made = yield from together((Fold.of(problem, colours, k) for k in range(_FOLDS)), _FOLDS)
-    folds = {k: fold for k, fold in enumerate(made) if fold}
-    scores: dict[int, Scores] = {k: {} for k in folds}
-    largest: dict[tuple[int, int], Factors] = {}
+    made = yield from together((Fold.of(problem, colours, k) for k in range(len(sampled))), len(sampled))
+    if len(folds := [fold for fold in made if fold]) < len(made):
+        return _chosen([], max_rank, problem.loss)
+    scores = [_lengthened(path.scores or [0.0], chosen) for path in sampled]
+    starts = [path.fits[:chosen] for path in sampled]
+    fitted: dict[tuple[int, int], Factors] = {}
 
     def start(k: int, rank: int) -> Factors:
-        if rank == 0 or (k, rank) in largest:
-            return largest.get((k, rank), [])
-        if rank <= len(sampled[k]):
-            return widened(sampled[k][rank - 1], slices, problem.x.shape)
+        if rank == 0 or (k, rank) in fitted:
+            return fitted.get((k, rank), [])
+        if rank <= len(starts[k]):
+            return widened(starts[k][rank - 1], slices, problem.x.shape)
         return grown(start(k, rank - 1), folds[k].train, engine.generator(seed, "rank", k, rank))
 
-    def score(k: int, rank: int) -> Steps[None]:
-        factors, scores[k][rank] = yield from folds[k].scored(start(k, rank))
-        if rank == max(tried):
-            largest[k, rank] = factors
-            largest.pop((k, rank - 1), None)
-
-    tried: set[int] = set()
-    choice = _chosen([], max_rank, problem.loss)
-    while folds and (ranks := sorted({around - 1, around, around + 1} - {0, max_rank + 1} - tried)):
-        tried.update(ranks)
-        train = next(iter(folds.values())).train
-        yield from side_by_side(train, max(ranks), (score(k, rank) for k in folds for rank in ranks))
-        choice = _chosen(list(scores.values()), max_rank, problem.loss)
-        around = choice.rank or around
+    done = {max_rank + 1}
+    while ranks := sorted({chosen, chosen + 1} - done):
+        trials = list(itertools.product(range(len(folds)), ranks))
+        steps = (folds[k].scored(start(k, rank)) for k, rank in trials)
+        results = yield from side_by_side(folds[0].train, ranks[-1], steps)
+        fitted = {trial: factors for trial, (factors, _) in zip(trials, results, strict=True)}
+        for (k, rank), (_, score) in zip(trials, results, strict=True):
+            scores[k][rank - 1 : rank] = [score]
+        done.update(ranks)
+        choice = _chosen(scores, max_rank, problem.loss)
+        chosen = choice.rank or chosen
     return choice
 
 
-def _chosen(folds: list[Scores], max_rank: int, loss: str) -> RankChoice:
+def _lengthened(scores: list[float], count: int) -> list[float]:
+    """A fold that stopped early stands by its last score."""
+    return (scores + scores[-1:] * count)[:count]
+
+
+def _chosen(folds: list[list[float]], max_rank: int, loss: str) -> RankChoice:
     folds = [scores for scores in folds if scores]
-    if len(folds) < 3:
+    if len(folds) < _LEAST_FOLDS:
         return RankChoice(
             None, "No structure: there is too little data, or too little variation, to judge.", ()
         )
-    ranks = range(min(folds[0]), sorted(map(max, folds))[len(folds) // 2] + 1)
-    # A fold that stopped early stands by its last score. Medians keep one poor fit from deciding.
-    table = np.array([[scores[min(rank, max(scores))] for rank in ranks] for scores in folds])
+    tried = sorted(map(len, folds))[len(folds) // 2]
+    table = np.array([_lengthened(scores, tried) for scores in folds])
     score, error = _middle(table)
-    scores = tuple(map(RankScore, ranks, score.tolist(), error.tolist()))
+    scores = tuple(RankScore(k + 1, float(score[k]), float(error[k])) for k in range(tried))
     measure = "deviance" if loss == "poisson" else "squared error"
     best = int(np.argmax(score))
     if score[best] <= max(_SIGNIFICANT * error[best], 1e-6):
         reason = (
-            f"No structure: no rank up to {ranks[-1]} predicts held-out cells clearly better than a constant."
+            f"No structure: no rank up to {tried} predicts held-out cells clearly better than a constant."
         )
         return RankChoice(None, reason, scores)
     gap, gap_error = _middle(table[:, [best]] - table)
-    k = int(np.argmax(gap <= np.maximum(gap_error, _NEGLIGIBLE * score[best])))
-    reason = f"Rank {ranks[k]} removes {score[k]:.1%} of a constant model's held-out {measure}"
-    if k:
-        reason += f", against {score[k - 1]:.1%} at rank {ranks[k - 1]}"
-    if ranks[k] == max_rank:
+    chosen = int(np.argmax(gap <= np.maximum(gap_error, _NEGLIGIBLE * score[best])))
+    reason = f"Rank {chosen + 1} removes {score[chosen]:.1%} of a constant model's held-out {measure}"
+    if chosen:
+        reason += f", against {score[chosen - 1]:.1%} at rank {chosen}"
+    if chosen + 1 == max_rank:
         reason += ". It is the largest rank allowed: raise max_rank to look for more components."
     else:
-        reason += f", and no rank up to {ranks[-1]} is clearly better."
-    return RankChoice(ranks[k], reason, scores)
+        reason += f", and no rank up to {tried} is clearly better."
+    return RankChoice(chosen + 1, reason, scores)
 
 
 def _middle(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -114,7 +114,7 @@ class _Piece:
         self._layers: Sequence[Block] = [block]
         if poisson or isinstance(block, SparseBlock):  # the Poisson loss works on the non-zeros in any case
             entries = block.to_sparse()
-            colour = sum(map(np.take, self._colours, entries.coords)) % len(colours.kept)
+            colour = functools.reduce(np.add, map(np.take, self._colours, entries.coords)) % len(colours.kept)
             self._layers = [entries.where(colour == c) for c in range(len(colours.kept))]
 
     def __call__(self, kept: Any) -> _Seen:
