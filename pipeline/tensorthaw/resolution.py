@@ -16,7 +16,7 @@ from tensorthaw.errors import ConfigError
 _SECOND = 10**9
 _HOUR = 3600 * _SECOND
 _DAY = 24 * _HOUR
-_NANOSECONDS = {
+NANOSECONDS = {
     "ns": 1,
     "us": 10**3,
     "ms": 10**6,
@@ -76,8 +76,8 @@ class Resolution:
     @classmethod
     def of_nanoseconds(cls, nanoseconds: int) -> Resolution:
         """That step, in the largest unit of up to a day that divides it."""
-        unit = [name for name, size in _NANOSECONDS.items() if size <= _DAY and nanoseconds % size == 0][-1]
-        return cls(nanoseconds // _NANOSECONDS[unit], unit)
+        unit = [name for name, size in NANOSECONDS.items() if size <= _DAY and nanoseconds % size == 0][-1]
+        return cls(nanoseconds // NANOSECONDS[unit], unit)
 
     def __str__(self) -> str:
         return f"{self.count}{self.unit}"
@@ -91,7 +91,7 @@ class Resolution:
         """The step's length; for months, quarters and years, its mean length."""
         if self.in_months:
             return self.count * _MONTHS[self.unit] * 2_629_746 * _SECOND
-        return self.count * _NANOSECONDS[self.unit]
+        return self.count * NANOSECONDS[self.unit]
 
     def ticks(self, instants: np.ndarray, timezone: str | None = None) -> np.ndarray:
         """The tick that holds each of `instants`, which are datetime64 in UTC."""

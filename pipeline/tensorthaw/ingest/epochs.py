@@ -31,7 +31,9 @@ def count(numbers: np.ndarray) -> Counter[str]:
         return Counter()
     sizes = np.abs(numbers)
     # 0 and -1 often stand for "unknown", so they have no vote.
-    beyond = [np.count_nonzero(sizes > 1), *(np.count_nonzero(sizes >= bound) for bound in _BOUNDS), 0]
+    beyond = np.array(
+        [np.count_nonzero(sizes > 1), *(np.count_nonzero(sizes >= bound) for bound in _BOUNDS), 0]
+    )
     votes = Counter({f"size {size}": int(count) for size, count in enumerate(-np.diff(beyond))})
     votes["numbers"] = len(numbers)
     if numbers.min() < 60_000:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.numbers import distinct, floats
+from tensorthaw.ingest.numbers import factorised, floats
 from tensorthaw.ingest.text import quoted
 from tensorthaw.kernels import entries
 
@@ -28,8 +28,8 @@ def read_labels(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     if pa.types.is_integer(column.type) and not column.null_count:
         least, most = (end.as_py() for end in pc.min_max(column).values())
         if max(-least, most) < 10**18:
-            return _encoded(column.cast(pa.int64()))
-    words, codes = distinct(column)
+            return _coded(column.cast(pa.int64()))
+    words, codes = factorised(column)
     words = pc.utf8_trim_whitespace(words)
     if pc.any(accented := pc.invert(pc.string_is_ascii(words))).as_py():
         composed = [unicodedata.normalize("NFC", word) for word in words.filter(accented).to_pylist()]
@@ -39,7 +39,7 @@ def read_labels(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return words.cast(pa.large_string()), codes
 
 
-def _encoded(labels: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+def _coded(labels: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """Labels that differ, perhaps with some that no row has, and which of them each row has."""
     if labels.type == pa.int64():
         numerals = labels.to_numpy()
@@ -101,7 +101,7 @@ def lookalikes(labels: pa.Array) -> list[str]:
 
 def union(name: str, pieces: Sequence[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
     """The different labels among several runs' of the mode `name`, and which of them each of theirs is."""
-    words, codes = used(*_encoded(_joined(pieces)))
+    words, codes = used(*_coded(_joined(pieces)))
     _check_count(name, len(words))
     return words, codes
 

@@ -93,7 +93,7 @@ class Numbers(Parser):
             self.votes["."] += len(text)
             self._chosen()
             return floats(plain)
-        return self._spelled(*distinct(text))
+        return self._spelled(*factorised(text))
 
     def _spelled(self, words: pa.Array, codes: np.ndarray) -> np.ndarray:
         words = pc.replace_substring(pc.utf8_trim_whitespace(words), "\u2212", "-")
@@ -167,7 +167,7 @@ def cast_most(text: pa.ChunkedArray, dtype: pa.DataType) -> tuple[pa.ChunkedArra
     return pa.chunked_array(typed, dtype), done
 
 
-def distinct(column: Any) -> tuple[pa.Array, np.ndarray]:
+def factorised(column: Any) -> tuple[pa.Array, np.ndarray]:
     """The column's different cells as text, and which of them each row has."""
     if isinstance(column, pa.Array):
         column = pa.chunked_array([column])

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorthaw.ingest.numbers import distinct
+from tensorthaw.ingest.numbers import factorised
 
 _LONGEST = 100
 _ZERO = ord("0")
@@ -65,7 +65,7 @@ class Written:
         texts = fields.text("day")
         if np.any(fields.has("year")):
             texts = pc.binary_join_element_wise(texts, fields.text("year"), " ")
-        days, day = distinct(texts)
+        days, day = factorised(texts)
         facts = nanoseconds, fields.has("utc", "east", "west"), valid, fields.numeral
         return cls(days.to_pylist(), day, *(np.broadcast_to(fact, len(column)) for fact in facts))
 

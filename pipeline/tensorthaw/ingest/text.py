@@ -29,7 +29,7 @@ WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
 _AT_ONCE = 4
 _ZIP = b"PK\3\4"
 _UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": igzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
-_DAMAGE = EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError
+_DAMAGE: Any = EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError
 
 
 def quoted(value: object) -> str:

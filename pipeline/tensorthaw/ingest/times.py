@@ -17,16 +17,15 @@ from tensorthaw.ingest.numbers import (
     Verdict,
     as_text,
     cast_most,
-    distinct,
+    factorised,
     floats,
     is_numeric,
 )
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.spelling import Written
 from tensorthaw.ingest.text import quoted
-from tensorthaw.resolution import Resolution, from_wall_clock, wall_clock
+from tensorthaw.resolution import NANOSECONDS, Resolution, from_wall_clock, wall_clock
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 ZONE_YEARS = ("1700", "2250")
 """The times that pandas puts on a zone's clock correctly in every version and unit."""
 # Typed dates come with a midnight, and a spreadsheet's times of day with its first day.
@@ -56,7 +55,7 @@ class Times(Parser):
             )
         super().__init__(" and ".join(options.time), given or reading)
         self._names, self._given, self._timezone = options.time, given, options.timezone
-        self._unit, self._size = unit, _NANOSECONDS[unit]
+        self._unit, self._size = unit, NANOSECONDS[unit]
         first, last = np.array(ZONE_YEARS, f"M8[{unit}]").view(np.int64)
         self.reach = first, last
         self._days: Counter[str] = Counter()
@@ -72,9 +71,9 @@ class Times(Parser):
             self.reading = "offset"
             self.votes["durations"] += len(column)
             self._chosen()
-            return epochs.instants_of(_integers(column), _NANOSECONDS[column.type.unit], self._size)
+            return epochs.instants_of(_integers(column), NANOSECONDS[column.type.unit], self._size)
         if self._given and "%" in self._given:
-            return self._patterned(self._given, *distinct(column))
+            return self._patterned(self._given, *factorised(column))
         if is_numeric(column):
             return self._numbers(column)
         return self._text(
@@ -120,7 +119,7 @@ class Times(Parser):
         return dates.order_of(self._days)
 
     def _stamped(self, column: pa.ChunkedArray) -> np.ndarray:
-        times = epochs.instants_of(_integers(column), _NANOSECONDS[column.type.unit], self._size)
+        times = epochs.instants_of(_integers(column), NANOSECONDS[column.type.unit], self._size)
         return self._in_utc(times, column.type.tz is not None)
 
     def _numbers(self, column: pa.ChunkedArray) -> np.ndarray:
@@ -151,7 +150,7 @@ class Times(Parser):
             numbers[written.numeral] = numerals
             return self._of_kind(numbers)
         days = dates.day_numbers(written.days, self.reading)
-        midnights = epochs.instants_of(days, 86_400 * 10**9, self._size).take(written.day)
+        midnights = epochs.instants_of(days, NANOSECONDS["d"], self._size).take(written.day)
         times = midnights + written.nanoseconds // self._size
         times[~written.valid | (midnights == NAT)] = NAT
         return self._in_utc(times, written.zoned)
@@ -165,7 +164,7 @@ class Times(Parser):
             parsed = pd.to_datetime(words.to_pylist(), format=pattern, errors="coerce", utc=True)
         except (ValueError, re.error) as error:
             raise ConfigError(f"time_format is {quoted(pattern)}, which is no pattern: {error}") from None
-        times = epochs.instants_of(parsed.asi8, _NANOSECONDS[parsed.unit], self._size)
+        times = epochs.instants_of(parsed.asi8, NANOSECONDS[parsed.unit], self._size)
         return self._in_utc(times[codes], bool(re.search("%[zZ]|Z$", pattern)))
 
     def _in_utc(self, times: np.ndarray, zoned: np.ndarray | bool) -> np.ndarray:
@@ -192,7 +191,7 @@ class Times(Parser):
 
 
 def _rewritten(column: pa.ChunkedArray, rules: list[tuple[str, str]]) -> pa.ChunkedArray:
-    words, codes = distinct(column)
+    words, codes = factorised(column)
     words = pc.utf8_trim_whitespace(words)
     for pattern, replacement in rules:
         words = pc.replace_substring_regex(words, pattern, replacement)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
@@ -35,9 +35,9 @@ def read_tns(path: Location) -> Tensor:
         size = ((details(path) or {}).get("size") or 0) * (_PACKING if name.lower().endswith(".gz") else 1)
         form.check_fits(min(form.count or size, size * first.count("\n") // len(first)))
         tables, count = [], 0
-        for table in form.tables(first, texts):
-            tables.append(table)
-            form.check_fits(count := count + len(table))
+        for batch in form.batches(first, texts):
+            tables.append(batch.table)
+            form.check_fits(count := count + len(batch.table))
     check_count(name, count, form.count)
     coords, values = np.empty((form.width - 1, count), np.int64), np.empty(count)
     while tables:
@@ -64,10 +64,8 @@ def read_entries(texts: Iterator[str], wanted: Sequence[str], name: str, line: i
     """
     form = _Form.of(first := next(texts), name)
     found = places([str(k) for k in range(form.width)], wanted, name)
-    for table in form.tables(first, texts, line):
-        rows = pa.table({key: table.column(at) for key, at in found.items()})
-        yield Batch(rows, range(line + 1, line + 1 + len(rows)), stated=form.count)
-        line += len(rows)
+    for batch in form.batches(first, texts, line):
+        yield replace(batch, table=pa.table({key: batch.table.column(at) for key, at in found.items()}))
 
 
 @dataclass(frozen=True)
@@ -115,7 +113,7 @@ class _Form:
                 "--time-format offset --resolution 1"
             ) from None
 
-    def tables(self, first: str, later: Iterator[str], line: int = 0) -> Iterator[pa.Table]:
+    def batches(self, first: str, later: Iterator[str], line: int = 0) -> Iterator[Batch]:
         """The entries of each block. With `line`, only of the `later` ones, which follow that line."""
         texts = later if line else chain([first.split("\n", self.skipped)[-1]], later)
         line = line or self.skipped
@@ -127,7 +125,7 @@ class _Form:
                     f"{self.width - 1} whole indices from 0 up and a finite number, between spaces. "
                     "Correct the line."
                 )
-            yield table
+            yield Batch(table, range(line + 1, line + 1 + len(table)), stated=self.count)
             line += lines
 
     def _block(self, text: str) -> tuple[pa.Table | None, int]:

@@ -69,10 +69,11 @@ def _metadata(array: Array, dim: str) -> bytes:
 def read(store: Location, wanted: Sequence[tuple[Array, int]]) -> list[np.ndarray]:
     """Chunks, each given by its array and its number."""
     files = fetch(store, {f"{array.path}/c/{index}": array.checksums[index] for array, index in wanted})
-    return engine.spread(lambda k: _decoded(*wanted[k], files[k]), range(len(files)))
+    return engine.spread(_decoded, list(zip(wanted, files, strict=True)))
 
 
-def _decoded(array: Array, index: int, data: bytes) -> np.ndarray:
+def _decoded(stored: tuple[tuple[Array, int], bytes]) -> np.ndarray:
+    (array, index), data = stored
     plain = _BLOSC.decode(data)
     if array.dtype == "string":
         chunk = VLenUTF8().decode(plain)
