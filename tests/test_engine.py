@@ -101,6 +101,19 @@ def test_spread_uses_threads_and_keeps_order():
             engine.spread(lambda piece: (both.wait(), 1 / piece), [1, 0])
 
 
+def test_spread_starts_no_piece_after_a_failure():
+    both, started = threading.Barrier(2, timeout=30), []
+
+    def work(piece):
+        started.append(piece)
+        both.wait()
+        time.sleep(0.3 * (1 / piece))
+
+    with tt.threads(2), pytest.raises(ZeroDivisionError):
+        engine.spread(work, range(9))
+    assert sorted(started) == [0, 1]
+
+
 def test_blas_is_serial_inside_and_restored_after():
     def counts(_=None):
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}

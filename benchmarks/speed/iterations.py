@@ -1,12 +1,14 @@
-"""One iteration of CP, beside pygenten's quickest kernel, and where an earlier target names it, pyttb.
+"""One iteration of CP, beside pygenten's quickest kernel and pyttb. tensorly is slower than both.
 
-Ours and pyttb's is a long run less a short one. pygenten's is the shortest in its own record of a run.
+Ours is a long run less a short one. A peer's is the shortest by its own reports of progress.
+pygenten's only sparse Poisson method, stochastic descent, has no comparable iteration.
 """
 
 import contextlib
 import dataclasses
 import functools
 import io
+import time
 
 import numpy as np
 import pygenten
@@ -67,19 +69,36 @@ def genten(x, rank):
         ends = [run.result[k].cum_time for k in range(1, run.result.size() - 1)]
         return dataclasses.replace(run, seconds=float(np.diff(ends).min()), result=None)
 
-    # Its other kernels are slower on every tensor here.
+    # On two threads its serial kernel races, and gives wrong sums.
     sparse = [pygenten.MttkrpSingle] if THREADS == 1 else [pygenten.MttkrpDuplicated, pygenten.MttkrpPerm]
     runs = map(with_kernel, sparse if x.sparse else [pygenten.MttkrpPhan])
     return min(runs, key=lambda run: run.seconds)
 
 
-def by_pyttb(x, solver, **options):
+class Progress(io.StringIO):
+    """Times pyttb's lines of progress, and stops it after `count`, before its slow summing up."""
+
+    def __init__(self, count):
+        super().__init__()
+        self.count, self.ends = count, []
+
+    def write(self, text):
+        self.ends += [time.perf_counter()] * ("Iter" in text)
+        if len(self.ends) == self.count:
+            raise StopIteration
+
+
+def by_pyttb(x, solver, rank=16, **options):
     data = for_peers(x)
-    return per_iteration(
-        lambda n: solver(data, 16, maxiters=n, stoptol=0, printitn=0, **options),
-        1 + 400_000 // x.nnz,
-        budget=0,
-    )
+
+    def run():
+        progress = Progress(min(2 + 600_000 // x.nnz, 8))
+        with contextlib.redirect_stdout(progress), contextlib.suppress(StopIteration):
+            solver(data, rank, stoptol=0, printitn=1, **options)
+        return float(np.diff(progress.ends).min())
+
+    whole = measure(run, 0)
+    return dataclasses.replace(whole, seconds=whole.result)
 
 
 def main():
@@ -95,6 +114,8 @@ def main():
     for name, (make, rank) in chosen(DENSE):
         x = tt.open_tensor(data := make())
         peers = {"pygenten": genten(x, rank)}
+        if THREADS > 1:  # pygenten's BLAS has one thread, and NumPy's has all
+            peers["pyttb"] = by_pyttb(x, pyttb.cp_als, rank)
         # Two products with all of the data serve every mode.
         compare(name, ours(x, rank), peers, moved=2 * data.nbytes, flops=4 * data.size * rank)
 

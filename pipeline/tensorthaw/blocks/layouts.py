@@ -27,7 +27,7 @@ _ENTRIES_A_FIBRE, _MAX_FIBRES = 5, 2**16
 _TILE_ROWS, _ENTRIES_A_RUN = 64, 24
 # With this many entries the tables are out of that cache's reach, and fewer, longer runs do better.
 _MANY, _ENTRIES_A_LONG_RUN = 2**21, 96
-_WORK_A_THREAD = 2**22  # multiplications that are worth waking a thread for
+_WORK_A_THREAD = 3 * 2**20  # multiplications that are worth waking a thread for
 
 
 class Rows:

@@ -67,13 +67,12 @@ def multiplied(data: np.ndarray, matrix: np.ndarray, mode: int) -> np.ndarray:
     data, rank = np.ascontiguousarray(data), matrix.shape[1]
     flat = data.reshape(-1, data.shape[-1]) if mode else data.reshape(len(data), -1).T
     out = times(flat, lanes.padded(matrix), rank)[:, :rank]
-    return np.ascontiguousarray(out if mode else out.T).reshape(
-        *data.shape[:mode], rank, *data.shape[mode + 1 :]
-    )
+    shape = (*data.shape[:mode], rank, *data.shape[mode + 1 :])
+    return np.ascontiguousarray(out if mode else out.T).reshape(shape)
 
 
 def times(matrix: np.ndarray, table: np.ndarray, rank: int) -> np.ndarray:
-    """`matrix @ table`, for a table that is zero past column `rank`, in pieces along the longer side."""
+    """`matrix @ table`, for a table that is zero past column `rank`, in pieces that threads share."""
     (rows, depth), width = matrix.shape, table.shape[1]
     streams = width <= _NARROW and matrix.dtype in _FLOATS and matrix.flags.forc
 
@@ -95,7 +94,8 @@ def times(matrix: np.ndarray, table: np.ndarray, rank: int) -> np.ndarray:
         count = min(count, _MAX_PIECES)
     if count <= 1:
         return piece(whole, whole, out)
-    if rows >= depth:
+    # Pieces of the depth each make a whole result, and together those must stay small beside the data.
+    if rows >= depth or 8 * count * width > depth:
         engine.spread(lambda at: piece(at, whole, out[at]), pieces(rows, count))
         return out
     parts = engine.spread(lambda at: piece(whole, at, lanes.table(rows, width)), pieces(depth, count))

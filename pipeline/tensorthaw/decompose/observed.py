@@ -43,7 +43,7 @@ def _gram(factor: np.ndarray) -> np.ndarray:
     if factor.size < LONG:
         return factor.T @ factor
     parts = unfoldings.pieces(len(factor), factor.size * 2 // LONG)
-    return sum(engine.spread(lambda rows: factor[rows].T @ factor[rows], parts))
+    return np.sum(engine.spread(lambda rows: factor[rows].T @ factor[rows], parts), axis=0)
 
 
 def _column_sums(factor: np.ndarray) -> np.ndarray:

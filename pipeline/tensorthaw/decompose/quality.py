@@ -35,9 +35,9 @@ def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> flo
     one_of("convention", convention, CONVENTIONS)
     if not isinstance(model, CPModel) or model.shape != x.shape:
         raise ConfigError(f"CORCONDIA needs a CP model of this {describe(x.shape)} tensor, not {model!r}.")
-    if not x.sparse and model.transform is None and not model.rates:
+    if not (x.sparse or model.transform or model.rates) and tuple(map(len, model.loadings)) == x.shape:
         # Any gap would show in the score, so the passes that look for gaps can wait until one does.
-        first, *rest = (model.rows(mode, rows) for mode, rows in enumerate(x.occupied))
+        first, *rest = model.loadings
         with np.errstate(all="ignore"):
             score = _score(lambda _: x.resident(), [first * model.weights, *rest], convention)
         if math.isfinite(score) and score != 0:  # nothing but zeros, which is an error, scores 0
@@ -56,7 +56,7 @@ def _score(data: Callable[[Factors], Tensor], factors: Factors, convention: str)
     if rank**order > _MAX_CORE:
         raise BudgetError(f"CORCONDIA needs a core of {rank}^{order} entries; the limit is {_MAX_CORE:,}.")
     with engine.serial_blas:
-        norms = np.sqrt([np.vecdot(factor, factor, axis=0) for factor in factors])
+        norms = np.sqrt([np.vecdot(factor.T, factor.T) for factor in factors])
         shares = np.full(order, 1 / order) if convention == "balanced" else np.eye(order)[0]
         scales = norms.prod(axis=0) ** shares[:, None] / np.where(norms > 0, norms, 1)
         factors = [factor * scale for factor, scale in zip(factors, scales, strict=True)]

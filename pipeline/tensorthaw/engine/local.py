@@ -43,8 +43,11 @@ def spread(function: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
     turns = iter(range(len(pieces)))
 
     def work() -> None:
-        for turn in turns:
-            done[turn] = function(pieces[turn])
+        try:
+            for turn in turns:
+                done[turn] = function(pieces[turn])
+        finally:
+            deque(turns, maxlen=0)  # after a failure or an interrupt, no other thread starts another piece
 
     helpers = [_pool(os.getpid(), thread_count()).submit(as_task, work) for _ in range(count - 1)]
     try:
