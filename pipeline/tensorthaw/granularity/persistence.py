@@ -64,8 +64,7 @@ def neighbours(search: Search) -> list[Level]:
 
 
 def _share_of(block: SparseBlock, share: float, seed: int) -> SparseBlock:
-    draws = engine.generator(seed, "persistence", block.box[-1].start).random(len(block.values))
-    return block.where(draws < share)
+    return block.thinned(share, engine.generator(seed, "persistence"))
 
 
 def _matches(level: Level, x: Tensor, factors: dict[int, np.ndarray], options: dict[str, Any]) -> np.ndarray:

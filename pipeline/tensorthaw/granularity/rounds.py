@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.decompose.autoten import autoten, pick
+from tensorthaw.decompose import autoten
 from tensorthaw.decompose.cp import checked_rank, cp
 from tensorthaw.decompose.quality import corcondia
 from tensorthaw.errors import BudgetError, ConfigError, DataError
@@ -184,7 +184,7 @@ def _fit(partition: Partition, x: Tensor, mode: int, fitting: dict[str, Any]) ->
 
 
 def _score(level: Level, x: Tensor, seed: int) -> float:
-    tried = autoten(level.apply(x), level.rank, seed=seed, repeats=1, max_iter=_AUTOTEN_ITERATIONS)
-    found = pick(tried.scores)  # by CORCONDIA alone, as in the paper
+    tried = autoten.autoten(level.apply(x), level.rank, seed=seed, repeats=1, max_iter=_AUTOTEN_ITERATIONS)
+    found = autoten.pick(tried.scores)  # by CORCONDIA alone, as in the paper
     # AutoTen falls back on rank 1, whose CORCONDIA is always 100, where no other rank is consistent.
     return float(found.corcondia) if found.rank > 1 else 0.0
