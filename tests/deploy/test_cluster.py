@@ -121,7 +121,7 @@ def test_a_local_cluster_keeps_to_loopback_and_one_thread_and_ends_with_an_error
     monkeypatch.setenv("OMP_NUM_THREADS", "8")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
     place, before, workers = cluster.choose(cluster_file(workers=1)), listening(psutil.Process()), []
-    with pytest.raises(ZeroDivisionError), place.starting(0):
+    with pytest.raises(ZeroDivisionError), place.starting(cluster.Demand()):
         use_and_fail()
     assert not any(worker.is_running() for worker in workers)
     assert listening(psutil.Process()) <= before
@@ -143,7 +143,7 @@ def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch):
 
     closed = []
     monkeypatch.setattr(cluster.Local, "_launch", lambda self: self._closing.callback(close))
-    with pytest.raises(KeyboardInterrupt), cluster.choose(cluster_file()).starting(0):
+    with pytest.raises(KeyboardInterrupt), cluster.choose(cluster_file()).starting(cluster.Demand()):
         pass
     assert closed
 
@@ -173,7 +173,7 @@ def test_a_job_whose_last_worker_leaves_does_not_wait_for_ever():
             until(lambda: not running.scheduler.workers)
             engine.map(abs, [1])
 
-        with pytest.raises(RetryableError, match="no worker"), place.starting(0):
+        with pytest.raises(RetryableError, match="no worker"), place.starting(cluster.Demand()):
             work()
 
 
@@ -186,7 +186,7 @@ def test_a_scheduler_that_is_lost_between_steps_is_not_replaced_by_threads():
             until(lambda: place.client.status != "running")
             place.join()
 
-        with pytest.raises(RetryableError, match="was lost"), place.starting(0):
+        with pytest.raises(RetryableError, match="was lost"), place.starting(cluster.Demand()):
             work()
 
 
@@ -201,7 +201,7 @@ def test_a_worker_of_another_version_stops_the_job_even_if_it_comes_late(dask_pr
             until(lambda: not engine.map(time.sleep, [0.05]))
 
         told = "The worker tcp://127.* has tensorthaw 9.9, but this job runs"
-        with pytest.raises(ConfigError, match=told), cluster.choose(address).starting(0):
+        with pytest.raises(ConfigError, match=told), cluster.choose(address).starting(cluster.Demand()):
             work()
         with pytest.raises(ConfigError, match=told):
             run_on(address)

@@ -179,7 +179,10 @@ def test_a_cluster_that_never_comes_up_is_given_up_and_deleted(api):
 
 
 def test_an_interrupt_during_the_launch_deletes_the_cluster(api):
-    with pytest.raises(KeyboardInterrupt), cluster.choose(cluster_file("kubernetes")).starting(0):
+    with (
+        pytest.raises(KeyboardInterrupt),
+        cluster.choose(cluster_file("kubernetes")).starting(cluster.Demand()),
+    ):
         raise KeyboardInterrupt
     assert was_deleted(api)
 

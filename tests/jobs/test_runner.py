@@ -249,7 +249,7 @@ def test_a_newer_format_is_refused_and_left_alone(job, out):
         (out / "summary.json").read_text().replace('"format": 1', '"format": 2')
     )
     before = contents(out)
-    for action in (lambda: ran(job, force=True), lambda: reasons(job), Output(out).clean):
+    for action in (lambda: ran(job, force=True), lambda: reasons(job), lambda: clean(Output(out))):
         with pytest.raises(tt.DataError, match="format 2, which is newer"):
             action()
     assert contents(out) == before
@@ -316,7 +316,7 @@ def test_a_converted_store_lasts_until_its_successor_is_published(job, out):
 
 def test_a_second_run_on_the_same_output_is_told_to_wait(job, out):
     with Output(out).locked():
-        for action in (lambda: tt.run_job(job), Output(out).clean):
+        for action in (lambda: tt.run_job(job), lambda: clean(Output(out))):
             with pytest.raises(tt.RetryableError, match="Another run"):
                 action()
     assert ran(job) == ALL

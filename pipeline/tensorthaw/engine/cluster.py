@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -41,21 +43,45 @@ class Kept(list):
 
 
 class _Sealed:
-    """Keeps Dask from looking inside a value for keys, tasks and collections."""
+    """A value that stays pickled until a task asks for it.
+
+    Dask would search it for keys and tasks, hash it, and unpickle and pickle it again on the scheduler.
+    """
+
+    def __init__(self, *frames: Any) -> None:
+        self._frames = frames
+
+    @classmethod
+    def of(cls, value: Any) -> _Sealed:
+        return cls(*_pickled(value))
+
+    @functools.cached_property
+    def value(self) -> Any:
+        return pickle.loads(self._frames[0], buffers=self._frames[1:])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Sealed, tuple(map(pickle.PickleBuffer, self._frames))
+
+    def __dask_tokenize__(self) -> int:
+        return id(self)
+
+
+def _pickled(value: Any) -> list[Any]:
+    """A pickle, and then the buffers of its arrays, which are not copied."""
+    from distributed.protocol.pickle import dumps
+
+    arrays: list[pickle.PickleBuffer] = []
+    return [dumps(value, buffer_callback=arrays.append), *(array.raw() for array in arrays)]
+
+
+class _Weighed:
+    """Dask takes an object of ours for a few bytes, and would move it to a task instead of the reverse."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
-
-class _Weighed(_Sealed):
-    """Dask takes an object of ours for a few bytes, and would move it to a task instead of the reverse."""
-
     def __sizeof__(self) -> int:
-        import cloudpickle
-
-        arrays: list[Any] = []
-        rest = cloudpickle.dumps(self.value, protocol=5, buffer_callback=arrays.append)
-        return len(rest) + sum(memoryview(array).nbytes for array in arrays)
+        return sum(map(len, _pickled(self.value)))
 
 
 def weighed(function: Callable[..., Any], *arguments: Any) -> _Weighed:
@@ -67,10 +93,14 @@ def _held(sealed: _Sealed) -> _Sealed:
     return sealed
 
 
-def _run(item: _Sealed | list[_Sealed], common: _Sealed) -> Any:
+def _run(item: _Sealed | list[_Weighed], common: _Sealed) -> Any:
     relax_in_worker()
     function, shared = common.value
     return as_task(function, item.value if isinstance(item, _Sealed) else [it.value for it in item], *shared)
+
+
+def _merged(merge: _Sealed, *parts: Any) -> Any:
+    return merge.value(*parts)
 
 
 class Graph:
@@ -82,20 +112,20 @@ class Graph:
         self._tasks: dict[Any, Any] = {}
         self._token = uuid.uuid4().hex
         # As a task's result, unlike scattered data, what is shared survives the loss of every worker.
-        common = TaskRef(self._add("shared", _held, _Sealed((function, shared))))
+        common = TaskRef(self._add("shared", _held, _Sealed.of((function, shared))))
         # Dask sends a task to a worker that has one of its inputs, unless it is marked as a producer of data.
         # Without the mark, all would queue on the one worker that holds what is shared.
         self.leaves = [
             self._add("visit", _run, List(*(TaskRef(it.key) for it in item)), common)
             if isinstance(item, Kept)
-            else self._add("work", _run, _Sealed(item), common, _data_producer=True)
+            else self._add("work", _run, _Sealed.of(item), common, _data_producer=True)
             for item in items
         ]
 
     def merged(self, merge: Callable[..., Any], *keys: Any) -> Any:
         from dask.task_spec import TaskRef
 
-        return self._add("merge", merge, *map(TaskRef, keys))
+        return self._add("merge", _merged, _Sealed.of(merge), *map(TaskRef, keys))
 
     def _add(self, kind: str, function: Callable[..., Any], *arguments: Any, **marks: bool) -> Any:
         from dask.task_spec import Task

@@ -13,11 +13,12 @@ import threading
 import time
 import warnings
 from collections.abc import Mapping
+from importlib import import_module
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.engine.context import peak_memory
-from tensorthaw.jobs.cluster import Cluster
+from tensorthaw.jobs.cluster import Cluster, Demand
 from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.results import Results
@@ -43,16 +44,20 @@ def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple
     prices = costs(results.job, planned, results.records)
     check_fit(results.job, prices, cluster)
     waiting = [item for item in planned if not item.result]
-    largest = max(prices[item.name].bytes_read for item in waiting)
-    pays = any(_workers_pay(item, prices[item.name], planned, results.job) for item in waiting)
-    with cluster.starting(largest, pays), warnings.catch_warnings(), _Steps(results) as steps:
+    distant = [item.step for item in waiting if not _starts_at_once(item, prices[item.name])]
+    demand = Demand(
+        max(prices[item.name].bytes_read for item in waiting),
+        any(_workers_pay(item, prices[item.name], planned, results.job) for item in waiting),
+        tuple(module for step in distant for module in step.modules),
+    )
+    with cluster.starting(demand), warnings.catch_warnings(), _Steps(results) as steps:
         # Steps silence this as they save, but filters are the process's, so one would undo another's.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         while waiting or steps.running:
             for item in list(waiting):
                 if set(item.step.needs()) <= results.records.keys() and _fits(item, steps.running, prices):
                     if not _starts_at_once(item, prices[item.name]):
-                        cluster.join()
+                        _join(cluster, demand, idle=not steps.running)
                     waiting.remove(item)
                     steps.start(item)
             if steps.next_ended().step.is_input:  # its size was a guess until now
@@ -61,6 +66,14 @@ def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple
         client = current_client()
         peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
         return cluster.describe(), max(peaks, default=None)
+
+
+def _join(cluster: Cluster, demand: Demand, idle: bool) -> None:
+    """While workers import the steps' code, so can this process. Two threads that import at once may fail."""
+    for module in demand.modules if idle and demand.pays else ():
+        if module.startswith("tensorthaw."):
+            import_module(module)
+    cluster.join()
 
 
 def _workers_pay(item: Planned, cost: Cost, planned: list[Planned], job: Job) -> bool:

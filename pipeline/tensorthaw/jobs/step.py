@@ -78,6 +78,8 @@ class Step(Settings):
     """Raise it when the same settings and data would give another result, so that old ones are redone."""
     heavy: ClassVar[bool] = False
     """Whether the work grows with the data, so that a cluster may pay."""
+    modules: ClassVar[tuple[str, ...]] = ()
+    """Slow imports of its tasks. Local workers start with them."""
     publishes: ClassVar[str | None] = None
     """A file of its folder that also goes to the top of the output."""
     stores: ClassVar[tuple[str, ...]] = ()

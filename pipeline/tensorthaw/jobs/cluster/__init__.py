@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from tensorthaw.jobs.cluster.base import Capacity, Cluster, Distributed
+from tensorthaw.jobs.cluster.base import Capacity, Cluster, Demand, Distributed
 from tensorthaw.jobs.cluster.kubernetes import Kubernetes
 from tensorthaw.jobs.cluster.local import Local
 from tensorthaw.jobs.cluster.remote import Remote, RemoteSettings
@@ -14,7 +14,7 @@ from tensorthaw.jobs.cluster.slurm import Slurm
 from tensorthaw.jobs.document import Document, unknown
 from tensorthaw.store.location import is_url
 
-__all__ = ["Capacity", "Cluster", "Local", "choose"]
+__all__ = ["Capacity", "Cluster", "Demand", "Local", "choose"]
 
 KINDS: dict[str, type[Distributed]] = {
     "local": Local,

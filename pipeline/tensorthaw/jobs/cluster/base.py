@@ -47,6 +47,17 @@ def _room_for_a_worker(memory: int) -> int:
 WorkerMemory = Annotated[Bytes, AfterValidator(_room_for_a_worker)]
 
 
+class Demand(NamedTuple):
+    """What a job's steps ask of a cluster that is started for them."""
+
+    nbytes: int = 0
+    """What the largest reads."""
+    pays: bool = True
+    """Whether workers would save more time than they take to start."""
+    modules: tuple[str, ...] = ()
+    """Those that their tasks import."""
+
+
 class Capacity(NamedTuple):
     """How many tasks run at once, and the bytes of memory that each of them can count on."""
 
@@ -66,8 +77,8 @@ class Cluster:
 
     client: Any = None
 
-    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
-        """A context for a job's steps, of which the largest reads `nbytes`, and if a cluster `pays`."""
+    def starting(self, demand: Demand) -> AbstractContextManager[None]:
+        """A context for a job's steps."""
         return nullcontext()
 
     def join(self) -> None:
@@ -114,7 +125,7 @@ class Distributed(Cluster):
     def _connect(self, launched: Any) -> Any:
         return connect(launched)
 
-    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
+    def starting(self, demand: Demand) -> AbstractContextManager[None]:
         return self._life()
 
     @contextmanager

@@ -20,6 +20,7 @@ from tensorthaw.jobs.cluster.base import (
     ONE_THREAD,
     Capacity,
     ClusterSettings,
+    Demand,
     Distributed,
     WorkerMemory,
     connect,
@@ -53,11 +54,11 @@ class Kubernetes(Distributed):
     title = "a Dask cluster on Kubernetes"
     advice = 'See whether the operator runs, and what "kubectl get events" says of the pods.'
 
-    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
+    def starting(self, demand: Demand) -> AbstractContextManager[None]:
         require("kubernetes", "dask_kubernetes")
         if "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise ConfigError("A job with a kubernetes cluster must run in a pod: see deploy/kubernetes.")
-        return super().starting(nbytes)
+        return super().starting(demand)
 
     def capacity(self) -> Capacity:
         return Capacity(self.settings.workers, int(self.settings.memory))

@@ -18,8 +18,10 @@ from tensorthaw.jobs.cluster.base import (
     TUNING,
     Capacity,
     ClusterSettings,
+    Demand,
     Distributed,
     WorkerMemory,
+    connect,
     quiet_dask,
 )
 from tensorthaw.jobs.settings import Count
@@ -39,7 +41,7 @@ class Local(Distributed):
     settings: LocalSettings
     title = "a local Dask cluster"
     advice = "Try again, or use --cluster threads."
-    _optional, _nbytes = False, 0
+    _optional, _demand = False, Demand()
 
     @classmethod
     def if_worthwhile(cls) -> Local:
@@ -48,9 +50,9 @@ class Local(Distributed):
         cluster._optional = True
         return cluster
 
-    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
-        self._nbytes = nbytes
-        return super().starting(nbytes) if pays or not self._optional else nullcontext()
+    def starting(self, demand: Demand) -> AbstractContextManager[None]:
+        self._demand = demand
+        return super().starting(demand) if demand.pays or not self._optional else nullcontext()
 
     def capacity(self) -> Capacity:
         total, each = machine_memory(), self.settings.memory
@@ -61,12 +63,13 @@ class Local(Distributed):
     def _launch(self) -> Any:
         _deafen()
         # To hold on to freed memory is quicker on large blocks, but on a modest input only fatter.
-        keeping = allocator.FRUGAL if self._nbytes < _MODEST_BYTES else allocator.GENEROUS
+        keeping = allocator.FRUGAL if self._demand.nbytes < _MODEST_BYTES else allocator.GENEROUS
         allocator.FRUGAL.apply()  # this process mostly passes results on
-        method = _start_method(ONE_THREAD | keeping.environment)
+        method = _start_method(ONE_THREAD | keeping.environment, self._demand.modules)
         import dask
-        from distributed import LocalCluster
+        from distributed import LocalCluster, utils
 
+        utils._forkserver_preload_set = True  # or Dask imports pandas here, for a list that comes too late
         quiet_dask()
         starting = {"distributed.worker.multiprocessing-method": method}
         starting[_BEFORE] = dask.config.get(_BEFORE) | keeping.environment
@@ -91,15 +94,18 @@ class Local(Distributed):
             raise RetryableError(f"The local cluster didn't start. {why} {self.advice}") from error
         return self._closing.enter_context(cluster)
 
+    def _connect(self, launched: Any) -> Any:
+        return connect(launched, direct_to_workers=True)  # so that results don't pass this process twice
 
-def _start_method(environment: dict[str, str]) -> str:
+
+def _start_method(environment: dict[str, str], modules: tuple[str, ...]) -> str:
     """On Linux, start the process that workers are forked from. It imports for them all while Dask starts."""
     if sys.platform == "linux":
         from multiprocessing import forkserver
 
         # Dask sets these as it starts a worker, which is too late for one that is forked.
         os.environ.update(environment, PYTHONHASHSEED=os.environ.get("PYTHONHASHSEED", "6640"))
-        forkserver.set_forkserver_preload(["tensorthaw.jobs.preload"])
+        forkserver.set_forkserver_preload(["distributed", *modules, "tensorthaw.jobs.freeze"])
         with suppress(OSError):  # such as a temporary folder whose path is too long for a socket
             forkserver.ensure_running()
             return "forkserver"

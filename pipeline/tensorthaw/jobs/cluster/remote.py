@@ -11,7 +11,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from tensorthaw.errors import ConfigError, RetryableError
-from tensorthaw.jobs.cluster.base import Capacity, ClusterSettings, Distributed, connect, quiet_dask
+from tensorthaw.jobs.cluster.base import Capacity, ClusterSettings, Demand, Distributed, connect, quiet_dask
 from tensorthaw.jobs.cluster.watch import Watch
 from tensorthaw.store.location import shown
 
@@ -45,8 +45,8 @@ class Remote(Distributed):
         self.title = f"the cluster at {self._address}"
 
     @contextmanager
-    def starting(self, nbytes: int, pays: bool = True) -> Iterator[None]:
-        with super().starting(nbytes):
+    def starting(self, demand: Demand) -> Iterator[None]:
+        with super().starting(demand):
             self.join()  # at once, so that a wrong address costs no work
             yield
 

@@ -20,6 +20,7 @@ from tensorthaw.jobs.cluster.base import (
     TUNING,
     Capacity,
     ClusterSettings,
+    Demand,
     Distributed,
     WorkerMemory,
     quiet_dask,
@@ -64,14 +65,14 @@ class Slurm(Distributed):
         self._logs = folder / Path(settings.logs).expanduser() if settings.logs else Path.cwd() / "slurm-logs"
         self.advice = f"The queue may be full, or their walltime over. Their logs are in {self._logs}."
 
-    def starting(self, nbytes: int, pays: bool = True) -> AbstractContextManager[None]:
+    def starting(self, demand: Demand) -> AbstractContextManager[None]:
         require("slurm", "dask_jobqueue", "cryptography")
         if not shutil.which("sbatch"):
             raise ConfigError("There is no sbatch here. Run the job on a machine that can submit to SLURM.")
         if shlex.quote(str(self._logs)) != str(self._logs):
             raise ConfigError(f'Set "logs" to a folder with no spaces or special signs, not {self._logs}.')
         _import_jobqueue()
-        return super().starting(nbytes)
+        return super().starting(demand)
 
     def capacity(self) -> Capacity:
         return Capacity(self.settings.workers, int(self.settings.memory))

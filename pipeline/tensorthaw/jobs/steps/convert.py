@@ -25,6 +25,7 @@ class Convert(Step):
     takes: ClassVar = {"of": (TENSOR,)}
     gives = TENSOR
     heavy = True
+    modules = ("tensorthaw.store.dense.write",)
     stores = ("tensor.zarr", "tensor-2.zarr")
 
     of: str = Field(description="An input with a dense tensor.")

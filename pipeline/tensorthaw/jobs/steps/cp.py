@@ -31,6 +31,7 @@ class CP(Screening):
     takes: ClassVar = {"of": (TENSOR, LEVELS)}
     gives = MODEL
     heavy = True
+    modules = ("scipy.linalg", "tensorthaw.decompose.rank", "tensorthaw.kernels.lanes")
 
     of: str = Field(description="An input, or a granularity step.")
     rank: Rank | Literal["auto", "autoten"] = Field(

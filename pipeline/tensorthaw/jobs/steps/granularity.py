@@ -32,6 +32,7 @@ class Granularity(Screening):
     takes: ClassVar = {"of": (TENSOR,)}
     gives = LEVELS
     heavy = True
+    modules = ("scipy.linalg", "tensorthaw.granularity.search", "tensorthaw.kernels.lanes")
 
     of: str = Field(description="An input.")
     method: Literal["auto", "icebreaker", "changepoints", "fixed"] = Field(

@@ -39,6 +39,7 @@ class EventsInput(Step, EventOptions):
     use = "events"
     gives = TENSOR
     heavy = True
+    modules = ("pandas", "numba", "tensorthaw.ingest.events")
     stores: ClassVar[tuple[str, ...]] = ("events.zarr",)
 
     events: Names = Field(description="A file, a folder, a glob or a URL, or a list of them.")

@@ -24,6 +24,7 @@ class _Sampling(Step):
     """What the two steps that read only a sample share."""
 
     gives = RANKS
+    modules: ClassVar[tuple[str, ...]] = ("tensorthaw.ingest.array_zarr",)
 
     of: str = Field(description="An input, or a step that gives a tensor.")
     samples: Count | None = Field(None, description="At most so many indices a mode. Default: about 80.")
@@ -118,6 +119,7 @@ class Tucker(_AtRanks):
     use = "tucker"
     gives = MODEL
     heavy = True
+    modules = ("tensorthaw.decompose.tucker", "tensorthaw.ingest.array_zarr")
 
     max_iter: Count | None = None
     tol: Annotated[Amount, Field(lt=1)] | None = None
