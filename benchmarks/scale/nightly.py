@@ -1,12 +1,7 @@
-"""A year of daily files, and then one day more: the append, the nightly job and a rerun with nothing new.
-
-python -m benchmarks.nightly [EVENTS A DAY]
-"""
+"""A year of daily files, and then one day more: the append, the nightly job, and a rerun."""
 
 import json
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,8 +11,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 import tensorthaw as tt
-from benchmarks.harness import header, row, seconds
+from benchmarks.harness import header, row
+from benchmarks.processes import measured
 
+CORES = ("all",)
 DAYS, LABELS, GROUPS, NIGHTS = 365, 200, 4, 3
 OPTIONS = {"modes": ["sender", "recipient"], "time": "sent", "resolution": "1h"}
 JOB = {
@@ -60,10 +57,7 @@ def ingest(project):
 
 
 def run(project):
-    command = [sys.executable, "-m", "tensorthaw", "run", project / "job.yaml"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
+    return measured(["run", project / "job.yaml"]).seconds
 
 
 def main(events=30_000):
@@ -75,12 +69,12 @@ def main(events=30_000):
         shutil.rmtree(project)
 
         make(project, DAYS, events)
-        whole, first = once(lambda: ingest(project)), once(lambda: run(project))
+        whole, first = once(lambda: ingest(project)), run(project)
         appends, nights = [], []
         for day in range(DAYS, DAYS + NIGHTS):
             write_day(project, day, events)
             appends.append(once(lambda: ingest(project)))
-            nights.append(once(lambda: run(project)))
+            nights.append(run(project))
         assert tt.open_tensor(project / "out/mail/events.zarr").sum() == (DAYS + NIGHTS) * events
         append, night = float(np.median(appends)), float(np.median(nights))
 
@@ -93,8 +87,4 @@ def main(events=30_000):
         )
         row("ingest_events of the glob", whole, append, f"{append / whole:.1%}", "5%")
         row("tensorthaw run", first, night, f"{night / first:.1%}", "20%")
-        row("tensorthaw run, nothing new", "", seconds(lambda: run(project), budget=3), "", "2 s")
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+        row("tensorthaw run, nothing new", "", min(run(project) for _ in range(NIGHTS)), "", "2 s")
