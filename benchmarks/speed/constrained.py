@@ -11,7 +11,7 @@ import tensorthaw as tt
 from benchmarks.harness import chosen, compare, measure, section
 from benchmarks.tensors import amino, indian_pines, kinetic_with_gaps, planted, sea_temperatures, with_gaps
 
-CORES = ("one", "all")
+CORES = ("one",)
 
 NONNEGATIVE = {
     "amino acids, rank 3": (amino, 3, 50),

@@ -31,7 +31,9 @@ def by_pyttb(data, model):
 
 def show(name, mine, peers, **limits):
     theirs = min(peers.values(), key=lambda peer: peer.seconds)
-    compare(name, mine, peers, result=f"{mine.result:.5g}; {theirs.result:.5g}", **limits)
+    compare(
+        name, mine, peers, result=f"scores differ by {abs(mine.result / theirs.result - 1):.0e}", **limits
+    )
 
 
 def dense(name, data, rank):

@@ -12,7 +12,7 @@ from benchmarks.peers import for_peers
 from benchmarks.sparse_tensors import enron, random_events
 from benchmarks.tensors import indian_pines, kinetic, planted, spectrum
 
-CORES = ("one", "all")
+CORES = ("one",)
 
 CASES = {
     "Indian Pines": (indian_pines, (30, 30, 5)),

@@ -82,7 +82,7 @@ def _without(items: Any, position: int) -> list[Any]:
 class Flat:
     def __init__(self, coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> None:
         # Contiguous and writable, or the kernel that sorts them would be compiled again.
-        self._coords, self._values = (np.require(array, requirements="CW") for array in (coords, values))
+        self._coords, self._values = (np.require(array, None, ["C", "W"]) for array in (coords, values))
         self._shape = shape
         self._rows: dict[int, Rows] = {}
 
