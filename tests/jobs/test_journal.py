@@ -55,7 +55,7 @@ def test_a_checkpoint_that_is_damaged_or_not_a_plain_value_is_ignored(tmp_path, 
 @pytest.mark.parametrize(
     ("step", "puts"),
     [
-        ("use: cp, of: x, rank: 2, restarts: 1, max_iter: 8, tol: 0", 5),
+        ("use: cp, of: x, rank: 2, restarts: 1, max_iter: 400, tol: 0", 5),
         ("use: granularity, of: log, method: icebreaker, utilities: [frobenius], rank: 2, restarts: 1", 2),
         ("use: granularity, of: log", 8),
     ],
