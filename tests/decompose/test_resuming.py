@@ -23,7 +23,7 @@ class Stopping(dict):
 @pytest.mark.parametrize(
     ("fit", "last"),
     [
-        (lambda: tt.cp(COUNTS, 3, restarts=1), 2),
+        (lambda: tt.cp(COUNTS, 3, tol=0, max_iter=160), 2),
         (lambda: tt.cp(COUNTS, 3, restarts=9), 2),
         (lambda: tt.cp(oracle.stored(COUNTS, "sparse slabs"), 3, restarts=2, max_iter=8), 5),
         (lambda: tt.tucker(COUNTS, 4, tol=0, max_iter=9), 4),

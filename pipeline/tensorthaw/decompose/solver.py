@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,14 +18,15 @@ from tensorthaw.decompose.view import side_by_side
 from tensorthaw.kernels import lanes, updates
 
 _PLAIN_SWEEPS = 3  # the first moves from a random start say nothing about where the next ones go
-_LEAST_LAP = 6  # sweeps between two comparisons of fits whose data is at hand
-_FADING = 0.7
-_SAME = 0.99
+_CALM = 2
+_LAPS = 6, 50  # the least and most sweeps between two comparisons, or checkpoints, on a tensor of one task
+_FADING = 0.7  # of a fit's pace a sweep, so that the slow sweeps after a loss of momentum don't condemn it
+_SAME = 0.99  # the congruence from which two components are one
 
 
 @dataclass(frozen=True)
 class Fit:
-    """Unnormalised factors, a column a component, and how far they have come."""
+    """Unnormalised factors as `lanes` tables, those of the sweep `before`, and how far they have come."""
 
     tables: list[np.ndarray]
     before: list[np.ndarray]
@@ -45,7 +46,7 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        return self.calm == 2
+        return self.calm == _CALM
 
 
 def race(
@@ -69,7 +70,8 @@ def race(
         going = [k for k in going if not fits[k].converged]
         if not going or done == max_iter:
             return [fits[k] for k in twins]
-        done = min(max_iter, done + (max(_LEAST_LAP, min(done // 3, 50)) if problem.at_hand else 1))
+        lap = min(max(_LAPS[0], done // 3), _LAPS[1]) if len(set(twins)) > 1 else _LAPS[1]
+        done = min(max_iter, done + (lap if problem.at_hand and not problem.large else 1))
         laps = (_advanced(fitters[k], fits[k], done, tol) for k in going)
         moved = dict(zip(going, (yield from side_by_side(problem, rank, laps)), strict=True))
         fits = [moved.get(k, fit) for k, fit in enumerate(fits)]
@@ -110,22 +112,23 @@ def _advanced(fitter: Fitter, fit: Fit, until: int, tol: float) -> Steps[Fit]:
     Momentum serves to reach the tolerance sooner. With none to reach, the sweeps are plain.
     """
     positive = fitter.problem.nonnegative
-    while fit.n_iter < until and not fit.converged:
-        step = fit.streak / (fit.streak + 2) if tol > 0 and fit.n_iter >= _PLAIN_SWEEPS else 0.0
-        start = fit.tables
+    tables, before, progress = fit.tables, fit.before, fit.progress
+    done, pace, streak, calm = fit.n_iter, fit.pace, fit.streak, fit.calm
+    while done < until and calm < _CALM:
+        step = streak / (streak + 2) if tol > 0 and done >= _PLAIN_SWEEPS else 0.0
+        start = tables
         if step:
-            start = [
-                updates.extrapolated(*two, step, positive) for two in zip(start, fit.before, strict=True)
-            ]
-        swept, progress = yield from fitter.sweep(start)
-        if step and not progress <= fit.progress:
-            fit = replace(fit, n_iter=fit.n_iter + 1, streak=0)
+            start = [updates.extrapolated(*two, step, positive) for two in zip(tables, before, strict=True)]
+        swept, reached = yield from fitter.sweep(start)
+        done += 1
+        if step and not reached <= progress:
+            streak = 0
             continue
-        gain = abs(fit.progress - progress)
-        pace = max(gain, _FADING * fit.pace) if fit.n_iter > 1 else gain
-        calm = fit.calm + 1 if gain < tol else 0
-        fit = Fit(swept, fit.tables, fit.rank, progress, fit.n_iter + 1, pace, fit.streak + 1, calm)
-    return fit
+        gain = abs(progress - reached)
+        pace = max(gain, _FADING * pace) if done > 2 else gain  # the first gain is from infinity
+        calm = calm + 1 if gain < tol else 0
+        tables, before, progress, streak = swept, tables, reached, streak + 1
+    return Fit(tables, before, fit.rank, progress, done, pace, streak, calm)
 
 
 def _contenders(
