@@ -1,75 +1,88 @@
-"""Whole jobs through the real command: wall time, and the peak memory of all their processes together.
+"""Whole jobs through the real command against their targets, and the report alone beside TLViz's picture."""
 
-Memory is sampled five times a second. PSS counts a page that processes share once; RSS counts it in each.
-"""
-
-import subprocess
+import io
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import zarr
 
-from benchmarks.harness import header, row, seconds
-from benchmarks.processes import COMMAND, measured
+import tensorthaw as tt
+from benchmarks.harness import chosen, compare, header, measure, row, section
+from benchmarks.processes import measured
+from benchmarks.scripts.report import draw
+from tensorthaw.axes import Calendar, Labels
+from tensorthaw.jobs.record import plain
+from tensorthaw.report.components import cards, described
+from tensorthaw.report.page import render
+from tensorthaw.report.sections import Section
+from tensorthaw.resolution import Resolution
 
+CORES = ("all",)
 FLIGHTS = Path(__file__).resolve().parents[2] / "configs" / "flights.yaml"
+MODELS = {
+    "report, 16 x 105 x 730, rank 4": ((16, 105, 730), 4),
+    "report, 15,000 x 15,000 x 10,000, rank 16": ((15_000, 15_000, 10_000), 16),
+}
 
 
-def write_log(path, events, labels, hours, seed=0):
-    """Five groups of senders and recipients, each busy in its own fifth of the time. Every label occurs."""
-    rng = np.random.default_rng(seed)
-    senders = rng.permutation(events) % labels
-    group = senders % 5
-    recipients = np.where(
-        np.arange(events) < labels, np.arange(events), 5 * rng.integers(labels // 5, size=events) + group
-    )
-    hour = (
-        (np.where(rng.random(events) < 0.8, group, rng.integers(5, size=events)) + rng.random(events))
-        * hours
-        / 5
-    )
-    hour[:2] = 0, hours - 1
-    times = np.datetime64("2024-01-01T00:00") + hour.astype(int) * np.timedelta64(1, "h")
-    lines = (f"u{a},u{b},{when}\n" for a, b, when in zip(senders, recipients, times, strict=True))
-    path.write_text("sender,recipient,when\n" + "".join(lines))
-    return path
+def thaw(folder, events, labels, hours):
+    logs = tt.synthetic.write_logs(folder, events, labels=(labels, labels), hours=hours, format="csv")
+    reading = ["--modes", ",".join(logs.modes), "--time", "time", "--resolution", "1h"]
+    return ["thaw", *logs.paths, *reading, "--out", folder / "out", "--force"]
 
 
-def thaw(log):
-    return [
-        "thaw",
-        log,
-        "--modes",
-        "sender,recipient",
-        "--time",
-        "when",
-        "--out",
-        log.with_suffix(""),
-        "--force",
-    ]
+def plan(folder):
+    zarr.create_array(folder / "x.zarr", shape=(10**4, 10**4, 10**5), chunks=(100,) * 3, dtype="f4")
+    steps = "{guess: {use: estimate, of: x, ranks: 5}, model: {use: tucker, of: x, ranks: 5}}"
+    (folder / "job.yaml").write_text(f"output: out\ninputs: {{x: {{tensor: x.zarr}}}}\nsteps: {steps}")
+    return ["plan", folder / "job.yaml"]
+
+
+def jobs(scratch):
+    """Each has a target, its words, and how many runs it gets, of which the quickest counts."""
+    flights = ["run", FLIGHTS, "--set", f"output={scratch / 'flights'}"]
+    cases = {
+        "the README's job, first run": ("60 s, 1 GB", lambda: flights, 1),
+        "the README's job, compiled": ("30 s, 1 GB", lambda: [*flights, "--force"], 1),
+        "the README's job, on threads": ("", lambda: [*flights, "--force", "--cluster", "threads"], 1),
+        "the README's job, unchanged": ("2 s", lambda: flights, 2),
+        "thaw, 1,000 rows": ("3 s", lambda: thaw(scratch / "small", 1000, 20, 500), 2),
+        "thaw, 100,000 events of 15,000 x 15,000 x 10,000": (
+            "1 GB",
+            lambda: thaw(scratch / "wide", 100_000, 15_000, 10_000),
+            1,
+        ),
+        "plan, 10 million chunks": ("1 s", lambda: plan(scratch), 2),
+        "--help": ("0.3 s", lambda: ["--help"], 3),
+        "thaw --help": ("0.3 s", lambda: ["thaw", "--help"], 3),
+    }
+    print("\n### Whole jobs")
+    header("job", "s", "PSS, MB", "RSS, MB", "target")
+    cache = None
+    for name, (target, make, runs) in chosen(cases):
+        cache, words = scratch / "kernels" if "first run" in name else cache, make()
+        row(name, *min(measured(words, cache) for _ in range(runs))[:3], target)
+
+
+def report(name, shape, rank):
+    """Both show every component in every mode: ours as a page, and TLViz as a PNG."""
+    random = np.random.default_rng(0)
+    labels = [Labels(f"mode_{k}", np.arange(side).astype(str).astype(object)) for k, side in enumerate(shape)]
+    axes = (*labels[:-1], Calendar("time", shape[-1], 470_000, Resolution(1, "h")))
+    factors, weights = tuple(random.random((side, rank)) for side in shape), np.ones(rank)
+    model = tt.CPModel(axes, tuple(map(np.arange, shape)), factors, weights, 0.5, 1.0, 3, True)
+
+    def page():
+        return render("", [plain(Section("", [], cards(model, described(model))))], "", "")
+
+    ours, theirs = measure(page), measure(lambda: draw((weights, factors), io.BytesIO()))
+    compare(name, ours, {"TLViz": theirs}, result=f"{len(ours.result) / 1e3:.0f} kB of HTML")
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        cache = scratch / "numba"
-        flights = ["run", FLIGHTS, "--set", f"output={scratch / 'flights'}"]
-        small = thaw(write_log(scratch / "small.csv", 1000, 20, 500))
-        wide = thaw(write_log(scratch / "wide.csv", 100_000, 15_000, 10_000))
-
-        header("job", "seconds", "peak PSS, MB", "peak RSS, MB", "target")
-        row("the README's job, first run", *measured(flights, cache)[:3], "60 s, 1 GB")
-        row("the README's job, compiled", *measured([*flights, "--force"], cache)[:3], "30 s, 1 GB")
-        row("the README's job, unchanged", *measured(flights, cache)[:3], "2 s")
-        measured(small, cache)
-        row("thaw, 1,000 rows, compiled", *measured(small, cache)[:3], "3 s")
-        row("thaw, 15,000 x 15,000 x 10,000, 100,000 events", *measured(wide, cache)[:3], "1 GB")
-    for words in (["--help"], ["thaw", "--help"]):
-        took = seconds(
-            lambda words=words: subprocess.run([*COMMAND, *words], capture_output=True, check=True)
-        )
-        row(" ".join(words), took, "", "", "0.3 s")
-
-
-if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs(Path(scratch))
+    section("The report")
+    for name, (shape, rank) in chosen(MODELS):
+        report(name, shape, rank)

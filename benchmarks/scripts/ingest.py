@@ -1,0 +1,22 @@
+"""A log's counts by label and hour, with pandas: ingest.py LOG MODE,MODE TIME OUT"""
+
+import json
+import sys
+
+import pandas as pd
+
+
+def counts(log, modes, time):
+    """A series with a level for each mode, and one for the hours since the first."""
+    modes = modes.split(",")
+    events = pd.read_csv(log, usecols=[*modes, time], engine="pyarrow")
+    hours = pd.to_datetime(events[time]).dt.floor("h")
+    events[time] = (hours - hours.min()) // pd.Timedelta("1h")
+    return events.groupby([*modes, time], sort=False).size()
+
+
+if __name__ == "__main__":
+    *source, out = sys.argv[1:]
+    cells = counts(*source)
+    cells.reset_index(name="count").to_parquet(out)
+    print(json.dumps({"nnz": len(cells)}))
