@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from threadpoolctl import threadpool_limits
 
 import tensorthaw as tt
 from benchmarks.harness import SHARED, THREADS, chosen, compare, measure, section
@@ -22,23 +23,27 @@ CORES = ("one", "all")
 SHAPE, BLOCK = (384, 384, 512), (128, 128, 256)
 
 
-def norm(block, _=None):
-    flat = block.astype("f8").ravel()
-    return np.array(flat @ flat)
+def widened(block):
+    """In float64, a few slices at a time, so that they stay in the cache."""
+    return (block[start : start + 2].astype("f8") for start in range(0, len(block), 2))
+
+
+def norm(block, _):
+    return sum(np.vdot(slab, slab) for slab in widened(block))
 
 
 def product(block, factors):
     """As in a sweep of HOOI: every mode but the first is contracted."""
-    return factors[1].T @ (block.astype("f8").reshape(-1, block.shape[2]) @ factors[2]).reshape(
-        *block.shape[:2], -1
-    )
+    return np.concatenate([factors[1].T @ (slab @ factors[2]) for slab in widened(block)])
 
 
+@threadpool_limits.wrap(limits=1)
 def reduce(path, name, layout, function):
-    """The peers get blocks of the same size as ours, and reduce each with BLAS."""
+    """The peers get blocks of the same size as ours, a thread each, and reduce them with BLAS."""
     stored(path, noisy(SHAPE), **layout)
     factors = [np.random.default_rng(size).standard_normal((size, 8)) for size in SHAPE]
     grid, store = Grid(SHAPE, BLOCK), by_tensorstore(path)
+    boxes = list(map(grid.box, range(len(grid))))
     lazy = da.from_zarr(array_of(path), chunks=BLOCK)
 
     def part(values, box):
@@ -60,7 +65,6 @@ def reduce(path, name, layout, function):
         x = tt.open_tensor(path)
         return x.norm() ** 2 if function is norm else Operand(x).ttm(factors, 0)
 
-    boxes = list(map(grid.box, range(len(grid))))
     ours = measure(with_ours, 0, compiles=True)
     peers = {"tensorstore + NumPy": measure(with_tensorstore, 0)}
     if THREADS > 1:  # zarr's event loop is a second thread in any case

@@ -124,3 +124,12 @@ def test_what_no_sample_can_answer_is_refused():
         tt.search_ranks(counts(), 3, samples=20)
     with pytest.raises(tt.BudgetError, match="models"):
         tt.search_ranks(np.ones(SHAPE), 100)
+
+
+def test_a_faint_component_is_found_at_the_second_look():
+    random = np.random.default_rng(0)
+    core = np.linalg.qr(random.standard_normal((6, 5)))[0].T * [[300], [300], [300], [300], [25]]
+    factors = [np.linalg.qr(random.standard_normal((80, rank)))[0] for rank in (5, 2, 3)]
+    signal = np.einsum("abc,ia,jb,kc->ijk", core.reshape(5, 2, 3), *factors, optimize=True)
+    found = [tt.search_ranks(signal + random.standard_normal(signal.shape), 10).best for _ in range(6)]
+    assert found.count((5, 2, 3)) >= 5

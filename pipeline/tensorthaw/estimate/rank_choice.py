@@ -68,7 +68,7 @@ def choose(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int
         corner = _DenseCorner(block.data, hidden, max_ranks)
         evened = _evened(block.data, corner.fit, hidden)
         even = corner if evened is None else _DenseCorner(evened, hidden, max_ranks)
-    best = _supported(even)
+    best = _supported(even, _NEGLIGIBLE)
     step, baseline = corner.step_from_constant(best)
     if not step.helps(_ROUNDING * corner.energy):
         return None, (
@@ -78,8 +78,9 @@ def choose(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int
     closer = [min(rank + 1, most) for rank, most in zip(best, max_ranks, strict=True)]
     if isinstance(even, _DenseCorner) and closer != list(max_ranks):
         # The other modes' spare components hold only noise, in which a faint one of this mode is lost.
+        # Without them a false component has less misfit to correct, so a smaller gain counts.
         even.refit(closer)
-        finer = tuple(map(max, best, _supported(even)))
+        finer = tuple(map(max, best, _supported(even, _NEGLIGIBLE / 4)))
         if (further := corner.step_from_constant(finer)[0]).gain > step.gain:
             best, step = finer, further
     reason = f"Ranks {describe(best)} remove {step.gain / baseline:.1%} of a constant's held-out error"
@@ -104,12 +105,12 @@ def _evened(data: np.ndarray, fit: Fit, hidden: Sequence[np.ndarray]) -> np.ndar
     return data / np.sqrt(functools.reduce(np.multiply, excess))
 
 
-def _supported(corner: _DenseCorner | _SparseCorner) -> tuple[int, ...]:
+def _supported(corner: _DenseCorner | _SparseCorner, negligible: float) -> tuple[int, ...]:
     """For each mode, the number of components up to the last that clearly helps."""
     ranks = []
     for mode in range(corner.fit.core.ndim):
         steps, energy = list(corner.steps(mode)), corner.energy
-        least = _NEGLIGIBLE * max(energy - sum(step.gain for step in steps), 0) + _ROUNDING * energy
+        least = negligible * max(energy - sum(step.gain for step in steps), 0) + _ROUNDING * energy
         ranks.append(max((rank for rank, step in enumerate(steps, 1) if step.helps(least)), default=1))
     return tuple(map(int, useful_ranks(ranks)))
 

@@ -14,9 +14,10 @@ from tensorthaw.ingest.array_labels import axes_of
 from tensorthaw.ingest.array_values import check
 from tensorthaw.ingest.array_variables import Variable, choose, refuse_choice
 from tensorthaw.store.dense.converted import Converted
+from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import KIND
 from tensorthaw.store.dense.reader import packing_of, zarr_source
-from tensorthaw.store.location import is_url, read_retried
+from tensorthaw.store.location import read_retried
 from tensorthaw.tensor import Tensor
 
 
@@ -48,12 +49,8 @@ def _opened(source: Any, variable: str | None, name: str) -> Tensor:
 
 def _node(source: Any, name: str) -> Any:
     try:
-        if not isinstance(source, str):
-            # A bare store would have to implement `with_read_only`, which few of users' own do.
-            return zarr.open(StorePath(source), mode="r")
-        # fsspec keeps listings for the life of the process, and would hide what was written since.
-        options = {"use_listings_cache": False} if is_url(source) else None
-        return zarr.open(source, mode="r", storage_options=options)
+        # A bare store would have to implement `with_read_only`, which few of users' own do.
+        return zarr.open(store_at(source) if isinstance(source, str) else StorePath(source), mode="r")
     except FileNotFoundError:
         raise DataError(
             f"{name} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Check the path."

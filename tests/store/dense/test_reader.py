@@ -63,6 +63,14 @@ def test_the_cost_bounds_the_bytes_from_a_disk(store, monkeypatch):
     assert x.source.chunks == (16, 16, 64) or (x.source.chunks is None and sum(counts) <= 27 * 256)
 
 
+def test_a_whole_shard_takes_one_request_after_its_index(tmp_path):
+    zarr.create_array(tmp_path, data=values((16,) * 3), chunks=(2,) * 3, shards=(16,) * 3)
+    x = tt.open_tensor(counting := Counting(LocalStore(tmp_path)))
+    counting.reads.clear()
+    np.testing.assert_array_equal(x.load(), values((16,) * 3))
+    assert len(counting.reads) == 2
+
+
 def test_a_trillion_chunks_are_never_listed(tmp_path):
     array = zarr.create_array(tmp_path, shape=(10**5,) * 3, dtype="f4", chunks=(10,) * 3, fill_value=2)
     array[77_777, 5, 99_999] = 9

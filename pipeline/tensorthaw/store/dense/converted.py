@@ -39,7 +39,7 @@ class Converted(ZarrSource):
         labels = self.manifest.labels
         data, sizes = files.whole(list(labels), _USUAL_BYTES)
         for (key, checksum), size, end in zip(labels.items(), sizes, sizes.cumsum(), strict=True):
-            if size == NO_FILE or zlib.crc32(data[end - size : end]) != checksum:
+            if size == NO_FILE or zlib.crc32(data.data[end - size : end]) != checksum:
                 raise broken(name, key, "missing" if size == NO_FILE else "damaged")
         array = group.get(self.variable)
         layout = None if array is None or array.shape != self.manifest.shape else layout_of(array)
@@ -55,9 +55,9 @@ class Converted(ZarrSource):
 
     def check_ends(self, keys: Sequence[str], found: np.ndarray, ends: np.ndarray) -> None:
         if not found.all():
-            raise broken(self.name, f"{self.variable}/{keys[found.argmin()]}", "missing")
+            raise broken(self.name, f"{self.variable}/{keys[int(found.argmin())]}", "missing")
         shards = np.ravel_multi_index(
             np.array([key.split("/")[1:] for key in keys], int).T, self.shards.counts
         )
         if (swapped := ends[:, :SEAL_BYTES].view("<u4")[:, 0] != self.manifest.checksums[shards]).any():
-            raise self.damaged(keys[swapped.argmax()], "it is not the shard that the manifest lists")
+            raise self.damaged(keys[int(swapped.argmax())], "it is not the shard that the manifest lists")

@@ -17,7 +17,7 @@ from zarr.storage import FsspecStore, LocalStore
 
 from tensorthaw.store.dense import local
 from tensorthaw.store.dense.local import NO_FILE, LocalFiles
-from tensorthaw.store.location import PassingError, accessing, pause_after
+from tensorthaw.store.location import PassingError, accessing, is_url, pause_after
 
 _Request = tuple[str, int, int | None]
 """A key, a start, and a length or None for the whole file."""
@@ -93,6 +93,14 @@ class StoreFiles:
         data = reply.as_numpy_array().view(np.uint8)
         # Simple web servers answer a request for a range with the whole file.
         return data[start:][:length] if length is not None and len(data) > length else data
+
+
+def store_at(location: str) -> Any:
+    """A path or URL, as zarr should read it."""
+    if not is_url(location):
+        return location
+    # fsspec keeps listings for the life of the process, and would hide what was written since.
+    return FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=True)
 
 
 def files_of(node: Any, name: str) -> LocalFiles | StoreFiles:

@@ -67,8 +67,11 @@ class Place:
     def clear(self) -> None:
         """Remove what a conversion wrote. The marker goes late, so that an interrupted removal can resume."""
         files = Files(self.store)
-        for keys in (self.arrays, [_ROOT], self.arrays[:1]):  # a task may have written meanwhile
-            files.remove(keys)
+        files.remove(self.arrays[1:])
+        with suppress(DataError):  # until the marker has gone, tasks may still add shards
+            files.remove(self.arrays[:1])
+        files.remove([_ROOT])
+        files.remove(self.arrays[:1])
         if files.local:
             with suppress(OSError):  # it holds someone else's file
                 os.rmdir(files.root)

@@ -26,7 +26,7 @@ class Plan:
         per_file = [file // unit for file, unit in zip(layout.file, layout.unit, strict=True)]
         files, slots = zip(*map(np.divmod, units, per_file), strict=True)
         self.files = [list(dict.fromkeys(file.tolist())) for file in files]
-        ranks = list(map(np.searchsorted, self.files, files))
+        ranks = [np.searchsorted(each, file) for each, file in zip(self.files, files, strict=True)]
 
         file = _weighted(ranks, strides([len(each) for each in self.files]))
         slot = _weighted(slots, layout.strides(per_file) if layout.raw else strides(per_file))

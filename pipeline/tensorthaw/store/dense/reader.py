@@ -92,9 +92,8 @@ class ZarrSource(DenseSource):
 
     def whole(self) -> DenseBlock:
         data = np.empty(self.shape, self.dtype)
-        engine.spread(
-            lambda box: np.copyto(data[box], self.box(box)), list(map(self.grid.box, range(len(self))))
-        )
+        boxes = list(map(self.grid.box, range(len(self))))
+        engine.spread(lambda box: np.copyto(data[box], self.box(box)), boxes)
         return DenseBlock.of(data)
 
     def damaged(self, key: str, reason: object) -> DataError:
@@ -124,7 +123,8 @@ class ZarrSource(DenseSource):
         reaches = plan.reaches() if layout.names == ["zstd"] and layout.unit_bytes > zstd.BLOCK else None
 
         def place(units: np.ndarray, data: np.ndarray, sizes: np.ndarray) -> None:
-            head = reaches and zstd.beginning(data, layout.unit_bytes, reaches[units[0]] * result.itemsize)
+            needed = reaches[units[0]] * result.itemsize if reaches else layout.unit_bytes
+            head = zstd.beginning(data, layout.unit_bytes, needed)
             if head is None:
                 plan.place(units, self._decode(layout, data, sizes, keys, units), result)
             else:
@@ -147,7 +147,8 @@ class ZarrSource(DenseSource):
             spans = np.stack([plan.slot, np.ones_like(plan.slot)], 1) * layout.unit_bytes
         else:
             spans = self._indexed(plan, keys, layout.index)
-        stored = np.flatnonzero(spans[:, 0] != ABSENT)
+        stored = np.lexsort((spans[:, 0], plan.file))  # zarr writes a shard's chunks in Morton's order
+        stored = stored[spans[stored, 0] != ABSENT]
 
         def read(batch: slice) -> None:
             units = stored[batch]

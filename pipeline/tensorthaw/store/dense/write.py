@@ -22,6 +22,7 @@ from tensorthaw.errors import ConfigError, DataError, whole_number
 from tensorthaw.grid import Box, Grid, grown, ranges
 from tensorthaw.source import Source
 from tensorthaw.store.dense.converted import Converted
+from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import MANIFEST, DenseManifest
 from tensorthaw.store.dense.place import Place
 from tensorthaw.store.dense.shard import Sharding, compressed_size
@@ -63,8 +64,8 @@ def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) 
         with suppress(Exception):  # the error that brought us here says more
             place.clear()
         raise
-    name = shown(place.store)
-    return Tensor(read_retried(name, lambda: Converted(zarr.open_group(place.store, mode="r"), name)), x.axes)
+    name, stored = shown(place.store), store_at(place.store)
+    return Tensor(read_retried(name, lambda: Converted(zarr.open_group(stored, mode="r"), name)), x.axes)
 
 
 def _checked(chunks: Any, x: Tensor) -> tuple[int, ...]:
