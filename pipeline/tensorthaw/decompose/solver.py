@@ -148,5 +148,8 @@ def _contenders(
 
 
 def _same(one: Fit, other: Fit) -> bool:
-    pair = one.factors, other.factors
-    return bool(best_matches(*pair).min() > _SAME and best_matches(*pair[::-1]).min() > _SAME)
+    ours, theirs = one.factors, other.factors
+    k = min(range(len(ours)), key=lambda k: len(ours[k]))
+    # No congruence is above one mode's cosine, so the shortest mode tells most fits apart, and cheaply.
+    pairs = ([ours[k]], [theirs[k]]), (ours, theirs), (theirs, ours)
+    return all(best_matches(*pair).min() > _SAME for pair in pairs)
