@@ -1,10 +1,11 @@
 """Run the benchmarks, and print their tables as Markdown. Needs Linux, and an otherwise idle machine.
 
 A suite is a module with a `main()` in speed/, accuracy/ or scale/. It runs in a process of its own, once for
-each of its `CORES` ("one", "all"), with every library held to that many threads.
+each of its `CORES` ("one", "all"), held to that many cores, and every library to that many threads.
 """
 
 import argparse
+import functools
 import json
 import os
 import pkgutil
@@ -18,7 +19,8 @@ from benchmarks.harness import header, row
 
 _HERE = Path(__file__).resolve().parent
 _GROUPS = "speed", "accuracy", "scale"
-_THREADS = {"one": 1, "all": len(os.sched_getaffinity(0))}
+_CORES = sorted(os.sched_getaffinity(0))
+_THREADS = {"one": 1, "all": len(_CORES)}
 _LIMITS = "BENCHMARK_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _WORST = 10
 
@@ -50,7 +52,8 @@ def main():
 def _run(suite, cores, settings):
     environment = os.environ | settings | dict.fromkeys(_LIMITS, str(_THREADS[cores]))
     command = [sys.executable, "-m", "benchmarks.suite", suite, cores]
-    return subprocess.run(command, env=environment, cwd=_HERE.parent).returncode
+    pinned = functools.partial(os.sched_setaffinity, 0, _CORES[-_THREADS[cores] :])
+    return subprocess.run(command, env=environment, cwd=_HERE.parent, preexec_fn=pinned).returncode
 
 
 def _summarise(records):

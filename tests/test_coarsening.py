@@ -103,6 +103,18 @@ def test_workers_write_large_dense_sums_to_a_store(tmp_path, monkeypatch, everyw
     assert tt.open_tensor(tmp_path / "d").coords["mode_2"].tolist() == [0, 1, 20, 33]
 
 
+def test_a_changed_dense_tensor_is_still_read_in_parts(monkeypatch):
+    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
+    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**14)
+    array, partition, sizes = np.random.default_rng(0).random((32, 32, 32)), tt.Partition.fixed(32, 2), []
+    x = tt.open_tensor(zarr.create_array({}, data=array, chunks=(8, 8, 8)))
+    changed = x.apply(lambda values, indices: (sizes.append(values.size), values * indices[2])[1])
+    coarse, expected = changed.coarsen(partition), dense_sums(array * np.arange(32), partition, 2)
+    assert coarse.gather([[3], [20], [7]]).item() == pytest.approx(expected[3, 20, 7])
+    assert sizes == [2]
+    np.testing.assert_allclose(coarse.load(), expected)
+
+
 def test_large_dense_sums_take_the_memory_of_a_block(monkeypatch):
     monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**20)
     monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**18)

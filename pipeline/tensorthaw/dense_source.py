@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -68,6 +68,26 @@ class DenseSource(Source):
             tuple(slice(cut[side.start], cut[side.stop]) for cut, side in zip(cuts, box, strict=True))
             for box in map(grid.box, range(len(grid)))
         ]
+
+
+class Applied(DenseSource):
+    """Another's entries as `function(values, indices)` gives them, which can be gathered just as well."""
+
+    def __init__(self, base: DenseSource, function: Callable[..., np.ndarray]) -> None:
+        super().__init__(base.shape, np.dtype(float), base.tiles)
+        self._base, self._function, self.chunks, self.grid = base, function, base.chunks, base.grid
+
+    def cost(self, indices: Sequence[np.ndarray]) -> int:
+        return self._base.cost(indices)
+
+    def pick(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        return self._changed(self._base.pick(indices), indices)
+
+    def box(self, box: Box) -> np.ndarray:
+        return self._changed(self._base.box(box), ranges(box))
+
+    def _changed(self, values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+        return np.asarray(self._function(values.astype(float, copy=False), np.ix_(*indices)), float)
 
 
 def _pick_part(part: Box, source: DenseSource, indices: Sequence[np.ndarray]) -> np.ndarray:

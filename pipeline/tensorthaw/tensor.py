@@ -14,6 +14,7 @@ from tensorthaw import engine
 from tensorthaw.axes import Axis, Calendar, Steps
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsened
+from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError, one_of
 from tensorthaw.model import describe
 from tensorthaw.partition import Partition
@@ -144,6 +145,8 @@ class Tensor(Viewable):
 
     def apply(self, function: Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]) -> Tensor:
         """A tensor of `function(values, indices)`, which must take zero to zero and NaN to NaN."""
+        if isinstance(self.source, DenseSource):
+            return Tensor(Applied(self.source, function), self.axes)
         return self.map(lambda block: block.apply(function))
 
     def gather(self, indices: Sequence[ArrayLike]) -> np.ndarray:

@@ -35,7 +35,7 @@ class Screen:
         if self.aligned:
             x = _aligned(x, *self.aligned)
         if self.ceiling:
-            x = x.map(partial(_capped, self.ceiling))
+            x = x.apply(partial(_capped, self.ceiling))
         return x
 
 
@@ -48,8 +48,8 @@ def _off_diagonal(first: int, second: int, slices: np.ndarray, block: SparseBloc
     return block.where(block.coords[first] != slices[block.coords[second]])
 
 
-def _capped(ceiling: float, block: SparseBlock) -> SparseBlock:
-    return block.apply(lambda values, _: np.clip(values, -ceiling, ceiling))
+def _capped(ceiling: float, values: np.ndarray, _: object) -> np.ndarray:
+    return np.clip(values, -ceiling, ceiling)
 
 
 def _aligned(x: Tensor, first: int, second: int) -> Tensor:

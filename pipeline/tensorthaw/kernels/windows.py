@@ -68,7 +68,7 @@ def _sum(values: np.ndarray, at: int, stop: int) -> float:
         b += values[at + np.uint64(1)]
         c += values[at + np.uint64(2)]
         d += values[at + np.uint64(3)]
-        at += np.uint64(4)
+        at += np.uint64(4)  # type: ignore[assignment]
     for k in range(at, stop):
         a += values[k]
     return (a + b) + (c + d)
