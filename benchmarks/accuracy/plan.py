@@ -30,4 +30,4 @@ def main():
         for name, price, real in steps(make, size):
             memory = price.peak_memory / 1e6, real.peak_memory / 1e6
             read = price.bytes_read / 1e6, real.bytes_read / 1e6 if real.bytes_read else ""
-            row(case, name, *memory, price.tasks, real.tasks, *read)
+            row(case, name, *memory, price.tasks, "" if real.bytes_read else real.tasks, *read)

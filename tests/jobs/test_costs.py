@@ -4,7 +4,9 @@ import sys
 
 import pytest
 
-from tensorthaw.jobs.sizes import ANY_STEP_BYTES
+import tensorthaw as tt
+from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Size
+from tensorthaw.jobs.steps import Residual
 from tests.oracles.costs import of_an_array, of_events, of_points, priced_and_real
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -23,6 +25,14 @@ def test_a_price_bounds_what_a_step_takes_without_gross_excess(tmp_path, make, s
             assert real.peak_memory <= price.peak_memory <= 5 * real.peak_memory + 2 * ANY_STEP_BYTES, name
             if real.bytes_read:
                 assert real.bytes_read <= price.bytes_read <= 2 * real.bytes_read, name
+
+
+def test_a_sample_of_a_vast_store_is_priced_by_its_slabs():
+    store = tt.synthetic.VirtualStore((10**4,) * 3, (3, 3, 3), chunks=(16,) * 3)
+    size = Size.of(x := tt.open_tensor(store))
+    price = Residual(of="x", ranks=3).cost(size, [])
+    read = tt.estimate_residual(x, (3, 3, 3)).bytes_read
+    assert read <= price.bytes_read <= 2 * read
 
 
 def test_a_pass_has_the_tasks_that_were_planned(tmp_path, monkeypatch):

@@ -4,17 +4,20 @@ import ctypes
 import gc
 import json
 import re
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 import pyarrow
+from numba.core import event
 
 import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.jobs import plan
 from tensorthaw.jobs.costs import costs
+from tensorthaw.jobs.output import RESULTS
 from tensorthaw.jobs.schema import Job
 
 BRIEF = {"max_iter": 3, "tol": 0}
@@ -80,7 +83,12 @@ def priced_and_real(path):
     for name in job.steps:
         planned = plan.plan(job, plan.locate(job, name))
         price = costs(job, planned, {item.name: item.result for item in planned if item.result})[name]
-        real = _run(path, name)
+        with event.install_recorder("numba:compile") as compilations:
+            real = _run(path, name)
+        if compilations.buffer:  # the compiler's memory is not the step's
+            for folder in (name, f"{RESULTS}/{name}"):
+                shutil.rmtree(Path(job.output, folder))
+            real = _run(path, name)
         if price.peak_memory:
             yield name, price, real
 
@@ -91,7 +99,8 @@ def _run(path, name):
         return fold(function, combine, items, *shared, **named)
 
     widths, fold = [], engine.fold
-    with tt.threads(1), mock.patch.object(engine, "fold", counting):
+    # With no room to spare, no blocks are kept between passes, which a price leaves out.
+    with tt.threads(1), mock.patch.multiple(engine, fold=counting, memory=lambda: 0):
         gc.collect()
         pyarrow.default_memory_pool().release_unused()
         ctypes.CDLL(None).malloc_trim(0)  # or the step could reuse freed pages, and seem to need none

@@ -7,7 +7,7 @@ import xarray as xr
 from tensorthaw.axes import Calendar, Labels, Steps
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
-from tensorthaw.report.arrays import read_windows, save_model, save_windows
+from tensorthaw.report.arrays import read_model, read_windows, save_model, save_windows
 from tensorthaw.report.tables import write_table
 from tensorthaw.resolution import Resolution
 from tests.oracles.jobs import read_csv
@@ -41,6 +41,14 @@ def test_xarray_opens_a_model_with_its_labels(tmp_path, dtype):
     assert [float(row["component_1"]) for row in read_csv(tmp_path / "factor_who.csv")] == list(
         model.factors[0][:, 0]
     )
+
+
+@pytest.mark.parametrize("dtype", ["M8[D]", "M8[ms]", "M8[ns]", "m8[h]", "m8[us]", "f4", "i2", "bool"])
+def test_labels_of_any_type_read_back_the_same_with_xarray_and_without(tmp_path, dtype):
+    labels = np.array([0, 20_000]).astype(dtype)
+    save_model(tmp_path, model_on(Labels("a", labels), Steps("b", 2)))
+    np.testing.assert_array_equal(opened(tmp_path / "model.zarr").a, labels)
+    np.testing.assert_array_equal(read_model(tmp_path).axes[0][:], labels)
 
 
 def test_a_vast_mode_has_rows_for_its_occupied_slices_only(tmp_path):

@@ -29,7 +29,7 @@ class Thresholds:
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, self.mmap)
 
 
-FRUGAL, GENEROUS = Thresholds(2**23, 2**20), Thresholds(2**27, 2**25)
+FRUGAL, GENEROUS = Thresholds(2**21, 2**19), Thresholds(2**27, 2**25)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 ANY_STEP_BYTES = 2**25
 """What a step holds whatever its data: its kernels, its results and the buffers that write them."""
 _PAGE = 4096
-_INDEXES = 1.02  # a store's checksums and indexes, beside its chunks
+INDEXES = 1.02  # a store's checksums and indexes, beside its chunks
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Size:
             return int(min(math.prod(counts[:-1]) * row, self.nbytes + _PAGE))
         sides = zip(counts, self.chunks, self.shape, strict=False)
         entries = math.prod(min(count, -(-side // chunk)) * chunk for count, chunk, side in sides)
-        return int(_INDEXES * self.itemsize * entries)
+        return int(INDEXES * self.itemsize * entries)
 
     def check(self, setting: str, values: object) -> None:
         """Refuse a list that doesn't have a value a mode."""

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
-from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.jobs.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
-_USUAL, _UNCHUNKED = (80, 2**22), (128, 2**21)  # the default sample: its indices a mode, and its most entries
+_USUAL, _IN_SLABS = (80, 2**22), (128, 2**21)  # the default sample: its indices a mode, and its most entries
+_CHUNKS, _CHUNK_BYTES, _LEAST_SLABS = 1000, 2**27, 5  # beyond both of the first two, a sample keeps to slabs
 _BYTES_AN_ENTRY = 64  # of a sample, with its unfoldings and residuals
 
 
@@ -33,11 +34,25 @@ class _Sampling(Step):
     def cost(self, size: Size, files: list[str]) -> Cost:
         if size.sparse or not size.shape:
             return super().cost(size, files)
-        usual, most = _USUAL if size.chunks else _UNCHUNKED
-        samples = self.samples or min(usual, round(most ** (1 / len(size.shape))))
-        counts = [min(side, samples) for side in size.shape]
-        read = min(size.gathered(counts), self.max_bytes or math.inf)
-        return size.a_gather(int(read), _BYTES_AN_ENTRY * math.prod(counts))
+        counts = self._counts(size.shape, *_USUAL)
+        read = size.gathered(counts)
+        if size.chunks and read > (within := _slab_bytes(size, counts, size.chunks)) and self._keeps_to_slabs:
+            read, counts = within, self._counts(size.shape, *_IN_SLABS)
+        return size.a_gather(min(read, self.max_bytes or read), _BYTES_AN_ENTRY * math.prod(counts))
+
+    @property
+    def _keeps_to_slabs(self) -> bool:
+        return True
+
+    def _counts(self, shape: tuple[int, ...], usual: int, entries: int) -> list[int]:
+        samples = self.samples or min(usual, round(entries ** (1 / len(shape))))
+        return [min(side, samples) for side in shape]
+
+
+def _slab_bytes(size: Size, counts: list[int], chunks: tuple[int, ...]) -> int:
+    slabs = max(_LEAST_SLABS, round(_CHUNKS ** (1 / len(counts))))
+    needed = [max(slabs, -(-count // chunk) + 1) for count, chunk in zip(counts, chunks, strict=False)]
+    return max(size.gathered(needed), int(INDEXES * _CHUNK_BYTES))
 
 
 class Ranks(_Sampling):
@@ -106,6 +121,15 @@ class Residual(_AtRanks, _Sampling):
         None, description="Grow the sample until the interval's half-width is this share of the value."
     )
     replicates: Count | None = Field(None, description="Independent samples to average. Default: 1.")
+
+    @property
+    def _keeps_to_slabs(self) -> bool:
+        return self.method != "plain"
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        one = super().cost(size, files)
+        read = one.bytes_read * (1 if size.sparse else self.replicates or 1)
+        return dataclasses.replace(one, bytes_read=min(read, self.max_bytes or read))
 
     def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
         from tensorthaw.estimate.residual import estimate_residual
