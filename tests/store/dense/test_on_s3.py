@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -75,3 +78,10 @@ def test_listing_and_removing_go_past_the_first_page(s3):
     assert len(files.names("c")) == 1_010
     files.remove(["c"])
     assert not files.names("")
+
+
+def test_a_program_that_has_read_a_store_ends_quietly(s3):
+    tt.convert(DATA, f"{s3.url}/x")
+    program = f"import tensorthaw as tt; print(tt.open_tensor('{s3.url}/x').gather([[1], [2], [3]]).item())"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert (float(ended.stdout), ended.stderr) == (DATA[1, 2, 3], "")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import functools
 import itertools
 import os
 from collections.abc import Sequence
@@ -100,7 +102,20 @@ def store_at(location: str) -> Any:
     if not is_url(location):
         return location
     # fsspec keeps listings for the life of the process, and would hide what was written since.
-    return FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=True)
+    store = FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=True)
+    _close_at_exit(store.fs)
+    return store
+
+
+@functools.cache
+def _close_at_exit(fs: Any) -> None:
+    """zarr makes its file systems asynchronous, and those leave their session to the caller to close."""
+
+    async def close() -> None:
+        await (await fs.set_session()).close()
+
+    if hasattr(fs, "set_session"):
+        atexit.register(lambda: sync(close(), timeout=5))
 
 
 def files_of(node: Any, name: str) -> LocalFiles | StoreFiles:
