@@ -16,6 +16,7 @@ from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsened
 from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError, one_of
+from tensorthaw.kernels.entries import sort_order
 from tensorthaw.model import describe
 from tensorthaw.partition import Partition
 from tensorthaw.source import Mapped, Memory, Source
@@ -199,7 +200,9 @@ class Tensor(Viewable):
             return block.data
         import sparse
 
-        return sparse.COO(block.coords, block.values, self.shape, has_duplicates=False)
+        order, _ = sort_order(list(block.coords), self.shape)
+        coords, values = block.coords.take(order, axis=1), block.values[order]
+        return sparse.COO(coords, values, self.shape, has_duplicates=False, sorted=True)
 
     def to_xarray(self) -> Any:
         """`load()` as an `xarray.DataArray` with the labels."""
