@@ -6,8 +6,9 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw import engine
-from tensorthaw.granularity import rounds
-from tensorthaw.granularity.rounds import icebreaker_search, pick, utility_rounds
+from tensorthaw.granularity import greedy, rounds
+from tensorthaw.granularity.greedy import utility_rounds
+from tensorthaw.granularity.rounds import icebreaker_search, pick
 from tensorthaw.granularity.utilities import PAPER
 from tensorthaw.tensor import Tensor
 from tests.oracles.icebreaker import chunked
@@ -79,12 +80,24 @@ def test_a_utility_beyond_the_limit_is_left_out_and_named(x, caplog, monkeypatch
     assert 'The "prediction" utility was left out of rounds 1, 2' in search.reason
     with pytest.raises(tt.BudgetError, match="prediction"):
         icebreaker_search(x, utilities="prediction", limit=1e4)
-    monkeypatch.setattr(rounds, "QUICK_LIMIT", 1e4)
+    monkeypatch.setattr(greedy, "LIMIT", 1e4)
+    assert utility_rounds(x, 2, "frobenius", 0)[0] == tt.icebreaker(x, "frobenius")
+    monkeypatch.setattr(greedy, "passes", lambda *_: [tt.BudgetError("Too much.")])
     with caplog.at_level(logging.INFO):
-        assert utility_rounds(x, 2, "frobenius", 0)
-        assert not utility_rounds(x, 2, "prediction", 0)
         assert not utility_rounds(x, 2, "rank", 0)
-    assert '"prediction" utility stops before round 1' in caplog.text
+    assert '"rank" utility is left out' in caplog.text
+
+
+def test_a_scan_beyond_the_budget_is_made_on_fewer_entries():
+    x = tt.synthetic.planted_regimes(seed=1)[0]
+    for utility in ("rank", "prediction"):
+        first = utility_rounds(x, 2, utility, 0)[0]
+        assert 1 < len(first) < first.size == x.shape[2]
+
+
+def test_the_flights_default_search_scores_every_utility(flights):
+    levels = tt.search_granularity(flights).levels
+    assert {level.utility for level in levels if np.isfinite(level.heldout)} == {None, *PAPER}
 
 
 def test_candidates_follow_each_utility_through_its_rounds(x):

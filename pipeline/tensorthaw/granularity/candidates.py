@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tensorthaw import engine
+from tensorthaw.granularity import level_fits
 from tensorthaw.granularity.changepoints import ChangePoints
 from tensorthaw.granularity.drawing import Drawn
 from tensorthaw.granularity.fixed import Width, fixed_candidates
+from tensorthaw.granularity.greedy import utility_rounds
 from tensorthaw.granularity.heldout import Grid, Judge
 from tensorthaw.granularity.levels import Level
-from tensorthaw.granularity.rounds import fit_and_consistency, utility_rounds
 from tensorthaw.tensor import Tensor
 
 _JOINT = 64  # combinations of fixed widths tried for several modes
-# Fits that only describe a level are quick. Those that decide must not be stuck in a poor optimum.
-QUICK = {"restarts": 1, "max_iter": 25, "tol": 1e-4}
-CAREFUL = {"restarts": 5, "max_iter": 200, "tol": 1e-6}
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,19 +87,40 @@ def distinct(pool: Sequence[Candidate]) -> list[Candidate]:
     return sorted(kept, key=lambda each: (-each.level.cells, each.level.method == "changepoints"))
 
 
-def measured(candidate: Candidate, x: Tensor, judge: Judge | None, fitting: dict[str, Any]) -> Candidate:
-    """With whichever it lacks of a model's fit and CORCONDIA and, if there is a judge, held-out losses."""
-    level, losses = candidate.level, candidate.losses
-    if judge and losses is None:
-        losses = judge.losses([candidate.grid], even=level.method == "fixed")
-        if level.utility:
-            # These cuts were made with the held-out entries in view. Each pays as a fitted parameter does.
-            used = losses != 0
-            losses = losses + (len(level.partition) - 1) * judge.nat() * used / max(used.sum(), 1)
-    if not level.rank:
-        coarse = level.apply(x)
-        fit, consistency = 1.0, 100.0  # a vector, or nothing at all, is its own model
-        if coarse.ndim > 1 and coarse.nnz:
-            fit, consistency = fit_and_consistency(coarse, rates=True, **fitting)
-        level = replace(level, rank=fitting["rank"], fit=fit, corcondia=consistency)
-    return Candidate(replace(level, heldout=None if losses is None else float(losses.sum())), losses)
+def measured(
+    pool: Sequence[Candidate], x: Tensor, judge: Judge | None, rank: int, seed: int, careful: bool
+) -> list[Candidate]:
+    """With whichever they lack of a model's fit and CORCONDIA and, if there is a judge, held-out losses."""
+    levels = [each.level for each in pool]
+    groups = [] if levels[0].rank else [[level] for level in levels] if careful else [levels]
+    tasks: list[Callable[[Tensor, Judge | None], Any]] = [
+        *(partial(_fitted, group, rank, seed, careful) for group in groups),
+        *(partial(_losses, each) for each in pool),
+    ]
+    results = engine.map(operator.call, tasks, x, judge, label="Scoring levels")
+    levels = [level for group in results[: len(groups)] for level in group] or levels
+    return [
+        Candidate(replace(level, heldout=None if losses is None else float(losses.sum())), losses)
+        for level, losses in zip(levels, results[len(groups) :], strict=True)
+    ]
+
+
+def _fitted(
+    levels: Sequence[Level], rank: int, seed: int, careful: bool, x: Tensor, _: object
+) -> list[Level]:
+    if careful:
+        return [level_fits.careful(level, x, rank, seed) for level in levels]
+    with engine.journalling(None):  # these fits are quicker to make again than to save
+        return level_fits.quick(levels, x, rank, seed)
+
+
+def _losses(candidate: Candidate, _: Tensor, judge: Judge | None) -> np.ndarray | None:
+    level = candidate.level
+    if judge is None or candidate.losses is not None:
+        return candidate.losses
+    losses = judge.losses([candidate.grid], even=level.method == "fixed")
+    if not level.utility:
+        return losses
+    # These cuts were made with the held-out entries in view. Each pays as a fitted parameter does.
+    used = losses != 0
+    return losses + (len(level.partition) - 1) * judge.nat * used / max(used.sum(), 1)

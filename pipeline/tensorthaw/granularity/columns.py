@@ -59,7 +59,9 @@ class Model:
     def at(self, entries: Entries) -> np.ndarray:
         """The model's values."""
         values = np.empty(len(entries))
-        predict.predictions(rows_of(entries, self.columns), self.table(), self.weights, values, self.tag)
+        predict.predictions(
+            rows_of(entries.codes, self.columns), self.table(), self.weights, values, self.tag
+        )
         return values
 
     def products(self, codes: np.ndarray) -> np.ndarray:
@@ -81,11 +83,11 @@ class Model:
         return cls(tuple(columns), factors, np.ones((1, predict.width(rank))), rank)
 
 
-def rows_of(entries: Entries, columns: Sequence[Column]) -> np.ndarray:
+def rows_of(codes: np.ndarray, columns: Sequence[Column]) -> np.ndarray:
     """Each entry's row in each column, when their factors are stacked."""
-    rows, first = np.empty((len(entries), len(columns)), np.uint32), 0
+    rows, first = np.empty((len(codes), len(columns)), np.uint32), 0
     for k, column in enumerate(columns):
-        predict.look_up(entries.codes, column.source, column.rows, first, rows, k)
+        predict.look_up(codes, column.source, column.rows, first, rows, k)
         first += len(column)
     return rows
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorthaw.granularity.columns import Column, Model, rows_of
-from tensorthaw.granularity.sample import Entries
+from tensorthaw.granularity.sample import Entries, run_starts
 from tensorthaw.granularity.segmentation import Signal
 from tensorthaw.kernels import lanes, predict, updates
 
@@ -36,42 +37,60 @@ class Counts:
         return Model.drawn(columns, rank, generator.standard_exponential)
 
     def fit(
-        self, entries: Entries, columns: Sequence[Column], start: Model, sweeps: int, kept: int = 0
+        self,
+        entries: Entries,
+        columns: Sequence[Column],
+        start: Model,
+        sweeps: int,
+        keep_labels: bool = False,
     ) -> Model:
-        """The first sweep shares out the events as `start` does, whatever its columns are.
-
-        The last `kept` columns keep the factors that they have there.
-        """
-        into, firsts = rows_of(entries, columns), np.cumsum([0, *map(len, columns)])
-        rows = into if start.columns == tuple(columns) else rows_of(entries, start.columns)
-        lengths = np.concatenate([column.lengths for column in columns])
-        priors = np.array([self.priors(column.source) for column in columns])
-        idle = np.array(
-            [_idle_events(entries, *column) for column in zip(columns, priors[:, 0], strict=True)]
-        )
+        """The first sweep shares out the events as `start` does, whatever its columns are."""
+        timed = self._timed(columns)
+        free = timed if keep_labels else columns
+        starts, rows, into = self._runs(entries, self._timed(start.columns), timed)
+        firsts, label_firsts = np.array(_firsts(free)), _firsts(columns[len(timed) :])
+        lengths = np.concatenate([column.lengths for column in free])
+        priors = np.array([self.priors(column.source) for column in free])
+        idle = np.array([_idle_events(entries, *column) for column in zip(free, priors[:, 0], strict=True)])
         table = ahead = start.table()
+        labels, cut = table[len(table) - label_firsts[-1] :], firsts[len(timed)]
         weights, counts = start.weights.copy(), lanes.table(len(lengths), table.shape[1])
-        fixed = table[len(table) - sum(map(len, columns[len(columns) - kept :])) :].copy()
-        free = rows_of(entries, columns[: len(columns) - kept]) if kept else into
         for sweep in range(sweeps if start.rank > 1 else 1):
             counts.fill(0)
-            predict.expected_counts(entries.values, rows, ahead, weights, free, counts, start.tag)
+            predict.expected_counts(
+                entries.values, starts, rows, ahead, weights, entries.codes, label_firsts, labels,
+                into, counts, counts[cut:], start.tag,
+            )  # fmt: skip
             rows, before, table = into, table, lanes.table(*counts.shape)
             predict.densities(counts, firsts, lengths, idle, priors, table, weights, start.tag)
-            table[len(table) - len(fixed) :] = fixed
             step = min(_MOMENTUM, sweep / (sweep + 2)) if sweep < sweeps - 1 else 0.0
             ahead = updates.extrapolated(table, before, step, True) if step else table
-        return Model(tuple(columns), tuple(np.split(table, firsts[1:-1])), weights, start.rank)
+            labels = labels if keep_labels else ahead[cut:]
+        kept = start.factors[len(start.factors) - len(columns) + len(free) :]
+        return Model(tuple(columns), (*np.split(table, firsts[1:-1]), *kept), weights, start.rank)
+
+    def _timed(self, columns: Sequence[Column]) -> list[Column]:
+        """Those of the searched modes. The others follow them, and have a row for each label."""
+        return [column for column in columns if column.source < len(self.busy)]
+
+    def _runs(
+        self, entries: Entries, read: Sequence[Column], written: Sequence[Column]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The edges of the runs of entries that share their rows in both sets of columns, and those rows."""
+        starts = entries.runs(len(self.busy))
+        heads = entries.codes.take(starts, axis=0)
+        opening = run_starts((c.rows.take(heads[:, c.source]) for c in (*read, *written)), len(heads))
+        heads = heads.take(opening, axis=0)
+        return np.append(starts[opening], len(entries)), rows_of(heads, read), rows_of(heads, written)
 
     def refit(self, entries: Entries, columns: Sequence[Column], start: Model, sweeps: int) -> Model:
         """With the labels' factors as they are, and each window's mixture drawn a little toward the mean one.
 
         Rare labels overfit, and make mixtures too pure. Needless windows would win by their priors alone.
         """
-        timed = sum(column.source < len(self.busy) for column in columns)
-        model = self.fit(entries, columns, start, sweeps, len(columns) - timed)
+        model = self.fit(entries, columns, start, sweeps, keep_labels=True)
         mean = model.weights.T / model.weights.sum()
-        for factor in model.factors[:timed]:
+        for factor in model.factors[: len(self._timed(columns))]:
             factor[:, : model.rank] += _HEDGE * (factor @ mean - factor[:, : model.rank])
         return model
 
@@ -107,12 +126,21 @@ class Counts:
     def signal(self, entries: Entries, model: Model, atoms: Column) -> Signal:
         """Each atom's events, shared among the components without regard to where they lie on its mode."""
         blind = model.without(atoms.source)
-        counts, into = np.zeros((len(atoms), model.weights.shape[1])), rows_of(entries, [atoms])
-        rows = rows_of(entries, blind.columns)
-        predict.expected_counts(entries.values, rows, blind.table(), model.weights, into, counts, model.tag)
+        timed, table = self._timed(blind.columns), blind.table()
+        starts, rows, into = self._runs(entries, timed, [atoms])
+        firsts, counts = _firsts(blind.columns[len(timed) :]), np.zeros((len(atoms), table.shape[1]))
+        predict.expected_counts(
+            entries.values, starts, rows, table, model.weights, entries.codes, firsts,
+            table[len(table) - firsts[-1] :], into, counts, counts[:0], model.tag,
+        )  # fmt: skip
         counts = counts[:, : model.rank] / self.dispersion
         expected = atoms.lengths * (counts.sum() / self.busy[atoms.source])
         return Signal.of_counts(expected, counts, _sharpening(entries, blind))
+
+
+def _firsts(columns: Sequence[Column]) -> tuple[int, ...]:
+    """Where each column's rows start when they are stacked, and where the last one's end."""
+    return tuple(itertools.accumulate(map(len, columns), initial=0))
 
 
 def _idle_events(entries: Entries, column: Column, prior: float) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,7 +72,7 @@ class Judge:
     def rank(self) -> int:
         return self.folds[0].model.rank
 
-    @property
+    @functools.cached_property
     def size(self) -> float:
         """What the held-out losses are divided by."""
         return sum(self.predictor.size(fold.test) for fold in self.folds)
@@ -95,6 +96,7 @@ class Judge:
         pairs = zip(self.folds, list(grids) * len(self.folds), strict=False)
         return np.sum([self.tested(fold, self.refit(fold, columns[each])) for fold, each in pairs], axis=0)
 
+    @functools.cached_property
     def nat(self) -> float:
         """The held-out loss that one nat of the whole sample's log-likelihood is worth."""
         fold = self.folds[0]
@@ -180,6 +182,7 @@ def _components(sample: Sample, predictor: Predictor, seed: int) -> tuple[Grid, 
     most = min(math.prod(sizes[:-1]), len(train) // (1 if sample.events else sizes[-1]))
     ranks = [rank for rank in _RANKS if rank <= max(most, 1)]
 
+    @functools.cache
     def tried(pilot: Grid, rank: int) -> tuple[np.ndarray, Model]:
         model = _cold(predictor, train, grid(sample, pilot), rank, seed, 0)
         return _tested(predictor, test, model), model

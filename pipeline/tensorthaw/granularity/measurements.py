@@ -83,7 +83,7 @@ def _solved(entries: Entries, others: Model, column: Column, ridge: float) -> tu
     """The factor of `column` that best goes with the `others`, and the sum of its rows' Gram matrices."""
     rank, width = others.rank, others.weights.shape[1]
     grams, factor = np.zeros((len(column), rank, width)), np.zeros((len(column), width))
-    rows, into = rows_of(entries, others.columns), rows_of(entries, [column])
+    rows, into = rows_of(entries.codes, others.columns), rows_of(entries.codes, [column])
     predict.normal_equations(entries.values, rows, others.table(), into, grams, factor, others.tag)
     grams = grams[:, :, :rank]
     factor[:, :rank] = np.linalg.solve(grams + ridge * np.eye(rank), factor[:, :rank, None])[..., 0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -75,14 +76,18 @@ class _Projector:
         block, model = block.to_sparse(), self.model
         first, count, into = self._places(block)
         labels = [*(block.coords[k] for k in self.modes[1:]), (block.values > 0).view(np.uint8)]
-        rows, start = np.empty((len(into), len(model.factors)), np.uint32), 1
+        codes = np.empty((len(into), len(model.factors)), np.uint32)
         for k, (index, known) in enumerate(zip(labels, self.occupied, strict=False)):
-            np.add(positions(index, known), start, out=rows[:, k], casting="unsafe")
-            start += len(known) + 1
+            np.add(positions(index, known), 1, out=codes[:, k], casting="unsafe")
+        firsts, table = tuple(itertools.accumulate(map(len, model.factors), initial=0)), model.table()
         # No value counts for more than the sample's heaviest does once bursts are damped.
         weights = np.minimum(np.abs(block.values) / self.unit, self.heaviest)
         sums, into = np.zeros((count * FOLDS, model.weights.shape[1])), into.astype(np.uint32)[:, None]
-        predict.expected_counts(weights, rows, model.table(), model.weights, into, sums, model.tag)
+        # Neighbours lie in different sets, so each entry is a run of its own.
+        predict.expected_counts(
+            weights, np.arange(len(into) + 1), np.empty((len(into), 0), np.uint32), table, model.weights,
+            codes, firsts, table, into, sums, sums[:0], model.tag,
+        )  # fmt: skip
         return first, sums[:, : model.rank].reshape(count, FOLDS, -1)
 
     def measurements(self, block: Block) -> _Sums:

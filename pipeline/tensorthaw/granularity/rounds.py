@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -23,11 +22,6 @@ from tensorthaw.tensor import Tensor
 
 T = TypeVar("T")
 
-_log = logging.getLogger(__name__)
-
-QUICK_LIMIT, _QUICK_BASE, _QUICK_AN_ENTRY = 5e8, 1e8, 400  # operations
-_PREDICTION_WORK = 4000  # a non-zero: its descents seldom take less, so a hopeless scan need not be compiled
-_STALLED = 0.75  # a round that keeps more than this share of the occupied slices apart is a utility's last
 _SAME_FIT = 1e-9
 _AUTOTEN_ITERATIONS = 200  # on data without structure, Poisson fits creep on for thousands
 
@@ -111,31 +105,10 @@ def pick(scores: Sequence[float], drop: float) -> tuple[int, str]:
     )
 
 
-def utility_rounds(x: Tensor, mode: int, utility: str, seed: int) -> list[Partition]:
-    """One utility's windows in every round, each going on from its own. No model is fitted.
-
-    They end when they hardly merge, or when the passes together would hold up the search.
-    """
-    rules = Rules(seed=seed, limit=min(_QUICK_BASE + _QUICK_AN_ENTRY * x.nnz, QUICK_LIMIT))
-    chain: list[Partition] = []
-    while utility != "prediction" or _PREDICTION_WORK * x.nnz <= rules.work(x.nnz):
-        [found] = passes(x, mode, [utility], rules)
-        if isinstance(found, BudgetError):
-            break
-        merged = found.partition
-        if len(merged) < merged.size:
-            chain.append(chain[-1].then(merged) if chain else merged)
-        if len(merged) == 1 or len(merged) > _STALLED * len(x.occupied[mode]):
-            return chain
-        x, rules = x.coarsen(merged, mode), replace(rules, limit=max(found.left, 1))
-    _log.info('The "%s" utility stops before round %d: it would take too long.', utility, len(chain) + 1)
-    return chain
-
-
 def fit_and_consistency(x: Tensor, **fitting: Any) -> tuple[float, float]:
-    """Of a least-squares model. How far CORCONDIA falls below 0, even to -1e6, says nothing more."""
+    """Of a least-squares model."""
     model = cp(x, **fitting)
-    return model.fit, max(corcondia(x, model), 0.0)
+    return model.fit, corcondia(x, model)
 
 
 def _listed(utilities: Utility | Sequence[Utility]) -> list[Utility]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,12 +27,27 @@ class Entries:
     codes: np.ndarray
     values: np.ndarray
     groups: np.ndarray
+    _runs: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.values)
 
+    def runs(self, sources: int) -> np.ndarray:
+        """The first of each run of entries that agree in that many leading sources."""
+        if sources not in self._runs:
+            self._runs[sources] = run_starts(self.codes.T[:sources], len(self))
+        return self._runs[sources]
+
     def where(self, keep: np.ndarray) -> Entries:
         return Entries(np.compress(keep, self.codes, axis=0), self.values[keep], self.groups[keep])
+
+
+def run_starts(keys: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """The first of `count` places, and those where any key differs from the place before."""
+    opens = np.arange(count) == 0
+    for key in keys:
+        opens[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(opens)
 
 
 @dataclass(frozen=True)

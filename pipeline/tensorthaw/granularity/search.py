@@ -88,9 +88,7 @@ def search_granularity(
         pool = [Candidate.of("one window", "changepoints", modes, whole)]
     else:
         pool = candidates.distinct(sum(greedy, candidates.changes(found, modes) + fixed))
-    effort = candidates.CAREFUL if quality in ("fit", "corcondia") else candidates.QUICK
-    fitting = {"rank": rank, "seed": seed, **effort}
-    pool = engine.map(candidates.measured, pool, stand_in, judge, fitting, label="Scoring levels")
+    pool = candidates.measured(pool, stand_in, judge, rank, seed, careful=quality in ("fit", "corcondia"))
 
     levels, cycles = [each.level for each in pool], []
     if paper and quality is None:
@@ -110,6 +108,8 @@ def search_granularity(
         )
         cycles.sort(key=lambda cycle: cycle.heldout)
         reason += reasons.of_cycles(cycles, levels)
+    # Only now that the pick is made: to a reader, a CORCONDIA of -1e6 says no more than one of 0.
+    levels = [replace(level, corcondia=max(level.corcondia, 0.0)) for level in levels]
     components = found.components if found else ()
     return Search(tuple(levels), levels[at], reason, method, quality, measure, tuple(cycles), components)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw.kernels import costs, segments
+from tensorthaw.kernels import costs, lanes, segments
 
 _RUNGS_AN_OCTAVE = 3
 _LOWEST = -12  # the rung of the first penalty, a sixteenth of a nat
@@ -43,8 +43,9 @@ class Signal:
 
 
 def _running(exposure: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    sums = np.zeros((len(parts) + 1, parts.shape[1] + 1))
-    sums[1:, 0], sums[1:, 1:] = exposure, parts
+    rank = parts.shape[1]
+    sums = np.zeros((len(parts) + 1, lanes.UNIT + lanes.width(rank)))
+    sums[1:, 0], sums[1:, lanes.UNIT : lanes.UNIT + rank] = exposure, parts
     return np.cumsum(sums, axis=0, out=sums)
 
 

@@ -5,6 +5,7 @@ A row's width is part of its type: kernels take it as a `tag`, and are compiled 
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from tensorthaw.kernels.jit import kernel
 
 UNIT = 4
 _INDEX = ir.IntType(64)
+_SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _HUGE = 2**19  # numbers from which NumPy asks for huge pages, which are quicker to fill. Numba never does.
 
 
@@ -88,6 +90,10 @@ def _each(builder: Any, function: Callable[..., Any], *rows: Any) -> Any:
     """The row of `function` of the rows' first parts, of their second parts, and so on."""
     parts = zip(*(_parts(builder, row) for row in rows), strict=True)
     return cgutils.make_anonymous_struct(builder, [function(*same) for same in parts])
+
+
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
 
 
 def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
@@ -185,10 +191,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def fused(a: Any, b: Any, c: Any) -> Any:
-            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
-
-        return _each(builder, fused, *arguments)
+        return _each(builder, functools.partial(_fused, builder), *arguments)
 
     return a(a, b, c), build
 
@@ -212,10 +215,36 @@ def dot(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _add(_: Any, a: Any, b: Any) -> Any:
-    return a(a, b), lambda context, builder, signature, arguments: _each(builder, builder.fadd, *arguments)
+def log(_: Any, lanes: Any) -> Any:
+    """The logarithms of positive numbers, to 13 digits. That of zero is finite, so 0 log 0 comes out as 0."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def of(part: Any) -> Any:
+            # part = m 2^e with m in [1/sqrt(2), sqrt(2)), and log m = 2 atanh(s), a short series there.
+            real, whole = part.type, ir.VectorType(_INDEX, part.type.count)
+            bits = builder.bitcast(part, whole)
+            exponent = builder.ashr(builder.sub(bits, whole(_SQRT_HALF_BITS)), whole(52))
+            mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, whole(52))), real)
+            s = builder.fdiv(builder.fsub(mantissa, real(1.0)), builder.fadd(mantissa, real(1.0)))
+            square, series = builder.fmul(s, s), real(2 / 15)
+            for power in range(13, 0, -2):
+                series = _fused(builder, series, square, real(2 / power))
+            octaves = builder.sitofp(builder.trunc(exponent, ir.VectorType(ir.IntType(32), real.count)), real)
+            return _fused(builder, s, series, builder.fmul(octaves, real(math.log(2))))
+
+        return _each(builder, of, *arguments)
+
+    return lanes(lanes), build
 
 
-@overload(operator.add)
-def _plus(a, b):  # type: ignore[no-untyped-def]  # Numba compares annotations with the lambda's
-    return (lambda a, b: _add(a, b)) if isinstance(a, Lanes) else None
+def _lane_by_lane(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, a: Any, b: Any) -> Any:
+        return a(a, b), lambda _, builder, __, rows: _each(builder, getattr(builder, instruction), *rows)
+
+    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) else None)
+
+
+_lane_by_lane(operator.add, "fadd")
+_lane_by_lane(operator.sub, "fsub")
+_lane_by_lane(operator.mul, "fmul")

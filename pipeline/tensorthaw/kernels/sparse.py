@@ -9,10 +9,10 @@ import numpy as np
 from numpy import ndarray
 
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.lanes import dot, load, multiply_add, prefetch, product, splat, store
+from tensorthaw.kernels.lanes import UNIT, dot, load, log, multiply_add, prefetch, product, splat, store
 
 Tables = tuple[ndarray, ...]
-_SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
+_ONE_VECTOR = (0,)  # as a `lanes` tag
 
 
 @kernel
@@ -117,14 +117,9 @@ def row_krons(
 
 @kernel
 def take_logs(values: ndarray) -> None:
-    """Replace positive numbers by their logarithms, in a loop that vectorises as a call to `log` doesn't."""
-    for k in range(len(values)):
-        # value = m 2^e with m in [1/sqrt(2), sqrt(2)), and log m = 2 atanh(s), whose series is short there.
-        bits = np.float64(values[k]).view(np.int64)
-        exponent = (bits - _SQRT_HALF_BITS) >> 52
-        mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-        s = (mantissa - 1.0) / (mantissa + 1.0)
-        q = s * s
-        tail = 1 / 9 + q * (1 / 11 + q * (1 / 13 + q * (1 / 15)))
-        series = 1.0 + q * (1 / 3 + q * (1 / 5 + q * (1 / 7 + q * tail)))
-        values[k] = 2.0 * s * series + np.int32(exponent) * 0.6931471805599453
+    """Replace positive numbers by their logarithms, a vector at a time."""
+    vectors = len(values) // UNIT
+    for k in range(vectors):
+        store(values, k, log(load(values, k, _ONE_VECTOR)))
+    for k in range(vectors * UNIT, len(values)):
+        values[k] = np.log(values[k])
