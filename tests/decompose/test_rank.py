@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
+from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.autoten import pick
 from tensorthaw.decompose.observed import Lattice, Masked
@@ -83,6 +84,17 @@ def test_blocks_with_nothing_between_them_need_no_further_components(shape):
     rates[:half, :half, : shape[2] // 2] = rates[half:, half:, shape[2] // 2 :] = 3000 / rates.size
     counts = np.random.default_rng(0).poisson(rates)
     assert tt.select_rank(oracle.stored(counts, "sparse"), 10, loss="poisson").rank == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_groups_that_never_meet_are_all_found(seed):
+    """A new component tends to settle in a group that is explained already, and to fade there."""
+    generator, rank, size, events = np.random.default_rng(seed), 7, 30, 20_000
+    times = generator.integers(3 * rank, size=events)
+    groups = (times + generator.integers(2, size=events)) % rank
+    labels = size * groups + generator.integers(size, size=(2, events))
+    block = SparseBlock.of([*labels, times], np.ones(events), (rank * size, rank * size, 3 * rank))
+    assert tt.select_rank(tt.Tensor.of(block), loss="poisson", seed=seed).rank == rank
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tensorthaw.decompose.observed import Lattice
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps, together
 from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.solver import race
+from tensorthaw.decompose.solver import best_of, race
 from tensorthaw.decompose.sweeps import Fitter
 from tensorthaw.decompose.view import View
 from tensorthaw.kernels import lanes
@@ -43,8 +43,8 @@ class Fold:
             return None
         return cls(train, test, baseline, _PRIOR * min(1.0, problem.x.summary.total / problem.x.nnz))
 
-    def scored(self, start: Factors) -> Steps[tuple[Factors, float]]:
-        """The fit from `start`, and the share of the baseline that it removes."""
-        [fit] = yield from race(self.train, [start], _MAX_ITER, _TOL, self.prior)
+    def scored(self, *starts: Factors) -> Steps[tuple[Factors, float]]:
+        """The best fit from those starts, and the share of the baseline that it removes."""
+        fit = best_of((yield from race(self.train, starts, _MAX_ITER, _TOL, self.prior)))
         loss = yield from Fitter(self.test, fit.rank).objective(fit.tables)
         return fit.factors, 1 - loss / self.baseline

@@ -15,7 +15,7 @@ from tensorthaw.decompose.observed import Lattice
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps, together
 from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.starts import grown, widened
+from tensorthaw.decompose.starts import grown, splits, widened
 from tensorthaw.decompose.view import run, side_by_side
 from tensorthaw.tensor import Tensor
 from tensorthaw.viewable import Viewable
@@ -87,16 +87,25 @@ def select_rank(
 
 
 def _path(hidden: int, problem: Problem, colours: Lattice, max_rank: int, seed: int, keep: bool) -> _Path:
-    """Each fit is grown from the one before."""
+    """Each fit is grown from the one before.
+
+    A new Poisson component may fade where the model is right already, though an old one stands for two. So
+    when the gains first end, each old one is split in turn.
+    """
 
     def steps() -> Steps[_Path]:
         path, generator = _Path([], []), engine.generator(seed, "rank", hidden)
         factors: Factors = []
+        stalled = True
         fold = yield from Fold.of(problem, colours, hidden)
         while (
             fold and (rank := len(path.scores)) < max_rank and rank - np.argmax([0, *path.scores]) < _PATIENCE
         ):
-            factors, score = yield from fold.scored(grown(factors, fold.train, generator))
+            fewer, enough = factors, (1 + _NEGLIGIBLE) * max([0, *path.scores])
+            factors, score = yield from fold.scored(grown(fewer, fold.train, generator))
+            if problem.loss == "poisson" and score <= enough and not stalled:
+                factors, score = yield from fold.scored(factors, *splits(fewer, generator))
+            stalled = rank > 0 and score <= enough
             path.scores.append(score)
             path.fits.extend([factors] * keep)
         return path

@@ -26,6 +26,19 @@ def grown(factors: Factors, problem: Problem, generator: np.random.Generator) ->
     return more
 
 
+def splits(factors: Factors, generator: np.random.Generator) -> list[list[np.ndarray]]:
+    """For each component, the factors with that one in two uneven halves."""
+
+    def halved(factor: np.ndarray, component: int) -> np.ndarray:
+        column = factor[:, component] * 0.5 ** (1 / len(factors))
+        lean = generator.uniform(-0.9, 0.9, len(column))
+        more = np.column_stack([factor, column * (1 + lean)])
+        more[:, component] = column * (1 - lean)
+        return more
+
+    return [[halved(factor, component) for factor in factors] for component in range(factors[0].shape[1])]
+
+
 def renewed(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[np.ndarray]:
     """The factors with a new component in place of the lightest."""
     lightest = np.argmin(np.prod([np.linalg.norm(factor, axis=0) for factor in factors], axis=0))
