@@ -13,7 +13,7 @@ CORES = ("all",)
 def dense(folder, side=1880):
     needing(4 * side**3, folder)
     ranks = [5, 6, 7]
-    tt.convert(tt.synthetic.VirtualStore((side,) * 3, ranks, noise=0.5), folder / "x.zarr")
+    tt.convert(tt.synthetic.VirtualStore((side,) * 3, ranks, noise=0.5, chunks=(64,) * 3), folder / "x.zarr")
     steps = {
         "estimate": {"use": "estimate", "of": "x", "ranks": ranks},
         "tucker": {"use": "tucker", "of": "x", "ranks": "estimate"},

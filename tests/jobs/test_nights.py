@@ -137,8 +137,8 @@ def test_a_failed_check_keeps_the_last_good_outputs(history):
         ),
         (
             {"max_age": "36h"},
-            {"size": 1, "shape": 1, "ends": f"{np.datetime64('now') - 35 * 3600}+00:00"},
-            {"size": 1, "shape": 1, "ends": f"{np.datetime64('now') - 37 * 3600}+00:00"},
+            {"size": 1, "shape": 1, "ends": f"{np.datetime64('now') - np.timedelta64(35, 'h')}+00:00"},
+            {"size": 1, "shape": 1, "ends": f"{np.datetime64('now') - np.timedelta64(37, 'h')}+00:00"},
         ),
     ],
 )

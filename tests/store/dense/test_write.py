@@ -35,7 +35,10 @@ def store(tmp_path):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i2", "?"])
 def test_other_readers_see_the_values_and_labels(tmp_path, dtype):
-    coords = {"data": [f"é{k}" for k in range(41)], "time": pd.date_range("2020", periods=50, freq="MS")}
+    coords = {
+        "data": [f"é{k}" for k in range(41)],
+        "time": pd.date_range("2020", periods=50, freq="MS", unit="us"),
+    }
     array = xr.DataArray(values(SHAPE, dtype), coords, ("data", "plain", "time"))
     tt.convert(array, tmp_path / "x")
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "x")["data_"], array)
