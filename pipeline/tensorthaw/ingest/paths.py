@@ -48,7 +48,7 @@ def _in_package(url: str) -> tuple[str, str]:
     name, _, inside = url.removeprefix(_PACKAGE).partition("/")
     spec = util.find_spec(name) if name.isidentifier() else None
     if spec is None or not spec.submodule_search_locations:
-        raise ConfigError(f'{url}: the package "{name}" is not installed.')
+        raise ConfigError(f'{url}: the package "{name}" is not installed. Install it, or correct its name.')
     return spec.submodule_search_locations[0], inside
 
 

@@ -37,7 +37,7 @@ def check_fit(job: Job, prices: Mapping[str, Cost], cluster: Cluster) -> None:
     """Refuse a job that is beyond its budget or its cluster."""
     for name, cost in prices.items():
         needs = f"This needs about {written(cost.peak_memory)} in one process"
-        lower = "" if job.steps[name].is_input else ", or lower the step's rank or samples"
+        lower = f", or {leaner}" if (leaner := job.steps[name].leaner) else ""
         with job.blaming(name):
             if job.budget.memory and cost.peak_memory > job.budget.memory:
                 raise BudgetError(

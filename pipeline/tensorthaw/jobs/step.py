@@ -78,6 +78,8 @@ class Step(Settings):
     """Raise it when the same settings and data would give another result, so that old ones are redone."""
     heavy: ClassVar[bool] = False
     """Whether the work grows with the data, so that a cluster may pay."""
+    leaner: ClassVar[str] = "lower the step's rank or samples"
+    """How to make it need less memory, if there is a way."""
     modules: ClassVar[tuple[str, ...]] = ()
     """Slow imports of its tasks. Local workers start with them."""
     publishes: ClassVar[str | None] = None

@@ -37,6 +37,7 @@ _ROWS = ("rows_read", "rows_kept", "rows_rejected", "rows_filtered")
 
 class EventsInput(Step, EventOptions):
     use = "events"
+    leaner = ""
     gives = TENSOR
     heavy = True
     modules = ("pandas", "numba", "tensorthaw.ingest.events")
@@ -148,6 +149,7 @@ def _outcome(ingested: Ingested, rows: dict[str, int], files: list[str]) -> Outc
 
 class TensorInput(Step):
     use = "tensor"
+    leaner = 'make a store of the .tns file with "tensorthaw ingest"'  # no other kind is read whole
     gives = TENSOR
 
     tensor: str = Field(min_length=1, description="A Zarr store, or a .tns, .npy or NetCDF file.")
