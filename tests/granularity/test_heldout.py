@@ -133,3 +133,20 @@ def test_the_choice_is_the_coarsest_within_a_standard_error_of_the_best():
     assert gap(best + noise + 0.5, best) == pytest.approx((100, noise.std(ddof=1) * 200**0.5))
     assert coarsest_good([best + 1, best, best + noise + 0.03, best + noise + 0.5, best + 2]) == 2
     assert coarsest_good([best, best + noise + 0.1]) == 1
+
+
+@given(seeds, st.sampled_from([2, 11]))
+def test_em_steps_that_keep_the_labels_match_the_oracle(seed, rank):
+    drawn = sampled(events(scattered(seed, (6, 7, 90), 150), (6, 7, 90)))
+    counts, entries = predictor_of(drawn), drawn.entries
+    coarse, fine = (columns.grid(drawn, [tt.Partition(e)]) for e in ([0, 50, 90], [0, 10, 11, 50, 90]))
+    start = counts.start(coarse, rank, np.random.default_rng(seed))
+    fitted = counts.fit(entries, fine, start, 2, keep_labels=True)
+    rows = [column.rows[entries.codes[:, column.source]] for column in fine]
+    course, *labels = (factor[:, :rank] for factor in start.factors)
+    course, weights = course[[0, 0, 0, 1]], np.ones(rank)
+    lengths, priors = [column.lengths for column in fine], list(map(counts.priors, range(3)))
+    for _ in range(2):
+        (course, *_), weights = em_step(rows, entries.values, [course, *labels], weights, lengths, priors)
+    for ours, theirs in zip(fitted.factors, [course, *labels], strict=True):
+        assert ours[:, :rank] == pytest.approx(theirs)

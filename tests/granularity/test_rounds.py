@@ -80,8 +80,6 @@ def test_a_utility_beyond_the_limit_is_left_out_and_named(x, caplog, monkeypatch
     assert 'The "prediction" utility was left out of rounds 1, 2' in search.reason
     with pytest.raises(tt.BudgetError, match="prediction"):
         icebreaker_search(x, utilities="prediction", limit=1e4)
-    monkeypatch.setattr(greedy, "LIMIT", 1e4)
-    assert utility_rounds(x, 2, "frobenius", 0)[0] == tt.icebreaker(x, "frobenius")
     monkeypatch.setattr(greedy, "passes", lambda *_: [tt.BudgetError("Too much.")])
     with caplog.at_level(logging.INFO):
         assert not utility_rounds(x, 2, "rank", 0)

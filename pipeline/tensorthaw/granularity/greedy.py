@@ -14,10 +14,10 @@ from tensorthaw.tensor import Tensor
 
 _log = logging.getLogger(__name__)
 
-LIMIT, _BASE, _AN_ENTRY = 5e8, 1e8, 400  # operations
+_BASE, _AN_ENTRY, _MOST = 1e8, 400, 5e8  # operations
 _COSTLY = {"rank": 50, "prediction": 10_000}  # operations a non-zero, at the least and as a rule
-_COSTLY_SHARE = 0.2  # of the budget. Their work grows with the window, so more of it buys few more slices.
-_THINNING, _TRIES = 8, 3
+_COSTLY_LIMIT = 2e7  # their work grows with the window, so a larger budget buys few more slices
+_THINNING, _TRIES = 8, 4
 _STALLED = 0.75  # a round that keeps more than this share of the occupied slices apart is a utility's last
 
 
@@ -26,7 +26,7 @@ def utility_rounds(x: Tensor, mode: int, utility: str, seed: int) -> list[Partit
 
     If the first round would hold up the search, all are made on a random share of the non-zeros.
     """
-    limit = min(_BASE + _AN_ENTRY * x.nnz, LIMIT) * (_COSTLY_SHARE if utility in _COSTLY else 1)
+    limit = _COSTLY_LIMIT if utility in _COSTLY else min(_BASE + _AN_ENTRY * x.nnz, _MOST)
     share = min(1.0, limit / (_COSTLY.get(utility, 1) * x.nnz))
     for _ in range(_TRIES):
         part = x if share == 1 else _thinned(x, share, seed)
@@ -42,7 +42,7 @@ def _thinned(x: Tensor, share: float, seed: int) -> Tensor:
 
 
 def _rounds(x: Tensor, mode: int, utility: str, rules: Rules) -> list[Partition] | None:
-    """Until they hardly merge or have spent their limit together. None if the first alone would."""
+    """Until they hardly merge or run out of budget. None if the first does."""
     chain: list[Partition] = []
     while True:
         [found] = passes(x, mode, [utility], rules)
@@ -53,4 +53,4 @@ def _rounds(x: Tensor, mode: int, utility: str, rules: Rules) -> list[Partition]
             chain.append(chain[-1].then(merged) if chain else merged)
         if len(merged) == 1 or len(merged) > _STALLED * len(x.occupied[mode]):
             return chain
-        x, rules = x.coarsen(merged, mode), replace(rules, limit=max(found.left, 1))
+        x, rules = x.coarsen(merged, mode), replace(rules, limit=min(max(found.left, 1), _BASE))

@@ -43,17 +43,18 @@ def expected_counts(
         for k in range(rows.shape[1]):
             common = common * load(table, rows[run, k], tag)
         for entry in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            parts = common
+            parts = one
             for k in range(len(firsts) - 1):
                 parts = parts * load(labels, firsts[k] + codes[entry, np.uint64(skipped + k)], tag)
-            ratio = splat(values[entry] / (dot(parts, one) + 1e-300), tag)
+            ratio = splat(values[entry] / (dot(parts, common) + 1e-300), tag)
             total = multiply_add(parts, ratio, total)
             if len(label_counts):
+                parts = parts * common
                 for k in range(len(firsts) - 1):
                     row = firsts[k] + codes[entry, np.uint64(skipped + k)]
                     store(label_counts, row, multiply_add(parts, ratio, load(label_counts, row, tag)))
         for k in range(into.shape[1]):
-            store(counts, into[run, k], total + load(counts, into[run, k], tag))
+            store(counts, into[run, k], multiply_add(total, common, load(counts, into[run, k], tag)))
 
 
 @kernel

@@ -5,7 +5,7 @@ from numpy import ndarray
 from tensorthaw.kernels.costs import score
 from tensorthaw.kernels.jit import kernel
 
-_PLACES = 48  # tried for a boundary in one scan; a longer range is scanned again around its best place
+_PLACES = 12  # tried for a boundary in one scan; a longer range is scanned again around its best place
 
 
 @kernel
