@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import tensorthaw as tt
 from tensorthaw.axes import Calendar, Steps
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.resolution import Resolution
+from tests.oracles.icebreaker import chunked
 
 ZONE = "America/Chicago"
 
@@ -48,6 +51,34 @@ def test_a_dense_split_has_means_and_is_missing_outside_the_data():
     values = split.load()[..., 0]
     assert [*values[0, 22:], *values[1, :2]] == [1, 5, 9, 13]
     assert np.isnan(values).sum() == 44
+
+
+@pytest.mark.parametrize("zone", [ZONE, "Antarctica/Troll"])  # where clocks go back by two hours
+def test_a_large_sparse_tensor_is_split_block_by_block(monkeypatch, zone):
+    x = log(np.random.default_rng(1).integers(2000, size=5000), 2000, resolution="15min")
+    axes = [*x.axes[:2], dataclasses.replace(x.axes[2], timezone=zone)]
+    expected = tt.split_cycle(tt.Tensor(x.source, axes))
+    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**12)
+    split = tt.split_cycle(tt.Tensor(chunked(x.block().to_dense(), range(0, 2000, 7)).source, axes))
+    assert split.small == (zone != ZONE)
+    assert (split.nnz, split.norm()) == (expected.nnz, expected.norm())
+    assert np.array_equal(split.block().to_dense(), expected.block().to_dense())
+
+
+def test_a_large_dense_tensor_is_split_as_it_is_read(monkeypatch):
+    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
+    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**11)
+    rng, times = np.random.default_rng(0), pd.date_range("2020-01-01 05:20", periods=400, freq="20min")
+    values = np.where(rng.random((3, 400, 2)) < 0.3, np.nan, rng.random((3, 400, 2)))
+    data = xr.DataArray(values, {"time": times}, ("a", "time", "b"))
+    split = tt.split_cycle(data.chunk(time=50), mode="time")
+    hours = pd.date_range("2020-01-01", periods=6 * 24, freq="h")
+    expected = data.resample(time="1h").mean().reindex(time=hours).values.reshape(3, 6, 24, 2)
+    assert not split.small
+    np.testing.assert_allclose(split.load(), expected)
+    np.testing.assert_allclose(
+        split.gather([[2], [0, 3], [1, 9], [1]]), expected[2:, [0, 3]][:, :, [1, 9], 1:]
+    )
 
 
 def test_what_cannot_be_split_is_refused():

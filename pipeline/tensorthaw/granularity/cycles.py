@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tensorthaw.axes import Axis, Calendar, Steps, Windows
 from tensorthaw.blocks import SparseBlock
+from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, one_of
+from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution, wall_clock
+from tensorthaw.source import Mapped, Source
 from tensorthaw.tensor import Tensor
 
 
@@ -83,31 +88,44 @@ def split_cycle(x: Tensor, period: str = "day", *, mode: int | str = -1) -> Tens
     shape = tuple(map(len, axes))
     occupied = x.occupied[mode]
     periods, phases = cycle.place(axis.take(occupied), timezone)
-    places = np.stack([periods - first, phases])
-    if x.sparse:
-        return Tensor.of(x.source.collect(_split, mode, occupied, places, shape), axes)
-    return Tensor.of(
-        _means(x.block().to_dense(), mode, np.ravel_multi_index(places, shape[mode : mode + 2]), shape), axes
-    )
+    places = (periods - first) * cycle.count + phases
+    # Summing each run of slices with one place first keeps a phase within one block, however many it has.
+    starts = np.flatnonzero(np.diff(places, prepend=-1))
+    runs = Partition([0, *occupied[starts[1:]], len(axis)])
+    sums, places = x.coarsen(runs, mode).source, places[starts]
+    if not x.sparse:
+        return Tensor(_Means(sums, mode, places, runs.lengths, shape), axes).resident()
+    split = Mapped(sums, partial(_split, mode, places, shape), shape)
+    split.spans = None
+    if len(np.unique(places)) < len(places):  # a clock was set back by several phases, so blocks may overlap
+        return Tensor.of(Tensor(split).block(), axes)
+    return Tensor(split, axes).resident()
 
 
-def _split(
-    block: SparseBlock, mode: int, occupied: np.ndarray, places: np.ndarray, shape: tuple[int, ...]
-) -> SparseBlock:
-    pair = places[:, np.searchsorted(occupied, block.coords[mode])]
-    return SparseBlock.of(
-        np.vstack([block.coords[:mode], pair, block.coords[mode + 1 :]]), block.values, shape
-    )
+def _split(mode: int, places: np.ndarray, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
+    pair = np.divmod(places[block.coords[mode]], shape[mode + 1])
+    return SparseBlock.of([*block.coords[:mode], *pair, *block.coords[mode + 1 :]], block.values, shape)
 
 
-def _means(array: np.ndarray, mode: int, places: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The mean of the observed entries of the slices at each place. A clock set back repeats places."""
-    order = np.argsort(places, kind="stable")
-    used, starts = np.unique(places[order], return_index=True)
-    data = np.moveaxis(array, mode, 0)[order]
-    sums, seen = (
-        np.add.reduceat(part, starts, 0, np.float64) for part in (np.nan_to_num(data), ~np.isnan(data))
-    )
-    means = np.full((shape[mode] * shape[mode + 1], *data.shape[1:]), np.nan)
-    means[used] = sums / np.where(seen > 0, seen, np.nan)
-    return np.moveaxis(means, 0, mode).reshape(shape)
+class _Means(DenseSource):
+    """The means of the runs that lie at each place, from the runs' sums and lengths."""
+
+    def __init__(
+        self, sums: Source, mode: int, places: np.ndarray, lengths: np.ndarray, shape: tuple[int, ...]
+    ) -> None:
+        self._sums, self._mode, self._places, self._lengths = sums, mode, places, lengths
+        tiles, count = getattr(sums, "tiles", (1,) * len(sums.shape)), shape[mode + 1]
+        pair = -(-tiles[mode] // count), count
+        super().__init__(shape, np.dtype(float), (*tiles[:mode], *pair, *tiles[mode + 1 :]))
+
+    def pick(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        mode, before, after = self._mode, indices[: self._mode], indices[self._mode + 2 :]
+        wanted = np.add.outer(indices[mode] * self.shape[mode + 1], indices[mode + 1]).ravel()
+        sums, lengths = np.zeros((2, len(wanted), *map(len, before), *map(len, after)))
+        if len(runs := np.flatnonzero(np.isin(self._places, wanted))):
+            values = np.moveaxis(self._sums.take([*before, runs, *after]), mode, 0)
+            at, seen = np.searchsorted(wanted, self._places[runs]), ~np.isnan(values)
+            np.add.at(sums, at, np.where(seen, values, 0))
+            np.add.at(lengths, at, (seen.T * self._lengths[runs]).T)
+        means = sums / np.where(lengths > 0, lengths, np.nan)
+        return np.moveaxis(means, 0, mode).reshape([len(index) for index in indices])
