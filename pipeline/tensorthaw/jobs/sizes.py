@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 ANY_STEP_BYTES = 2**25
 """What a step holds whatever its data: its kernels, its results and the buffers that write them."""
+_READING = 2  # further blocks of memory for a fold, which decodes one while it holds results of others
 _PAGE = 4096
 INDEXES = 1.02  # a store's checksums and indexes, beside its chunks
 
@@ -65,7 +66,8 @@ class Size:
         from tensorthaw.engine.work import MAX_TASKS
 
         batch = -(-self.blocks // MAX_TASKS)
-        return Cost(self.nbytes, ANY_STEP_BYTES + int(holding), 1 if self.small else -(-self.blocks // batch))
+        memory = ANY_STEP_BYTES + int(holding) + (0 if self.small else _READING * self.block)
+        return Cost(self.nbytes, memory, 1 if self.small else -(-self.blocks // batch))
 
     def a_gather(self, read: int, holding: float) -> Cost:
         """The price of reading that many of its bytes."""

@@ -140,7 +140,7 @@ class Granularity(Screening):
     def cost(self, size: Size, files: list[str]) -> Cost:
         """Beside the tensor, it holds a sample with its folds, and the candidates' sums of a stand-in."""
         if size.sparse:
-            return size.a_pass(3 * size.held + 7 * size.of_entries(_EVENTS))
+            return size.a_pass(3 * size.held + 8 * size.of_entries(_EVENTS))
         sample = size.of_entries(_MEASUREMENTS) / size.itemsize
         return size.a_pass(1.5 * size.held + 160 * sample + 6 * min(size.nbytes, _STAND_IN_BYTES))
 
@@ -155,6 +155,10 @@ class Cycle(Screening):
 
     def sized(self, size: Size) -> Size:
         return dataclasses.replace(size, dims=(), shape=None)
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        """A block is summed over the phases, given one more mode, and sorted anew."""
+        return size.a_pass(7 * size.held)
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.jobs.steps.inputs import about
