@@ -21,7 +21,7 @@ def small_samples(monkeypatch):
 
 def by_the_sample_alone(x, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(census, "_MOST_SHARE", 0)
+        patch.setattr(census, "CENSUS_SHARE", 0)
         return tt.search_granularity(x, **options)
 
 

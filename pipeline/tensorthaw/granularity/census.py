@@ -18,6 +18,7 @@ from tensorthaw.granularity import heaps
 from tensorthaw.granularity.boundaries import components
 from tensorthaw.granularity.changepoints import ChangePoints, Found, changepoints
 from tensorthaw.granularity.columns import Column, Model, grid
+from tensorthaw.granularity.drawing import CENSUS_SHARE
 from tensorthaw.granularity.fixed import fixed_candidates
 from tensorthaw.granularity.heldout import FOLDS, Judge, beats, equal_counts, split
 from tensorthaw.granularity.measurements import Measurements
@@ -29,7 +30,6 @@ from tensorthaw.tensor import Tensor
 
 MEASURE = "squared error of the components' activity"
 MAX_TABLE = 2**21
-_MOST_SHARE = 0.5  # a sample of more has little to gain
 _FEWEST_CELLS, _FEWEST_ATOMS = FOLDS**2, 8
 _EVEN = 0.05  # by which atoms may differ in length, as days do when the clocks change
 _QUIETEST = 1e-3  # of the largest variance of the noise: components that are nearly alike differ by no less
@@ -41,7 +41,7 @@ def census(x: Tensor, judge: Judge, found: ChangePoints, seed: int) -> tuple[Jud
     """A judge of all of `x` and its change points; or the sample's, if the table can't show what they do."""
     sample = judge.sample
     cells = math.prod(map(len, sample.occupied[1:]))
-    if sample.share > _MOST_SHARE or sample.searched > 1 or cells < _FEWEST_CELLS:
+    if sample.share > CENSUS_SHARE or sample.searched > 1 or cells < _FEWEST_CELLS:
         return judge, found
     model = found.model.without(0)
     if (atoms := _atoms(x, sample, MAX_TABLE // (FOLDS * (model.rank + 1)))) is None:

@@ -15,8 +15,10 @@ from tensorthaw.blocks import Block, DenseBlock, SparseBlock, Summary
 from tensorthaw.kernels.entries import positions, sort_order
 from tensorthaw.tensor import Tensor
 
-MAX_EVENTS, MAX_MEASUREMENTS = 2**21, 2**20
-STAND_IN_BYTES = 2**25
+MAX_EVENTS, MAX_MEASUREMENTS = 2**20, 2**20
+CENSUS_SHARE = 0.5
+"""A sample of no more than this share is followed by a census of all the entries."""
+STAND_IN_BYTES = 2**24
 _FEWEST_LABELS, _A_CELL = 16, 32
 _FULL, _FULL_OF_COUNTS = 0.5, 0.25  # the share of non-zero cells from which zeros are readings like any other
 
@@ -59,6 +61,8 @@ def draw(x: Tensor, searched: Sequence[int], seed: int) -> tuple[Drawn, Tensor]:
     full = (math.inf if _uneven(x.axes, searched) else _FULL_OF_COUNTS) if summary.counts else _FULL
     events = not summary.missing and summary.nnz < full * observed
     share = min(1.0, MAX_EVENTS / summary.nnz if events else MAX_MEASUREMENTS / observed)
+    if events and share < 1:
+        share = min(share, CENSUS_SHARE)
     # A cell's mean uses up its first measurements, so it is better to follow fewer cells.
     slices = math.prod(x.shape[k] for k in searched)
     followed = _Labels.of(x, searched, 1 if events else share * slices / min(_A_CELL, slices), seed)

@@ -27,7 +27,7 @@ from tensorthaw.jobs.cluster.base import (
 from tensorthaw.jobs.settings import Count
 
 _MEMORY_A_WORKER = 2**30
-_MODEST_BYTES = 2**27
+_MODEST_BYTES = 2**25
 _BEFORE = "distributed.nanny.pre-spawn-environ"
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Share = Annotated[Amount, Field(gt=0, le=1)]
 _LEVEL = ("name", "method", "mode", "rank", "fit", "corcondia", "utility", "score", "score_error", "heldout")
 _OF_THE_PAPER = ("utilities", "restarts", "max_iter", "tol", "drop", "threshold", "energy", "hidden")
-_EVENTS, _MEASUREMENTS, _STAND_IN_BYTES = 2**21, 2**20, 2**25  # the most that the search draws
+_EVENTS, _MEASUREMENTS, _STAND_IN_BYTES = 2**20, 2**20, 2**24  # the most that the search draws
 
 
 class Granularity(Screening):
@@ -142,7 +142,7 @@ class Granularity(Screening):
         if size.sparse:
             return size.a_pass(3 * size.held + 8 * size.of_entries(_EVENTS))
         sample = size.of_entries(_MEASUREMENTS) / size.itemsize
-        return size.a_pass(1.5 * size.held + 160 * sample + 6 * min(size.nbytes, _STAND_IN_BYTES))
+        return size.a_pass(1.5 * size.held + 160 * sample + 8 * min(size.nbytes, _STAND_IN_BYTES))
 
 
 class Cycle(Screening):
