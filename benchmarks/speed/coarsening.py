@@ -57,6 +57,20 @@ def sparse(name, x, width):
     compare(name, ours, {"pandas": peer}, result="equal")
 
 
+def cycle(name, x):
+    block = x.block()
+    table = pd.DataFrame({**dict(enumerate(block.coords)), "value": block.values})
+    times = pd.DatetimeIndex(x.coords["time"])
+
+    def with_pandas():
+        days, hours = (it.to_numpy()[block.coords[2]] for it in (times.normalize(), times.hour))
+        return table.groupby([0, 1, days, hours], sort=False)["value"].sum()
+
+    ours, peer = measure(lambda: tt.split_cycle(x).block(), compiles=True), measure(with_pandas)
+    assert len(ours.result.values) == len(peer.result)
+    compare(name, ours, {"pandas": peer}, result="equal")
+
+
 CASES = {
     "sea temperatures with gaps, 4 months": lambda name: dense(name, sea_temperatures(), 0, 4),
     "200 x 200 x 720, 24 slices": lambda name: dense(name, noise(200, 200, 720), 2, 24),
@@ -65,6 +79,7 @@ CASES = {
         name, noise(384, 384, 384, dtype="f4"), 8
     ),
     "flights, 24 hours": lambda name: sparse(name, flights(), 24),
+    "flights, as days by hours": lambda name: cycle(name, flights()),
     "3M, power law, 50 slices": lambda name: sparse(
         name, random_events((5000, 5000, 2000), 3_000_000, 1), 50
     ),

@@ -142,10 +142,18 @@ def rulsif(p, q, alpha, centres=160, folds=5):
     return best - 0.5
 
 
-def divergence(name, seeds=8):
-    draw, alpha, truth = divergences()["Laplace against normal"]
+def shuffled(a, b):
+    """The mutual information, as the divergence of the pairs from pairs that are mismatched."""
+    return rulsif(np.c_[a, b], np.c_[a, np.random.default_rng(0).permutation(b)], alpha=0)
+
+
+def divergence(name, problem, seeds=8):
+    draw, alpha, truth = divergences()[problem]
     sets = [draw(np.random.default_rng(seed), 2_000) for seed in range(seeds)]
-    sides = lambda p, q: tt.pearson_divergence(p, q, alpha=alpha).value, partial(rulsif, alpha=alpha)
+    if alpha is None:
+        sides = lambda a, b: tt.mutual_information(a, b).value, shuffled
+    else:
+        sides = lambda p, q: tt.pearson_divergence(p, q, alpha=alpha).value, partial(rulsif, alpha=alpha)
     errors = [rmse(lambda seed, side=side: side(*sets[seed]), truth, seeds) for side in sides]
     ours, theirs = (measure(partial(side, *sets[0]), 0.2) for side in sides)
     compare(
@@ -159,7 +167,8 @@ CASES = {
     "10 x 10 x 10 ranks of Indian Pines": grid,
     "residual from 10 TB": growth,
     "quadratic minimum, 2,000 variables": quadratic,
-    "Pearson divergence, 2,000 points": divergence,
+    "Pearson divergence, 2,000 points": partial(divergence, problem="Laplace against normal"),
+    "mutual information, 2,000 pairs": partial(divergence, problem="correlation 0.6, cubed"),
 }
 
 
