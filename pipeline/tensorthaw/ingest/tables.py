@@ -108,7 +108,7 @@ def _parquet(file: IO[bytes], wanted: Sequence[str], name: str, piece: Piece) ->
         size = min(
             _BATCH_ROWS, 1 + _BATCH_BYTES * sum(metadata.row_group(k).num_rows for k in groups) // held
         )
-        for rows in reader.iter_batches(size, groups, columns=stored, use_threads=False):
+        for rows in reader.iter_batches(size, groups, columns=stored, use_threads=False) if groups else ():
             table = pa.table({key: rows.column(column) for key, column in found.items()})
             yield Batch(table, range(done + 1, done + 1 + len(table)))
             done += len(table)

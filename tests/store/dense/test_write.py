@@ -41,7 +41,8 @@ def test_other_readers_see_the_values_and_labels(tmp_path, dtype):
     }
     array = xr.DataArray(values(SHAPE, dtype), coords, ("data", "plain", "time"))
     tt.convert(array, tmp_path / "x")
-    xr.testing.assert_equal(xr.open_zarr(tmp_path / "x")["data_"], array)
+    read = xr.open_zarr(tmp_path / "x")["data_"]
+    xr.testing.assert_equal(read.assign_coords(time=read.time.astype("M8[us]")), array)
     spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(tmp_path / "x/data_")}}
     np.testing.assert_array_equal(ts.open(spec).result().read().result(), array)
     again = tt.open_tensor(tmp_path / "x")
