@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock
+from tensorthaw.decompose.parts import Stretch
 from tensorthaw.granularity.columns import Model
 from tensorthaw.granularity.heldout import FOLDS
 from tensorthaw.granularity.sample import Sample
@@ -19,9 +20,6 @@ from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 
 _PIECE = 2**16  # cells whose loadings are held at a time
-
-_Sums = tuple[int, np.ndarray]
-"""The first of some atoms, and their rows of the table."""
 
 
 def projected(x: Tensor, sample: Sample, model: Model, atoms: Partition) -> np.ndarray | None:
@@ -45,20 +43,11 @@ def projected(x: Tensor, sample: Sample, model: Model, atoms: Partition) -> np.n
         float(sample.entries.values.max()),
     )
     work = projector.events if sample.events else projector.measurements
-    sums = x.fold(work, _added, label="Projecting on the components")
-    table = _added(sums, (0, np.zeros((len(atoms), *sums[1].shape[1:]))))[1]
+    table = x.fold(work, Stretch.__add__, label="Projecting on the components").among(0, len(atoms))
     if sample.events or x.sparse:
         return table
     missing = table[..., -1] / atoms.lengths[:, None]
     return table[..., :-1] if np.all(missing == missing[0]) else None
-
-
-def _added(left: _Sums, right: _Sums) -> _Sums:
-    first = min(left[0], right[0])
-    sums = np.zeros((max(at + len(rows) for at, rows in (left, right)) - first, *left[1].shape[1:]))
-    for at, rows in (left, right):
-        sums[at - first : at - first + len(rows)] += rows
-    return first, sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +61,7 @@ class _Projector:
     unit: float
     heaviest: float
 
-    def events(self, block: Block) -> _Sums:
+    def events(self, block: Block) -> Stretch:
         block, model = block.to_sparse(), self.model
         first, count, into = self._places(block)
         labels = [*(block.coords[k] for k in self.modes[1:]), (block.values > 0).view(np.uint8)]
@@ -88,9 +77,9 @@ class _Projector:
             weights, np.arange(len(into) + 1), np.empty((len(into), 0), np.uint32), table, model.weights,
             codes, firsts, table, into, sums, sums[:0], model.tag,
         )  # fmt: skip
-        return first, sums[:, : model.rank].reshape(count, FOLDS, -1)
+        return Stretch(first, sums[:, : model.rank].reshape(count, FOLDS, -1))
 
-    def measurements(self, block: Block) -> _Sums:
+    def measurements(self, block: Block) -> Stretch:
         if isinstance(block, DenseBlock):
             return self._dense(block)
         first, count, into = self._places(block)
@@ -98,9 +87,9 @@ class _Projector:
         for piece in _pieces(len(into)):
             loadings = self._loadings(block.coords[list(self.modes[1:]), piece])
             np.add.at(sums, into[piece], loadings * block.values[piece, None])
-        return first, sums.reshape(count, FOLDS, -1)
+        return Stretch(first, sums.reshape(count, FOLDS, -1))
 
-    def _dense(self, block: DenseBlock) -> _Sums:
+    def _dense(self, block: DenseBlock) -> Stretch:
         """With one more column, for the number of missing entries."""
         mode = self.modes[0]
         *sides, length = (data := np.moveaxis(block.data, mode, -1)).shape
@@ -116,7 +105,7 @@ class _Projector:
                     sums[:, fold, -1] += missing.sum(axis=0)
                 sums[:, fold, :-1] += cells.T @ loadings[folds == fold]
         atoms = self.atoms.window_of(block.origin[mode] + np.arange(length))
-        return int(atoms[0]), np.add.reduceat(sums, np.flatnonzero(np.diff(atoms, prepend=-1)))
+        return Stretch(int(atoms[0]), np.add.reduceat(sums, np.flatnonzero(np.diff(atoms, prepend=-1))))
 
     def _places(self, block: SparseBlock) -> tuple[int, int, np.ndarray]:
         """The block's first atom and its number of them, and each entry's row among those atoms' folds."""
