@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 Share = Annotated[Amount, Field(gt=0, le=1)]
 _LEVEL = ("name", "method", "mode", "rank", "fit", "corcondia", "utility", "score", "score_error", "heldout")
 _OF_THE_PAPER = ("utilities", "restarts", "max_iter", "tol", "drop", "threshold", "energy", "hidden")
-_EVENTS, _MEASUREMENTS, _STAND_IN_BYTES = 2**20, 2**20, 2**24  # the most that the search draws
 
 
 class Granularity(Screening):
@@ -139,10 +138,12 @@ class Granularity(Screening):
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         """Beside the tensor, it holds a sample with its folds, and the candidates' sums of a stand-in."""
+        from tensorthaw.granularity.drawing import MAX_EVENTS, MAX_MEASUREMENTS, STAND_IN_BYTES
+
         if size.sparse:
-            return size.a_pass(3 * size.held + 8 * size.of_entries(_EVENTS))
-        sample = size.of_entries(_MEASUREMENTS) / size.itemsize
-        return size.a_pass(1.5 * size.held + 160 * sample + 8 * min(size.nbytes, _STAND_IN_BYTES))
+            return size.a_pass(3 * size.held + 8 * size.of_entries(MAX_EVENTS))
+        sample = size.of_entries(MAX_MEASUREMENTS) / size.itemsize
+        return size.a_pass(1.5 * size.held + 160 * sample + 8 * min(size.nbytes, STAND_IN_BYTES))
 
 
 class Cycle(Screening):
