@@ -36,6 +36,8 @@ class Batch:
     """The decimal mark that the kind of file implies."""
     stated: int | None = None
     """How many rows the whole file says that it has."""
+    unended: bool = False
+    """Whether its last row, whole or broken, is a file's last line and has no line end."""
 
 
 @dataclass(frozen=True)

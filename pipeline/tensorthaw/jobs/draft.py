@@ -10,8 +10,8 @@ from typing import Any
 
 from tensorthaw.jobs.plain_yaml import to_yaml
 from tensorthaw.jobs.steps import CP, EventsInput, TensorInput
-from tensorthaw.jobs.steps.inputs import SPARSE_FILES
 from tensorthaw.jobs.steps.screening import TRAPS
+from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES
 from tensorthaw.report.text import short, visible
 from tensorthaw.store.location import absolute, is_url, shown
 

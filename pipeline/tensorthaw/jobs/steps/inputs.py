@@ -1,4 +1,4 @@
-"""A job's inputs: event logs, which are ingested, and tensors, which are read where they are."""
+"""A job's event logs, which are ingested into its store."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand
 from tensorthaw.jobs.fingerprint import digest
@@ -19,13 +19,12 @@ from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step, Store
 from tensorthaw.report import text
 from tensorthaw.report.sections import Section, Table
-from tensorthaw.store.location import absolute, is_url, shown
+from tensorthaw.store.location import shown
 
 if TYPE_CHECKING:
     from tensorthaw.ingest.events import Ingested
     from tensorthaw.tensor import Tensor
 
-SPARSE_FILES = (".tns", ".tns.gz")
 _PACKED = (".gz", ".zip", ".bz2", ".zst", ".xz", ".parquet", ".xlsx")
 _PACKING = 4  # bytes of text for a byte of such a file
 _ROW_BYTES = 40
@@ -100,13 +99,13 @@ class EventsInput(Step, EventOptions):
         return open_events(context.store.path)
 
     def size(self, files: list[str]) -> Size:
-        nbytes = _rows(files) * 8 * (len(self.modes) + 2)
+        nbytes = guessed_rows(files) * 8 * (len(self.modes) + 2)
         return Size(nbytes, (*self.modes, "time"), blocks=nbytes // _BLOCK_BYTES + 1)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         from tensorthaw.ingest.pieces import range_count
 
-        sizes = list(map(_file_bytes, files))
+        sizes = list(map(file_bytes, files))
         return Cost(sum(sizes), ANY_STEP_BYTES + _COPIES * size.block, sum(map(range_count, sizes)))
 
 
@@ -141,55 +140,10 @@ def _outcome(ingested: Ingested, rows: dict[str, int], files: list[str]) -> Outc
 
     pyarrow.default_memory_pool().release_unused()  # the later steps can't reuse Arrow's pages
     account = ", ".join(f"{rows[name]:,} {name.removeprefix('rows_')}" for name in _ROWS[1:])
-    told = f"Read {text.counted(rows['rows_read'], 'row')} of {_listed(files)}: {account}."
+    told = f"Read {text.counted(rows['rows_read'], 'row')} of {listed_files(files)}: {account}."
     facts, lines, table = about(ingested.tensor)
     section = Section("What was read", [told, *lines, *ingested.notes], [table])
     return Outcome(rows | facts | {"notes": ingested.notes}, section)
-
-
-class TensorInput(Step):
-    use = "tensor"
-    leaner = 'make a store of the .tns file with "tensorthaw ingest"'  # no other kind is read whole
-    gives = TENSOR
-
-    tensor: str = Field(min_length=1, description="A Zarr store, or a .tns, .npy or NetCDF file.")
-    variable: str | None = Field(None, description="The array, if there are several.")
-
-    def locate(self, base: Path) -> list[str]:
-        if self.tensor.startswith("package://"):
-            files = expand(self.tensor)
-            if len(files) > 1:
-                raise ConfigError(f"{self.tensor} is {len(files):,} files, but a tensor is one.")
-            return files
-        path = self.tensor.removeprefix("file://")
-        if not is_url(path) and not os.path.exists(path := absolute(base / os.path.expanduser(path))):
-            raise DataError(f"{path}: there is no such file or store. Check the path.")
-        return [path]
-
-    def open(self, files: list[str]) -> Tensor:
-        from tensorthaw.ingest.arrays import open_tensor
-
-        return open_tensor(files[0], variable=self.variable)
-
-    def run(self, context: Context) -> Outcome:
-        facts, lines, table = about(self.load(context))
-        return Outcome(
-            facts, Section("What was read", [f"Opened {_listed(context.files)}.", *lines], [table])
-        )
-
-    def load(self, context: Context) -> Tensor:
-        return self.open(context.files)
-
-    def size(self, files: list[str]) -> Size:
-        # A .tns file has no metadata: to open it is to read it.
-        return (
-            Size(_rows(files) * 96) if files[0].lower().endswith(SPARSE_FILES) else Size.of(self.open(files))
-        )
-
-    def cost(self, size: Size, files: list[str]) -> Cost:
-        return (
-            Cost() if size.shape else Cost(sum(map(_file_bytes, files)), ANY_STEP_BYTES + 3 * size.nbytes, 1)
-        )
 
 
 def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
@@ -216,13 +170,13 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
     return facts, lines, Table("The modes", ["mode", "slices", "first", "last"], rows)
 
 
-def _listed(files: list[str]) -> str:
+def listed_files(files: list[str]) -> str:
     if len(files) > _LISTED_FILES:
         return text.counted(len(files), "file")
     return ", ".join(os.path.basename(shown(file).rstrip("/")) for file in files)
 
 
-def _file_bytes(file: str) -> int:
+def file_bytes(file: str) -> int:
     from tensorthaw.store.location import accessing, locate
 
     fs, path = locate(file)
@@ -230,7 +184,7 @@ def _file_bytes(file: str) -> int:
         return int(fs.size(path) or 0)
 
 
-def _rows(files: list[str]) -> int:
+def guessed_rows(files: list[str]) -> int:
     """A guess at the rows in files that have not been read."""
-    unpacked = (_file_bytes(file) * (_PACKING if shown(file).endswith(_PACKED) else 1) for file in files)
+    unpacked = (file_bytes(file) * (_PACKING if shown(file).endswith(_PACKED) else 1) for file in files)
     return sum(unpacked) // _ROW_BYTES
