@@ -4,6 +4,9 @@ import difflib
 import numbers
 from collections.abc import Collection
 
+MAX_REPEATS = 10_000
+"""The limit on restarts, replicates and every other count of repeated work."""
+
 
 class TensorthawError(Exception):
     """The base of every error that tensorthaw raises on purpose."""
@@ -50,8 +53,10 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    """`value`, if it is an integer of at least `least`."""
+def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    """`value`, if it is an integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ConfigError(f"{name} is {value!r}, but must be a whole number of at least {least}.")
+    if most is not None and int(value) > most:
+        raise ConfigError(f"{name} is {int(value):,}, but the limit is {most:,}.")
     return int(value)
