@@ -7,12 +7,13 @@ from importlib import util
 from pathlib import Path
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.store.location import Location, absolute, accessing, details, is_url, locate, retried, shown
 
 _PACKAGE = "package://"
 
 
-def expand(paths: Location | Iterable[Location], base: Location | None = None) -> list[str]:
+def expand(paths: Location | Iterable[Location], base: Location | None = None) -> list[InputFile]:
     """The absolute paths or URLs of the files meant, each once. Relative paths start at `base`.
 
     Each of `paths` is a file, a folder of files, a glob, a URL or `package://name/path/in/the/package`.
@@ -20,11 +21,16 @@ def expand(paths: Location | Iterable[Location], base: Location | None = None) -
     patterns = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(patterns, Iterable) or not (patterns := list(patterns)):
         raise ConfigError(f"The input is {paths!r}. Give a file, a glob or a list of them.")
-    files: dict[str, None] = {}
+    files: dict[InputFile, None] = {}
     for pattern in patterns:
         if not isinstance(pattern, str | os.PathLike):
             raise ConfigError(f"An input is a path or a URL, not a {type(pattern).__name__}.")
-        files.update(dict.fromkeys(_matches(os.fspath(pattern), base)))
+        if isinstance(pattern, InputFile):
+            files[pattern] = None
+        else:
+            files.update(
+                dict.fromkeys(InputFile(at).refreshed() for at in _matches(os.fspath(pattern), base))
+            )
     return list(files)
 
 

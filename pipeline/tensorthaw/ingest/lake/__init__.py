@@ -1,0 +1,1 @@
+"""Lake tables: trees of files, Hive partitions and Delta tables."""
