@@ -70,15 +70,14 @@ def test_a_store_that_a_failed_run_changed_or_that_is_gone_is_not_taken_for_the_
     night()
 
 
-def test_events_that_fail_a_check_do_not_stay_in_the_store(night, tmp_path):
+def test_events_that_fail_a_check_stay_in_the_store(night, tmp_path):
     night()
-    good = stored(STORE)
     write_log(tmp_path / "c.csv", 60, 2)
     for _ in range(2):
         with pytest.raises(tt.DataError, match="max_age"):
             tt.run_job("job.yaml", overrides=["checks.max_age=1d"])
-        assert stored(STORE) == good
-    assert night() == ["c.csv"]
+        assert stored(STORE) == counted(tmp_path.glob("*.csv"))
+    assert night() == []
 
 
 def test_a_store_of_the_users_is_in_the_way_and_clean_leaves_their_files_in_ours(night, tmp_path):

@@ -42,7 +42,10 @@ def locate(job: Job, until: str | None = None) -> dict[str, list[str]]:
         place = (*job.place(name), *[step.use] * step.is_input)
         with job.blaming(name, *place[2:]):
             step.permit(job.allow_code)
-            found[name] = step.locate(job.base)
+            if step.keeps_history and step.stores:
+                found[name] = step.locate_new(job.base, f"{job.output}/{name}/{step.stores[0]}")
+            else:
+                found[name] = step.locate(job.base)
         for file in found[name]:
             path = _resolved(file)
             for folder in filter(path.startswith, written):

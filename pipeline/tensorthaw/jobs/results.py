@@ -76,18 +76,6 @@ class Results:
             with suppress(TensorthawError):
                 journal.flush()
 
-    def revert_stores(self) -> None:
-        """Take the stores that have grown back to their published state, since they are written in place."""
-        output = self._output
-        for name, record in self.records.items():
-            last = output.published(name)
-            if not (last and record.store):
-                continue
-            if last.recipe != record.recipe:  # no later run may add to what other settings made
-                output.claim(name, record.store)
-            if self._planned[name].step.revert(output.path(name, record.store), last.stamp):
-                output.keep_only(name, last)
-
     def _context(self, item: Planned, folder: Path, store: Store | None) -> Context:
         previous = self._output.fetch(item.previous) if item.previous else None
         return Context(folder, item.files, self.job.seed, self, previous, store)
@@ -106,7 +94,7 @@ class Results:
     def _stored(self, item: Planned) -> Iterator[Store]:
         """The store to write. One that can't grow is written beside the published one, which must last."""
         output, name, lineage = self._output, item.name, item.step.lineage()
-        if lineage:
+        if lineage or item.step.keeps_history:
             (store,) = item.step.stores
             lineage = digest([item.wanted.basis["version"], lineage])
         else:
@@ -117,7 +105,7 @@ class Results:
         if not extend:
             output.claim(name, store)
         try:
-            yield Store(output.path(name, store), extend)
+            yield Store(output.path(name, store), extend, item.forced)
         except Exception:
             with suppress(TensorthawError):
                 output.unclaim(name, store)

@@ -76,7 +76,6 @@ def _complete(job: Job, this: Run, output: Output, cluster: Cluster) -> dict[str
     records = {item.name: results.records[item.name] for item in this.planned}
     this.failed_checks = checks.failures(job.checks, {name: it.facts for name, it in records.items()})
     if this.failed_checks:
-        results.revert_stores()
         raise DataError(
             "\n".join(["The results fail the job's checks, and are not published.", *this.failed_checks])
         )

@@ -22,11 +22,28 @@ TENSOR, LEVELS, MODEL, RANKS, ESTIMATE = "a tensor", "a granularity", "a model",
 
 
 @dataclass(frozen=True)
+class Changes:
+    """How many events one run has added to a store, replaced in it and dropped from it."""
+
+    added: int = 0
+    replaced: int = 0
+    dropped: int = 0
+
+    def __str__(self) -> str:
+        events = "event" if self.added == 1 else "events"
+        return f"{self.added:,} {events} added, {self.replaced:,} replaced, {self.dropped:,} dropped"
+
+
+@dataclass(frozen=True)
 class Outcome:
-    """`facts` go to summary.json, and `section` to the terminal and the report."""
+    """`facts` go to summary.json, and `section` to the terminal and the report.
+
+    Those two are cached with the result. `changes` are of this run alone.
+    """
 
     facts: dict[str, Any]
     section: Section
+    changes: Changes | None = None
 
 
 class Results(Protocol):
@@ -45,6 +62,8 @@ class Store:
 
     path: str
     extend: bool = False
+    forced: bool = False
+    """Whether the run is forced, so that the step should take no file for unchanged by its stamps."""
 
     @property
     def name(self) -> str:
@@ -85,10 +104,12 @@ class Step(Settings):
     publishes: ClassVar[str | None] = None
     """A file of its folder that also goes to the top of the output."""
     stores: ClassVar[tuple[str, ...]] = ()
-    """The names for its store, if it writes one: one name if it has a `lineage`, and else two to take turns.
+    """The names for its store, if it writes one: one name if it `keeps_history`, and else two to take turns.
 
     A step without a store has no effect but its result, and so resumes from checkpoints.
     """
+    keeps_history: ClassVar[bool] = False
+    """Whether its store outlives the files that it is made from. No run deletes such a store or reverts it."""
 
     @property
     def is_input(self) -> bool:
@@ -117,8 +138,29 @@ class Step(Settings):
         return ""
 
     def stamp(self, store: str) -> str | None:
-        """For a step with a store: something quick to read that changes when the store does."""
+        """For a step with a store: something quick to read that changes when the store does.
+
+        A store that is absent or damaged has a stamp too.
+        """
         raise NotImplementedError
+
+    @classmethod
+    def damage(cls, store: str, verify: bool = False) -> str | None:
+        """For a step with a store: a file of it that is missing or empty, or with `verify` altered."""
+        return None
+
+    @classmethod
+    def written(cls, store: str) -> list[str]:
+        """For a step with a store: the files of it that we wrote, in an order that is safe to delete in."""
+        raise NotImplementedError
+
+    @classmethod
+    def irreplaceable(cls, store: str, files: list[str]) -> int:
+        """For a step that keeps history: how many of the store's events are in no file any more.
+
+        `files` are those that the job names now, if it still has the step.
+        """
+        return 0
 
     def revert(self, store: str, stamp: str | None) -> bool:
         """For a step whose store can grow: undo its last change, if it had that stamp before. Tell if so."""
@@ -127,6 +169,10 @@ class Step(Settings):
     def locate(self, base: Path) -> list[str]:
         """The files and stores outside the job that the step reads."""
         return []
+
+    def locate_new(self, base: Path, store: str) -> list[str]:
+        """`locate`, for a step that keeps history in `store`, and so can do without the files that it holds."""
+        return self.locate(base)
 
     def run(self, context: Context) -> Outcome:
         """Do the work, and save what should last in `context.folder`."""
