@@ -88,14 +88,17 @@ class Tensor(Viewable):
 
     @cached_property
     def summary(self) -> Summary:
-        """Counts, sums and extremes, from one pass. Values that no method could use are an error."""
+        """Counts, sums and extremes, from one pass. Values that no method could use are an error.
+
+        The squared norm may overflow or vanish: see `decompose.values.within_range`.
+        """
         summary = self.source.summary()
         if summary.minimum == -math.inf or summary.maximum == math.inf:
             raise DataError(
                 "The tensor holds infinite values. Remove them, or mark them as missing with NaN."
             )
-        if summary.sqnorm == math.inf:
-            raise DataError("The tensor's values are too large to square. Divide them by a constant.")
+        if not math.isfinite(summary.total):
+            raise DataError("The tensor's values are too large to add up. Divide them by a constant.")
         if self.sparse and summary.missing:
             raise DataError(
                 f"The sparse tensor holds {summary.missing:,} NaN values. Remove them, or pass a dense "

@@ -1,0 +1,108 @@
+"""Whether a tensor holds counts, amounts or measurements, and in which unit.
+
+The answer follows the values alone. It is the same for a dense and a sparse tensor and in any order of
+labels or modes, the unit scales with the data, and a few stray entries change neither.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.blocks import Block, SparseBlock
+from tensorthaw.tensor import Tensor
+
+_SAMPLE = 2**18
+_QUANTILES = 200
+_SMALL_QUANTILES = [10, 20, 30]  # of those: if one is a stray value, the others aren't
+_MOST_STEPS = 50  # if even the small counts are larger, their noise is as good as normal
+_WHOLE_SHARE = 0.9
+_ROUNDING = 1e-5  # relative: that of float32, or of six printed digits
+_SPARSE_DENSITY = 0.55  # clear of one half, which two groups of equal size fill exactly
+_SAFE_EXPONENT = 64
+
+
+@dataclass(frozen=True)
+class ValueScale:
+    """The kind of a tensor's values, and the `unit` in which methods should see them.
+
+    Counts are whole multiples of the unit, and amounts are other non-negative values among mostly zeros,
+    such as the sums of payments. All else are measurements. Where the values have no common step, the unit
+    is a typical non-zero magnitude.
+    """
+
+    kind: Literal["counts", "amounts", "measurements"]
+    unit: float
+
+    @property
+    def poisson(self) -> bool:
+        """Whether the values add up events, so that their variance grows with their mean."""
+        return self.kind != "measurements"
+
+    def in_units(self, values: np.ndarray) -> np.ndarray:
+        """The values over the unit. Counts come out as exact whole numbers, but for stray ones."""
+        ratios = np.divide(values, self.unit, dtype=np.float64)
+        return np.where(_is_whole(ratios), np.rint(ratios), ratios) if self.kind == "counts" else ratios
+
+    def apply(self, x: Tensor) -> Tensor:
+        """`x` in this unit, converted as it is read."""
+        return x if self.unit == 1 else x.apply(lambda values, _: self.in_units(values))
+
+
+def value_scale(x: Tensor) -> ValueScale:
+    """The kind and unit of the values of `x`, from its summary and one pass that samples them."""
+    summary = x.summary
+    if summary.nnz == 0:
+        return ValueScale("measurements", 1.0)
+    sizes = np.sort(np.concatenate(x.fold(_sample_magnitudes, list.__add__, _SAMPLE / summary.nnz)))
+    step = _common_step(sizes[(2 * np.arange(_QUANTILES) + 1) * len(sizes) // (2 * _QUANTILES)])
+    unit = step or _typical_magnitude(sizes)
+    if summary.minimum < 0:
+        return ValueScale("measurements", unit)
+    if step:
+        return ValueScale("counts", unit)
+    sparse = summary.nnz < _SPARSE_DENSITY * (x.size - summary.missing)
+    return ValueScale("amounts" if sparse else "measurements", unit)
+
+
+def within_range(x: Tensor) -> tuple[Tensor, float]:
+    """`x` over a power of two, and that divisor: 1 unless the values' squares could overflow or vanish."""
+    summary = x.summary
+    exponent = math.frexp(max(summary.maximum, -summary.minimum))[1] if summary.nnz else 0
+    if abs(exponent) <= _SAFE_EXPONENT:
+        return x, 1.0
+    divisor = math.ldexp(1, exponent - 1)
+    return x.apply(lambda values, _: values / divisor).resident(), divisor
+
+
+def _sample_magnitudes(block: Block, share: float) -> list[np.ndarray]:
+    values = block.values if isinstance(block, SparseBlock) else block.data.ravel(order="K")
+    if share < 1 and len(values):
+        generator = engine.generator(0, "magnitudes", *(side.start for side in block.box))
+        values = values[generator.integers(len(values), size=generator.binomial(len(values), share))]
+    sizes = np.abs(values[values != 0].astype(np.float64))
+    return [sizes[~np.isnan(sizes)]]
+
+
+def _common_step(quantiles: np.ndarray) -> float | None:
+    """The largest number of which nearly all values are whole multiples, and the small ones low multiples."""
+    steps = np.ravel(quantiles[_SMALL_QUANTILES, None] / np.arange(1, _MOST_STEPS + 1))
+    with np.errstate(all="ignore"):
+        ratios = quantiles / steps[:, None]
+        telling = ratios < 0.1 / _ROUNDING  # larger ones are whole within their rounding, whatever the step
+        fitting = np.sum(_is_whole(ratios) & telling, axis=1) >= _WHOLE_SHARE * telling.sum(axis=1).clip(1)
+    return float(steps[fitting].max()) if fitting.any() else None
+
+
+def _is_whole(ratios: np.ndarray) -> np.ndarray:
+    return np.abs(ratios - np.rint(ratios)) <= _ROUNDING * ratios
+
+
+def _typical_magnitude(sizes: np.ndarray) -> float:
+    """The geometric mean of the middle half of sorted values: robust, and unlike a median, without jumps."""
+    middle = sizes[len(sizes) // 4 : len(sizes) - len(sizes) // 4]
+    return float(np.exp(np.log(middle).mean()))
