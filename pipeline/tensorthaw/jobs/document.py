@@ -10,13 +10,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from tensorthaw import redaction
 from tensorthaw.errors import ConfigError, suggestion
 from tensorthaw.jobs.plain_yaml import MAX_BYTES, Place, Reader
-from tensorthaw.report.text import without_secrets
 
 Model = TypeVar("Model", bound=BaseModel)
-
-_SHORTEST_SECRET = 6  # a shorter value would be found all over a text
 
 
 @dataclass
@@ -25,8 +23,11 @@ class Document:
 
     data: dict[str, Any]
     origins: dict[Place, str] = field(default_factory=dict)
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    """The values that came from the environment, each with what is shown in its place."""
+    secrets: redaction.Secrets = field(default_factory=redaction.current, repr=False)
+    """The credentials of its URLs, and the values that came from the environment."""
+
+    def __post_init__(self) -> None:
+        self.secrets.add_urls(self.data)
 
     @classmethod
     def read(cls, path: Path) -> Document:
@@ -50,7 +51,7 @@ class Document:
         return origin if origin[:1] in ("", "-") else ", ".join(filter(None, [origin, _dotted(place)]))
 
     def error(self, place: Place, problem: str) -> ConfigError:
-        return ConfigError(": ".join(filter(None, [self.where(place), self.concealed(problem)])))
+        return ConfigError(self.secrets.redact(": ".join(filter(None, [self.where(place), problem]))))
 
     def concealed(self, value: Any, under: tuple[str, ...] = ()) -> Any:
         """Texts without credentials and secrets. In a mapping, they are what stands `under` those keys."""
@@ -59,16 +60,14 @@ class Document:
             return value | {key: self.concealed(value[key], under) for key in wanted}
         if isinstance(value, list):
             return [self.concealed(item) for item in value]
-        for secret in sorted(self.secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                value = value.replace(secret, self.secrets[secret])
-        return without_secrets(value)
+        return self.secrets.redact(value)
 
     def override(self, assignment: str) -> None:
         """Apply one `--set steps.model.rank=4`."""
         key, equals, text = assignment.partition("=")
-        if not equals:
-            raise ConfigError(f'--set takes key=value, such as params.max_rank=12, not "{assignment}".')
+        if not equals or "://" in key:
+            given = redaction.without_credentials(assignment)
+            raise ConfigError(f'--set takes key=value, such as params.max_rank=12, not "{given}".')
         origin, place = f"--set {key}", tuple(key.strip().split("."))
         holder: Any = self.data
         for depth, name in enumerate(place, 1):
@@ -81,6 +80,7 @@ class Document:
                 raise ConfigError(f"{origin}: {unknown('key', name, holder)}")
             parent, holder = holder, holder.get(name)
         parent[place[-1]] = Reader(origin).read(text)
+        self.secrets.add_urls(parent[place[-1]])
         self.origins = {at: was for at, was in self.origins.items() if at[: len(place)] != place}
         self.origins[place] = origin
 
@@ -132,4 +132,4 @@ def _problem(model: type[BaseModel], values: Any, faults: list[Any]) -> str:
     )
     words = re.findall(r"'([^']+)'", " ".join(wanted))
     verb = "It should be " if first["msg"].startswith("Input should be ") else ""
-    return f"{given!r:.80} won't do. {verb}{', or '.join(wanted)}.{suggestion(given, words)}"
+    return f"{redaction.shortened(given)} won't do. {verb}{', or '.join(wanted)}.{suggestion(given, words)}"

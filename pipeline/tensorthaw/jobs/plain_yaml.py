@@ -6,9 +6,11 @@ import io
 import re
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events, nodes
+from ruamel.yaml import YAML, YAMLError, nodes
+from ruamel.yaml.composer import Composer
 
 from tensorthaw.errors import ConfigError
+from tensorthaw.redaction import shortened
 
 Place = tuple[str | int, ...]
 
@@ -16,6 +18,8 @@ MAX_BYTES = 2**18
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
 """Counted with every alias written out, since a few lines of aliases can stand for billions of values."""
+MAX_CHARACTERS = 2**20
+"""Of all texts, counted likewise."""
 
 _TAG = "tag:yaml.org,2002:"
 
@@ -30,6 +34,27 @@ def to_yaml(value: Any, *, inline: bool = False) -> str:
     return re.sub(r"\$\{(?!env\.)", "$${", text.getvalue().strip()[1:-1] if inline else text.getvalue())
 
 
+class _TooLargeError(YAMLError):
+    def __init__(self, problem: str, mark: Any) -> None:
+        self.problem, self.problem_mark = problem, mark
+
+
+class _BoundedComposer(Composer):
+    """Stops at the limits, since parsing recurses, and takes seconds for a file full of short values."""
+
+    _depth = _nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._depth, self._nodes = self._depth + 1, self._nodes + 1
+        if self._depth > MAX_DEPTH + 1:
+            raise _TooLargeError(f"Values are nested more than {MAX_DEPTH} deep.", parent.start_mark)
+        if self._nodes > MAX_VALUES:
+            raise _TooLargeError(f"There are over {MAX_VALUES:,} keys and values.", parent.start_mark)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
 class Reader:
     """Builds values from YAML's nodes itself, so that no tag can construct an object."""
 
@@ -37,13 +62,15 @@ class Reader:
         self.name = name
         self.lines: dict[Place, int] = {}
         self._yaml = YAML(typ="safe", pure=True)
-        self._values = 0
+        self._yaml.Composer = _BoundedComposer
+        self._values = self._characters = 0
 
     def read(self, content: bytes | str) -> Any:
         try:
-            self._check_depth(content)
             root = self._yaml.compose(content)
             return None if root is None else self._value(root, ())
+        except _TooLargeError as error:
+            raise self._error(error.problem_mark, error.problem) from None
         except YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             problem = (
@@ -54,22 +81,14 @@ class Reader:
             hint = ' Inside {} or [], put quotes around "${...}".' if "${" in str(content) else ""
             raise self._error(mark, f"This is not YAML: {problem}{since}.{hint}") from None
 
-    def _check_depth(self, content: bytes | str) -> None:
-        """The composer recurses, so depth is checked on the flat stream of events first."""
-        depth = 0
-        for event in YAML(typ="safe", pure=True).parse(content):
-            depth += isinstance(event, events.CollectionStartEvent)
-            depth -= isinstance(event, events.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise self._error(event.start_mark, f"Values are nested more than {MAX_DEPTH} deep.")
-
     def _error(self, mark: Any, problem: str) -> ConfigError:
         return ConfigError(f"{self.name}{f', line {mark.line + 1}' if mark else ''}: {problem}")
 
     def _value(self, node: nodes.Node, place: Place, depth: int = 0) -> Any:
         self._values += 1
-        if self._values > MAX_VALUES or depth > MAX_DEPTH:
-            limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+        self._characters += len(node.value) if isinstance(node, nodes.ScalarNode) else 0
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS or depth > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values, {MAX_CHARACTERS:,} characters or {MAX_DEPTH} levels"
             raise self._error(node.start_mark, f"With its aliases written out, this passes {limits}.")
         tag = str(node.tag).removeprefix(_TAG)
         if isinstance(node, nodes.MappingNode) and tag == "map":
@@ -84,7 +103,8 @@ class Reader:
                 try:
                     return self._yaml.constructor.construct_object(node)
                 except (ValueError, LookupError):
-                    raise self._error(node.start_mark, f"{node.value!r:.80} is not a valid {tag}.") from None
+                    problem = f"{shortened(node.value)} is not a valid {tag}."
+                    raise self._error(node.start_mark, problem) from None
         raise self._error(node.start_mark, f'The tag "{tag}" is not allowed: this file holds plain values.')
 
     def _mapping(self, node: nodes.Node, place: Place, depth: int) -> dict[str, Any]:
@@ -95,6 +115,7 @@ class Reader:
             if not isinstance(key, nodes.ScalarNode):
                 raise self._error(key.start_mark, "A key must be a plain word.")
             at = (*place, key.value)
+            self._characters += len(key.value)
             if at in lines:
                 raise self._error(key.start_mark, f'The key "{key.value}" repeats that of line {lines[at]}.')
             lines[at] = key.start_mark.line + 1

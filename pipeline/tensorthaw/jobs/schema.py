@@ -21,7 +21,7 @@ from tensorthaw.jobs.plain_yaml import Place
 from tensorthaw.jobs.settings import Bytes, Settings, Whole
 from tensorthaw.jobs.step import Step
 from tensorthaw.jobs.steps import INPUTS, STEPS
-from tensorthaw.report.text import without_secrets
+from tensorthaw.redaction import without_credentials
 from tensorthaw.store.location import Location, absolute, is_url
 
 _NAME = re.compile(r"\w[\w-]{0,63}")
@@ -76,7 +76,10 @@ class Job:
             document.override(assignment)
         day, points, jobs = parameters.today(document), sweep.points(document), []
         for point in points:
-            data, masked = (parameters.substituted(document, day, point, masked=it) for it in (False, True))
+            data, masked = (
+                parameters.substituted(document, day, point, masked=it, share=1 / len(points))
+                for it in (False, True)
+            )
             job = cls.of(dataclasses.replace(document, data=data), Path(absolute(path)).parent)
             masks = {name: _differences(data, masked, *job.place(name)) for name in job.steps}
             jobs.append(dataclasses.replace(job, allow_code=allow_code, masks=masks))
@@ -110,7 +113,7 @@ class Job:
     def settings(self, name: str, *, defaults: bool = True) -> dict[str, Any]:
         """A step's settings as they may be recorded."""
         settings = self.steps[name].model_dump(mode="json", exclude_defaults=not defaults)
-        return without_secrets(settings | self.masks.get(name, {}))
+        return without_credentials(settings | self.masks.get(name, {}))
 
     @contextmanager
     def blaming(self, name: str, *setting: str) -> Iterator[None]:

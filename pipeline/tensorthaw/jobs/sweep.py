@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorthaw.jobs.document import Document, unknown
 from tensorthaw.jobs.step import Step
+from tensorthaw.redaction import without_credentials
 
 if TYPE_CHECKING:
     from tensorthaw.jobs.schema import Job
@@ -92,4 +93,4 @@ def _following(step: Step, names: list[dict[str, str]]) -> Step:
 
 
 def _word(value: Any) -> str:
-    return re.sub(r"[^\w-]+", "_", str(value)).strip("_")[:40]
+    return re.sub(r"[^\w-]+", "_", str(without_credentials(value))).strip("_")[:40]

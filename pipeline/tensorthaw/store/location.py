@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import logging
 import os
 import re
 import time
@@ -9,22 +10,34 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from tensorthaw.errors import BudgetError, ConfigError, DataError, RetryableError
+from tensorthaw.errors import BudgetError, ConfigError, DataError, RetryableError, TensorthawError
+from tensorthaw.redaction import Secrets, parse_url
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
 
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 """The seconds to wait before each further attempt."""
-# A password may hold a slash, as AWS's do. What follows a host's colon is a port instead.
-_SECRETS = re.compile(r"(?<=://)(?:[^/]*@|[^/:]*:(?!:|\d+/)[^@]*@)|\?.*")
+_TIMEOUTS = 3
+"""The attempts at a request that gets no answer at all, as each takes long."""
 # Their errors are no OSErrors, and are known by name because these libraries are optional.
-_CLIENTS = ("botocore", "aiobotocore", "aiohttp")
-_PASSING = re.compile(r"Connection|Timeout|HTTPClient|IncompleteRead|Payload|ResponseParser")
+_CLIENTS = ("botocore", "aiobotocore", "aiohttp", "gcsfs", "google.", "grpc", "requests", "azure.")
+_PASSING = re.compile(
+    r"Connection|Timeout|HTTPClient|IncompleteRead|Payload|ResponseParser|ChunkedEncoding|Checksum"
+    r"|ServiceRequest|ServiceResponse|TransportError"
+)
+_PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
+_PASSING_ERRNOS = (errno.EBUSY, errno.ESTALE, errno.EAGAIN)
 
 
 class PassingError(RetryableError):
     """A failure of the network or of a server, which `retried` tries again."""
+
+
+class NoAnswerError(PassingError):
+    """A request that timed out."""
 
 
 def is_url(location: Location) -> bool:
@@ -34,7 +47,7 @@ def is_url(location: Location) -> bool:
 def shown(location: Location) -> str:
     """A path as it is; a URL without its user, password and query, any of which may be a secret."""
     text = os.fspath(location)
-    return _SECRETS.sub("", text) if is_url(text) else text
+    return parse_url(text).public if is_url(text) else text
 
 
 def is_private(location: Location) -> bool:
@@ -53,11 +66,24 @@ def locate(location: Location) -> tuple[Any, str]:
 
     if not is_url(location):
         return fsspec.filesystem("file", auto_mkdir=True), absolute(location)
+    url = os.fspath(location)
     try:
-        options = {"auto_mkdir": True} if os.fspath(location).startswith("file://") else {}
-        return fsspec.url_to_fs(os.fspath(location), **options)
+        if url.startswith(("s3://", "s3a://")):
+            return _locate_s3(url)
+        return fsspec.url_to_fs(url, **({"auto_mkdir": True} if url.startswith("file://") else {}))
     except (ImportError, ValueError) as error:
         raise ConfigError(f"{shown(location)} can't be opened: {_cause(error, location)}") from None
+
+
+def _locate_s3(url: str) -> tuple[Any, str]:
+    """With `retried` as the only retries. Those of s3fs and botocore multiply, to minutes of silence."""
+    import fsspec
+
+    configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    once = {} if "AWS_MAX_ATTEMPTS" in os.environ else {"retries": {"total_max_attempts": 1}}
+    fs, path = fsspec.url_to_fs(url, config_kwargs=once | configured)
+    fs.retries = 1
+    return fs, path
 
 
 @contextmanager
@@ -73,12 +99,18 @@ def accessing(location: Location, verb: str) -> Iterator[None]:
 
 def explained(error: Exception, location: Location, verb: str) -> Exception:
     """A file system's failure as an error of ours. Any other error stays as it is."""
-    if not isinstance(error, OSError) and not type(error).__module__.startswith(_CLIENTS):
+    # adlfs wraps Azure's errors in a ValueError or a RuntimeError, and s3fs wraps botocore's in an OSError.
+    chain = [error, *([error.__cause__] if error.__cause__ else [])]
+    foreign = any(type(each).__module__.startswith(_CLIENTS) for each in chain)
+    if isinstance(error, TensorthawError) or not (foreign or isinstance(error, OSError)):
         return error
     message = f"{shown(location)} can't be {verb}: {_cause(error, location)}."
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return BudgetError(f"{message} Free some space.")
-    return (PassingError if _is_passing(error) else DataError)(message)
+    if any("Timeout" in type(each).__name__ for each in chain):
+        return NoAnswerError(message)
+    passing = any(map(_is_passing, chain)) and not isinstance(error, FileExistsError)
+    return (PassingError if passing else DataError)(message)
 
 
 def retried(call: Callable[[], T]) -> T:
@@ -98,8 +130,11 @@ def read_retried(location: Location, call: Callable[[], T]) -> T:
 
 def pause_after(error: PassingError, attempt: int) -> float:
     """The seconds to wait after that attempt, counted from 0. After the last, the error stands."""
-    if attempt == len(PAUSES):
+    silent = isinstance(error, NoAnswerError)
+    if attempt >= len(PAUSES) or (silent and attempt + 1 >= _TIMEOUTS):
         raise RetryableError(f"{error} That was attempt {attempt + 1}. Try again later.") from None
+    if silent:
+        log.warning("%s Trying again.", error)
     return PAUSES[attempt]
 
 
@@ -116,19 +151,20 @@ def details(location: Location) -> dict[str, Any] | None:
     return read_retried(location, attempt)
 
 
-def _is_passing(error: Exception) -> bool:
-    reply = getattr(error.__cause__, "response", None)  # s3fs keeps botocore's error as the cause
-    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(reply, dict) else None
+def _is_passing(error: BaseException) -> bool:
+    reply = getattr(error, "response", None)
+    statuses = [getattr(error, name, None) for name in ("status", "status_code", "code")]
+    if isinstance(reply, dict):
+        statuses.append(reply.get("ResponseMetadata", {}).get("HTTPStatusCode"))
     return (
-        (status or getattr(error, "status", None)) in (408, 429, 500, 502, 503, 504)
-        or getattr(error, "errno", None) == errno.EBUSY
+        any(status in _PASSING_STATUSES for status in statuses)
+        or getattr(error, "errno", None) in _PASSING_ERRNOS
         or any(_PASSING.search(kind.__name__) for kind in type(error).__mro__)
     )
 
 
 def _cause(error: Exception, location: Location) -> str:
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    for secret in _SECRETS.findall(os.fspath(location)) if is_url(location) else ():
-        # Libraries take what lies before a password's slash for the host, and quote it.
-        text = text.replace(secret, "").replace(secret.partition("/")[0], "")
+    text = Secrets([os.fspath(location)]).redact(text)
+    # A library may also quote a URL of its own, such as a redirect's or a signed one. It has escaped that.
     return re.sub(r"\S+://\S+", lambda url: shown(url[0]), text).rstrip(".")
