@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tensorthaw.axes import calendars
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution
 
@@ -37,6 +39,20 @@ class Axis(ABC):
     def ordered(self) -> bool:
         """Whether neighbouring slices belong together, so that windows make sense."""
         return True
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether the labels are dates, of any calendar."""
+        return self[:1].dtype.kind == "M"
+
+    @property
+    def is_time(self) -> bool:
+        """Whether the mode is known to be time: by its dates or durations, or because its file says so."""
+        return self[:1].dtype.kind in "Mm"
+
+    def instants(self, indices: np.ndarray) -> np.ndarray:
+        """If it `has_dates`: those slices as datetime64 to compute with, none of them missing."""
+        return self.take(indices)
 
     def lengths(self, indices: np.ndarray) -> np.ndarray:
         """How many of the original slices each of those slices spans."""
@@ -73,6 +89,47 @@ class Labels(Axis):
     def ordered(self) -> bool:
         before, after = self.values[:-1], self.values[1:]
         return self.values.dtype.kind in "iufMm" and bool(np.all(before < after) or np.all(before > after))
+
+
+@dataclass(frozen=True, eq=False)
+class Times(Labels):
+    """Times in a calendar of the CF conventions, as `calendars.to_labels` gives them. Some may be missing.
+
+    In the calendar "none" they are plain numbers.
+    """
+
+    calendar: str = calendars.GREGORIAN
+
+    @property
+    def has_dates(self) -> bool:
+        return self.calendar != "none"
+
+    @property
+    def is_time(self) -> bool:
+        return True
+
+    @property
+    def ordered(self) -> bool:
+        times = self._instants if self.has_dates else self.values[self.known]
+        steps = np.sign(np.diff(times).astype(float))
+        return len(times) == 1 or len(set(steps.tolist()) - {0}) == 1
+
+    @cached_property
+    def known(self) -> np.ndarray:
+        """The slices whose time is not missing."""
+        return np.flatnonzero(calendars.is_date(self.values) if self.has_dates else ~np.isnan(self.values))
+
+    def instants(self, indices: np.ndarray) -> np.ndarray:
+        """A date that NumPy lacks stays in its month, and a missing one lies between its neighbours."""
+        return self._instants[indices]
+
+    @cached_property
+    def _instants(self) -> np.ndarray:
+        instants = calendars.to_instants(self.values, self.calendar)
+        if len(self.known) in (0, len(self)):
+            return instants
+        guessed = np.interp(np.arange(len(self)), self.known, instants[self.known].view(np.int64))
+        return np.where(np.isnat(instants), guessed.astype(np.int64).view(instants.dtype), instants)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +179,17 @@ class Windows(Axis):
     @property
     def ordered(self) -> bool:
         return self.base.ordered
+
+    @property
+    def has_dates(self) -> bool:
+        return self.base.has_dates
+
+    @property
+    def is_time(self) -> bool:
+        return self.base.is_time
+
+    def instants(self, indices: np.ndarray) -> np.ndarray:
+        return self.base.instants(self.partition.edges[indices])
 
     def lengths(self, indices: np.ndarray) -> np.ndarray:
         return self.partition.lengths[indices]

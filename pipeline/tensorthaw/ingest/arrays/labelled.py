@@ -8,9 +8,9 @@ import xarray as xr
 from xarray.core.indexing import ExplicitlyIndexed
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.array_labels import axes_of
-from tensorthaw.ingest.array_values import check, source_of
-from tensorthaw.ingest.array_variables import Variable, choose, refuse_choice
+from tensorthaw.ingest.arrays.labels import axes_of
+from tensorthaw.ingest.arrays.sources import check, source_of
+from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
 from tensorthaw.store.dense.lazy import Sliced
 from tensorthaw.store.dense.values import packing
 from tensorthaw.tensor import Tensor

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.ingest.array_values import source_of
-from tensorthaw.ingest.array_variables import refuse_choice
+from tensorthaw.ingest.arrays.sources import source_of
+from tensorthaw.ingest.arrays.variables import refuse_choice
 from tensorthaw.ingest.paths import expand
 from tensorthaw.store.location import absolute, is_url, locate, shown
 from tensorthaw.tensor import Tensor
@@ -27,11 +27,11 @@ def open_tensor(source: Any, *, variable: str | None = None) -> Tensor:
     if isinstance(source, str | os.PathLike):
         return _open_location(os.fspath(source), variable)
     if _is(source, "xarray", "DataArray", "Dataset"):
-        from tensorthaw.ingest.array_xarray import open_xarray
+        from tensorthaw.ingest.arrays.labelled import open_xarray
 
         return open_xarray(source, variable, f"The {type(source).__name__}")
     if _is(source, "zarr", "Array", "Group") or _is(source, "zarr.abc.store", "Store"):
-        from tensorthaw.ingest.array_zarr import open_zarr
+        from tensorthaw.ingest.arrays.stores import open_zarr
 
         return open_zarr(source, variable, shown(str(getattr(source, "store_path", source))))
     refuse_choice(variable, "The array")
@@ -61,7 +61,7 @@ def _open_location(location: str, variable: str | None) -> Tensor:
         raise ConfigError(f"{name} can't be read in parts from afar. Download it, or convert it to Zarr.")
     if os.path.isfile(location):
         return _open_file(location, variable)
-    from tensorthaw.ingest.array_zarr import open_zarr
+    from tensorthaw.ingest.arrays.stores import open_zarr
 
     locate(location)  # explains a protocol that is unknown, or whose package is not installed
     return open_zarr(location, variable, name)
@@ -69,7 +69,7 @@ def _open_location(location: str, variable: str | None) -> Tensor:
 
 def _open_file(path: str, variable: str | None) -> Tensor:
     if path.lower().endswith(_NETCDF):
-        from tensorthaw.ingest.array_xarray import open_netcdf
+        from tensorthaw.ingest.arrays.labelled import open_netcdf
 
         return open_netcdf(path, variable)
     if not path.lower().endswith(".npy"):
