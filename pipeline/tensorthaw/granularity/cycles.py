@@ -12,6 +12,7 @@ from tensorthaw.axes import Axis, Calendar, Steps, Windows
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, one_of
+from tensorthaw.granularity.modes import default_mode
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution, wall_clock
 from tensorthaw.source import Mapped, Source
@@ -61,13 +62,16 @@ def timezone_of(axis: Axis) -> str | None:
     return base.timezone if isinstance(base, Calendar) else None
 
 
-def split_cycle(x: Tensor, period: str = "day", *, mode: int | str = -1) -> Tensor:
+def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None) -> Tensor:
     """`x` with its time `mode` as two: day by hour of day, week by day of week, or year by month of year.
 
     Both follow the wall clock of the axis's time zone, and weeks start on Monday, which is day 0. A phase
     holds the sum of its slices if `x` is sparse. If `x` is dense it holds their mean, or NaN if it has none.
     """
-    cycle, mode = PERIODS[one_of("period", period, PERIODS)], x.mode(mode)
+    cycle, mode = (
+        PERIODS[one_of("period", period, PERIODS)],
+        default_mode(x.axes) if mode is None else x.mode(mode),
+    )
     axis = x.axes[mode]
     if not cycle.fits(axis):
         raise ConfigError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorthaw.axes import Axis, Calendar, Windows
 from tensorthaw.errors import ConfigError, whole_number
-from tensorthaw.granularity.icebreaker import ordered_mode
+from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution
 from tensorthaw.tensor import Tensor
@@ -27,7 +27,7 @@ _OTHER_UNITS = (
 
 
 def fixed_candidates(
-    x: Tensor, *, mode: int | str = -1, widths: Width | Sequence[Width] | None = None
+    x: Tensor, *, mode: int | str | None = None, widths: Width | Sequence[Width] | None = None
 ) -> list[tuple[str, Partition]]:
     """A named partition for each width: a number of slices, or a calendar unit such as "1d" or "1mo".
 

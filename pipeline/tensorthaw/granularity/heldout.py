@@ -131,16 +131,16 @@ def beats(losses: np.ndarray, other: np.ndarray) -> bool:
     return more > CLEAR * error + 1e-9 * abs(float(other.sum()))
 
 
-def coarsest_good(losses: Sequence[np.ndarray], tolerance: float = 1.0) -> int:
+def coarsest_good(losses: Sequence[np.ndarray], tolerance: float = 1.0, *, whole: bool = True) -> int:
     """Of losses from fine to coarse, the last within `tolerance` standard errors of the best.
 
-    The very last stands for having no windows, and stays unless the best clearly beats it.
+    If the very last is of the `whole` mode as one window, it stays unless the best clearly beats it.
     """
     best = min(losses, key=np.sum)
-    if not beats(best, losses[-1]):
+    if whole and not beats(best, losses[-1]):
         return len(losses) - 1
     slack = 1e-7 * (losses[-1].sum() - best.sum())
-    gaps = (gap(each, best) for each in losses[:-1])
+    gaps = (gap(each, best) for each in (losses[:-1] if whole else losses))
     return max(k for k, (more, error) in enumerate(gaps) if more <= tolerance * error + slack)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tensorthaw.errors import BudgetError, ConfigError
+from tensorthaw.errors import BudgetError
+from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.passes import passes
 from tensorthaw.granularity.utilities import Rules, Utility, name_of
 from tensorthaw.partition import Partition
@@ -13,7 +14,7 @@ def icebreaker(
     x: Tensor,
     utility: Utility = "frobenius",
     *,
-    mode: int | str = -1,
+    mode: int | str | None = None,
     threshold: float = Rules.threshold,
     energy: float = Rules.energy,
     hidden: float = Rules.hidden,
@@ -21,6 +22,8 @@ def icebreaker(
     limit: float | None = None,
 ) -> Partition:
     """Merge neighbouring slices along `mode` until `utility` stops gaining from the next one.
+
+    The mode is by default time, or else the last.
 
     A window's matrix is the sum of its slices, with the first other mode for rows and the rest for columns.
     A slice opens a new window if adding it to the open one would:
@@ -39,19 +42,3 @@ def icebreaker(
     if isinstance(found, BudgetError):
         raise found
     return found.partition
-
-
-def ordered_mode(x: Tensor, mode: int | str) -> int:
-    """The position of `mode`, if it can be cut into windows."""
-    mode = x.mode(mode)
-    if not x.axes[mode].ordered:
-        others = ", ".join(f'"{axis.name}"' for axis in x.axes if axis.ordered)
-        raise ConfigError(
-            f'The labels of "{x.dims[mode]}" have no order, so windows of them would mean nothing. '
-            + (
-                f"Set mode to an ordered one: {others}."
-                if others
-                else "Label it with sorted numbers or times."
-            )
-        )
-    return mode

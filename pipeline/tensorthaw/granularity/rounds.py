@@ -12,9 +12,9 @@ from tensorthaw import engine
 from tensorthaw.decompose import autoten
 from tensorthaw.decompose.cp import checked_rank, cp
 from tensorthaw.decompose.quality import corcondia
-from tensorthaw.errors import BudgetError, ConfigError, DataError
-from tensorthaw.granularity.icebreaker import ordered_mode
+from tensorthaw.errors import MAX_REPEATS, BudgetError, ConfigError, DataError, whole_number
 from tensorthaw.granularity.levels import Level, Search
+from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.passes import passes
 from tensorthaw.granularity.utilities import PAPER, Rules, Utility, check_range, name_of
 from tensorthaw.partition import Partition
@@ -30,7 +30,7 @@ def icebreaker_search(
     x: Tensor,
     scored: bool = True,
     *,
-    mode: int | str = -1,
+    mode: int | str | None = None,
     rank: int = 5,
     utilities: Utility | Sequence[Utility] = PAPER,
     restarts: int = 10,
@@ -51,6 +51,7 @@ def icebreaker_search(
     """
     chosen, rules = _listed(utilities), Rules(threshold, energy, hidden, seed, limit)
     check_range("drop", drop, 0)
+    whole_number("restarts", restarts, most=MAX_REPEATS)
     rank, mode, x = checked_rank("rank", rank), ordered_mode(x, mode), x.resident()
     if not x.nnz:
         raise DataError("The tensor holds only zeros, so no granularity is better than another.")

@@ -20,8 +20,8 @@ from tensorthaw.granularity.changepoints import ChangePoints, changepoints
 from tensorthaw.granularity.drawing import Drawn, draw
 from tensorthaw.granularity.fixed import Width
 from tensorthaw.granularity.heldout import Judge, coarsest_good, gap
-from tensorthaw.granularity.icebreaker import ordered_mode
 from tensorthaw.granularity.levels import Level, Search
+from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.rhythms import periods_of, rhythm
 from tensorthaw.granularity.rounds import icebreaker_search
 from tensorthaw.granularity.sample import Sample, sample_of
@@ -42,13 +42,15 @@ def search_granularity(
     *,
     method: str = "auto",
     quality: Quality | None = None,
-    mode: int | str | Sequence[int | str] = -1,
+    mode: int | str | Sequence[int | str] | None = None,
     seed: int = 0,
     rank: int | None = None,
     widths: Width | Sequence[Width] | None = None,
     **options: Any,
 ) -> Search:
     """Levels of windows along `mode`, or along several modes at once, and the one that is best by `quality`.
+
+    `mode` is by default time, wherever it stands, or else the last mode.
 
     `method` is "changepoints", "fixed" (with `widths`, or a ladder of them), "icebreaker" (the paper's
     IceBreaker++, with the further `options` of `icebreaker_search`), or "auto" for levels of all three.
@@ -176,7 +178,7 @@ def _by_heldout(pool: Sequence[Candidate], found: ChangePoints | None) -> tuple[
     ]
     if found:
         return levels, [each.grid for each in pool].index(found.best.grid)
-    return levels, coarsest_good(losses)
+    return levels, coarsest_good(losses, whole=levels[-1].cells == 1)
 
 
 def _by_quality(levels: Sequence[Level], x: Tensor, quality: Any) -> tuple[list[Level], int, str]:

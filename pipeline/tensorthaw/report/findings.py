@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.axes import Windows
 from tensorthaw.decompose.surprises import Surprise
 from tensorthaw.granularity.levels import Level
+from tensorthaw.granularity.modes import time_mode
 from tensorthaw.model import CPModel
 from tensorthaw.report.components import ALIKE, MOST_CARDS
 from tensorthaw.report.fits import tag
@@ -24,18 +26,23 @@ _NOTABLE = 0.1  # of a component's mean
 
 
 def changes(model: CPModel) -> Rows:
-    """The largest step of each component along the last mode, if that is ordered, largest first.
+    """The largest step of each component along time, or the mode that was cut into windows, largest first.
 
     A step is the one cut whose two sides' means explain most of the course. Means are over the overall one.
     """
-    axis = model.axes[-1]
-    size, (first, after) = len(base_of(axis)), bounds(axis, model.occupied[-1])
+    windowed = [k for k, axis in enumerate(model.axes) if isinstance(axis, Windows)]
+    if (mode := time_mode(model.axes)) is None:
+        if not windowed:
+            return []
+        mode = windowed[-1]
+    axis = model.axes[mode]
+    size, (first, after) = len(base_of(axis)), bounds(axis, model.occupied[mode])
     cuts = np.stack([first, after], axis=1).ravel()
     inner = (cuts > _SHORTEST * size) & (cuts < (1 - _SHORTEST) * size)
-    if not axis.ordered or not inner.any():
+    if not inner.any():
         return []
     cuts, found = cuts[inner], []
-    for index, loadings in enumerate(model.loadings[-1].T):
+    for index, loadings in enumerate(model.loadings[mode].T):
         amounts = loadings * (after - first if model.rates else 1)
         sums, total, mean = np.cumsum(amounts), amounts.sum(), np.abs(amounts).sum() / size
         before = np.stack([sums - amounts, sums], axis=1).ravel()[inner]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tensorthaw.errors import ConfigError, one_of
+from tensorthaw.errors import MAX_REPEATS, ConfigError, one_of
 from tensorthaw.jobs.settings import Amount, Count, Names, Rank, as_list
 from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
@@ -30,6 +30,7 @@ class Granularity(Screening):
     use = "granularity"
     takes: ClassVar = {"of": (TENSOR,)}
     gives = LEVELS
+    version = 2
     heavy = True
     modules = ("scipy.linalg", "tensorthaw.granularity.search", "tensorthaw.kernels.lanes")
 
@@ -44,7 +45,7 @@ class Granularity(Screening):
     utilities: Annotated[list[Utility], Field(min_length=1), BeforeValidator(as_list)] | None = Field(
         None, description="IceBreaker's utilities, by name or as module:function."
     )
-    restarts: Count | None = None
+    restarts: Count | None = Field(None, le=MAX_REPEATS)
     max_iter: Count | None = None
     tol: Amount | None = None
     drop: Amount | None = None
@@ -86,6 +87,7 @@ class Granularity(Screening):
         return size
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
+        from tensorthaw.granularity.modes import time_mode
         from tensorthaw.granularity.search import search_granularity
         from tensorthaw.jobs import nights
         from tensorthaw.report import levels
@@ -94,7 +96,9 @@ class Granularity(Screening):
         from tensorthaw.report.tables import write_rows
 
         x = screened.x
-        modes = [_position(mode, x.dims) for mode in self.mode] if self.mode else _time_mode(x)
+        modes = [_position(mode, x.dims) for mode in self.mode] if self.mode else time_mode(x.axes)
+        if modes is None:
+            return self._skip(x)
         carried = nights.continued_search(x, context.previous, context.seed)
         search = carried or search_granularity(
             x, mode=modes, seed=context.seed, **self.passed("mode", *TRAPS)
@@ -122,18 +126,38 @@ class Granularity(Screening):
         blocks += [*levels.plots(search), *levels.tables(search), *levels.largest(changes)]
         return Outcome(facts, Section("The granularity", told, blocks))
 
+    def _skip(self, x: Tensor) -> Outcome:
+        """The outcome for a tensor without time, whose neighbouring slices may have nothing in common."""
+        reason = f"None of the modes ({', '.join(map(short, x.dims))}) is known to be time"
+        if any(axis.ordered for axis in x.axes):
+            reason += ". If one has an order, name it with mode (--mode) to cut it into windows"
+        if self.method != "auto" or self.widths:
+            raise ConfigError(f"Windows were asked for, but of which mode? {reason}.")
+        facts = {
+            "windows": {},
+            "rates": False,
+            "reason": f"{reason}.",
+            "best": None,
+            "levels": [],
+            "cycles": [],
+        }
+        return Outcome(
+            facts, Section("The granularity", ["No granularity: no slices were merged.", f"{reason}."])
+        )
+
     def load(self, context: Context) -> Tensor:
         from tensorthaw.granularity.levels import Level
         from tensorthaw.partition import Partition
         from tensorthaw.report.arrays import read_windows
         from tensorthaw.report.searches import AtLevel
 
-        best = context.results.record(context.folder.name).facts["best"]
+        x = self.screened(context, context.folder.name)
+        if (best := context.results.record(context.folder.name).facts["best"]) is None:
+            return x
         modes = *best.pop("others"), best["mode"]
         *others, (_, last) = (
             (k, Partition(read_windows(context.folder / _stem(k, modes[-1]), "edges"))) for k in modes
         )
-        x = self.screened(context, context.folder.name)
         return AtLevel(Level(partition=last, others=tuple(others), **best).apply(x), context.folder)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
@@ -150,6 +174,7 @@ class Cycle(Screening):
     use = "cycle"
     takes: ClassVar = {"of": (TENSOR,)}
     gives = TENSOR
+    version = 2
 
     of: str = Field(description="An input with a mode of times.")
     period: Literal["day", "week", "year"] = "day"
@@ -173,12 +198,7 @@ class Cycle(Screening):
     def _split(self, x: Tensor) -> Tensor:
         from tensorthaw.granularity.cycles import split_cycle
 
-        return split_cycle(x, self.period, mode=_time_mode(x))
-
-
-def _time_mode(x: Tensor) -> int:
-    """The last ordered mode that holds times; else the last that is ordered."""
-    return max(range(x.ndim), key=lambda k: (x.axes[k].ordered, x.axes[k][:1].dtype.kind == "M", k))
+        return split_cycle(x, self.period)
 
 
 def _position(mode: str, dims: tuple[str, ...]) -> int:
