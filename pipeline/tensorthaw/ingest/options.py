@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import os
+import re
 from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -11,11 +13,32 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from tensorthaw.errors import ConfigError, suggestion
 
 MAX_MODES = 32
+SERIES = "(series)"
+"""The mode of a log that has none. Its one label says what is added up."""
+# What follows a format's extension, such as ".2.gz" or "-20240301", comes of rotation and compression.
+_ENDINGS = re.compile(
+    r"(?<=.)\.(csv|tsv|txt|dat|log|(nd)?jsonl?|parquet|xls[xmb]?|ods|tns|gz|bz2|xz|zst|lz4|zip)"
+    r"([._-][\d._-]*\d)?(\.(gz|bz2|xz|zst|lz4|zip))?$",
+    re.IGNORECASE,
+)
 
 
 def _listed(names: Any) -> Any:
     """One column, or any sequence of them, as a list."""
-    return [names] if isinstance(names, str | int) else names
+    return [names] if isinstance(names, str | int) else [] if names is None else names
+
+
+def _or_series(modes: Any) -> Any:
+    modes = _listed(modes)
+    return [SERIES] if isinstance(modes, list | tuple) and not modes else modes
+
+
+def _path(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _tabled(names: Any) -> Any:
+    return {"table": names} if isinstance(names, str | os.PathLike) else names
 
 
 def _written(moment: Any) -> Any:
@@ -65,6 +88,16 @@ class Condition(BaseModel):
         return self.min is not None or self.max is not None
 
 
+class NameTable(BaseModel):
+    """A file that gives the ids of a mode their names."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    table: Annotated[str, BeforeValidator(_path)] = Field(description="The file, which has a row an id.")
+    id: str | None = Field(None, description="Its column of ids. Default: the first.")
+    name: str | None = Field(None, description="Its column of names. Default: the second.")
+
+
 class Pooling(NamedTuple):
     """Which labels of a mode keep a slice of their own."""
 
@@ -77,13 +110,17 @@ class EventOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    modes: Columns = Field(
-        min_length=1,
+    modes: Annotated[list[str], BeforeValidator(_or_series)] = Field(
+        default_factory=lambda: [SERIES],
         max_length=MAX_MODES,
-        description='The columns that label an event, one a mode. Without a header they are "0", "1", ...',
+        description='The columns that label an event, one a mode. Without a header they are "0", "1", ... '
+        "Default: none, for a single series.",
     )
     time: Columns = Field(
-        min_length=1, max_length=2, description="The time column, or a date column and a time-of-day column."
+        default_factory=list,
+        max_length=3,
+        description="The time column, or up to three that spell the time in turn, such as date,hour,minute. "
+        "Default: none, for a log with no time.",
     )
     resolution: str | None = Field(
         None,
@@ -98,6 +135,22 @@ class EventOptions(BaseModel):
         None,
         description='A pattern such as "%d/%m/%Y %H:%M", or for numbers epoch_s, epoch_ms, epoch_us, '
         "epoch_ns, excel, compact or offset. Default: settled from the data.",
+    )
+    year: int | None = Field(
+        None,
+        ge=1000,
+        le=9998,
+        description="For times that lack their year, the first event's. Default: from the files' dates.",
+    )
+    aliases: dict[str, Columns] = Field(
+        default_factory=dict, description="Other names that a column has in some files: starttime=started_at."
+    )
+    file_column: str | None = Field(
+        None, description="Add a column of this name that holds each file's name, without its extension."
+    )
+    names: dict[str, Annotated[NameTable, BeforeValidator(_tabled)]] = Field(
+        default_factory=dict,
+        description="For a mode of ids, a table of ids and names for the results to show: area=areas.csv.",
     )
     encoding: str | None = Field(None, description='The text encoding, such as "cp1252". Default: UTF-8.')
     decimal: Literal[".", ","] | None = Field(
@@ -128,8 +181,12 @@ class EventOptions(BaseModel):
         default_factory=dict,
         description="Modes that hold numbers, each with the width of a slice, or only their names.",
     )
-    max_rejected: float = Field(
-        0.0005, ge=0, le=1, description="The share of a file's rows that may be unreadable and set aside."
+    max_rejected: float | None = Field(
+        None,
+        ge=0,
+        le=1,
+        description="The share of a file's rows that may be unreadable and set aside. Default: 0.0005, or "
+        "a few rows of a small file.",
     )
     append: bool = Field(False, description="Add to the events that the store holds.")
     overwrite: bool = Field(False, description="Replace the store's events even if they are of other files.")
@@ -156,8 +213,22 @@ class EventOptions(BaseModel):
 
     @property
     def columns(self) -> list[str]:
-        """Every column to read, each once, time first."""
-        return list(dict.fromkeys([*self.time, *self.modes, *self.numeric, *self.where]))
+        """Every column to read from a file, each once, time first."""
+        wanted = dict.fromkeys([*self.time, *self.modes, *self.numeric, *self.where])
+        return [name for name in wanted if name not in (SERIES, self.file_column)]
+
+    def file_label(self, path: str) -> str | None:
+        """What `file_column` holds for that file. Rotating or compressing the file doesn't change it."""
+        if self.file_column is None:
+            return None
+        name = os.path.basename(re.sub(r"#[0-9a-f]{12}$", "", path))
+        return re.sub(r"^([^.]+)\.\d+$", r"\1", _ENDINGS.sub("", name))
+
+    @property
+    def quantities(self) -> list[str]:
+        """The columns whose cells are read as numbers."""
+        bounded = (name for name, condition in self.where.items() if condition.bounded)
+        return list(dict.fromkeys([*self.numeric, *bounded]))
 
     @property
     def numeric(self) -> list[str]:
@@ -215,6 +286,27 @@ class EventOptions(BaseModel):
                 raise ConfigError(f"A link has two different modes for its ends, not {self.ends}.")
             if set(self.ends) & set(self.steps):
                 raise ConfigError(f"{self.ends} are the ends of a link, so they can't be ordered modes.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_columns(self) -> Self:
+        if not self.time:
+            if len(self.modes) < 2:
+                raise ConfigError("Events need a time, or at least two modes. Set time and modes.")
+            for option in ("resolution", "timezone", "time_format", "year", "start", "end"):
+                if getattr(self, option) is not None:
+                    raise ConfigError(f"{option} is set, but time is not. Set time to the column of times.")
+        if not self.columns:
+            raise ConfigError("No column of the files is named. Set modes, time or value.")
+        if self.file_column not in (None, *self.modes, *self.time, *self.where):
+            raise ConfigError(f'file_column is "{self.file_column}", but nothing uses it. Add it to modes.')
+        for name in self.aliases.keys() - self.columns:
+            raise ConfigError(f'aliases names "{name}", which is not among the columns {self.columns}.')
+        for name in self.names:
+            if name not in self.modes or name in self.steps:
+                raise ConfigError(f'names has a table for "{name}", which is not a mode with labels.')
+        if len({self.names[name] for name in self.shared if name in self.names}) > 1:
+            raise ConfigError(f"{self.shared} share their labels, so names must be the same for them.")
         return self
 
     @model_validator(mode="after")

@@ -72,12 +72,12 @@ class Reading:
         """Refuse a log whose times mean nothing definite, or that has too many unreadable rows."""
         rows, name, times = self.rows, self.log.name, self.parsers.times
         check_count(name, rows.read, self.scans[0].stated)
-        if rows.rejected > options.max_rejected * rows.read:
+        if rows.rejected > (0.0005 if options.max_rejected is None else options.max_rejected) * rows.read:
             line, column, reason = next(faults(store, self.faults))
             place = f"{name}, row {line}" + (f", column {quoted(column)}" if column else "")
             raise DataError(
                 f"{place}: {reason} In all, {rows.rejected:,} of {rows.read:,} rows can't be read; "
-                f"to set them aside, raise max_rejected from {options.max_rejected:g}."
+                f"to set them aside, raise max_rejected from {options.max_rejected or 0.0005:g}."
             )
         zoned, unzoned = times.votes["zoned"], times.votes["unzoned"]
         if zoned and unzoned and not options.timezone:
