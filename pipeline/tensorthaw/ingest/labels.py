@@ -14,6 +14,7 @@ from tensorthaw.kernels import entries
 
 MISSING = "(missing)"
 MAX_LABELS = 50_000_000
+_WHOLE = r"-?(?:0|[1-9]\d*)"
 _MANY, _SHORT = 1000, 40
 _MAX_COMPARED = 10_000  # among more, as among random ids, lookalikes are chance
 
@@ -24,7 +25,7 @@ def read_labels(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     The labels of a column of integers stay integers, which are much quicker to number.
     """
     if pa.types.is_floating(column.type):
-        column = _without_point(column)
+        column = _whole(column)
     if pa.types.is_integer(column.type) and not column.null_count:
         least, most = (end.as_py() for end in pc.min_max(column).values())
         if max(-least, most) < 10**18:
@@ -58,13 +59,18 @@ def used(words: pa.Array, codes: np.ndarray) -> tuple[pa.Array, np.ndarray]:
     )
 
 
-def _without_point(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _whole(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column of ids turns into floats when one is missing, and must give the same labels."""
     column = pc.if_else(pc.is_nan(column), None, column)
     try:
         return column.cast(pa.int64())
     except pa.ArrowInvalid:
         return column
+
+
+def without_point(labels: pa.Array) -> pa.Array:
+    """The labels, with "17" for "17.0"."""
+    return pc.replace_substring_regex(labels, rf"^({_WHOLE})\.0$", r"\1")
 
 
 def _joined(pieces: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:

@@ -145,12 +145,26 @@ class EventOptions(BaseModel):
     aliases: dict[str, Columns] = Field(
         default_factory=dict, description="Other names that a column has in some files: starttime=started_at."
     )
+    optional: Columns = Field(
+        default_factory=list, description="Columns that some files lack. Their cells are then empty."
+    )
     file_column: str | None = Field(
         None, description="Add a column of this name that holds each file's name, without its extension."
     )
     names: dict[str, Annotated[NameTable, BeforeValidator(_tabled)]] = Field(
         default_factory=dict,
         description="For a mode of ids, a table of ids and names for the results to show: area=areas.csv.",
+    )
+    format: Literal["csv", "json", "zeek", "iis", "apache", "nginx", "syslog"] | None = Field(
+        None, description="The format of text files. Default: known from their first lines."
+    )
+    pattern: str | None = Field(
+        None, description="A regular expression for a line of text. Its named groups are the columns."
+    )
+    separator: str | None = Field(
+        None,
+        min_length=1,
+        description='What stands between the cells of text, such as "::". Default: from the first lines.',
     )
     encoding: str | None = Field(None, description='The text encoding, such as "cp1252". Default: UTF-8.')
     decimal: Literal[".", ","] | None = Field(
@@ -300,8 +314,9 @@ class EventOptions(BaseModel):
             raise ConfigError("No column of the files is named. Set modes, time or value.")
         if self.file_column not in (None, *self.modes, *self.time, *self.where):
             raise ConfigError(f'file_column is "{self.file_column}", but nothing uses it. Add it to modes.')
-        for name in self.aliases.keys() - self.columns:
-            raise ConfigError(f'aliases names "{name}", which is not among the columns {self.columns}.')
+        for option, names in (("aliases", self.aliases), ("optional", self.optional)):
+            for name in set(names).difference(self.columns):
+                raise ConfigError(f'{option} names "{name}", which is not among the columns {self.columns}.')
         for name in self.names:
             if name not in self.modes or name in self.steps:
                 raise ConfigError(f'names has a table for "{name}", which is not a mode with labels.')

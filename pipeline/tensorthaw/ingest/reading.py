@@ -37,6 +37,7 @@ class Reading:
 
     def __init__(self, log: Log, scans: Sequence[Scanned], options: EventOptions, unit: str) -> None:
         self.log, self.scans = log, scans
+        self.waiting = self.provisional = False
         self.rows = sum((each.rows for each in scans), Rows())
         self.runs = [run for each in scans for run in each.runs]
         self.faults = [blob for each in scans for blob in each.faults]

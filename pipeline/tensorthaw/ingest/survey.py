@@ -27,6 +27,8 @@ class Survey:
         own_step = options.resolution is None and (base is None or base.anchor is not None)
         shown = {pair for part in base.parts.values() for pair in part.readings.items()} if base else set()
         self.readings = read(logs, options, self.unit, own_step, shown, receipts)
+        self.notes: list[str] = []
+        self.respelled: set[str] = set()
         self._offsets = self._are_offsets()
         grains = [scan.grain for reading in self.readings for scan in reading.scans if scan.grain]
         self._grain = sum(grains, Grain()) if own_step else None
