@@ -23,7 +23,8 @@ def test_closed_forms(name):
 def test_joint_moments_are_means_over_mismatched_pairs():
     a, b = np.random.default_rng(0).random((2, 7, 3))
     mismatched = np.array([a[i] * b[j] for i in range(7) for j in range(7) if i != j])
-    moments = Joint().moments(Joint().sums(a, b))
+    joint = Joint(np.arange(7))
+    moments = joint.moments(joint.sums(a, b))
     np.testing.assert_allclose(moments.H, mismatched.T @ mismatched / 42)
     np.testing.assert_allclose(moments.h, (a * b).mean(axis=0) - mismatched.mean(axis=0))
 
@@ -87,3 +88,26 @@ def test_a_label_tells_all_of_its_cluster(kinds):
     label = random.integers(kinds, size=3000)
     for other in (label, label + 0.05 * random.standard_normal(3000)):
         assert tt.mutual_information(label, other).value == pytest.approx((kinds - 1) / 2, rel=0.02)
+
+
+def series(rng, count, correlation):
+    """AR(1), with unit variance."""
+    from scipy.signal import lfilter
+
+    return lfilter([(1 - correlation**2) ** 0.5], [1, -correlation], rng.standard_normal(count + 100))[100:]
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9])
+def test_independent_series_seldom_look_dependent(correlation):
+    rng = np.random.default_rng(7)
+    pairs = [(series(rng, 128, correlation), series(rng, 128, correlation)) for _ in range(30)]
+    assert sum(tt.mutual_information(a, b).interval[0] > 0 for a, b in pairs) <= 3
+
+
+def test_dependent_series_still_do():
+    rng = np.random.default_rng(7)
+    a = series(rng, 1_000, 0.9)
+    low, high = tt.mutual_information(a, 0.6 * a + 0.8 * series(rng, 1_000, 0.9)).interval
+    assert 0 < low < 0.36 / 0.64 / 2 < high
+    a = rng.random(500)
+    assert tt.mutual_information(a, np.sin(30 * a) + 0.3 * rng.standard_normal(500)).interval[0] > 0.2

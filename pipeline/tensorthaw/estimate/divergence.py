@@ -56,6 +56,7 @@ def mutual_information(
     """Estimate the squared-loss mutual information: the Pearson divergence of (a, b) from independence.
 
     Row i of `a` goes with row i of `b`. At most `points` pairs are read, and `samples` carry a kernel.
+    The rows may be a series in time: the interval allows for neighbours that are correlated.
     """
     if _count(a, "a") != _count(b, "b"):
         raise DataError(f"a has {a.shape[0]:,} rows and b has {b.shape[0]:,}. Give a row of b for each of a.")
@@ -70,7 +71,7 @@ def mutual_information(
             squared[:, -_FLAT:] = 0
         return both
 
-    return _estimate(Joint(), distances, len(rows), first, second)
+    return _estimate(Joint(np.argsort(rows)), distances, len(rows), first, second)
 
 
 def _count(x: Tensor, name: str) -> int:

@@ -114,6 +114,9 @@ def fit(
         ratio.ceiling, value + math.hypot(above, gap, centres.error, (2.5 + 10 * height) * tail, floor)
     )
     notes = [f"Kernels of {choice.width:.3g} median distances, with the penalty {choice.penalty:.2g}."]
+    if low and ratio.may_be_zero(scaled[-1]):
+        low = 0.0
+        notes.append("With their rows shifted against each other, the two can look as dependent as this.")
     if height > _CAPPED:
         high = ratio.ceiling
         notes.append(

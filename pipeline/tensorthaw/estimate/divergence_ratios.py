@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorthaw.estimate.independence import shift_test, variance_inflation
+
 Kernels = tuple[np.ndarray, np.ndarray]
 """For each of two sets of points, every kernel's value at every point."""
 Sums = list[np.ndarray]
@@ -84,11 +86,17 @@ class Relative:
         hidden = weight @ (high + high**2 / 2) ** 2 / len(p) - np.sum((seen + seen**2 / 2) ** 2) / len(q)
         return [*errors, np.array([-rest * math.sqrt(max(hidden, 0) / len(q))])]
 
+    def may_be_zero(self, distances: Kernels) -> bool:
+        """The interval's own margins decide."""
+        return False
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Joint:
     """The ratio of the density of pairs to the product of its marginals, which mismatched pairs sample."""
 
+    order: np.ndarray
+    """What puts the points in the order of their rows."""
     ceiling = np.inf
 
     def restraint(self, points: int) -> float:
@@ -111,7 +119,11 @@ class Joint:
             weighted = own * weights
             square = np.einsum("il,il->i", weighted @ (other.T @ other), weighted) / len(other)
             terms -= weighted @ other.mean(axis=0) + square / 2
-        return [_centred(terms)]
+        return [_centred(terms) * math.sqrt(variance_inflation(terms[self.order]))]
+
+    def may_be_zero(self, distances: Kernels) -> bool:
+        """Whether independence can't be rejected, at the interval's level."""
+        return shift_test(distances[0][self.order], distances[1][self.order]) > 0.05
 
 
 Ratio = Relative | Joint

@@ -11,7 +11,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks import Summary
 from tensorthaw.decompose.tucker import MAX_ITER
-from tensorthaw.errors import BudgetError, ConfigError, whole_number
+from tensorthaw.errors import MAX_REPEATS, BudgetError, ConfigError, whole_number
 from tensorthaw.estimate.sample import Design, Draw
 from tensorthaw.model import describe
 from tensorthaw.tensor import Tensor
@@ -43,7 +43,7 @@ class Sampler:
         self.x, self.ranks, self.seed, self.plain = x, tuple(ranks), seed, plain
         self.samples = None if samples is None else whole_number("samples", samples)
         self.max_bytes = None if max_bytes is None else _checked_bytes(max_bytes)
-        self.replicates = whole_number("replicates", replicates)
+        self.replicates = whole_number("replicates", replicates, most=MAX_REPEATS)
         self.entries_read = self.bytes_read = self._rounds = 0
         self.notes: list[str] = []
         self._chunks = (1,) * x.ndim if plain else x.source.chunks or (1,) * x.ndim
