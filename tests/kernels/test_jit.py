@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+
+from tensorthaw import kernels
 
 NOBODY = 65534
 USER = os.getuid() or NOBODY
@@ -87,6 +90,29 @@ def test_processes_compile_each_signature_once_between_them(together, root, writ
     assert together(3, 0.25) == (["0.5", "6"], 0)
     assert {index.relative_to(root).parts[0] for index in root.rglob("*.nbi")} == {writable}
     assert {index.stat().st_uid for index in root.rglob("*.nbi")} == {USER}
+
+
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_cache_is_rebuilt(together, root, ending, kept):
+    assert together(1) == (["2"], 1)
+    (file,) = root.rglob(f"*.{ending}")
+    os.truncate(file, int(kept * file.stat().st_size))
+    assert together(1) == (["2"], 1)
+    assert together(1) == (["2"], 0)
+
+
+def test_a_change_to_a_kernel_reaches_those_that_call_it(tmp_path):
+    (package := tmp_path / "copied").mkdir()
+    shutil.copy(Path(kernels.__file__).with_name("jit.py"), package)
+    start = "from copied.jit import kernel\n"
+    (package / "outer.py").write_text(f"{start}from copied.inner import f\n@kernel\ndef g(): return f()")
+    for value in ("1", "22"):
+        (package / "inner.py").write_text(f"{start}@kernel\ndef f(): return {value}")
+        command = [sys.executable, "-c", "from copied.outer import g; print(g())"]
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        assert subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).strip() == value
+    assert len(list(tmp_path.rglob("*.nbi"))) == 2  # the outdated ones are gone
 
 
 def test_with_nowhere_to_write_each_process_compiles(together, root):

@@ -1,14 +1,17 @@
 """How every kernel is compiled: on first use, cached on disk, and free of the GIL."""
 
 import functools
+import hashlib
 import os
 import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_DIGITS = 12
 _PATIENCE = 60
 """The seconds to wait for another process's compilation, which may have been suspended."""
 
@@ -44,6 +47,8 @@ def _dispatcher(function: Callable[..., Any]) -> Any:
     import numba
     from numba.core.compiler_lock import global_compiler_lock
 
+    # Numba names a cache after its function, and notices a change to that function's own file only.
+    function.__qualname__ = f"{function.__name__}_{_sources_digest(function.__code__.co_filename)}"
     compiled = _cached(function)
     if compiled is None:  # no folder can be written, so each process compiles
         return numba.njit(function, **_OPTIONS)
@@ -61,6 +66,7 @@ def _dispatcher(function: Callable[..., Any]) -> Any:
                 os.makedirs(folder := compiled.stats.cache_path, exist_ok=True)
                 lock = os.path.join(folder, f"{function.__module__}.{function.__name__}.lock")
                 with locket.lock_file(lock, timeout=_PATIENCE):
+                    _remove_outdated(function, Path(folder))
                     return alone(signature)
             except (OSError, locket.LockError):  # such as a full disk, or a file system without locks
                 compiled._cache.disable()
@@ -72,13 +78,34 @@ def _dispatcher(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+@functools.cache
+def _sources_digest(file: str) -> str:
+    """Of a kernel's own file, and of all kernels that it may call."""
+    digest = hashlib.sha256()
+    for source in (Path(file), *sorted(Path(__file__).parent.rglob("*.py"))):
+        with suppress(OSError):  # a kernel typed into a prompt has no file, and no cache either
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:_DIGITS]
+
+
+def _remove_outdated(function: Callable[..., Any], folder: Path) -> None:
+    module = Path(function.__code__.co_filename).stem
+    for file in folder.glob(f"{module}.{function.__name__}_{'[0-9a-f]' * _DIGITS}-*.nb[ic]"):
+        if function.__qualname__ not in file.name:
+            file.unlink(missing_ok=True)
+
+
 def _loaded(cache: Any, signature: Any, context: Any) -> Any:
     """Numba's own `load_overload` first imports its whole compiler. Loaded code needs only the runtime."""
     from numba.core.runtime import rtsys
 
     rtsys.initialize(context)
-    with cache._guard_against_spurious_io_errors():
-        return cache._load_overload(signature, context)
+    try:
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+    except Exception:  # a damaged pickle can raise anything
+        cache.flush()
+        return None
 
 
 def _cached(function: Callable[..., Any]) -> Any:
