@@ -35,6 +35,10 @@ spec:
             - name: run
               image: tensorthaw:0.1.0
               args: [run, /data/job.yaml, --cluster, /etc/tensorthaw/kubernetes.yaml]
+              env:  # for --cluster tls://tensorthaw-scheduler:8786
+                - {name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE, value: /tls/tls.crt}
+                - {name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT, value: /tls/tls.crt}
+                - {name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY, value: /tls/tls.key}
               envFrom:
                 - secretRef: {name: tensorthaw-env, optional: true}
               resources:
@@ -48,7 +52,9 @@ spec:
                 - {name: data, mountPath: /data}
                 - {name: cluster, mountPath: /etc/tensorthaw, readOnly: true}
                 - {name: tmp, mountPath: /tmp}
+                - {name: tls, mountPath: /tls, readOnly: true}
           volumes:
             - {name: data, persistentVolumeClaim: {claimName: tensorthaw-data}}
             - {name: cluster, configMap: {name: tensorthaw-cluster}}
             - {name: tmp, emptyDir: {}}
+            - {name: tls, secret: {secretName: tensorthaw-tls, optional: true}}

@@ -1,4 +1,4 @@
-# A cluster that stays up between jobs, for: --cluster tcp://tensorthaw-scheduler:8786
+# A cluster that stays up between jobs, for: --cluster tls://tensorthaw-scheduler:8786
 apiVersion: kubernetes.dask.org/v1
 kind: DaskCluster
 metadata:
@@ -15,12 +15,14 @@ spec:
       volumes: &volumes
         - {name: data, persistentVolumeClaim: {claimName: tensorthaw-data}}
         - {name: tmp, emptyDir: {}}
+        - {name: tls, secret: {secretName: tensorthaw-tls}}
       containers:
         - name: worker
           image: &image tensorthaw:0.1.0
-          # The operator sets DASK_WORKER_NAME and DASK_SCHEDULER_ADDRESS.
+          # The operator sets DASK_WORKER_NAME.
           command: [dask, worker]
-          args: [--name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 4GiB]
+          args: ["tls://tensorthaw-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 4GiB,
+                 --protocol, tls, --tls-ca-file, /tls/tls.crt, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
           envFrom: &credentials
             - secretRef: {name: tensorthaw-env, optional: true}
           resources: &resources
@@ -33,6 +35,7 @@ spec:
           volumeMounts: &mounts
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
+            - {name: tls, mountPath: /tls, readOnly: true}
   scheduler:
     spec:
       automountServiceAccountToken: false
@@ -42,7 +45,8 @@ spec:
         - name: scheduler
           image: *image
           command: [dask, scheduler]
-          args: [--host, 0.0.0.0, --no-dashboard]
+          args: [--host, 0.0.0.0, --no-dashboard,
+                 --protocol, tls, --tls-ca-file, /tls/tls.crt, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
           envFrom: *credentials
           resources: *resources
           securityContext: *unprivileged

@@ -1,4 +1,4 @@
-# Whoever reaches a Dask scheduler or worker can run code on it. So only these pods and the operator may.
+# A second guard beside TLS: only these pods and the operator may reach a scheduler or a worker.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 from ruamel.yaml import YAML
 
 from tensorthaw.jobs import cluster, runner
@@ -45,6 +46,27 @@ def until(condition, seconds=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def assert_turns_strangers_away(*addresses):
+    """With no key, and with a key of their own for which they don't even check the server's."""
+    import asyncio
+    import ssl
+
+    from distributed import Security, rpc
+
+    async def ask(address, **options):
+        async with rpc(address, connection_args=options, timeout=0.5) as stranger:
+            return await stranger.identity()
+
+    trusting = Security.temporary().get_connection_args("client")["ssl_context"]
+    trusting.verify_mode = ssl.CERT_NONE
+    for address in addresses:
+        assert address.startswith("tls://127.0.0.1:")
+        with pytest.raises(OSError):  # noqa: PT011
+            asyncio.run(ask(address.replace("tls", "tcp")))
+        with pytest.raises(OSError):  # noqa: PT011
+            asyncio.run(ask(address, ssl_context=trusting))
 
 
 def listening(*processes):

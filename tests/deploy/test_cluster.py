@@ -12,20 +12,27 @@ from pathlib import Path
 import dask
 import psutil
 import pytest
-from distributed import LocalCluster, Security
-from distributed.system import MEMORY_LIMIT
+from distributed import Client, LocalCluster, Security
 
 import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
+from tensorthaw.engine.memory import cgroup_limits, machine_memory
 from tensorthaw.errors import ConfigError, RetryableError
-from tensorthaw.jobs import cluster, execution, runner
-from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs import cluster
 from tests.conftest import packaged
-from tests.deploy.support import ROOT, cluster_file, free_port, listening, run_on, until
-from tests.oracles.jobs import write_log
+from tests.deploy.support import (
+    ROOT,
+    assert_turns_strangers_away,
+    cluster_file,
+    free_port,
+    listening,
+    run_on,
+    until,
+)
 
 pytestmark = pytest.mark.usefixtures("project")
+MEMORY_LIMIT = machine_memory()
 
 
 def in_process(workers=1, **options):
@@ -81,27 +88,39 @@ def test_this_machine_s_memory_is_shared_out():
     with tt.threads(3):
         assert cluster.choose("threads").capacity() == (3, MEMORY_LIMIT // 3)
     with tt.threads(1):
-        assert cluster.choose(None).capacity() == (1, MEMORY_LIMIT)
+        assert cluster.choose("local").capacity() == (1, MEMORY_LIMIT)
     assert cluster.choose(str(ROOT / "configs/clusters/local.yaml")).capacity() == (2, MEMORY_LIMIT // 2)
     assert cluster.choose(cluster_file(workers=4, memory="1PB")).capacity() == (4, MEMORY_LIMIT // 4)
 
 
-def test_a_large_input_gets_a_local_cluster_by_default_and_a_small_one_does_not(monkeypatch):
-    started = []
-    monkeypatch.setattr(cluster.Local, "_launch", lambda self: started.append(self))
-    write_log(Path("log.csv"), 200)
-    Path("job.yaml").write_text(
-        "output: out\ninputs: {log: {events: log.csv, modes: [who, what], time: when}}\n"
-        "steps: {model: {use: cp, of: log, rank: 1, restarts: 1}}"
-    )
-    monkeypatch.setattr(cluster.Local, "join", lambda self: None)
-    for least in (10**6, 100):
-        monkeypatch.setattr(execution, "LEAST_LOG_BYTES", least)
-        runner.run(Job.read("job.yaml"), cluster.choose(None), force=True)
-        assert len(started) == (least == 100)
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/a/b.service", {"memory.max": "max", "a/memory.max": 700, "a/b.service/memory.high": 900}),
+        (
+            "5:cpu:/\n4:memory:/a/b\n0::/",
+            {"memory/a/memory.limit_in_bytes": 900, "memory/a/b/memory.limit_in_bytes": 700},
+        ),
+        ("0::/outside/the/container", {"memory.max": 700, "other/memory.max": 5}),
+    ],
+)
+def test_the_limit_of_any_cgroup_that_holds_the_process_counts(project, groups, files):
+    placed = {f"sys/fs/cgroup/{name}": limit for name, limit in files.items()} | {"proc/self/cgroup": groups}
+    for name, content in placed.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(f"{content}\n")
+    assert min(cgroup_limits(project)) == 700
 
 
-def test_a_local_cluster_keeps_to_loopback_and_one_thread_and_ends_with_an_error(monkeypatch):
+def test_a_job_that_names_no_cluster_opens_no_port():
+    before = listening(psutil.Process())
+    with (place := cluster.choose(None)).starting(cluster.Demand(nbytes=2**40)):
+        place.join()
+        assert listening(psutil.Process()) <= before
+        assert "thread" in place.describe()
+
+
+def test_a_local_cluster_admits_only_its_job_and_keeps_to_one_thread_and_ends_with_an_error(monkeypatch):
     def threads(_):
         import pyarrow
         from threadpoolctl import threadpool_info
@@ -114,6 +133,8 @@ def test_a_local_cluster_keeps_to_loopback_and_one_thread_and_ends_with_an_error
         sockets = listening(psutil.Process(), *workers) - before
         assert len(sockets) >= 4  # the scheduler, its HTTP server, a nanny and a worker
         assert {host for host, _ in sockets} == {"127.0.0.1"}
+        (worker,) = place.client.scheduler_info()["workers"].values()
+        assert_turns_strangers_away(place.client.scheduler.address, *place.client.nthreads(), worker["nanny"])
         assert engine.map(threads, [0]) == [{1}]
         assert cluster.Capacity.of(place.client) == place.capacity() == (1, MEMORY_LIMIT)
         raise ZeroDivisionError
@@ -134,7 +155,7 @@ def test_a_local_cluster_that_is_too_slow_to_start_is_given_up():
     until(lambda: set(multiprocessing.active_children()) <= before, 30)
 
 
-def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch):
+def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch, request):
     def close():
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGINT)
@@ -142,6 +163,8 @@ def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch):
         closed.append(True)
 
     closed = []
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(cluster.Local, "_launch", lambda self: self._closing.callback(close))
     with pytest.raises(KeyboardInterrupt), cluster.choose(cluster_file()).starting(cluster.Demand()):
         pass
@@ -205,6 +228,18 @@ def test_a_worker_of_another_version_stops_the_job_even_if_it_comes_late(dask_pr
             work()
         with pytest.raises(ConfigError, match=told):
             run_on(address)
+
+
+@pytest.mark.parametrize("name", ["Python", "dask", "pyarrow"])
+def test_what_else_a_task_is_unpickled_with_must_agree_too(monkeypatch, name):
+    def run(client, function, *arguments, workers, **_):
+        return dict.fromkeys(
+            workers, "1.0.0" if (arguments or ["Python"])[0] == name else function(*arguments)
+        )
+
+    monkeypatch.setattr(Client, "run", run)
+    with in_process() as running, pytest.raises(ConfigError, match=f"has {name} 1.0.0, but this job runs"):
+        run_on(running.scheduler_address)
 
 
 @pytest.mark.parametrize("role", ["scheduler", "worker"])

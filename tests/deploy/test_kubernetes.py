@@ -3,23 +3,36 @@
 import json
 import os
 import threading
+import time
+import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 import yaml
+from distributed import Security
 
 from tensorthaw.cli.arguments import parse
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs import cluster
 from tensorthaw.jobs.cluster import kubernetes
 from tests.conftest import packaged
-from tests.deploy.support import ROOT, cluster_file, documents, free_port, run_on
+from tests.deploy.support import (
+    ROOT,
+    assert_turns_strangers_away,
+    cluster_file,
+    documents,
+    free_port,
+    listening,
+    run_on,
+    until,
+)
 
 MANIFESTS = {it["kind"]: it for path in ROOT.glob("deploy/kubernetes/*.yaml") for it in documents(path)}
 CRD = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds/daskcluster.yaml"
 OLDEST = "1.31"
+KEY = Security(tls_ca_file="/data/cert", tls_worker_cert="/data/cert", tls_worker_key="/data/key")
 
 
 def shipped():
@@ -63,7 +76,7 @@ def test_a_manifest_is_valid(validate, kind):
 
 @pytest.mark.parametrize("more", [{}, {"secret": "keys", "service_account": "reader"}])
 def test_the_generated_cluster_is_valid(validate, more):
-    validate(kubernetes.cluster_spec("one", shipped().model_copy(update=more)))
+    validate(kubernetes.cluster_spec("one", shipped().model_copy(update=more), KEY))
 
 
 @pytest.mark.parametrize("kind", ["CronJob", "DaskCluster"])
@@ -74,7 +87,7 @@ def test_validation_catches_a_mistyped_key(validate, kind):
 
 def test_every_pod_has_the_same_image_and_volume_and_no_privileges(validate):
     job = MANIFESTS["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]
-    clusters = MANIFESTS["DaskCluster"], kubernetes.cluster_spec("one", shipped())
+    clusters = MANIFESTS["DaskCluster"], kubernetes.cluster_spec("one", shipped(), KEY)
     guarded = MANIFESTS["NetworkPolicy"]["spec"]["podSelector"]["matchLabels"]
     assert all(it["metadata"]["labels"] == guarded for it in (job, *clusters))
     claim = {"claimName": MANIFESTS["PersistentVolumeClaim"]["metadata"]["name"]}
@@ -144,29 +157,45 @@ def api(project, monkeypatch):
         monkeypatch.setenv("KUBECONFIG", os.path.abspath("kubeconfig"))
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
-        monkeypatch.setattr(kubernetes, "scheduler_address", lambda *_: f"tcp://127.0.0.1:{server.dask}")
+        monkeypatch.setattr(kubernetes, "scheduler_address", lambda *_: f"tls://127.0.0.1:{server.dask}")
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield server
         server.shutdown()
 
 
+def pods(**settings):
+    return cluster_file("kubernetes", mount=os.getcwd(), **settings)
+
+
 def was_deleted(api):
     name = api.calls[0][1]
-    return api.calls == [("create", name), ("delete", name)]
+    return api.calls == [("create", name), ("delete", name)] and not list(Path().glob(".key-*"))
 
 
 def test_a_job_runs_on_the_pods_commands_with_no_more_than_the_role(api, validate, dask_process):
     def operator(manifest):
         validate(manifest)
-        given = {"DASK_SCHEDULER_ADDRESS": kubernetes.scheduler_address()}
         for role, more in {"scheduler": ["--port", str(api.dask)], "worker": []}.items():
             (container,) = manifest["spec"][role]["spec"]["containers"]
             assert container["command"] == ["dask", role]
             words = [word.replace("0.0.0.0", "127.0.0.1") for word in container["args"]]
-            dask_process(role, *words, *more, env=os.environ | given)
+            given = {each["name"]: each["value"] for each in container["env"]}
+            started[role] = dask_process(
+                role, *words, *more, env=os.environ | given | {"NUMBA_CACHE_DIR": ""}
+            )
 
-    api.operator = operator
-    summary = run_on(cluster_file("kubernetes", workers=1))
+    api.operator, started = operator, {}
+    summary = run_on(pods(workers=1))
+    assert_turns_strangers_away(kubernetes.scheduler_address())
+    # The operator has no key. It asks by HTTP, which serves nothing else.
+    ((host, port),) = listening(started["scheduler"]) - {("127.0.0.1", api.dask)}
+    ask = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+    idle_since = until(lambda: json.load(ask(f"http://{host}:{port}/api/v1/check_idle"))["idle_since"])
+    assert 0 <= time.time() - idle_since < 600
+    assert ask(f"http://{host}:{port}/health").status == 200
+    for path in ("api/v1/get_workers", "info/main/workers.html"):
+        with pytest.raises(OSError, match="404"):
+            ask(f"http://{host}:{port}/{path}")
     assert summary["ran_on"] == "Dask, 1 worker"
     assert summary["results"] == run_on("threads")["results"]
     assert was_deleted(api)
@@ -174,14 +203,14 @@ def test_a_job_runs_on_the_pods_commands_with_no_more_than_the_role(api, validat
 
 def test_a_cluster_that_never_comes_up_is_given_up_and_deleted(api):
     with pytest.raises(RetryableError, match="whether the operator runs"):
-        run_on(cluster_file("kubernetes", wait=0.3))
+        run_on(pods(wait=0.3))
     assert was_deleted(api)
 
 
 def test_an_interrupt_during_the_launch_deletes_the_cluster(api):
     with (
         pytest.raises(KeyboardInterrupt),
-        cluster.choose(cluster_file("kubernetes")).starting(cluster.Demand()),
+        cluster.choose(pods()).starting(cluster.Demand()),
     ):
         raise KeyboardInterrupt
     assert was_deleted(api)
@@ -191,7 +220,7 @@ def test_an_interrupt_during_the_launch_deletes_the_cluster(api):
 def test_a_refusal_says_whether_to_try_again(api, status, error):
     api.refusal = status
     with pytest.raises(error, match="Kubernetes"):
-        run_on(cluster_file("kubernetes"))
+        run_on(pods())
 
 
 def test_outside_a_pod_nothing_is_created(api, monkeypatch):

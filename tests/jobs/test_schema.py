@@ -110,10 +110,17 @@ def test_a_missing_input_names_its_line(read):
 
 def test_limits_on_size_nesting_and_aliases(read):
     aliases = "a0: &a0 [x, x]\n" + "".join(f"a{k + 1}: &a{k + 1} [{f'*a{k}, ' * 9}]\n" for k in range(12))
+    reference = '"${params.a}",'
     for text, told in [
         (JOB + "#" * MAX_BYTES, "too long"),
         ("a: " + "[" * 5000 + "]" * 5000, "nested"),
         (aliases, "aliases"),
+        ("a: [" + "1," * 100_000 + "]", "20,000 keys and values"),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 5000}]", "1,048,576 characters"),
+        (f"a: &a {{? {'x' * 100_000}: 1}}\nb: [{'*a, ' * 5000}]", "1,048,576 characters"),
+        (f"params: {{a: [{'1,' * 3000}]}}\nb: [{reference * 3000}]", "20,000 values"),
+        (f"params: {{a: {'x' * 100_000}}}\nb: [{reference * 3000}]", "1,048,576 characters"),
+        (f"params: {{a: 1}}\nsweep: {{a: {list(range(100))}}}\nb: [{'1,' * 3000}]", "1,000 values"),
         ("a: &a [*a]", "aliases"),
         ("a: &a {<<: *a}", "aliases"),
         ("", "key: value"),

@@ -1,22 +1,67 @@
+import errno
+import socket
+
 import pytest
 
-from tensorthaw.store.location import explained, shown
-
-
-@pytest.mark.parametrize(
-    ("url", "clean"),
-    [
-        ("s3://KEY:sec/ret+1@bucket/x", "s3://bucket/x"),
-        ("s3://KEY:/secret@bucket/x", "s3://bucket/x"),
-        ("https://me:p@ss@host:80/x?token=a/b", "https://host:80/x"),
-        ("http://host:8080/a@b", "http://host:8080/a@b"),
-        ("zip://a.csv::s3://KEY:sec/ret@bucket/x.zip", "zip://a.csv::s3://bucket/x.zip"),
-    ],
-)
-def test_urls_are_shown_without_secrets(url, clean):
-    assert shown(url) == clean
+from tensorthaw.errors import DataError, RetryableError
+from tensorthaw.store import location
+from tensorthaw.store.location import PassingError, details, explained
 
 
 def test_an_error_that_quotes_part_of_a_password():
     error = explained(OSError('Invalid bucket name "KEY:sec"'), "s3://KEY:sec/ret@bucket/x", "read")
     assert "sec" not in str(error)
+
+
+def foreign(name, **attributes):
+    """An error as an optional library raises it."""
+    module, _, kind = name.rpartition(".")
+    return type(kind, (Exception,), {"__module__": module, **attributes})("no")
+
+
+def wrapped(outer, cause):
+    outer.__cause__ = cause
+    return outer
+
+
+CONFLICT = foreign("botocore.exceptions.ClientError", response={"ResponseMetadata": {"HTTPStatusCode": 409}})
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (OSError(errno.ESTALE, "Stale file handle"), PassingError),
+        (wrapped(OSError(errno.EIO, "ConditionalRequestConflict"), CONFLICT), PassingError),
+        (wrapped(FileExistsError(), CONFLICT), DataError),
+        (foreign("gcsfs.retry.HttpError", code=503), PassingError),
+        (foreign("gcsfs.retry.HttpError", code=401), DataError),
+        (foreign("gcsfs.retry.ChecksumError"), PassingError),
+        (foreign("google.auth.exceptions.TransportError"), PassingError),
+        (foreign("requests.exceptions.ConnectionError"), PassingError),
+        (foreign("azure.core.exceptions.HttpResponseError", status_code=429), PassingError),
+        (foreign("azure.core.exceptions.ClientAuthenticationError", status_code=403), DataError),
+        (wrapped(RuntimeError(), foreign("azure.core.exceptions.ServiceRequestError")), PassingError),
+        (KeyError("a bug"), KeyError),
+    ],
+)
+def test_a_failure_that_passes_is_told_from_one_that_lasts(error, kind):
+    assert isinstance(explained(error, "gs://bucket/x", "read"), kind)
+
+
+def test_a_frozen_server_is_named_at_each_timeout_and_soon_given_up(s3, monkeypatch, caplog):
+    from s3fs import S3FileSystem
+
+    monkeypatch.setattr(S3FileSystem, "read_timeout", 0.2)
+    monkeypatch.setattr(location, "PAUSES", (0,) * 6)
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+    with socket.create_server(("127.0.0.1", 0), backlog=64) as frozen:
+        for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{frozen.getsockname()[1]}")
+        with pytest.raises(RetryableError, match="attempt 3"):
+            details("s3://bucket/x")
+        assert caplog.text.count("s3://bucket/x can't be read") == 2
+        frozen.setblocking(False)
+        for _ in range(3):
+            frozen.accept()[0].close()
+        with pytest.raises(BlockingIOError):  # no library has tried again by itself
+            frozen.accept()

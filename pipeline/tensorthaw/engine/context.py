@@ -10,8 +10,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from importlib import util
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -67,15 +65,6 @@ def _cores() -> int:
     from dask.system import CPU_COUNT  # honours affinity and cgroup quotas
 
     return CPU_COUNT
-
-
-@functools.cache
-def machine_memory() -> int:
-    """The bytes that Dask finds here, within cgroup limits. Its file is run alone, to spare a slow import."""
-    package: Any = util.find_spec("distributed")
-    spec: Any = util.spec_from_file_location("system", Path(package.origin).with_name("system.py"))
-    spec.loader.exec_module(system := util.module_from_spec(spec))
-    return system.MEMORY_LIMIT
 
 
 def peak_memory() -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensorthaw.jobs.cluster.base import Capacity, Cluster, Demand, Distributed
 from tensorthaw.jobs.cluster.kubernetes import Kubernetes
-from tensorthaw.jobs.cluster.local import Local
+from tensorthaw.jobs.cluster.local import Local, LocalSettings
 from tensorthaw.jobs.cluster.remote import Remote, RemoteSettings
 from tensorthaw.jobs.cluster.slurm import Slurm
 from tensorthaw.jobs.document import Document, unknown
@@ -25,11 +25,11 @@ KINDS: dict[str, type[Distributed]] = {
 
 
 def choose(where: str | None) -> Cluster:
-    """The cluster that `--cluster` names: by a file, an address or the word "threads"."""
-    if where is None:
-        return Local.if_worthwhile()
-    if where == "threads":
+    """The cluster that `--cluster` names: by a file, an address or the word "threads" or "local"."""
+    if where is None or where == "threads":
         return Cluster()
+    if where == "local" and not os.path.isfile(where):
+        return Local(LocalSettings())
     if not os.path.exists(where) and (is_url(where) or re.fullmatch(r"[^/]+:\d+", where)):
         return Remote(RemoteSettings(address=where))
     document = Document.read(Path(where))

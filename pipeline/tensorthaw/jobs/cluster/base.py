@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
-from tensorthaw.engine.context import machine_memory
+from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.cluster.watch import Watch, workers_of
 from tensorthaw.jobs.settings import Bytes, Number, Settings

@@ -6,12 +6,12 @@ import logging
 import os
 import signal
 import sys
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from tensorthaw import engine
 from tensorthaw.engine import allocator
-from tensorthaw.engine.context import machine_memory
+from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import RetryableError
 from tensorthaw.jobs.cluster.base import (
     ONE_THREAD,
@@ -41,18 +41,11 @@ class Local(Distributed):
     settings: LocalSettings
     title = "a local Dask cluster"
     advice = "Try again, or use --cluster threads."
-    _optional, _demand = False, Demand()
-
-    @classmethod
-    def if_worthwhile(cls) -> Local:
-        """The cluster of a job that names none. A small job goes without it."""
-        cluster = cls(LocalSettings())
-        cluster._optional = True
-        return cluster
+    _demand = Demand()
 
     def starting(self, demand: Demand) -> AbstractContextManager[None]:
         self._demand = demand
-        return super().starting(demand) if demand.pays or not self._optional else nullcontext()
+        return super().starting(demand)
 
     def capacity(self) -> Capacity:
         total, each = machine_memory(), self.settings.memory
@@ -83,6 +76,7 @@ class Local(Distributed):
                 env=ONE_THREAD,
                 death_timeout=self.settings.wait,
                 host="127.0.0.1",
+                security=True,  # TLS with a key for this run alone, as other users can reach loopback too
                 dashboard_address=None,
                 # Even without a dashboard the scheduler serves HTTP, by default on a port that may be taken.
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import signal
 import sys
-import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -26,6 +25,7 @@ from tensorthaw.jobs.cluster.base import (
     quiet_dask,
     require,
 )
+from tensorthaw.jobs.cluster.security import shared_key
 from tensorthaw.jobs.settings import Count
 
 # dask-jobqueue writes these into a shell script as they are.
@@ -66,7 +66,7 @@ class Slurm(Distributed):
         self.advice = f"The queue may be full, or their walltime over. Their logs are in {self._logs}."
 
     def starting(self, demand: Demand) -> AbstractContextManager[None]:
-        require("slurm", "dask_jobqueue", "cryptography")
+        require("slurm", "dask_jobqueue")
         if not shutil.which("sbatch"):
             raise ConfigError("There is no sbatch here. Run the job on a machine that can submit to SLURM.")
         if shlex.quote(str(self._logs)) != str(self._logs):
@@ -101,7 +101,7 @@ class Slurm(Distributed):
                 python=shlex.quote(sys.executable),
                 worker_extra_args=[*(site.get("worker-extra-args") or []), *_NO_DASHBOARD],
                 log_directory=str(self._logs),
-                security=self._security(),
+                security=self._closing.enter_context(shared_key(self._logs)),
                 scheduler_options={"dashboard": False, "dashboard_address": _HTTP},
                 silence_logs=logging.CRITICAL,
             )
@@ -122,22 +122,6 @@ class Slurm(Distributed):
             said = str(error).rpartition("stderr:")[2].strip()
             passing = "Unable to contact" in said or "timed out" in said
             raise (RetryableError if passing else ConfigError)(f"SLURM took no workers. {said}") from None
-
-    def _security(self) -> Any:
-        """A key for this run alone: whoever reaches a scheduler without one can run code as its owner."""
-        from distributed import Security
-
-        self._logs.mkdir(parents=True, exist_ok=True)
-        private = self._closing.enter_context(tempfile.TemporaryDirectory(prefix=".key-", dir=self._logs))
-        made, cert, key = Security.temporary(), Path(private, "cert.pem"), Path(private, "key.pem")
-        cert.write_text(made.tls_worker_cert)
-        key.write_text(made.tls_worker_key)
-        files = {
-            f"tls_{role}_{part}": str(path)
-            for role in ("client", "scheduler", "worker")
-            for part, path in (("cert", cert), ("key", key))
-        }
-        return Security(require_encryption=True, tls_ca_file=str(cert), **files)
 
 
 def _job_class() -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import platform
 import threading
 import time
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from tensorthaw.errors import ConfigError, RetryableError, TensorthawError
 
 log = logging.getLogger(__name__)
 
-_PACKAGE = "tensorthaw"
+_ALIKE = {"tensorthaw": None, "Python": 2, "dask": None, "distributed": None, "pyarrow": 1}
+"""What must agree for tasks and results to be unpickled, and in how many parts of its version."""
 _LOOK_EVERY = 1.0
 
 
@@ -26,7 +28,7 @@ def workers_of(client: Any) -> dict[str, Any]:
 
 
 class Watch:
-    """Sees to it that a client has workers, and that they all run this version of tensorthaw."""
+    """Sees to it that a client has workers, and that they all run this job's versions."""
 
     def __init__(self, client: Any, title: str, patience: float, advice: str) -> None:
         self._client, self._title, self._patience, self._advice = client, title, patience, advice
@@ -95,12 +97,15 @@ class Watch:
             problem = f"There was no worker in {self._title} for {self._patience:g} s."
             raise RetryableError(f'{problem} {self._advice} A cluster file\'s "wait" sets that time.')
         if new := list(workers.keys() - self._checked):
-            # A function of the standard library, as one of ours wouldn't load where it is most needed.
-            versions = self._client.run(metadata.version, _PACKAGE, workers=new, on_error="return")
-            for address, version in versions.items():
-                if isinstance(version, str | metadata.PackageNotFoundError):  # or else it has just left
-                    self._compare(f"The worker {address}", version)
-                    self._checked.add(address)
+            for name in _ALIKE:
+                versions = self._client.run(*_version_call(name), workers=new, on_error="return")
+                # Any other answer is that of a worker which has just left.
+                new = [
+                    at for at, it in versions.items() if isinstance(it, str | metadata.PackageNotFoundError)
+                ]
+                for address in new:
+                    self._compare(f"The worker {address}", name, versions[address])
+            self._checked.update(new)
         return bool(workers)
 
     def _lost(self) -> RetryableError:
@@ -108,13 +113,21 @@ class Watch:
 
     def _check_scheduler(self) -> None:
         """It unpickles tasks, so it needs the package too."""
-        try:
-            version = self._client.run_on_scheduler(metadata.version, _PACKAGE)
-        except metadata.PackageNotFoundError as missing:
-            version = missing
-        self._compare("The scheduler", version)
+        for name in _ALIKE:
+            try:
+                version = self._client.run_on_scheduler(*_version_call(name))
+            except metadata.PackageNotFoundError as missing:
+                version = missing
+            self._compare("The scheduler", name, version)
 
-    def _compare(self, who: str, version: object) -> None:
-        if version != (ours := metadata.version(_PACKAGE)):
-            has = f"{_PACKAGE} {version}" if isinstance(version, str) else f"no {_PACKAGE}"
+    def _compare(self, who: str, name: str, version: object) -> None:
+        function, *arguments = _version_call(name)
+        ours = function(*arguments)
+        if str(version).split(".")[: _ALIKE[name]] != ours.split(".")[: _ALIKE[name]]:
+            has = f"{name} {version}" if isinstance(version, str) else f"no {name}"
             raise ConfigError(f"{who} has {has}, but this job runs {ours}. Install that in {self._title}.")
+
+
+def _version_call(name: str) -> tuple[Any, ...]:
+    """A function of the standard library, as one of ours wouldn't load where it is most needed."""
+    return (platform.python_version,) if name == "Python" else (metadata.version, name)
