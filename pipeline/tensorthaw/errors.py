@@ -6,6 +6,8 @@ from collections.abc import Collection
 
 MAX_REPEATS = 10_000
 """The limit on restarts, replicates and every other count of repeated work."""
+MAX_ITERATIONS = 10**9
+"""The limit on `max_iter`, which is only a ceiling for work that stops by itself."""
 
 
 class TensorthawError(Exception):

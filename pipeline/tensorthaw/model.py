@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis
+from tensorthaw.axes import Axis, Labels
+from tensorthaw.errors import ConfigError, one_of, whole_number
 from tensorthaw.viewable import Viewable
 
 # A factor with more rows than this, some of them empty, is handed out as a sparse array.
@@ -40,8 +41,24 @@ class Factored(Viewable):
         """A matrix a mode, with a row for every slice: NumPy's, or SciPy's COO for a vast, sparse mode."""
         return [_spread(*mode) for mode in zip(self.loadings, self.occupied, self.shape, strict=True)]
 
-    def rows(self, mode: int, slices: np.ndarray) -> np.ndarray:
+    def listed(self, mode: int) -> np.ndarray:
+        """The slices that a table of this factor lists: all but the names that have no data.
+
+        Modes with one list of names keep those that have data in either, so that their tables line up.
+        """
+        axis = self.axes[mode]
+        if not isinstance(axis, Labels) or axis.values.dtype.kind not in "OU":
+            return np.arange(len(axis))
+        twins = [
+            slices
+            for other, slices in zip(self.axes, self.occupied, strict=True)
+            if isinstance(other, Labels) and np.array_equal(other.values, axis.values)
+        ]
+        return np.unique(np.concatenate(twins))
+
+    def rows(self, mode: int | str, slices: np.ndarray) -> np.ndarray:
         """The rows of one factor for those slices."""
+        mode = mode_position(mode, self.dims)
         occupied = self.occupied[mode]
         at = np.minimum(np.searchsorted(occupied, slices), len(occupied) - 1)
         return self.loadings[mode][at] * (occupied[at] == slices)[:, None]
@@ -69,6 +86,7 @@ class CPModel(Factored):
     observed entries, after the transform. With `rates`, the model is of X per original slice, not per
     window. `objective` is what the loss minimised: the squared error, or the Poisson deviance.
     `stability` is each component's mean congruence with its match in the other starts, if there were any.
+    The transform "log1p" is of the values over `value_unit`, if that is set.
     In a job that continues an earlier one, components keep their old order and, in `identities`, numbers.
     """
 
@@ -82,6 +100,7 @@ class CPModel(Factored):
     rates: bool = False
     stability: np.ndarray | None = None
     identities: tuple[int, ...] | None = None
+    value_unit: float | None = None
 
     @property
     def rank(self) -> int:
@@ -103,10 +122,11 @@ class CPModel(Factored):
             identities=numbers,
         )
 
-    def top(self, mode: int, component: int, count: int = 5) -> list[tuple[Any, float]]:
-        """The labels that weigh most in one component, each with its loading."""
-        column = self.loadings[mode][:, component]
-        best = np.argsort(-np.abs(column), kind="stable")[:count]
+    def top(self, mode: int | str, component: int, count: int = 5) -> list[tuple[Any, float]]:
+        """The labels of a mode that weigh most in one component, each with its loading."""
+        mode = mode_position(mode, self.dims)
+        column = self.loadings[mode][:, whole_number("component", component, -self.rank, self.rank - 1)]
+        best = np.argsort(-np.abs(column), kind="stable")[: whole_number("count", count, 0)]
         return list(zip(self.axes[mode].take(self.occupied[mode][best]), column[best].tolist(), strict=True))
 
     def to_tensorly(self) -> Any:
@@ -164,6 +184,15 @@ class Estimate(Viewable):
     def __repr__(self) -> str:
         interval = "95% interval {:.5g} to {:.5g}".format(*self.interval)
         return f"{type(self).__name__}({self.value:.5g}, {interval}, from {self.entries_read:,} entries)"
+
+
+def mode_position(mode: int | str, dims: Sequence[str]) -> int:
+    """The position of a mode, given by its name or by a position that may be negative."""
+    if isinstance(mode, str):
+        return dims.index(one_of("mode", mode, dims))
+    if not isinstance(mode, int | np.integer) or not -len(dims) <= mode < len(dims):
+        raise ConfigError(f"There is no mode {mode!r} among the {len(dims)}: {', '.join(dims)}.")
+    return int(mode) % len(dims)
 
 
 def describe(shape: tuple[int, ...]) -> str:

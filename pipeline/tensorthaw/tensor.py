@@ -15,9 +15,9 @@ from tensorthaw.axes import Axis, Calendar, Steps
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsened
 from tensorthaw.dense_source import Applied, DenseSource
-from tensorthaw.errors import BudgetError, ConfigError, DataError, one_of
+from tensorthaw.errors import BudgetError, ConfigError, DataError
 from tensorthaw.kernels.entries import sort_order
-from tensorthaw.model import describe
+from tensorthaw.model import describe, mode_position
 from tensorthaw.partition import Partition
 from tensorthaw.source import Mapped, Memory, Source
 from tensorthaw.viewable import Viewable
@@ -27,6 +27,7 @@ T = TypeVar("T")
 ONE_TASK_BYTES = 2**28
 """A stored tensor up to this size is read into one task. A larger one is folded block by block."""
 _EAGER_LABELS = 2**22
+_SAFE_EXPONENT = 64
 
 
 class Tensor(Viewable):
@@ -74,11 +75,7 @@ class Tensor(Viewable):
 
     def mode(self, mode: int | str) -> int:
         """The position of a mode, given by its name or by a position that may be negative."""
-        if isinstance(mode, str):
-            return self.dims.index(one_of("mode", mode, self.dims))
-        if not isinstance(mode, int | np.integer) or not -self.ndim <= mode < self.ndim:
-            raise ConfigError(f"There is no mode {mode!r} among the {self.ndim}: {', '.join(self.dims)}.")
-        return int(mode) % self.ndim
+        return mode_position(mode, self.dims)
 
     def fold(
         self, function: Callable[..., T], combine: Callable[[T, T], T], *shared: Any, label: str | None = None
@@ -90,7 +87,7 @@ class Tensor(Viewable):
     def summary(self) -> Summary:
         """Counts, sums and extremes, from one pass. Values that no method could use are an error.
 
-        The squared norm may overflow or vanish: see `decompose.values.within_range`.
+        The squared norm may overflow or vanish: see `within_range`.
         """
         summary = self.source.summary()
         if summary.minimum == -math.inf or summary.maximum == math.inf:
@@ -116,7 +113,17 @@ class Tensor(Viewable):
 
     def norm(self) -> float:
         """The Frobenius norm of the observed entries."""
-        return math.sqrt(self.summary.sqnorm)
+        scaled, divisor = self.within_range()
+        return math.sqrt(scaled.summary.sqnorm) * divisor
+
+    def within_range(self) -> tuple[Tensor, float]:
+        """The tensor over a power of two, and that divisor: 1 unless squares could overflow or vanish."""
+        summary = self.summary
+        exponent = math.frexp(max(summary.maximum, -summary.minimum))[1] if summary.nnz else 0
+        if abs(exponent) <= _SAFE_EXPONENT:
+            return self, 1.0
+        divisor = math.ldexp(1, exponent - 1)
+        return self.apply(lambda values, _: values / divisor).resident(), divisor
 
     @cached_property
     def occupied(self) -> tuple[np.ndarray, ...]:

@@ -103,10 +103,10 @@ def test_the_suited_options_follow_the_data():
         tuple(suited(oracle.stored(a, "sparse")).values()) for a in (counts, bursts, counts / 7, counts - 1)
     ]
     assert found == [
-        ("poisson", True, None),
-        ("poisson", True, "log1p"),
-        ("gaussian", True, None),
-        ("gaussian", False, None),
+        ("poisson", True, None, 1),
+        ("poisson", True, "log1p", 1),
+        ("poisson", True, None, pytest.approx(1 / 7)),
+        ("gaussian", False, None, None),
     ]
 
 
@@ -215,7 +215,7 @@ def test_the_flights_components_show_the_hubs(flights, options):
     [
         (-np.ones((2, 2, 2)), {"loss": "poisson"}, tt.DataError, "negative values, down to -1"),
         (np.full((2, 2, 2), np.inf), {}, tt.DataError, "infinite"),
-        (np.full((2, 2, 2), 1e200), {}, tt.DataError, "too large"),
+        (np.full((2, 2, 2), 1e308), {}, tt.DataError, "too large"),
         (np.full((2, 2, 2), np.nan), {}, tt.DataError, "no non-zero"),
         (np.zeros((2, 2, 2)), {}, tt.DataError, "no non-zero"),
         (np.ones(3), {}, tt.DataError, "two modes"),

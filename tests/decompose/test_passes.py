@@ -90,8 +90,10 @@ def test_ranks_and_folds_share_each_read(large, folds, monkeypatch):
     choice = tt.select_rank(x.map(lambda block: (reads.append(1), block)[1]), 6, loss="poisson")
     assert choice.rank == 3
     assert [it.rank for it in choice.scores] == [1, 2, 3, 4]
-    assert max(map(len, folds)) == 3 * 2
-    assert len(reads) == (3 + len(folds)) * len(x.source)  # the summary, the occupied slices and the sample
+    assert max(map(len, folds)) == 5 * 2
+    assert len(reads) == (4 + len(folds)) * len(
+        x.source
+    )  # the summary, the unit, occupied slices, the sample
 
 
 @pytest.mark.parametrize("loss", ["gaussian", "poisson"])
@@ -125,10 +127,10 @@ def test_a_component_that_the_sample_misses_is_found(options, large):
     assert oracle.congruence(tt.cp(large(array), 4, **options).factors, factors) > 0.98
 
 
-def test_autoten_finds_it_too_with_both_losses_in_each_pass(large, folds):
+def test_autoten_finds_it_too_and_no_more_with_both_losses_in_each_pass(large, folds):
     array, _ = with_a_rare_component(large)
-    found = tt.autoten(large(array), 4, repeats=1, max_iter=100)
-    assert (found.rank, max(map(len, folds))) == (4, 2 * 2)
+    assert tt.autoten(large(array), 7, repeats=1, max_iter=100).rank == 4
+    assert max(map(len, folds)) >= 2 * 2
 
 
 @pytest.mark.parametrize("form", ["sparse slabs", "dense blocks"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -11,15 +12,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.decompose.cp import checked_rank
+from tensorthaw.decompose.cp import check_stopping, checked_rank
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps
 from tensorthaw.decompose.problem import Problem
 from tensorthaw.decompose.quality import consistency
 from tensorthaw.decompose.solver import best_of, race
-from tensorthaw.decompose.starts import grown, random_start, widened
+from tensorthaw.decompose.starts import random_start, widened
+from tensorthaw.decompose.values import value_scale
 from tensorthaw.decompose.view import View, run, side_by_side
-from tensorthaw.errors import whole_number
+from tensorthaw.errors import MAX_REPEATS, whole_number
 from tensorthaw.tensor import Tensor
 
 Trial = tuple[str, int]
@@ -59,21 +61,23 @@ def autoten(
 ) -> AutoTen:
     """Fit ranks 2 to `max_rank`, split their CORCONDIA into high and low, and take the largest high rank.
 
-    Counts are fitted under both losses, and the pick with the higher CORCONDIA wins, leaving out ranks
-    whose last component only fits Poisson noise. The answer is the commonest of `repeats`, the smaller on a
+    Counts and amounts are fitted under both losses, and the pick with the higher CORCONDIA wins. Ranks whose
+    last component only fits noise are left out. The answer is the commonest of `repeats`, the smaller on a
     tie, and is 1 if every score is low.
     """
     ranks = range(2, checked_rank("max_rank", max_rank) + 1)
-    whole_number("restarts", restarts)
+    whole_number("restarts", restarts, most=MAX_REPEATS)
+    majority = whole_number("repeats", repeats, most=MAX_REPEATS) // 2 + 1
+    check_stopping(max_iter, tol)
     x = x.resident()
-    problem = Problem.of(x)
+    scale = value_scale(x)
+    problem = Problem.of(scale.apply(x) if scale.poisson else x)
     sample, slices = problem.sample(seed)
-    losses = ("gaussian", "poisson") if x.summary.counts else ("gaussian",)
+    losses = ("gaussian", "poisson") if scale.poisson else ("gaussian",)
     trials = [(loss, rank) for loss in losses for rank in ranks]
     shared = (sample.compressed(max_rank, seed) if tol > 0 else sample, restarts, max_iter, tol, seed)
     found: list[dict[Trial, _Outcome]] = []
     picks: list[AutoTen] = []
-    majority = whole_number("repeats", repeats) // 2 + 1
     for batch in (range(majority), range(majority, repeats)):
         if len({it.rank for it in picks}) == 1:
             break
@@ -86,7 +90,7 @@ def autoten(
     if slices is None:
         return dataclasses.replace(winner, scores=picks[0].scores)
     sampled = found[picks.index(winner)]
-    limits = min(max_iter, _LARGE_ITERATIONS), tol
+    limits = restarts, min(max_iter, _LARGE_ITERATIONS), tol
     return run(problem, _on_all(problem, winner, sampled, _idle(sample, sampled), slices, *limits, seed))
 
 
@@ -102,23 +106,26 @@ def pick(scores: dict[Trial, float], barred: Collection[int] = ()) -> AutoTen:
 
 
 def _idle(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
-    """The ranks that fit counts no better than the rank below and noise would.
+    """The ranks that fit no better than the rank below and noise would.
 
-    A component that takes up a few chance counts is as trilinear as a real one, so CORCONDIA can't tell.
+    A component that takes up noise can be as trilinear as a real one, so CORCONDIA can't tell.
     """
     x = problem.x
-    deviances = {
-        rank: 2 * x.sum() * it.progress for (loss, rank), it in outcomes.items() if loss == "poisson"
-    }
-    # Whole numbers that vary less than counts do have less noise to fit.
-    noise = _NOISE * sum(x.shape) * min(1.0, min(deviances.values(), default=0.0) / x.nnz)
-    return {rank for rank, left in deviances.items() if deviances.get(rank - 1, np.inf) - left <= noise}
+    losses = {rank: 2 * x.sum() * it.progress for (loss, rank), it in outcomes.items() if loss == "poisson"}
+    if losses:
+        # Whole numbers that vary less than counts do have less noise to fit.
+        noise = _NOISE * sum(x.shape) * min(1.0, min(losses.values()) / x.nnz)
+    else:
+        losses = {rank: it.progress**2 for (_, rank), it in outcomes.items()}
+        # No rank-one tensor explains more of white noise than its variance times the square of this sum.
+        noise = min(losses.values(), default=0.0) / x.size * sum(map(math.sqrt, x.shape)) ** 2
+    return {rank for rank, left in losses.items() if losses.get(rank - 1, np.inf) - left <= noise}
 
 
 def _under(loss: str, problem: Problem) -> Problem:
     if loss == "gaussian":
         return problem
-    return dataclasses.replace(problem, loss=loss, nonnegative=True, compression=None)
+    return dataclasses.replace(problem, loss=loss, nonnegative=(True,) * problem.x.ndim, compression=None)
 
 
 def _tried(
@@ -138,30 +145,28 @@ def _on_all(
     sampled: dict[Trial, _Outcome],
     idle: set[int],
     slices: list[np.ndarray],
+    restarts: int,
     max_iter: int,
     tol: float,
     seed: int,
 ) -> Steps[AutoTen]:
     """Fit the rank picked and the next to all of the data, until both have been, in place of the sample's."""
     fitted: dict[Trial, _Outcome] = {}
+    sampled_rank = found.rank
 
-    def start(loss: str, rank: int) -> Factors:
-        if (loss, rank) in fitted:
-            return fitted[loss, rank].factors
-        if rank <= max(found.rank, 2):
-            return widened(sampled[loss, rank].factors, slices, problem.x.shape)
-        # The sample's spare component has settled on its noise, and would be slow to leave it.
-        return grown(
-            start(loss, rank - 1), _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
-        )
-
-    def tried(loss: str, factors: Factors) -> Steps[_Outcome]:
-        own = _under(loss, problem)
-        [fit] = yield from race(own, [factors], max_iter, tol)
+    def tried(loss: str, rank: int) -> Steps[_Outcome]:
+        own, generator = _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
+        if rank <= max(sampled_rank, 2):
+            starts = [widened(sampled[loss, rank].factors, slices, problem.x.shape)]
+        else:
+            # Random starts, as on a small tensor. CORCONDIA stays high if a spare component is added to a
+            # finished fit, and the sample's spare one has settled on the sample's noise.
+            starts = [random_start(own, rank, generator) for _ in range(restarts)]
+        fit = best_of((yield from race(own, starts, max_iter, tol)))
         return _Outcome((yield from _consistency(own, fit.factors)), fit.progress, fit.factors)
 
     while trials := [it for it in sampled if it[1] - found.rank in (0, 1) and it not in fitted]:
-        steps = [tried(loss, start(loss, rank)) for loss, rank in trials]
+        steps = itertools.starmap(tried, trials)
         fitted.update(zip(trials, (yield from side_by_side(problem, found.rank + 1, steps)), strict=True))
         judged = {rank for loss, rank in fitted if (loss, rank - 1) in fitted}
         scores = {trial: it.corcondia for trial, it in (sampled | fitted).items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import numbers
 from collections.abc import Sequence
@@ -16,8 +17,9 @@ from tensorthaw.decompose.problem import Problem
 from tensorthaw.decompose.solver import Fit, best_of, polished, race
 from tensorthaw.decompose.starts import random_start, renewed, widened
 from tensorthaw.decompose.sweeps import Fitter
+from tensorthaw.decompose.values import ValueScale, value_scale
 from tensorthaw.decompose.view import run
-from tensorthaw.errors import ConfigError, whole_number
+from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, whole_number
 from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 
@@ -32,8 +34,9 @@ def cp(
     rank: int,
     *,
     loss: str = "gaussian",
-    nonnegative: bool = False,
+    nonnegative: bool | Sequence[bool] = False,
     transform: str | None = None,
+    value_unit: float | None = None,
     rates: bool = False,
     restarts: int | None = None,
     max_iter: int = 1000,
@@ -43,19 +46,18 @@ def cp(
 ) -> CPModel:
     """Fit `rank` components to the observed entries of `x`, and keep the best of several random starts.
 
-    `loss` is "gaussian" (least squares) or "poisson"; `transform` is "log1p" or "binary". With `rates`, the
-    windows of a coarsened tensor count by their lengths. A fit stops when its relative error, or half its
-    deviance an event, has moved by less than `tol` twice running; `tol=0` runs `max_iter` plain iterations.
+    `loss` is "gaussian" (least squares) or "poisson". `nonnegative` is one flag, or one for each mode.
+    `transform` is "binary", or "log1p" of the values over `value_unit`. With `rates`, the windows of a
+    coarsened tensor count by their lengths. A fit stops when its relative error, or half its deviance an
+    event, has moved by less than `tol` twice running; `tol=0` runs `max_iter` plain iterations.
     There are three starts, or one if `tol` is 0 or `init`, a model or its factors, gives the first.
     """
     checked_rank("rank", rank)
-    whole_number("max_iter", max_iter)
-    if not isinstance(tol, numbers.Real) or not tol >= 0:
-        raise ConfigError(f"tol is {tol!r}, but must be a number of at least 0.")
+    check_stopping(max_iter, tol)
     if restarts is None:
         restarts = _RESTARTS if tol > 0 and init is None else 1
-    starts = range(whole_number("restarts", restarts))
-    problem = Problem.of(x, loss, nonnegative, transform, rates)
+    starts = range(whole_number("restarts", restarts, most=MAX_REPEATS))
+    problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit)
     first = None if init is None else _given(init, problem, x.shape, rank)
     sample, slices = problem.sample(seed) if first is None else (problem, None)
     shared = (sample, first, rank, max_iter, tol, seed)
@@ -67,21 +69,32 @@ def cp(
     if slices is not None:
         fits = run(problem, race(problem, _carried(fits, problem, slices, seed), max_iter, tol))
     best = best_of(fits)
-    return _model(x, problem, best, transform, rates, _stability(best, fits[: len(starts)]))
+    model = _model(x, problem, best, transform, rates, _stability(best, fits[: len(starts)]))
+    return dataclasses.replace(model, value_unit=value_unit) if transform == "log1p" else model
 
 
 def checked_rank(name: str, rank: int, least: int = 1) -> int:
-    if whole_number(name, rank, least) > MAX_RANK:
-        raise ConfigError(f"{name} is {rank:,}, but the limit is {MAX_RANK:,}.")
-    return int(rank)
+    return whole_number(name, rank, least, MAX_RANK)
 
 
-def suited(x: Tensor) -> dict[str, Any]:
-    """The `loss`, `nonnegative` and `transform` that give readable components of such data."""
-    summary = x.summary
-    if not summary.counts or summary.nnz == 0 or (not x.sparse and summary.nnz + summary.missing == x.size):
-        return {"loss": "gaussian", "nonnegative": summary.minimum >= 0, "transform": None}
-    return {"loss": "poisson", "nonnegative": True, "transform": "log1p" if _bursty(x) else None}
+def check_stopping(max_iter: int, tol: float) -> None:
+    whole_number("max_iter", max_iter, most=MAX_ITERATIONS)
+    if not isinstance(tol, numbers.Real) or not tol >= 0:
+        raise ConfigError(f"tol is {tol!r}, but must be a number of at least 0.")
+
+
+def suited(x: Tensor, scale: ValueScale | None = None) -> dict[str, Any]:
+    """The `loss`, `nonnegative`, `transform` and `value_unit` that give readable components of such data.
+
+    If `x` holds the sums over windows of another tensor, `scale` should be that one's.
+    """
+    scale = scale or value_scale(x)
+    return {
+        "loss": "poisson" if scale.poisson else "gaussian",
+        "nonnegative": x.summary.minimum >= 0,
+        "transform": "log1p" if scale.poisson and _bursty(scale.apply(x).resident()) else None,
+        "value_unit": scale.unit if scale.poisson else None,
+    }
 
 
 def _bursty(x: Tensor) -> bool:
@@ -134,7 +147,7 @@ def _stability(best: Fit, fits: list[Fit]) -> np.ndarray | None:
 def fitted_factors(model: CPModel, problem: Problem) -> list[np.ndarray]:
     """The model's factors in the problem's own rows and scales, with the weights in the first."""
     factors = [model.rows(k, rows) * problem.scales[k][:, None] for k, rows in enumerate(problem.occupied)]
-    return [factors[0] * model.weights, *factors[1:]]
+    return [factors[0] * (model.weights / problem.divisor), *factors[1:]]
 
 
 def _given(init: Any, problem: Problem, shape: tuple[int, ...], rank: int) -> list[np.ndarray]:
@@ -152,9 +165,12 @@ def _given(init: Any, problem: Problem, shape: tuple[int, ...], rank: int) -> li
         ]
     if not all(np.isfinite(factor).all() for factor in factors):
         raise ConfigError("init has NaN or infinite values.")
-    if problem.nonnegative:
-        return [np.maximum(factor, 1e-9 * np.abs(factor).max()) for factor in factors]
-    return factors
+    if problem.divisor != 1:  # the first sweep finds the scale
+        factors = [factor / (np.abs(factor).max() or 1) for factor in factors]
+    return [
+        np.maximum(factor, 1e-9 * np.abs(factor).max()) if positive else factor
+        for factor, positive in zip(factors, problem.nonnegative, strict=True)
+    ]
 
 
 def _model(
@@ -174,6 +190,7 @@ def _model(
     weights = norms.prod(axis=0)
     factors = [factor / np.where(norm > 0, norm, 1) for factor, norm in zip(factors, norms, strict=True)]
     leaning = np.array([np.einsum("ir,ir->r", factor, np.abs(factor)) for factor in factors])
+    leaning[list(problem.nonnegative)] = np.inf
     signs = np.where(leaning < 0, -1.0, 1.0)
     signs[np.abs(leaning).argmin(axis=0), np.arange(len(weights))] *= signs.prod(axis=0)
     order = np.argsort(-weights, kind="stable")
@@ -183,9 +200,9 @@ def _model(
         loadings=tuple(
             (factor * sign).take(order, axis=1) for factor, sign in zip(factors, signs, strict=True)
         ),
-        weights=weights[order],
+        weights=weights[order] * problem.divisor,
         fit=1 - math.sqrt(error / problem.x.summary.sqnorm),
-        objective=objective,
+        objective=objective * problem.divisor * (problem.divisor if problem.loss == "gaussian" else 1),
         n_iter=solution.n_iter,
         converged=solution.converged,
         loss=problem.loss,

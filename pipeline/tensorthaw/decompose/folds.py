@@ -16,13 +16,15 @@ from tensorthaw.decompose.sweeps import Fitter
 from tensorthaw.decompose.view import View
 from tensorthaw.kernels import lanes
 
-_PRIOR = 1.0  # pseudo-counts a row, shared among the components
 _MAX_ITER, _TOL = 200, 2e-5
 
 
 @dataclass(frozen=True)
 class Fold:
-    """`baseline` is a constant model's loss on the cells of `test`."""
+    """`baseline` is a constant model's loss on the cells of `test`.
+
+    `prior` is the value of the pseudo-event that each row of a Poisson fit shares among its components.
+    """
 
     train: Problem
     test: Problem
@@ -30,7 +32,7 @@ class Fold:
     prior: float
 
     @classmethod
-    def of(cls, problem: Problem, colours: Lattice, hidden: int) -> Steps[Fold | None]:
+    def of(cls, problem: Problem, colours: Lattice, hidden: int, prior: float = 1.0) -> Steps[Fold | None]:
         """The fold that hides the cells of one colour, unless either side has nothing to tell."""
         hides = np.arange(len(colours.kept)) == hidden
         train, test = (problem.within(dataclasses.replace(colours, kept=kept)) for kept in (~hides, hides))
@@ -41,7 +43,7 @@ class Fold:
         baseline = yield from Fitter(test, 1).objective(constant)
         if baseline <= 1e-10 * (unseen.total if problem.loss == "poisson" else unseen.sqnorm):
             return None
-        return cls(train, test, baseline, _PRIOR * min(1.0, problem.x.summary.total / problem.x.nnz))
+        return cls(train, test, baseline, prior)
 
     def scored(self, *starts: Factors) -> Steps[tuple[Factors, float]]:
         """The best fit from those starts, and the share of the baseline that it removes."""

@@ -20,19 +20,31 @@ from tensorthaw.tensor import Tensor
 Factors = Sequence[np.ndarray]
 
 
-def compact(x: Tensor, types: Sequence[type] = (np.float64,)) -> Tensor:
-    """`x` on its occupied slices only, ready for repeated passes, and of the first type unless of another."""
+def slices_with_data(x: Tensor) -> tuple[np.ndarray, ...]:
+    """For each mode, the slices that hold anything but zeros, whether `x` is sparse or dense."""
+    if x.sparse or x.size - x.nnz - x.summary.missing < x.size // max(1, *x.shape):
+        return x.occupied
+    return tuple(x.fold(_nonzero_slices, lambda left, right: list(map(np.union1d, left, right))))
+
+
+def _nonzero_slices(block: DenseBlock) -> list[np.ndarray]:
+    nonzero, modes = block.data != 0, set(range(block.data.ndim))
+    return [at + np.flatnonzero(nonzero.any(tuple(modes - {k}))) for k, at in enumerate(block.origin)]
+
+
+def compact(x: Tensor, occupied: Sequence[np.ndarray] = (), types: Sequence[type] = (np.float64,)) -> Tensor:
+    """`x` on its `occupied` slices, ready for repeated passes, and of the first type unless of another."""
     if x.ndim < 2:
         raise DataError(f"A decomposition needs at least two modes, but this tensor has {x.ndim}.")
     if x.nnz == 0:
         raise DataError("The tensor has no non-zero entry, so there is nothing to fit.")
-    if x.sparse:
-        axes = [Steps(name, len(slices)) for name, slices in zip(x.dims, x.occupied, strict=True)]
-        if tuple(map(len, axes)) == x.shape:
-            return x
-        ready = Tensor(Selected(x.source, x.occupied), axes).resident()
-    else:
-        ready = x.map(functools.partial(_contiguous, types)).resident()
+    occupied = occupied or x.occupied
+    ready, axes = x, [Steps(name, len(slices)) for name, slices in zip(x.dims, occupied, strict=True)]
+    if tuple(map(len, axes)) != x.shape:
+        ready = Tensor(Selected(x.source, occupied), axes)
+    if not x.sparse:
+        ready = ready.map(functools.partial(_contiguous, types))
+    ready = ready.resident()
     ready.summary = x.summary  # the values are the same, so this saves a pass
     return ready
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,8 +14,8 @@ import numpy as np
 from tensorthaw import engine, tensor
 from tensorthaw.decompose.compression import Compression
 from tensorthaw.decompose.observed import Everything, Lattice, Masked, Observed
-from tensorthaw.decompose.operand import compact
-from tensorthaw.errors import DataError, one_of
+from tensorthaw.decompose.operand import compact, slices_with_data
+from tensorthaw.errors import ConfigError, DataError, one_of
 from tensorthaw.tensor import Tensor
 
 LOSSES = ("gaussian", "poisson")
@@ -30,18 +31,20 @@ _DENSE_DISCOUNT = 8  # a dense entry costs that much less to multiply
 class Problem:
     """`x` covers the `occupied` slices only, and is zero wherever it isn't `observed`.
 
-    A fitted factor's rows are `scales` times those of the model that users get. Where entries are missing,
-    `gappy` is `x` with NaN for them. `cells` are those that a large problem was narrowed to: its passes pick
-    them from the whole problem's blocks. With a `compression`, sweeps use it in place of `x`.
+    A fitted factor's rows are `scales` times those of the model that users get, whose weights are `divisor`
+    times the fit's. `nonnegative` has a flag for each mode. Where entries are missing, `gappy` is `x` with
+    NaN for them. `cells` are those that a large problem was narrowed to: its passes pick them from the whole
+    problem's blocks. With a `compression`, sweeps use it in place of `x`.
     """
 
     x: Tensor
     observed: Observed
     loss: str
-    nonnegative: bool
+    nonnegative: tuple[bool, ...]
     occupied: tuple[np.ndarray, ...]
     scales: tuple[np.ndarray, ...]
     gappy: Tensor | None = None
+    divisor: float = 1.0
     cells: Lattice | None = None
     compression: Compression | None = None
 
@@ -50,14 +53,24 @@ class Problem:
         cls,
         x: Tensor,
         loss: str = "gaussian",
-        nonnegative: bool = False,
+        nonnegative: bool | Sequence[bool] = False,
         transform: str | None = None,
         rates: bool = False,
+        value_unit: float | None = None,
     ) -> Problem:
         poisson = one_of("loss", loss, LOSSES) == "poisson"
         change = TRANSFORMS[one_of("transform", transform, TRANSFORMS)] if transform is not None else None
+        constrained = tuple(flag or poisson for flag in _mode_flags(nonnegative, x.dims))
+        if rates not in (True, False):
+            raise ConfigError(f"rates is {rates!r}, but must be True or False.")
+        if value_unit is not None and not (
+            isinstance(value_unit, numbers.Real) and 0 < value_unit < math.inf
+        ):
+            raise ConfigError(f"value_unit is {value_unit!r}, but must be a number above 0.")
+        unit = value_unit if value_unit and transform == "log1p" else 1.0
         x = x.resident()
-        data = compact(x, (np.float64, np.float32))
+        occupied = slices_with_data(x)
+        data = compact(x, occupied, (np.float64, np.float32))
         if poisson and transform != "binary" and x.summary.minimum < 0:
             raise DataError(
                 f"The Poisson loss needs counts, but the tensor has negative values, down to "
@@ -65,7 +78,7 @@ class Problem:
             )
         lengths = [
             axis.lengths(slices) if rates else np.ones(len(slices))
-            for axis, slices in zip(x.axes, x.occupied, strict=True)
+            for axis, slices in zip(x.axes, occupied, strict=True)
         ]
         # A window twice the typical length holds twice the events, and as a rate it has half the variance.
         typical = [float(np.median(mode)) if rates else 1.0 for mode in lengths]
@@ -75,17 +88,23 @@ class Problem:
 
         def changed(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
             span = functools.reduce(np.multiply, (mode[indices[k]] for k, mode in uneven.items()), 1.0)
-            return (change(values / span) if change else values / span) * span**power
+            return (change(values / (span * unit)) if change else values / span) * span**power
 
         if change or uneven:
-            data = data.apply(changed)
+            data = data.apply(changed).resident()
+        data, divisor = data.within_range()
         observed: Observed = Everything(data.shape)
         gappy = data if x.summary.missing else None
         if gappy is not None:
             observed = Masked(data.apply(lambda values, _: 1.0 - np.isnan(values)).resident())
             data = data.apply(lambda values, _: np.where(np.isnan(values), 0.0, values))
         scales = tuple(mode**power * usual for mode, usual in zip(relative, typical, strict=True))
-        return cls(data.resident(), observed, loss, nonnegative or poisson, x.occupied, scales, gappy)
+        return cls(data.resident(), observed, loss, constrained, occupied, scales, gappy, divisor)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What tells its checkpoints from those of another problem, such as another fold."""
+        return self.x.shape, self.x.summary, self.loss, self.nonnegative, self.compression is not None
 
     @property
     def large(self) -> bool:
@@ -150,3 +169,14 @@ class Problem:
             return dataclasses.replace(self, x=only(self.x), observed=cells, cells=cells)
         observed = Masked(only(self.observed.mask).resident()) if isinstance(self.observed, Masked) else cells
         return dataclasses.replace(self, x=only(self.x).resident(), observed=observed)
+
+
+def _mode_flags(nonnegative: bool | Sequence[bool], dims: Sequence[str]) -> list[bool]:
+    given = np.asarray(nonnegative, object).tolist()
+    flags = given if isinstance(given, list) else [given] * len(dims)
+    if len(flags) != len(dims) or not all(flag in (True, False) for flag in flags):
+        raise ConfigError(
+            f"nonnegative is {nonnegative!r}, but must be True, False, or one of them for each mode: "
+            f"{', '.join(dims)}."
+        )
+    return list(map(bool, flags))

@@ -15,7 +15,7 @@ from tensorthaw.decompose.operand import Factors, Operand
 from tensorthaw.decompose.problem import Problem
 from tensorthaw.errors import BudgetError, ConfigError, one_of, whole_number
 from tensorthaw.kernels.dense import khatri_rao, mode_product
-from tensorthaw.model import CPModel, describe
+from tensorthaw.model import CPModel, describe, mode_position
 from tensorthaw.tensor import Tensor
 
 CONVENTIONS = ("balanced", "first", "nway")
@@ -35,14 +35,15 @@ def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> flo
     one_of("convention", convention, CONVENTIONS)
     if not isinstance(model, CPModel) or model.shape != x.shape:
         raise ConfigError(f"CORCONDIA needs a CP model of this {describe(x.shape)} tensor, not {model!r}.")
-    if not (x.sparse or model.transform or model.rates) and tuple(map(len, model.loadings)) == x.shape:
+    plain = not (x.sparse or model.transform or model.rates) and 1e-100 < model.weights.max() < 1e100
+    if plain and tuple(map(len, model.loadings)) == x.shape:
         # Any gap would show in the score, so the passes that look for gaps can wait until one does.
         first, *rest = model.loadings
         with np.errstate(all="ignore"):
             score = _score(lambda _: x.resident(), [first * model.weights, *rest], convention)
         if math.isfinite(score) and score != 0:  # nothing but zeros, which is an error, scores 0
             return score
-    problem = Problem.of(x, model.loss, False, model.transform, model.rates)
+    problem = Problem.of(x, model.loss, False, model.transform, model.rates, model.value_unit)
     return consistency(problem, fitted_factors(model, problem), convention)
 
 
@@ -89,8 +90,7 @@ def _completed(problem: Problem, factors: Factors) -> Tensor:
 
 def coverage_entropy(model: CPModel, mode: int | str, top: int = 3) -> float:
     """The entropy, in bits, of the `top` labels of every component pooled: high if they differ."""
-    if isinstance(mode, str):
-        mode = model.dims.index(one_of("mode", mode, model.dims))
-    leaders = np.argsort(-np.abs(model.loadings[mode]), axis=0, kind="stable")[: whole_number("top", top)]
+    loadings = model.loadings[mode_position(mode, model.dims)]
+    leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable")[: whole_number("top", top)]
     shares = np.unique(leaders, return_counts=True)[1] / leaders.size
     return float(shares @ np.log2(1 / shares))

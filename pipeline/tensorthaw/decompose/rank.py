@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +17,13 @@ from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps, together
 from tensorthaw.decompose.problem import Problem
 from tensorthaw.decompose.starts import grown, splits, widened
+from tensorthaw.decompose.values import value_scale
 from tensorthaw.decompose.view import run, side_by_side
 from tensorthaw.tensor import Tensor
 from tensorthaw.viewable import Viewable
 
 _FOLDS = 5
-_LEAST_FOLDS = 3  # for a median to outvote one poor fit. A large tensor has cells enough to need no more.
+_LEAST_FOLDS = 3  # for a median to outvote one poor fit
 _PATIENCE = 3  # ranks in a row that predict no better, after which a fold stops
 _NEGLIGIBLE = 1e-3  # of all that the best rank explains
 _SIGNIFICANT = 3.0
@@ -61,32 +63,40 @@ def select_rank(
     max_rank: int = 10,
     *,
     loss: str = "gaussian",
-    nonnegative: bool = False,
+    nonnegative: bool | Sequence[bool] = False,
     transform: str | None = None,
+    value_unit: float | None = None,
     rates: bool = False,
     seed: int = 0,
 ) -> RankChoice:
     """The least rank that predicts held-out cells as well as any up to `max_rank`.
 
     Each of five folds hides a fifth of the cells, zeros included, and fits the rest with the options of `cp`.
+    Poisson fits get a prior of one event a row, whose value is `value_unit`, or else is found from the data.
     """
     checked_rank("max_rank", max_rank)
-    problem = Problem.of(x, loss, nonnegative, transform, rates)
+    x = x.resident()
+    problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit)
+    prior = 0.0
+    if loss == "poisson":
+        event = 1.0 if transform else value_unit or value_scale(x).unit
+        prior = min(event / problem.divisor, problem.x.sum() / problem.x.nnz)
     sample, slices = problem.sample(seed)
     colours = own = Lattice.of(problem.x.shape, np.ones(_FOLDS, bool), seed)
     if slices is not None:  # the sample's fits must not have seen what their fold hides in all of the data
         own = Lattice(tuple(map(np.take, colours.colours, slices)), colours.kept)
-    hidden = range(_FOLDS if slices is None else _LEAST_FOLDS)
-    paths = engine.map(
-        _path, hidden, sample, own, max_rank, seed, slices is not None, label="Choosing the rank"
-    )
+    shared = sample, own, prior, max_rank, seed, slices is not None
+    paths = engine.map(_path, range(_FOLDS), *shared, label="Choosing the rank")
     choice = _chosen([path.scores for path in paths], max_rank, loss)
     if slices is None:
         return choice
-    return run(problem, _on_all(problem, colours, paths, slices, choice.rank or 1, max_rank, seed), colours)
+    steps = _on_all(problem, colours, prior, paths, slices, choice.rank or 1, max_rank, seed)
+    return run(problem, steps, colours)
 
 
-def _path(hidden: int, problem: Problem, colours: Lattice, max_rank: int, seed: int, keep: bool) -> _Path:
+def _path(
+    hidden: int, problem: Problem, colours: Lattice, prior: float, max_rank: int, seed: int, keep: bool
+) -> _Path:
     """Each fit is grown from the one before.
 
     A new Poisson component may fade where the model is right already, though an old one stands for two. So
@@ -97,7 +107,7 @@ def _path(hidden: int, problem: Problem, colours: Lattice, max_rank: int, seed: 
         path, generator = _Path([], []), engine.generator(seed, "rank", hidden)
         factors: Factors = []
         stalled = True
-        fold = yield from Fold.of(problem, colours, hidden)
+        fold = yield from Fold.of(problem, colours, hidden, prior)
         while (
             fold and (rank := len(path.scores)) < max_rank and rank - np.argmax([0, *path.scores]) < _PATIENCE
         ):
@@ -116,6 +126,7 @@ def _path(hidden: int, problem: Problem, colours: Lattice, max_rank: int, seed: 
 def _on_all(
     problem: Problem,
     colours: Lattice,
+    prior: float,
     sampled: list[_Path],
     slices: list[np.ndarray],
     chosen: int,
@@ -126,8 +137,9 @@ def _on_all(
 
     Ranks up to the sample's choice start from its fits, and have its scores till then. Higher ones are grown.
     """
-    made = yield from together((Fold.of(problem, colours, k) for k in range(len(sampled))), len(sampled))
-    if len(folds := [fold for fold in made if fold]) < len(made):
+    made = yield from together((Fold.of(problem, colours, k, prior) for k in range(_FOLDS)), _FOLDS)
+    sampled = list(itertools.compress(sampled, made))
+    if len(folds := [fold for fold in made if fold]) < _LEAST_FOLDS:
         return _chosen([], max_rank, problem.loss)
     scores = [_lengthened(path.scores or [0.0], chosen) for path in sampled]
     starts = [path.fits[:chosen] for path in sampled]

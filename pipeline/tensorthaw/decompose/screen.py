@@ -28,6 +28,8 @@ class Screen:
     ceiling: float | None = None
 
     def apply(self, x: Tensor) -> Tensor:
+        if self.diagonal or self.aligned:
+            x = as_sparse(x)
         if self.span:
             x = _within(x, *self.span)
         if self.diagonal:
@@ -37,6 +39,15 @@ class Screen:
         if self.ceiling:
             x = x.apply(partial(_capped, self.ceiling))
         return x
+
+
+def as_sparse(x: Tensor) -> Tensor:
+    """The non-zeros of a tensor with no missing entry."""
+    if x.sparse:
+        return x
+    nonzeros = x.map(lambda block: block.to_sparse())
+    nonzeros.source.sparse, nonzeros.source.nbytes = True, 8 * (x.ndim + 1) * x.nnz
+    return nonzeros
 
 
 def places(x: Tensor, first: int, second: int) -> np.ndarray:

@@ -57,13 +57,14 @@ def race(
     A start that comes to have a better one's components gets that one's result.
     """
     rank, label = starts[0][0].shape[1], None if problem.x.small else "Fitting all of the data"
-    fitters, checkpoint = [Fitter(problem, rank, prior) for _ in starts], engine.Checkpoint("CP")
+    fitters = [Fitter(problem, rank, prior) for _ in starts]
+    checkpoint = engine.Checkpoint("CP", problem.identity, starts, max_iter, tol, prior)
     if (saved := checkpoint.load(None)) is None:
         fits = yield from side_by_side(problem, rank, map(_begun, fitters, starts))
         saved = 0, fits, list(range(len(fits))), list(range(len(fits)))
     done, fits, going, twins = saved
     # Components of either sign can cancel, and crawl through a swamp to the best fit of all.
-    patient = not problem.nonnegative and not problem.large
+    patient = not all(problem.nonnegative) and not problem.large
     while True:
         if tol > 0 and len(fits) > 1:
             going, twins = _contenders(fits, going, twins, math.inf if patient else max_iter - done)
@@ -100,7 +101,7 @@ def best_of(fits: Sequence[Fit]) -> Fit:
 def _begun(fitter: Fitter, start: Factors) -> Steps[Fit]:
     tables = [lanes.padded(factor) for factor in start]
     # From far above the data, coordinate descent would clip most columns, and a prior would mislead.
-    if fitter.prior if fitter.poisson else fitter.problem.nonnegative:
+    if fitter.prior if fitter.poisson else any(fitter.problem.nonnegative):
         scaled = yield from fitter.scaled(tables)
         tables = scaled if scaled[-1].max() > 0 else tables
     return Fit(tables, tables, fitter.rank)
@@ -111,14 +112,14 @@ def _advanced(fitter: Fitter, fit: Fit, until: int, tol: float) -> Steps[Fit]:
 
     Momentum serves to reach the tolerance sooner. With none to reach, the sweeps are plain.
     """
-    positive = fitter.problem.nonnegative
     tables, before, progress = fit.tables, fit.before, fit.progress
     done, pace, streak, calm = fit.n_iter, fit.pace, fit.streak, fit.calm
     while done < until and calm < _CALM:
         step = streak / (streak + 2) if tol > 0 and done >= _PLAIN_SWEEPS else 0.0
         start = tables
         if step:
-            start = [updates.extrapolated(*two, step, positive) for two in zip(tables, before, strict=True)]
+            modes = zip(tables, before, fitter.problem.nonnegative, strict=True)
+            start = [updates.extrapolated(now, last, step, positive) for now, last, positive in modes]
         swept, reached = yield from fitter.sweep(start)
         done += 1
         if step and not reached <= progress:

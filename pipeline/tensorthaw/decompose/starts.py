@@ -9,20 +9,30 @@ from tensorthaw.decompose.problem import Problem
 
 
 def random_start(problem: Problem, rank: int, generator: np.random.Generator) -> list[np.ndarray]:
-    signed = not problem.nonnegative and problem.x.summary.minimum < 0
-    draw = generator.standard_normal if signed else generator.standard_exponential
-    return [draw((size, rank)) for size in problem.x.shape]
+    signed = problem.x.summary.minimum < 0
+    return [
+        (generator.standard_normal if signed and not positive else generator.standard_exponential)(
+            (size, rank)
+        )
+        for size, positive in zip(problem.x.shape, problem.nonnegative, strict=True)
+    ]
 
 
-def grown(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[np.ndarray]:
-    """The factors with one more component, a little lighter than the others, and no entry stuck at zero."""
+def grown(
+    factors: Factors, problem: Problem, generator: np.random.Generator, everywhere: bool = False
+) -> list[np.ndarray]:
+    """The factors with one more component, a little lighter than the others, and no entry stuck at zero.
+
+    A Poisson component starts on each slice in proportion to the others, which cover all events between them.
+    Least squares leaves whole groups at zero, so its new component starts evenly `everywhere`.
+    """
     columns = random_start(problem, 1, generator)
     if not factors or not factors[0].shape[1]:
         return columns
-    more = []
+    more, axis = [], None if everywhere or problem.loss == "gaussian" else 1
     for factor, column in zip(factors, columns, strict=True):
         lifted = factor + 0.05 * np.abs(factor).mean(axis=0)
-        more.append(np.hstack([lifted, 0.7 * np.abs(lifted).mean(axis=1, keepdims=True) * column]))
+        more.append(np.hstack([lifted, 0.7 * np.abs(lifted).mean(axis, keepdims=True) * column]))
     return more
 
 

@@ -47,6 +47,7 @@ class _Judge:
     spans: tuple[np.ndarray, ...]
     loss: str
     transform: str | None
+    unit: float
 
     @classmethod
     def of(cls, model: CPModel) -> _Judge:
@@ -56,7 +57,8 @@ class _Judge:
         ]
         weights = model.weights * np.prod([np.median(mode) for mode in lengths])
         spans = tuple(mode / np.median(mode) for mode in lengths)
-        return cls(model.occupied, model.loadings, weights, spans, model.loss, model.transform)
+        unit = model.value_unit or 1.0
+        return cls(model.occupied, model.loadings, weights, spans, model.loss, model.transform, unit)
 
     def expected(self, coords: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The model's values in the data's own unit, and the cells' spans."""
@@ -65,10 +67,12 @@ class _Judge:
             coords, self.occupied, self.loadings, self.spans, strict=True
         ):
             rows = slices if occupied[-1] < len(occupied) else np.searchsorted(occupied, slices)
-            terms, span = terms * loadings.take(rows, axis=0), span * spans[rows]
+            terms = terms * loadings.take(rows, axis=0, mode="clip")
+            span = span * spans.take(rows, mode="clip")
+            terms[occupied.take(rows, mode="clip") != slices] = 0  # a dense tensor's empty slices
         fitted = terms.sum(axis=1)
         if self.transform == "log1p":
-            fitted = np.copysign(np.expm1(np.minimum(np.abs(fitted), 300)), fitted)
+            fitted = np.copysign(np.expm1(np.minimum(np.abs(fitted), 300)), fitted) * self.unit
         return fitted * span, span
 
     def scores(self, coords: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -81,4 +85,4 @@ class _Judge:
             ratios = np.divide(values, expected, out=np.ones(len(values)), where=over)
             return 2 * (values * np.log(ratios) - values + expected) * over
         change = TRANSFORMS["log1p"] if self.transform == "log1p" else np.asarray
-        return np.abs(change(values / span) - change(expected / span)) * np.sqrt(span)
+        return np.abs(change(values / span / self.unit) - change(expected / span / self.unit)) * np.sqrt(span)

@@ -117,26 +117,26 @@ class Fitter:
             lambda part, own: [part.mttkrp(own, 0)],
             [0],
         )
-        factors = [*start[:last], self._alive(new, start[last])]
+        factors = [*start[:last], self._alive(new, start, last)]
         for mode in range(last):
             if mode:
                 [target] = yield from self._mttkrp(factors, mode)
             rule = yield from self._least_squares(factors, mode)
-            factors[mode] = self._alive(rule(start[mode], target), start[mode])
+            factors[mode] = self._alive(rule(start[mode], target), start, mode)
         # At an unconstrained solution, |model|^2 = <X, model>.
         inner = float(np.vdot(target, factors[mode]))
-        square = _quadratic(factors[mode], rule.grams, rule.classes) if self.problem.nonnegative else inner
+        square = _quadratic(factors[mode], rule.grams, rule.classes) if rule.nonnegative else inner
         return factors, math.sqrt(max(1 + (square - 2 * inner) / self.summary.sqnorm, 0.0))
 
     def _least_squares(self, factors: Factors, mode: int) -> Steps[LeastSquares]:
         grams = yield from self.view.observed("grams", factors, mode)
-        return LeastSquares(grams, self.view.classes[mode], self.rank, self.problem.nonnegative)
+        return LeastSquares(grams, self.view.classes[mode], self.rank, self.problem.nonnegative[mode])
 
-    def _alive(self, new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    def _alive(self, new: np.ndarray, old: Factors, mode: int) -> np.ndarray:
         """`new`, unless a column was clipped to all zeros, which would end its component for good."""
-        if not self.problem.nonnegative or (alive := np.ones(len(new)) @ new > 0)[: self.rank].all():
+        if not self.problem.nonnegative[mode] or (alive := np.ones(len(new)) @ new > 0)[: self.rank].all():
             return new
-        return lanes.padded(np.where(alive, new, 1e-9 * old))
+        return lanes.padded(np.where(alive, new, 1e-9 * old[mode]))
 
     def _poisson_sweep(self, start: Factors) -> Steps[Swept]:
         """Multiplicative updates. The last mode goes first.

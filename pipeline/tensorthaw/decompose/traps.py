@@ -9,8 +9,9 @@ import numpy as np
 
 from tensorthaw.axes import Calendar, Labels
 from tensorthaw.decompose.cells import highest
-from tensorthaw.decompose.screen import Screen, places
+from tensorthaw.decompose.screen import Screen, as_sparse, places
 from tensorthaw.decompose.survey import Dates, Diagonal, Link, survey
+from tensorthaw.decompose.values import value_scale
 from tensorthaw.errors import DataError
 from tensorthaw.resolution import wall_clock
 from tensorthaw.tensor import Tensor
@@ -53,21 +54,24 @@ def screen(
     drop_diagonal: bool = True,
     cap_cells: bool = True,
 ) -> Screened:
-    """Find the traps in `x` and deal with them. A dense tensor is searched for giant cells only.
+    """Find the traps in `x` and deal with them. Dense measurements are searched for giant cells only.
 
     It takes one pass, and another if the summary's largest value could be a giant.
     """
     x, plan, traps = x.resident(), Screen(), []
-    link = _link(x) if x.sparse and (align_modes or drop_diagonal) else None
+    link = _link(x) if align_modes or drop_diagonal else None
+    if link and not x.sparse and (x.summary.missing or not value_scale(x).poisson):
+        link = None
     time = x.axes[-1]
     long = isinstance(time, Calendar) and len(time) * time.resolution.nanoseconds > _FAR
     dated = trim_dates and long and x.sparse
     if dated or (link and drop_diagonal):
-        dates, diagonal = survey(x, link if drop_diagonal else None)
-        if dated and isinstance(time, Calendar) and (strays := _strays(time, dates)):
+        scaled, divisor = as_sparse(x).within_range()
+        dates, diagonal = survey(scaled, link if drop_diagonal else None)
+        if dated and isinstance(time, Calendar) and (strays := _strays(time, dates, divisor)):
             plan, traps = replace(plan, span=strays[0]), [strays[1]]
         if link and diagonal and diagonal.share > _MOST:
-            plan, traps = replace(plan, diagonal=link[:2]), [*traps, _of_diagonal(x, link, diagonal)]
+            plan, traps = replace(plan, diagonal=link[:2]), [*traps, _of_diagonal(x, link, diagonal, divisor)]
     if link and align_modes and (trap := _unaligned(x, link)):
         plan, traps = replace(plan, aligned=link[:2]), [*traps, trap]
     x = plan.apply(x).resident()
@@ -77,12 +81,12 @@ def screen(
     return Screened(x, plan, tuple(traps))
 
 
-def _strays(time: Calendar, dates: Dates) -> tuple[tuple[int, int], Trap] | None:
+def _strays(time: Calendar, dates: Dates, divisor: float) -> tuple[tuple[int, int], Trap] | None:
     """From the middle of the data outwards, until a gap is longer than five years and than all so far."""
     used = dates.cells > 0
     if not used.any():
         return None
-    first, last, total = dates.first[used], dates.last[used], dates.total[used]
+    first, last, total = dates.first[used], dates.last[used], dates.total[used] * divisor
     # A placeholder such as 1970-01-01 may be on many rows, but is one slice.
     shares = np.cumsum(np.minimum(dates.cells / dates.cells.sum(), dates.slices / dates.slices.sum())[used])
     low, high = np.searchsorted(shares, [_FEW * shares[-1], (1 - _FEW) * shares[-1]])
@@ -118,7 +122,9 @@ def _amount(total: float, cells: float) -> str:
 def _link(x: Tensor) -> Link | None:
     """The two modes that have most labels in common, if those are at least half of the shorter's."""
     named = [
-        k for k, axis in enumerate(x.axes) if isinstance(axis, Labels) and axis.values.dtype.kind in "OU"
+        k
+        for k, axis in enumerate(x.axes)
+        if isinstance(axis, Labels) and axis.values.dtype.kind in "OU" and not axis.is_time
     ]
     named = [k for k in named if k < x.ndim - 1 and len(set(x.axes[k][:])) == x.shape[k]] if named[1:] else []
     links = [(*pair, places(x, *pair)) for pair in itertools.combinations(named, 2)]
@@ -148,7 +154,7 @@ def _unaligned(x: Tensor, link: Link) -> Trap | None:
     return Trap("align_modes", found, "They now share one list of labels, so that their factors line up.")
 
 
-def _of_diagonal(x: Tensor, link: Link, diagonal: Diagonal) -> Trap:
+def _of_diagonal(x: Tensor, link: Link, diagonal: Diagonal, divisor: float) -> Trap:
     (cells, total, _), (others, _, _) = diagonal.sums
     if others < _LEFT_OVER * (cells + others):
         raise DataError(
@@ -157,20 +163,21 @@ def _of_diagonal(x: Tensor, link: Link, diagonal: Diagonal) -> Trap:
         )
     found = (
         f"A heavy diagonal: self-links, where {_both(x, link)} are the same, hold {diagonal.share:.0%} "
-        f"of the squared norm ({_amount(total, cells)})."
+        f"of the squared norm ({_amount(total * divisor, cells)})."
     )
     return Trap("drop_diagonal", found, "They were left out.")
 
 
 def _giants(x: Tensor) -> tuple[float, Trap] | None:
     """The largest k cells are giants if they hold most of the norm, and are 5 k^2 times the next."""
-    summary = x.summary
+    scaled, divisor = x.within_range()
+    summary = scaled.summary
     largest = max(summary.maximum, -summary.minimum)
     if summary.nnz < _FEWEST_CELLS or _GIANTS * largest**2 <= _MOST * summary.sqnorm:
         return None
     cells = highest(x, _GIANTS + 1, _size)
     sizes, counts = cells.scores, np.arange(1, len(cells.scores))
-    shares = np.cumsum(sizes[:-1] ** 2) / summary.sqnorm
+    shares = np.cumsum((sizes[:-1] / divisor) ** 2) / summary.sqnorm
     fitting = np.flatnonzero((shares > _MOST) & (sizes[:-1] >= _GIANT * counts**2 * sizes[1:]))
     if not len(fitting):
         return None

@@ -13,12 +13,17 @@ from tensorthaw import engine
 from tensorthaw.decompose import tucker_start as starts
 from tensorthaw.decompose.hooi import Fit, expanded, fit_complete, fit_observed, sweep
 from tensorthaw.decompose.operand import Operand, compact
-from tensorthaw.errors import ConfigError, DataError, whole_number
+from tensorthaw.errors import MAX_ITERATIONS, ConfigError, DataError, whole_number
 from tensorthaw.model import TuckerModel, describe
 from tensorthaw.tensor import Tensor
 
 MAX_ITER, TOL = 300, 1e-4
 Ranks = int | Sequence[int]
+_LEAST_SQNORM, _MOST_SQNORM = 1e-100, 1e100
+
+
+class _ExtremeValuesError(DataError):
+    """The squares of the values would overflow or vanish."""
 
 
 def tucker(
@@ -29,18 +34,21 @@ def tucker(
     It stops after `max_iter` sweeps, or at one that gains under `tol` of the error; `tol=0` runs them all.
     """
     ranks = checked_ranks(x, ranks)
-    whole_number("max_iter", max_iter)
+    whole_number("max_iter", max_iter, most=MAX_ITERATIONS)
     if not isinstance(tol, numbers.Real) or not 0 <= tol < 1:
         raise ConfigError(f"tol is {tol!r}, but must be at least 0 and below 1.")
-    x = x.resident()
-    fit, total, count = solve(x, ranks, engine.generator(seed, "tucker"), max_iter, tol)
+    x, divisor, generator = x.resident(), 1.0, engine.generator(seed, "tucker")
+    try:
+        fit, total, count = solve(x, ranks, generator, max_iter, tol)
+    except _ExtremeValuesError:
+        scaled, divisor = x.within_range()
+        fit, total, count = solve(scaled, ranks, generator, max_iter, tol)
     if total == 0:
         raise DataError("The tensor has no non-zero entry, so there is nothing to fit.")
     fit = _signed(fit)
     quality = 1 - math.sqrt(fit.error / total)
-    return TuckerModel(
-        x.axes, x.occupied, tuple(fit.factors), fit.core, fit.error / count, quality, fit.n_iter
-    )
+    core, residual = fit.core * divisor, fit.error / count * divisor * divisor
+    return TuckerModel(x.axes, x.occupied, tuple(fit.factors), core, residual, quality, fit.n_iter)
 
 
 def checked_ranks(x: Tensor, ranks: Ranks, name: str = "ranks", clip: bool = False) -> tuple[int, ...]:
@@ -73,6 +81,7 @@ def solve(
     with engine.serial_blas:
         if x.sparse:
             data = compact(x)
+            _check_range(x)
             _check_fits(data, ranks)
             start = starts.sparse_start(data, ranks, generator)
             return fit_complete(data, x.summary.sqnorm, start, max_iter, tol), x.summary.sqnorm, x.size
@@ -81,9 +90,10 @@ def solve(
             values = np.ascontiguousarray(x.block().to_dense())
             x, energies = Tensor.of(values), starts.fibre_energies(values)
             # A finite sum rules out gaps and infinities, for less than the summary's pass would cost.
-            if math.isfinite(total := float(energies.sum())):
+            if _LEAST_SQNORM < (total := float(energies.sum())) < _MOST_SQNORM:
                 start = starts.dense_start(values, energies, ranks, generator)
                 return fit_complete(x, total, start, max_iter, tol), total, x.size
+        _check_range(x)
         total, count = x.summary.sqnorm, x.size - x.summary.missing
         if count == x.size:
             return (
@@ -102,6 +112,11 @@ def _fit_of_mean_filled(x: Tensor, ranks: Sequence[int], generator: np.random.Ge
     if whole.small:
         return solve(whole, ranks, generator, max_iter=1)[0]
     return sweep(Operand(whole).ttm, starts.sampled_start(x, ranks, generator))[0]
+
+
+def _check_range(x: Tensor) -> None:
+    if x.nnz and not _LEAST_SQNORM < x.summary.sqnorm < _MOST_SQNORM:
+        raise _ExtremeValuesError("The values are too large or too small to square. Change their unit.")
 
 
 def _check_fits(x: Tensor, ranks: Sequence[int]) -> None:

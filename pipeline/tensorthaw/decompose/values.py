@@ -6,7 +6,6 @@ labels or modes, the unit scales with the data, and a few stray entries change n
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,7 +22,6 @@ _MOST_STEPS = 50  # if even the small counts are larger, their noise is as good 
 _WHOLE_SHARE = 0.9
 _ROUNDING = 1e-5  # relative: that of float32, or of six printed digits
 _SPARSE_DENSITY = 0.55  # clear of one half, which two groups of equal size fill exactly
-_SAFE_EXPONENT = 64
 
 
 @dataclass(frozen=True)
@@ -67,16 +65,6 @@ def value_scale(x: Tensor) -> ValueScale:
         return ValueScale("counts", unit)
     sparse = summary.nnz < _SPARSE_DENSITY * (x.size - summary.missing)
     return ValueScale("amounts" if sparse else "measurements", unit)
-
-
-def within_range(x: Tensor) -> tuple[Tensor, float]:
-    """`x` over a power of two, and that divisor: 1 unless the values' squares could overflow or vanish."""
-    summary = x.summary
-    exponent = math.frexp(max(summary.maximum, -summary.minimum))[1] if summary.nnz else 0
-    if abs(exponent) <= _SAFE_EXPONENT:
-        return x, 1.0
-    divisor = math.ldexp(1, exponent - 1)
-    return x.apply(lambda values, _: values / divisor).resident(), divisor
 
 
 def _sample_magnitudes(block: Block, share: float) -> list[np.ndarray]:

@@ -1,14 +1,18 @@
 """Picking up interrupted work where it stopped.
 
-Work is deterministic, so a rerun asks for the same checkpoints in the same order, and a label with its count
-names one. Only the calling process keeps checkpoints: a task is done whole or done again.
+A checkpoint is named by its label and a digest of what its work starts from, so a rerun finds it whichever
+work it skips or runs in another order. Only checkpoints that agree in both are told apart by their turn.
+Only the calling process keeps checkpoints: a task is done whole or done again.
 """
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from contextvars import ContextVar
 from typing import Any, Protocol
+
+import numpy as np
 
 from tensorthaw.engine.context import setting
 
@@ -34,14 +38,18 @@ def journalling(journal: Journal | None) -> Any:
 
 
 class Checkpoint:
-    """The next place called `label` in the journal. With no journal or no label, it keeps nothing."""
+    """The place in the journal of the work `label` on `inputs`. With no journal or label, it keeps nothing.
 
-    def __init__(self, label: str | None) -> None:
+    Inputs are arrays, values with a lasting `repr`, or lists and tuples of those.
+    """
+
+    def __init__(self, label: str | None, *inputs: Any) -> None:
         self._journal: Journal | None = None
         if label and (current := _current.get()):
             self._journal, seen = current
-            seen[label] += 1
-            self._name = f"{label} {seen[label]}"
+            name = f"{label} {_digest(inputs)}"
+            seen[name] += 1
+            self._name = f"{name} {seen[name]}"
 
     def load(self, default: Any, part: int = 0) -> Any:
         saved = self._journal.get(f"{self._name} {part}") if self._journal is not None else None
@@ -51,3 +59,10 @@ class Checkpoint:
         """Keep `value`, which must not change afterwards."""
         if self._journal is not None:
             self._journal.put(f"{self._name} {part}", (value,))
+
+
+def _digest(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
+    text = list(map(_digest, value)) if isinstance(value, list | tuple) else value
+    return hashlib.sha256(repr(text).encode()).hexdigest()

@@ -13,6 +13,7 @@ import numpy as np
 from tensorthaw.axes import Calendar
 from tensorthaw.decompose.continuation import Comparison, carried, label_changes, matched
 from tensorthaw.decompose.cp import cp
+from tensorthaw.decompose.values import ValueScale
 from tensorthaw.granularity.continuation import continued
 from tensorthaw.granularity.levels import Search
 from tensorthaw.jobs.record import Record
@@ -87,6 +88,7 @@ class LastModel:
     """The CP step's last result, beside today's tensor. `steady` is false if its windows are new ones."""
 
     x: Tensor
+    scale: ValueScale
     previous: Path | None
     steady: bool
     fitting: Facts
@@ -103,11 +105,32 @@ class LastModel:
 
     @property
     def options(self) -> Facts:
-        return {name: self.facts[name] for name in ("loss", "nonnegative", "transform", "rates")}
+        options = {name: self.facts[name] for name in ("loss", "nonnegative", "transform", "rates")}
+        return options | {"value_unit": self.facts.get("value_unit", 1.0 if self._poisson else None)}
+
+    @property
+    def _poisson(self) -> bool:
+        return self.facts.get("loss") == "poisson"
+
+    @cached_property
+    def _old_scale(self) -> ValueScale | None:
+        """The last run's, if today's is alike. A Poisson model saved with none is of plain counts."""
+        last = self.facts.get("values", {"kind": "counts", "unit": 1.0} if self._poisson else None)
+        if last is None:
+            return None if self.scale.poisson else self.scale
+        alike = last["kind"] == self.scale.kind and abs(self.scale.unit / last["unit"] - 1) <= _GROWTH
+        return ValueScale(**last) if alike else None
+
+    @property
+    def steady_scale(self) -> ValueScale:
+        """Today's scale. A typical amount moves a little every night, so that unit stays while near."""
+        return self._old_scale if self._old_scale and self.scale.kind == "amounts" else self.scale
 
     @cached_property
     def _refitted(self) -> CPModel | None:
-        if self._old is None or (self.options["nonnegative"] and self.x.summary.minimum < 0):
+        if self._old is None or self._old_scale is None:
+            return None
+        if self.options["nonnegative"] is True and self.x.summary.minimum < 0:
             return None
         return cp(self.x, self._old.rank, init=carried(self._old, self.x), **self.options, **self.fitting)
 
@@ -115,8 +138,8 @@ class LastModel:
         """The last model fitted on to today's data, unless the rank and loss must be chosen again."""
         if not self.steady or self._old is None or _grown(self.x, self.facts["lineage"]["entries"]):
             return None
-        model = self._refitted
-        if model is None or model.objective / self.x.nnz > (1 + _MISFIT) * self.facts["lineage"]["loss"]:
+        model, loss = self._refitted, self.facts["lineage"]["loss"]  # None if it overflowed
+        if model is None or loss is None or model.objective / self.x.nnz > (1 + _MISFIT) * loss:
             return None
         return model
 
@@ -173,7 +196,9 @@ def _told(since: Facts) -> str:
         if (numbers := since[what])
     ] or ["no component is new, has gone or has drifted"]
     parts += [
-        f"{counted(it['count'], 'label')} of {short(dim)} {kind} ({', '.join(it['first'][:3])})"
+        f"{counted(it['count'], 'label')} of {short(dim)} {kind}"
+        # A label may have been erased on request, so the report doesn't name it again.
+        + (f" ({', '.join(it['first'][:3])})" if kind == "new" else "")
         for dim, kinds in since["labels"].items()
         for kind, it in kinds.items()
         if it["count"]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
 from tensorthaw.jobs.settings import Amount, Count, Rank
 from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, TENSOR, Context, Outcome
@@ -17,6 +18,7 @@ from tensorthaw.report.text import counted
 
 if TYPE_CHECKING:
     from tensorthaw.decompose.traps import Screened
+    from tensorthaw.decompose.values import ValueScale
     from tensorthaw.model import CPModel
     from tensorthaw.tensor import Tensor
 
@@ -44,14 +46,15 @@ class CP(Screening):
     transform: Literal["auto", "none", "log1p", "binary"] | None = Field(
         "auto", description="Applied to the values before the fit."
     )
-    nonnegative: bool | None = None
+    nonnegative: bool | list[bool] | None = None
     rates: bool | None = None
-    restarts: Count | None = None
-    max_iter: Count | None = None
+    restarts: Annotated[Count, Field(le=MAX_REPEATS)] | None = None
+    max_iter: Annotated[Count, Field(le=MAX_ITERATIONS)] | None = None
     tol: Amount | None = None
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.decompose.cp import cp
+        from tensorthaw.decompose.values import value_scale
         from tensorthaw.jobs.nights import LastModel
         from tensorthaw.report import fits
         from tensorthaw.report.arrays import save_model
@@ -60,22 +63,24 @@ class CP(Screening):
 
         x = screened.x
         windows = context.results.record(self.of).facts.get("timeline", {"continued": True})
-        last = LastModel(
-            x, context.previous, bool(windows and windows["continued"]), self.given("max_iter", "tol")
-        )
+        searched = self._searched(context)
+        scale = value_scale(x if searched is None else searched)
+        steady = bool(windows and windows["continued"])
+        last = LastModel(x, scale, context.previous, steady, self.given("max_iter", "tol"))
         if model := (continued := last.continued()):
             options, (rank, reason, scores) = (
                 last.options,
                 map(last.facts.__getitem__, ("rank", "reason", "scores")),
             )
         else:
-            options = self._options(x, context)
+            options = self._options(x, last.steady_scale, context)
             rank, reason, scores = self._choose(x, options, context.seed)
             if rank is not None:
                 fresh = cp(x, rank, seed=context.seed, **options, **self.given("restarts", "max_iter", "tol"))
                 model = last.preferred(fresh, options)
         model, lineage, news = last.compared(model, continued is not None)
         facts = {"rank": rank, "reason": reason, "shape": x.shape, **options, "scores": scores, **lineage}
+        facts["values"] = dataclasses.asdict(last.steady_scale)
         tables: list[Figure] = []
         if scores:
             write_rows(context.folder / "ranks.csv", scores)
@@ -93,7 +98,7 @@ class CP(Screening):
         save_model(context.folder, model)
         _save_components(context.folder, components)
         facts |= {name: getattr(model, name) for name in ("fit", "objective", "n_iter", "converged")}
-        findings, figures = self._findings(context, model, options["nonnegative"], x)
+        findings, figures = self._findings(context, model, options["nonnegative"], x, searched)
         blocks = [
             *tables[:1],
             *fits.stability(model),
@@ -104,8 +109,16 @@ class CP(Screening):
         section = Section("The rank", [reason, _how(model), *fits.doubts(model), *news], [*blocks, *figures])
         return Outcome(facts | {"components": components} | findings, section)
 
+    def _searched(self, context: Context) -> Tensor | None:
+        """The tensor of which this step's holds the sums over windows, if it does."""
+        from tensorthaw.report.searches import AtLevel
+
+        before = context.results.job.steps[self.of]
+        windowed = isinstance(context.results.tensor(self.of), AtLevel)
+        return before.screened(context, self.of) if windowed and isinstance(before, Screening) else None
+
     def _findings(
-        self, context: Context, model: CPModel, nonnegative: bool, x: Tensor
+        self, context: Context, model: CPModel, nonnegative: Any, x: Tensor, searched: Tensor | None
     ) -> tuple[dict[str, Any], list[Figure]]:
         """What changed most, what the model expects least, and what other levels make of its components."""
         from tensorthaw.decompose.surprises import surprises
@@ -114,9 +127,9 @@ class CP(Screening):
         from tensorthaw.report.searches import AtLevel, read_search
         from tensorthaw.report.tables import write_rows
 
-        levels, before, given = [], context.results.job.steps[self.of], context.results.tensor(self.of)
-        if isinstance(before, Screening) and isinstance(given, AtLevel):
-            searched, search = before.screened(context, self.of), read_search(given.folder)
+        levels, given = [], context.results.tensor(self.of)
+        if searched is not None and isinstance(given, AtLevel):
+            search = read_search(given.folder)
             levels = persistence(searched, search, model, nonnegative=nonnegative, seed=context.seed)
         found = {
             "changes": findings.changes(model),
@@ -138,19 +151,24 @@ class CP(Screening):
         copies = _SPARSE_COPIES if size.sparse else entry / size.itemsize
         return size.a_pass(copies * held + _FACTOR_COPIES * 8 * rank * rows)
 
-    def _options(self, x: Tensor, context: Context) -> dict[str, Any]:
+    def _options(self, x: Tensor, scale: ValueScale, context: Context) -> dict[str, Any]:
         """A loss that is given comes plain: what suits the data is a loss and its options together."""
         from tensorthaw.decompose.cp import suited
 
         plain: dict[str, Any] = {"loss": self.loss, "nonnegative": self.loss == "poisson", "transform": None}
-        options = suited(x) if self.loss == "auto" else plain
+        plain["value_unit"] = scale.unit if self.loss == "poisson" else None
+        options = suited(x, scale) if self.loss == "auto" and x.ndim > 1 else plain
         if self.transform != "auto":
             options["transform"] = None if self.transform == "none" else self.transform
+        if self.transform == "log1p":  # asked for by name, it is of the values as they are
+            options["value_unit"] = None
         rates = context.results.record(self.of).facts.get("rates", False)
         return options | {"rates": rates} | self.given("nonnegative", "rates")
 
     def _choose(self, x: Tensor, options: dict[str, Any], seed: int) -> tuple[int | None, str, list[Any]]:
         """The rank, the reason for it, and a row for each rank that was tried."""
+        if x.ndim == 1 and not isinstance(self.rank, int):
+            return None, f'No structure: components need two modes, and there is only "{x.dims[0]}".', []
         if self.rank == "auto":
             from tensorthaw.decompose.rank import select_rank
 
@@ -183,5 +201,7 @@ def _how(model: CPModel) -> str:
     values = (
         f"the {'rates' if model.rates else 'values'}{f', after {model.transform}' if model.transform else ''}"
     )
+    if model.value_unit not in (None, 1):
+        values += f" in units of {model.value_unit:.4g}"
     ending = "" if model.converged else f" It had not converged after {counted(model.n_iter, 'iteration')}."
     return f"{kind} CP of {values}, with a fit of {model.fit:.3f}.{ending}"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
 from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
 from tensorthaw.jobs.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
@@ -25,7 +26,7 @@ class _Sampling(Step):
     """What the two steps that read only a sample share."""
 
     gives = RANKS
-    modules: ClassVar[tuple[str, ...]] = ("tensorthaw.ingest.array_zarr",)
+    modules: ClassVar[tuple[str, ...]] = ("tensorthaw.ingest.arrays.stores",)
 
     of: str = Field(description="An input, or a step that gives a tensor.")
     samples: Count | None = Field(None, description="At most so many indices a mode. Default: about 80.")
@@ -120,7 +121,9 @@ class Residual(_AtRanks, _Sampling):
     tolerance: Annotated[Amount, Field(gt=0)] | None = Field(
         None, description="Grow the sample until the interval's half-width is this share of the value."
     )
-    replicates: Count | None = Field(None, description="Independent samples to average. Default: 1.")
+    replicates: Annotated[Count, Field(le=MAX_REPEATS)] | None = Field(
+        None, description="Independent samples to average. Default: 1."
+    )
 
     @property
     def _keeps_to_slabs(self) -> bool:
@@ -143,9 +146,9 @@ class Tucker(_AtRanks):
     use = "tucker"
     gives = MODEL
     heavy = True
-    modules = ("tensorthaw.decompose.tucker", "tensorthaw.ingest.array_zarr")
+    modules = ("tensorthaw.decompose.tucker", "tensorthaw.ingest.arrays.stores")
 
-    max_iter: Count | None = None
+    max_iter: Annotated[Count, Field(le=MAX_ITERATIONS)] | None = None
     tol: Annotated[Amount, Field(lt=1)] | None = None
 
     def cost(self, size: Size, files: list[str]) -> Cost:
