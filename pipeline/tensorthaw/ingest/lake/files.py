@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import unquote
 
 from tensorthaw.errors import DataError
 from tensorthaw.store.location import details, shown
 
-_NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 # An object store's tag is a hash of the content. Elsewhere, only times show a change.
 _CHANGE_MARKS = (("ETag",), ("etag",), ("mtime", "created", "LastModified", "last_modified", "updated"))
 
@@ -25,13 +25,11 @@ class DeltaEntry:
     table: str
     """The table's path or URL."""
     name: str
-    """The file's path within the table."""
-    columns: tuple[str, ...] = ()
-    """The table's columns now. An older file may lack some."""
-    stored_as: Mapping[str, str] = field(default_factory=dict)
-    """The columns that have another name in the file."""
-    kept: bytes | None = None
-    """If a deletion vector hides rows, a bit for each row that is set if the row counts; compressed."""
+    """The table's id and the file's path within it."""
+    columns: Mapping[str, str]
+    """The table's columns, each with its name in the files. An older file may lack some."""
+    deleted: bytes | None = None
+    """If a deletion vector hides rows: a bit for each row, which is set if it is hidden; compressed."""
 
 
 class InputFile(str):
@@ -90,10 +88,19 @@ class InputFile(str):
 
 
 def hive_keys(path: str) -> Keys:
-    """The keys of the folders named `key=value` that a file lies in."""
-    keys: Keys = {}
-    for folder in shown(path).replace(os.sep, "/").split("/")[:-1]:
-        key, equals, value = folder.partition("=")
-        if key and equals:
-            keys[unquote(key)] = None if value == _NULL_KEY else unquote(value)
-    return keys
+    """The keys of the folders named `key=value` that a file lies in. An inner one overrides an outer."""
+    folders = shown(path).replace(os.sep, "/").split("/")[:-1]
+    return {key: value for folder in folders if "=" in folder[1:] for key, value in _keys_of(folder).items()}
+
+
+@lru_cache(2**14)
+def _keys_of(folder: str) -> Keys:
+    import pyarrow as pa
+    from pyarrow import dataset
+
+    # As text, so that 007 stays 007.
+    schema = pa.schema([(unquote(folder.partition("=")[0]), pa.string())])
+    try:
+        return dataset.get_partition_keys(dataset.HivePartitioning(schema).parse(f"/{folder}/"))
+    except (pa.ArrowInvalid, UnicodeError):
+        return {}  # its escapes spell no text, so it is a folder like any other
