@@ -118,7 +118,7 @@ def test_thaw_takes_a_store_and_a_tensor_without_an_ordered_mode(ask):
         (["thaw", "absent.csv", *LOG], 3, "no such file"),
         (["thaw", "log.csv", "--modes", "who,waht", "--time", "when"], 3, "Its columns are"),
         (["thaw", "log.csv", *LOG, "--cluster", "absent.yaml"], 2, "absent.yaml"),
-        (["ingest", "log.csv", "--modes", "who"], 2, "--time"),
+        (["ingest", "log.csv", "--modes", "who"], 2, "need a time"),
         (["ingest", "log.csv", "--modes", "who", "--time", "what"], 3, "what"),
         (["estimate", "x.npy"], 2, "--ranks"),
     ],
@@ -212,7 +212,7 @@ def test_from_init_through_plan_run_status_and_inspect_to_clean(ask, monkeypatch
     write_log(Path("log.csv"), seed=1)
     assert ask("status", *job)["inputs"][0]["why"] == "its data has changed"
     Path("log.csv").unlink()
-    assert "summary.json" in ask("clean", *job)["removed"]
+    assert "summary.json" in ask("clean", *job, "--drop-events")["removed"]
     assert list(out.iterdir()) == []
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from tensorthaw.jobs.history import last_run
 from tensorthaw.jobs.output import Output
+from tests.conftest import lacking
 from tests.oracles.jobs import contents, low_rank, strict_json
 
 COMMAND = [sys.executable, "-m", "tensorthaw"]
@@ -54,6 +55,45 @@ def test_a_failure_has_its_exit_code_a_message_and_one_json_object(tmp_path, wor
     assert told in result["error"]
     assert told in stderr
     assert "Traceback" not in stderr
+
+
+@pytest.mark.parametrize("words", [["status", "job.yaml"], ["status", "job.yaml", "--json"], ["--help"]])
+def test_a_full_stdout_is_an_error_and_a_closed_pipe_is_none(words):
+    if not os.path.exists("/dev/full"):
+        lacking("/dev/full")
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*COMMAND, *words], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1)
+    assert "stdout can't be written: No space" in done.stderr
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*COMMAND, *words], stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_signal_leaves_a_slow_cluster_the_time_to_close(tmp_path):
+    program = """
+import os, signal, sys, time
+from tensorthaw import cli
+from tensorthaw.jobs import cluster
+
+def close():
+    time.sleep(2)
+    open("closed", "w").close()
+
+def join(self):
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(60)
+
+cli._GRACE_SECONDS = 0.5
+cluster.Local._launch, cluster.Local.join = lambda self: self._closing.callback(close), join
+sys.exit(cli.main())
+"""
+    code, _, stderr = tensorthaw(
+        "run", "job.yaml", "--cluster", "one.yaml", command=[sys.executable, "-c", program]
+    )
+    assert (code, (tmp_path / "closed").exists()) == (75, True), stderr
 
 
 def test_a_bug_exits_1_with_its_traceback():

@@ -42,8 +42,8 @@ steps:
   shared: {use: mutual_information, a: points, b: points, samples: 10}
   report: {use: report, of: [model, exact]}
 """
-NIGHTS = [{"a": 1, "b": 2}, {"c": 3, "a": 4}, {"b": None, "d": 5}]
-"""The seed of each file that comes or changes, or None for one that goes."""
+NIGHTS = [{"a": (80, 1), "b": (80, 2)}, {"c": (80, 3), "a": (120, 1)}, {"b": None, "d": (80, 5)}]
+"""The rows and the seed of each file that comes or grows, or None for one that goes."""
 WRITES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link")
 
 
@@ -110,6 +110,10 @@ def visible(out):
     return {name: it for name, it in contents(out).items() if not any(part in name for part in varying)}
 
 
+def ledger():
+    return counted([*Path().glob("*.csv"), *Path().glob("*.old")], "D")
+
+
 def main(seed):
     rng, out, kills = random.Random(seed), Path("out"), Counter()
     journal.EVERY_SECONDS = journal.PATIENCE = 0
@@ -123,9 +127,12 @@ def main(seed):
     assert {it["use"] for it in warm["settings"].values()} == {*STEPS, "events", "tensor"}
 
     for night in NIGHTS:
-        events, before = counted(Path().glob("*.csv"), "D") if out.exists() else None, published(out)
+        events, before = ledger() if out.exists() else None, published(out)
         for name, content in night.items():
-            write_log(Path(f"{name}.csv"), 80, content) if content else Path(f"{name}.csv").unlink()
+            if content:
+                write_log(Path(f"{name}.csv"), *content)
+            else:
+                os.rename(f"{name}.csv", f"{name}.old")
         if before:
             shutil.copytree(out, "kept")
         assert not is_killed()
@@ -137,10 +144,7 @@ def main(seed):
 
         def check(before=before, after=after, events=events):
             assert published(out) in (before, after)
-            assert not events or stored(out / "log/events.zarr", "D") in (
-                events,
-                counted(Path().glob("*.csv"), "D"),
-            )
+            assert not events or stored(out / "log/events.zarr", "D") in (events, ledger())
 
         for name in order:
             count = 6 if name == "log" else 2 if name in ("levels", "model", "copy") else 1
@@ -158,7 +162,7 @@ def main(seed):
             kills["publishing"] += 1
             check()
         assert (published(out), visible(out)) == (after, shown)
-        assert stored(out / "log/events.zarr", "D") == counted(Path().glob("*.csv"), "D")
+        assert stored(out / "log/events.zarr", "D") == ledger()
     assert kills.keys() == {*statuses(warm), "publishing"}
     print(json.dumps(kills))
 

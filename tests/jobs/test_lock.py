@@ -48,6 +48,13 @@ def test_a_lock_from_another_host_holds_until_its_lease_ends(folder, monkeypatch
         assert claim(folder)[1]["host"] != "elsewhere"
 
 
+@pytest.mark.parametrize("machine", ["another", None])
+def test_a_host_of_the_same_name_is_not_taken_for_this_one(folder, machine):
+    left_behind(folder, machine=machine, pid=2**22 + 1)
+    with pytest.raises(RetryableError, match="Another run"), Lock(folder).held():
+        pass
+
+
 def test_the_lease_is_renewed_and_a_run_that_has_lost_it_stops(folder, monkeypatch):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 0.3)
     mine = Lock(folder)

@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 
 import tensorthaw as tt
+from tensorthaw.jobs.cleaning import clean
 from tensorthaw.jobs.inspection import inspect
-from tensorthaw.jobs.output import Output
-from tensorthaw.jobs.publishing import clean
+from tensorthaw.jobs.schema import Job
 from tests.oracles.jobs import counted, stored, write_log
 
 JOB = """\
@@ -39,5 +39,5 @@ def test_a_later_night_goes_on_in_it_and_clean_empties_it(out):
     out.with_name("job.yaml").write_text(JOB)
     tt.run_job(out.with_name("job.yaml"))
     assert stored(out / "log/events.zarr", "D") == counted([log], "D")
-    clean(Output(out))
+    clean(Job.read(out.with_name("job.yaml")))
     assert list(out.iterdir()) == []

@@ -10,11 +10,11 @@ import zarr
 
 import tensorthaw as tt
 from tensorthaw.jobs import fingerprint, history, runner
+from tensorthaw.jobs.cleaning import clean
 from tensorthaw.jobs.cluster import Capacity, Cluster
 from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.output import Output
 from tensorthaw.jobs.plan import locate, plan
-from tensorthaw.jobs.publishing import clean
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.steps import CP, Report
 from tests.oracles.jobs import contents, low_rank, statuses, strict_json
@@ -84,7 +84,7 @@ def test_the_output_may_be_at_any_url(job, tmp_path):
     assert ran(job, f"output={output.root}") == ALL
     assert ran(job, f"output={output.root}", "params.rank=1") == ("model", "report")
     assert output.folder.get("model/components.csv").count(b"\n") == 2
-    clean(output)
+    clean(Job.read(job, [f"output={output.root}"]))
     assert output.folder.sizes("") == {}
 
 
@@ -249,7 +249,7 @@ def test_a_newer_format_is_refused_and_left_alone(job, out):
         (out / "summary.json").read_text().replace('"format": 1', '"format": 2')
     )
     before = contents(out)
-    for action in (lambda: ran(job, force=True), lambda: reasons(job), lambda: clean(Output(out))):
+    for action in (lambda: ran(job, force=True), lambda: reasons(job), lambda: clean(Job.read(job))):
         with pytest.raises(tt.DataError, match="format 2, which is newer"):
             action()
     assert contents(out) == before
@@ -276,7 +276,7 @@ def test_a_store_of_ten_million_chunks_is_priced_by_its_blocks_and_fits_small_wo
     zarr.create_array(tmp_path / "x.zarr", shape=(10**4, 10**4, 10**5), chunks=(100,) * 3, dtype="f4")
 
     def priced(*overrides):
-        levels = "steps.levels={use: granularity, of: data}"
+        levels = "steps.levels={use: granularity, of: data, mode: mode_2}"
         checked = Job.read(job, ["inputs.data.tensor=x.zarr", levels, *overrides])
         prices = costs(checked, plan(checked, locate(checked)), {})
         check_fit(checked, prices, Small())
@@ -294,7 +294,8 @@ def test_code_runs_only_if_it_is_allowed_and_a_change_to_it_is_noticed(job, tmp_
     code = tmp_path / "own_quality.py"
     code.write_text("open(__file__ + '.ran', 'w').close()\ndef few(x):\n    return -x.shape[-1]\n")
     step = [
-        "steps.levels={use: granularity, of: data, method: fixed, widths: [2, 4], quality: 'own_quality:few'}"
+        "steps.levels={use: granularity, of: data, mode: mode_2, method: fixed, widths: [2, 4], "
+        "quality: 'own_quality:few'}"
     ]
     with pytest.raises(tt.ConfigError, match="pass --allow-code"):
         ran(job, *step)
@@ -316,13 +317,13 @@ def test_a_converted_store_lasts_until_its_successor_is_published(job, out):
     assert tt.open_tensor(out / "store/tensor.zarr").source.chunks == (4, 4, 4)
     assert convert(5) == ()
     assert sorted(path.name for path in (out / "store").iterdir()) == ["step.json", "tensor-2.zarr"]
-    clean(Output(out))
+    clean(Job.read(job))
     assert list(out.iterdir()) == []
 
 
 def test_a_second_run_on_the_same_output_is_told_to_wait(job, out):
     with Output(out).locked():
-        for action in (lambda: tt.run_job(job), lambda: clean(Output(out))):
+        for action in (lambda: tt.run_job(job), lambda: clean(Job.read(job))):
             with pytest.raises(tt.RetryableError, match="Another run"):
                 action()
     assert ran(job) == ALL
@@ -336,7 +337,7 @@ def test_a_file_in_the_way_stops_the_run_before_any_work(job, out, mine):
     (out / mine).write_text("{}")
     with pytest.raises(tt.ConfigError, match="in the way"):
         tt.run_job(job)
-    assert clean(Output(out)) == []
+    assert clean(Job.read(job)).removed == []
     assert contents(out) == {mine: b"{}"}
 
 
@@ -348,7 +349,7 @@ def test_reruns_and_clean_keep_what_the_user_added(job, out, tmp_path):
     (out / "model/link").symlink_to(out / "backup")
     mine = {name: it for name, it in contents(out).items() if "notes" in name or name.startswith("backup")}
     assert ran(job, "params.rank=3") == ("model", "report")
-    assert sorted(clean(Output(out))) == sorted([*ALL, "report.html", "summary.json"])
+    assert sorted(clean(Job.read(job)).removed) == sorted([*ALL, "report.html", "summary.json"])
     assert {name: it for name, it in contents(out).items() if name != "model/step.json"} == mine
     assert (out / "model/link").is_symlink()
     assert ran(job) == ALL

@@ -9,16 +9,21 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
+from tensorthaw import redaction
 from tensorthaw.cli.arguments import parse
 from tensorthaw.cli.terminal import complain, reply
 from tensorthaw.errors import TensorthawError
+from tensorthaw.jobs import shutdown
 
 _STOPS = {signal.SIGINT: 130, signal.SIGTERM: 75}
 _GRACE_SECONDS = 6
+_CLOSING_SECONDS = 120
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,6 +34,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         _lighten()
         for number in _STOPS:
             signal.signal(number, stop.begin)
+    with redaction.command(words):
+        return _run(words, stop)
+
+
+def _run(words: list[str], stop: _Stop) -> int:
     try:
         arguments = parse(words)
         from tensorthaw.cli import commands
@@ -39,10 +49,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         reply(result if arguments.json else None, lines)
         return 0
     except BaseException as error:
+        notes = getattr(error, "__notes__", [])
         if stop.code:  # whatever the interrupt has turned into on its way
-            stop.end()
+            stop.end(*notes)
         if isinstance(error, TensorthawError):
-            return _fail(words, type(error).__name__, str(error), error.exit_code)
+            return _fail(words, type(error).__name__, "\n".join([str(error), *notes]), error.exit_code)
         if not isinstance(error, Exception):
             raise
         complain(traceback.format_exc(), as_json=_logs_json(words))
@@ -66,7 +77,8 @@ def _logs_json(words: list[str]) -> bool:
 def _fail(words: list[str], kind: str, message: str, code: int) -> int:
     message = complain(message, "error: ", as_json=_logs_json(words))
     if "--json" in words:
-        reply({"error": message, "kind": kind, "exit_code": code}, [])
+        with suppress(TensorthawError):  # stderr has the message
+            reply({"error": message, "kind": kind, "exit_code": code}, [])
     return code
 
 
@@ -74,7 +86,8 @@ class _Stop:
     """A signal unwinds the command, which checkpoints its steps, closes its cluster and unlocks its output.
 
     That gets only a few seconds. A thread may be deep in a fit, and Python drops an interrupt that lands in
-    a finaliser. Outputs are safe at any moment, so the process can then just end.
+    a finaliser. Outputs are safe at any moment, so the process can then just end. Only a cluster is waited
+    for longer, since workers that are left behind cost money.
     """
 
     def __init__(self, words: list[str]) -> None:
@@ -83,13 +96,29 @@ class _Stop:
         self._ending = threading.Lock()
 
     def begin(self, number: int, _: object) -> NoReturn:
-        self.code = _STOPS[signal.Signals(number)]
-        deadline = threading.Timer(_GRACE_SECONDS, self.end)
-        deadline.daemon = True
-        deadline.start()
+        if not self.code:
+            self.code = _STOPS[signal.Signals(number)]
+            threading.Thread(target=self._end_in_time, args=(number,), daemon=True).start()
         raise KeyboardInterrupt
 
-    def end(self) -> NoReturn:
+    def _end_in_time(self, number: int) -> None:
+        time.sleep(_GRACE_SECONDS)
+        if shutdown.is_postponed():
+            complain("Waiting for the cluster to close.", as_json=_logs_json(self._words))
+            if os.name == "posix":  # in case the first interrupt was dropped, or the checkpoints hang
+                os.kill(os.getpid(), number)
+            deadline = time.monotonic() + _CLOSING_SECONDS
+            while shutdown.is_postponed() and time.monotonic() < deadline:
+                time.sleep(0.1)
+            if shutdown.is_postponed():
+                self.end("Its cluster has not closed. Check whether workers are left.")
+            time.sleep(_GRACE_SECONDS)
+        self.end()
+
+    def end(self, *notes: str) -> NoReturn:
         with self._ending:
-            message = "The command was stopped. A job's finished steps are kept."
-            os._exit(_fail(self._words, "Interrupted", message, self.code))
+            try:
+                message = "\n".join(["The command was stopped. A job's finished steps are kept.", *notes])
+                _fail(self._words, "Interrupted", message, self.code)
+            finally:
+                os._exit(self.code)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import csv
-import functools
-import typing
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from tensorthaw.cli import values
+from tensorthaw.cli.terminal import reply
 from tensorthaw.errors import ConfigError, suggestion
 
 if TYPE_CHECKING:
@@ -17,11 +16,47 @@ if TYPE_CHECKING:
 # The settings of a step that are flags too.
 THAW_LEVELS = ("method", "mode")
 THAW_MODEL = ("rank", "max_rank", "loss", "transform")
+_METAVARS = {
+    "where": "COLUMN=VALUE",
+    "aliases": "COLUMN=OTHER",
+    "names": "MODE=FILE",
+    "ordered": "MODE[=WIDTH]",
+    "min_count": "N|MODE=N",
+    "top": "N|MODE=N",
+}
+_STRUCTURES = (
+    "Lists and mappings have commas, and a mapping's flag may be repeated: --modes a,b --where kind=x,y "
+    "--where 'size={min: 10}'. JSON will do too."
+)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f'{message}. See "{self.prog} --help".')
+
+    def print_help(self, file: Any = None) -> None:
+        reply(None, self.format_help().splitlines())
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        from importlib import metadata
+
+        reply(None, [metadata.version("tensorthaw")])
+        parser.exit()
+
+
+class _Structure(argparse.Action):
+    """A flag that takes a list or a mapping."""
+
+    def __init__(self, *arguments: Any, shape: values.Shape, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._shape = shape
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, text: Any, *_: Any) -> None:
+        before = getattr(namespace, self.dest, None)
+        value = values.read(flag(self.dest), self._shape, text, before) if isinstance(text, str) else text
+        setattr(namespace, self.dest, value)
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -32,10 +67,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument("--json", action="store_true", help=argparse.SUPPRESS)
-    if "--version" in words:
-        from importlib import metadata
-
-        parser.add_argument("--version", action="version", version=metadata.version("tensorthaw"))
+    parser.add_argument("--version", action=_Version, nargs=0, help="Print the version.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     chosen = next((word for word in words if not word.startswith("-")), None)
     flags: list[str] = []
@@ -62,44 +94,21 @@ def _add_settings(command: Any, model: type[BaseModel], *names: str) -> None:
     """A flag for each of those fields, or for all. One that isn't given is absent from the result."""
     for name in names or model.model_fields:
         field = model.model_fields[name]
-        kinds, words = _kinds(field.annotation)
+        shape = values.Shape.of(field.annotation)
         told = field.is_required() or field.default_factory or field.default is None
         text = f"{field.description}{'' if told else f' Default: {str(field.default).lower()}.'}"
         options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
-        if kinds == {bool}:
+        if shape.kinds == {bool}:
             options["action"] = argparse.BooleanOptionalAction
-        elif list in kinds or dict in kinds:
-            options |= {
-                "type": functools.partial(_several, kinds),
-                "metavar": "A=1,B=2" if dict in kinds else "A,B",
-            }
-            options |= {"nargs": "?", "const": True} if bool in kinds else {}
-        elif words:
-            options["metavar"] = "|".join(["N"] * (int in kinds) + words)
+        elif shape.is_structure:
+            metavar = _METAVARS.get(name, "A=1,B=2" if dict in shape.kinds else "A,B")
+            options |= {"action": _Structure, "shape": shape, "metavar": metavar}
+            options |= {"nargs": "?", "const": True} if bool in shape.kinds else {}
+        elif shape.words:
+            options["metavar"] = "|".join(["N"] * (int in shape.kinds) + list(shape.words))
         command.add_argument(flag(name), help=text.replace("%", "%%"), **options)
         if "_" in name:
             command.add_argument(f"--{name}", help=argparse.SUPPRESS, **options)
-
-
-def _kinds(annotation: Any) -> tuple[set[Any], list[str]]:
-    """The outermost types in an annotation, and the words of its literals."""
-    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is Literal:
-        return set(), list(parts)
-    if origin in (None, list, dict):
-        return {origin or annotation} - {type(None)}, []
-    found = [_kinds(part) for part in (parts[:1] if origin is typing.Annotated else parts)]
-    return set().union(*(kinds for kinds, _ in found)), [word for _, words in found for word in words]
-
-
-def _several(kinds: set[Any], text: str) -> Any:
-    """Read "a,b" as a row of CSV, so that a name with a comma can be quoted."""
-    if bool in kinds and text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    items = next(csv.reader([text], skipinitialspace=True), [])
-    if dict in kinds and "=" in text:
-        return {name: value or None for name, _, value in (item.partition("=") for item in items)}
-    return items
 
 
 def _thaw(command: _Parser) -> None:
@@ -115,6 +124,7 @@ def _thaw(command: _Parser) -> None:
     _add_settings(command.add_argument_group("traps"), CP, *TRAPS)
     _add_settings(command.add_argument_group("granularity"), Granularity, *THAW_LEVELS)
     _add_settings(command.add_argument_group("model"), CP, *THAW_MODEL)
+    command.epilog = _STRUCTURES
     _add_seed(command)
     _add_cluster(command)
     _add_force(command)
@@ -126,6 +136,7 @@ def _ingest(command: _Parser) -> None:
     command.add_argument("input", nargs="+", metavar="FILE", help="Event files, globs or URLs.")
     command.add_argument("--out", required=True, metavar="STORE", help="The store to write: a path or a URL.")
     _add_settings(command, EventOptions)
+    command.epilog = _STRUCTURES
     _add_cluster(command)
 
 
@@ -162,6 +173,15 @@ def _job(command: _Parser) -> None:
     )
 
 
+def _clean(command: _Parser) -> None:
+    _job(command)
+    command.add_argument(
+        "--drop-events",
+        action="store_true",
+        help="Also remove a store with events that no file holds any more.",
+    )
+
+
 def _status(command: _Parser) -> None:
     _job(command)
     command.add_argument("--allow-code", action="store_true", help="Let the job name Python functions.")
@@ -192,7 +212,7 @@ def _add_cluster(command: _Parser) -> None:
     command.add_argument(
         "--cluster",
         metavar="FILE|ADDRESS",
-        help='A cluster file, a Dask scheduler or "threads". Default: local workers, if the job is large.',
+        help='"threads" (the default), "local" for a worker a core, a Dask scheduler or a cluster file.',
     )
     command.add_argument(
         "--log-format", choices=["plain", "json"], help="Of stderr. Default: bars in a terminal, else plain."
@@ -207,7 +227,7 @@ _COMMANDS: dict[str, tuple[Callable[[_Parser], None], str]] = {
     "plan": (_run, "Check a job, and show what would run, why and at what cost."),
     "run": (_run, "Run a job."),
     "status": (_status, "Show which of a job's results are up to date."),
-    "clean": (_job, "Remove what a job has written, and nothing else."),
+    "clean": (_clean, "Remove what a job has written, and nothing else."),
     "inspect": (_inspect, "Describe a store, a tensor file or an output folder."),
     "schema": (lambda _: None, "Print a JSON Schema of the job file, for editors."),
 }

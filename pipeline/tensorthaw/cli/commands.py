@@ -14,7 +14,7 @@ from tensorthaw.cli.arguments import THAW_LEVELS, THAW_MODEL, flag
 from tensorthaw.cli.terminal import aligned, progress
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.jobs import cluster, draft, history, publishing, runner
+from tensorthaw.jobs import cleaning, cluster, draft, history, runner, stores
 from tensorthaw.jobs import plan as planning
 from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.document import Document
@@ -23,10 +23,12 @@ from tensorthaw.jobs.plain_yaml import Place
 from tensorthaw.jobs.record import plain
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.sizes import Cost
+from tensorthaw.jobs.step import Changes
 from tensorthaw.jobs.steps import EventsInput, Ranks, Residual, TensorInput
 from tensorthaw.jobs.steps.inputs import StoredEvents
 from tensorthaw.jobs.steps.screening import TRAPS
-from tensorthaw.report.text import size
+from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES
+from tensorthaw.report.text import counted, size
 from tensorthaw.store.location import absolute, is_url, shown
 
 Reply = tuple[dict[str, Any], list[str]]
@@ -42,15 +44,22 @@ def thaw(arguments: Namespace) -> Reply:
         if options:
             raise ConfigError(f"{flag(next(iter(options)))} is for event files, but {first} is a tensor.")
         source = {"tensor": first, **tensor}
-        searched = bool(levels) or draft.has_order(TensorInput(**source))
-    elif {"modes", "time"} <= options.keys():
-        source, searched = {"events": arguments.input, **options, **tensor}, True
+        searched = bool(levels) or _has_ordered_mode(TensorInput(**source))
+    elif options.keys() & {"modes", "time"}:
+        source = {"events": arguments.input, **options, **tensor}
+        searched = bool(levels or options.keys() & {"time", "ordered"})
     else:
         raise ConfigError(f'Event files need --modes and --time. "tensorthaw init {first}" proposes some.')
     steps = draft.usual_steps(_DATA, levels if searched else None, _given(arguments, THAW_MODEL))
     next(iter(steps.values())).update(_given(arguments, TRAPS))
     steps["report"]["title"] = Path(shown(first)).name
     return _told(_run(_job(arguments, arguments.out, source, steps), arguments))
+
+
+def _has_ordered_mode(source: TensorInput) -> bool:
+    """A .tns file's modes are numbered, and to open it would be to read it."""
+    files = source.locate(Path.cwd())
+    return files[0].lower().endswith(SPARSE_FILES) or any(axis.ordered for axis in source.open(files).axes)
 
 
 def ingest(arguments: Namespace) -> Reply:
@@ -60,7 +69,8 @@ def ingest(arguments: Namespace) -> Reply:
         stored = StoredEvents(**source, store=absolute(arguments.out))
         summary = _run(dataclasses.replace(job, steps={_DATA: stored}), arguments, once=True)
     facts, store = summary["results"][_DATA], shown(arguments.out)
-    return facts | {"store": store}, [*facts["text"], f"The store is {store}"]
+    result = facts | {"store": store, "changes": summary["changes"].get(_DATA)}
+    return result, [*_lines(summary), f"The store is {store}"]
 
 
 def estimate(arguments: Namespace) -> Reply:
@@ -103,7 +113,9 @@ def run(arguments: Namespace) -> Reply:
 def plan(arguments: Namespace) -> Reply:
     job = _read(arguments)
     planned = planning.plan(job, planning.locate(job, arguments.until), force=arguments.force)
-    Output(job.output).check([item.name for item in planned], [])
+    output = Output(job.output)
+    output.check({item.name for item in planned} - stores.moved(job, output).keys(), [])
+    stores.check_renamed(job, output, {item.name: item.files for item in planned})
     prices = costs(job, planned, {item.name: item.result for item in planned if item.result})
     check_fit(job, prices, cluster.choose(arguments.cluster))
     rows = [["step", "use", "action", "reads a pass", "tasks", "peak memory", "because"]]
@@ -129,6 +141,10 @@ def status(arguments: Namespace) -> Reply:
     )
     rows = [[item.name, item.step.use, _state(item)["status"], item.why] for item in planned]
     lines = aligned([["step", "use", "status", "because"], *rows])
+    result["ahead"] = [name for name in stores.ahead(output) if name in job.steps]
+    lines += map(stores.describe_ahead, result["ahead"])
+    if outdated := [name for name in (output.summary() or {}).get("outdated", ()) if name in job.steps]:
+        lines.append(stores.describe_outdated(outdated))
     result["last_run"] = last = history.last_run(output)
     if last:
         lines += [
@@ -139,9 +155,17 @@ def status(arguments: Namespace) -> Reply:
 
 
 def clean(arguments: Namespace) -> Reply:
-    output = Job.read(arguments.job, arguments.set).output
-    removed, place = publishing.clean(Output(output)), shown(output)
-    return {"output": place, "removed": removed}, [f"Removed {', '.join(removed) or 'nothing'} from {place}"]
+    job = Job.read(arguments.job, arguments.set)
+    cleaned, place = cleaning.clean(job, drop_events=arguments.drop_events), shown(job.output)
+    lines = [f"Removed {', '.join(cleaned.removed) or 'nothing'} from {place}"]
+    lines += [
+        f"Kept {name}: its store has {counted(count, 'event')} that no file holds any more. "
+        "To remove it too, add --drop-events."
+        for name, count in cleaned.kept.items()
+    ]
+    if cleaned.others:
+        lines.append(f"Kept {', '.join(cleaned.others)}, which another job wrote.")
+    return {"output": place, **plain(cleaned)}, lines
 
 
 def schema(_: Namespace) -> Reply:
@@ -184,17 +208,28 @@ def _run(job: Job, arguments: Namespace, once: bool = False) -> dict[str, Any]:
         import pyarrow
 
         pyarrow.enable_signal_handlers(False)  # they can swallow a Ctrl-C that comes during a short read
-    with progress(arguments.log_format, job.document.concealed):
+    with progress(arguments.log_format):
         return runner.run(job, place, once=once, **_given(arguments, ["until", "force"]))
 
 
 def _lines(summary: dict[str, Any]) -> list[str]:
-    return [line for facts in summary["results"].values() for line in facts["text"]]
+    """What the steps of this run have found."""
+    lines = []
+    for name in _reached(summary):
+        lines += summary["results"][name]["text"]
+        if changes := summary["changes"].get(name):
+            lines.append(f"This run: {Changes(**changes)}.")
+    return lines
+
+
+def _reached(summary: dict[str, Any]) -> list[str]:
+    """After --until, the summary also holds what earlier runs published of the later steps."""
+    return [name for name in summary["results"] if name in summary["settings"]]
 
 
 def _told(summary: dict[str, Any]) -> Reply:
     output = summary["output"].removeprefix(f"{Path.cwd()}/")
-    paged = any("page" in facts for facts in summary["results"].values())
+    paged = any("page" in summary["results"][name] for name in _reached(summary))
     return summary, [*_lines(summary), f"Results: {output}", *[f"Report: {output}/{PAGE}"] * paged]
 
 

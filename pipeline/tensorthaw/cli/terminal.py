@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import sys
 import threading
 import time
@@ -12,28 +13,41 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
-from tensorthaw.report.text import visible, without_secrets
+from tensorthaw import redaction
+from tensorthaw.errors import DataError
+from tensorthaw.report.text import visible
 
 _QUIET_SECONDS = 5.0
 Say = Callable[[str, str], None]
 Advance = Callable[[str, int, int], None]
 
 
-def _print(lines: Iterable[str], stream: TextIO) -> None:
+def _print(lines: Iterable[str], stream: TextIO | None) -> OSError | None:
+    """The error, if the stream can't be written. What goes to it from then on is discarded."""
+    if stream is None:  # the process was started with it closed
+        return None
     text = "".join(f"{visible(line)}\n" for line in lines)
     encoding = stream.encoding or "utf-8"
-    with suppress(BrokenPipeError):  # `| head` has seen enough
+    try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=stream, flush=True)
+    except OSError as error:
+        # Python would flush it again at the exit, and fail with an exit code of its own.
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        return error
+    return None
 
 
 def reply(result: dict[str, Any] | None, lines: Iterable[str]) -> None:
     """Print the result as JSON, or if there is none the lines."""
-    _print(lines if result is None else [json.dumps(result, allow_nan=False)], sys.stdout)
+    error = _print(lines if result is None else [json.dumps(result, allow_nan=False)], sys.stdout)
+    if error and not isinstance(error, BrokenPipeError):  # `| head` has seen enough
+        raise DataError(f"The command has ended, but stdout can't be written: {error.strerror}.")
 
 
 def complain(message: str, prefix: str = "", *, as_json: bool = False) -> str:
     """Print a message on stderr without the credentials in it, and return it so."""
-    message = without_secrets(message)
+    message = redaction.current().redact(message)
     _print([_entry("error", message)] if as_json else f"{prefix}{message.rstrip()}".split("\n"), sys.stderr)
     return message
 
@@ -49,14 +63,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 @contextmanager
-def progress(form: str | None = None, concealed: Callable[[str], str] = without_secrets) -> Iterator[None]:
+def progress(form: str | None = None) -> Iterator[None]:
     """Show steps, warnings and progress on stderr: as "plain" or "json" lines, or in a terminal with bars."""
     from tensorthaw import engine
 
     logger = logging.getLogger("tensorthaw")
-    display = _bars() if form is None and sys.stderr.isatty() else _lines(form == "json")
+    display = _bars() if form is None and sys.stderr and sys.stderr.isatty() else _lines(form == "json")
     with display as (say, advance), engine.watching(advance):
-        handler = _Handler(say, concealed)
+        handler = _Handler(say, redaction.current().redact)
         logger.addHandler(handler)
         logger.getChild("jobs").setLevel(logging.INFO)
         try:

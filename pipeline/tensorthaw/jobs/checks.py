@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, field_validator
 
 from tensorthaw.jobs.settings import Amount, Number, Settings
 
+if TYPE_CHECKING:
+    from tensorthaw.tensor import Tensor
+
 Share = Annotated[Amount, Field(le=1)]
+
+_FURTHEST_ZONE = timedelta(hours=14)  # local times with no zone may be this far ahead of UTC
 
 
 class Checks(Settings):
@@ -21,7 +27,8 @@ class Checks(Settings):
         description="How far, from 0 to 1, a component may move from the last run's. One that goes is 1.",
     )
     max_age: str | None = Field(
-        None, description='How long ago an input\'s last slice of time may have ended, such as "36h".'
+        None,
+        description='How long ago an input\'s data may have ended, future dates aside, such as "36h".',
     )
 
     @field_validator("max_age")
@@ -38,14 +45,18 @@ def _duration(text: str) -> timedelta:
     return timedelta(microseconds=Resolution.parse(text).nanoseconds // 1000)
 
 
-def failures(checks: Checks | None, results: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    """A sentence for each check that fails. `results` are those of summary.json."""
-    if checks is None:
-        return []
-    return [f'"{name}": {failure}' for name, facts in results.items() for failure in _failures(checks, facts)]
+def failures(
+    checks: Checks, results: Mapping[str, Mapping[str, Any]], tensor: Callable[[str], Tensor]
+) -> list[str]:
+    """A sentence for each check that fails. `results` are those of summary.json, and `tensor` opens one."""
+    return [
+        f'"{name}": {failure}'
+        for name, facts in results.items()
+        for failure in _failures(checks, facts, partial(tensor, name))
+    ]
 
 
-def _failures(checks: Checks, facts: Mapping[str, Any]) -> Iterator[str]:
+def _failures(checks: Checks, facts: Mapping[str, Any], tensor: Callable[[], Tensor]) -> Iterator[str]:
     if checks.max_rejected is not None and facts.get("rows_read"):
         share = facts["rows_rejected"] / facts["rows_read"]
         if share > checks.max_rejected:
@@ -70,5 +81,31 @@ def _failures(checks: Checks, facts: Mapping[str, Any]) -> Iterator[str]:
         if not facts.get("ends"):
             if "rows_read" in facts:
                 yield "its times are on no calendar, so max_age can't be checked."
-        elif datetime.now(UTC) - datetime.fromisoformat(facts["ends"]) > _duration(checks.max_age):
-            yield f"its data ends at {facts['ends']}, and max_age is {checks.max_age}."
+        else:
+            yield from _too_old(checks.max_age, facts["ends"], tensor)
+
+
+def _too_old(max_age: str, ends: str, tensor: Callable[[], Tensor]) -> Iterator[str]:
+    """`ends` is where the tensor's time does, which one mistyped date can put in the future."""
+    import numpy as np
+
+    now = datetime.now(UTC).replace(tzinfo=None)
+    end, aside = np.datetime64(ends.removesuffix("+00:00")), ""
+    if end > np.datetime64(now + _FURTHEST_ZONE):
+        end, aside = _last_end(tensor(), np.datetime64(now + _FURTHEST_ZONE)), ", future dates aside"
+    if np.isnat(end):
+        yield f"all its data is dated in the future, up to {ends}, and max_age is {max_age}."
+    elif np.datetime64(now) - end > np.timedelta64(_duration(max_age)):
+        yield f"its data ends at {end}+00:00{aside}, and max_age is {max_age}."
+
+
+def _last_end(x: Tensor, limit: Any) -> Any:
+    """The end of the last slice that holds data and starts before `limit`, or NaT."""
+    import numpy as np
+
+    from tensorthaw.axes import Calendar
+
+    mode, axis = [(mode, axis) for mode, axis in enumerate(x.axes) if isinstance(axis, Calendar)][-1]
+    slices = x.occupied[mode] if x.sparse else np.arange(len(axis))
+    past = slices[axis.take(slices).astype("M8[s]") < limit]
+    return axis.take(past[-1:] + 1)[0].astype("M8[s]") if len(past) else np.datetime64("NaT")

@@ -13,16 +13,18 @@ import threading
 import time
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from importlib import import_module
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.engine.context import peak_memory
-from tensorthaw.jobs.cluster import Cluster, Demand
+from tensorthaw.jobs import shutdown
+from tensorthaw.jobs.cluster import Cluster, Demand, Local
+from tensorthaw.jobs.cluster.base import Distributed
 from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.results import Results
-from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.sizes import Cost
 from tensorthaw.tensor import ONE_TASK_BYTES
 
@@ -30,8 +32,6 @@ log = logging.getLogger(__name__)
 
 AT_ONCE = 4
 _SHARED_MEMORY = 2**29
-LEAST_LOG_BYTES = 2**22  # for a smaller log, starting workers takes longer than they save
-LEAST_BYTES = 2**30  # the same for any other work, which frees the interpreter and so suits threads
 _STOP_SECONDS = 0.25  # a step stops when it next reports progress, which a signal can't wait for
 
 
@@ -46,11 +46,11 @@ def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple
     waiting = [item for item in planned if not item.result]
     distant = [item.step for item in waiting if not _starts_at_once(item, prices[item.name])]
     demand = Demand(
-        max(prices[item.name].bytes_read for item in waiting),
-        any(_workers_pay(item, prices[item.name], planned, results.job) for item in waiting),
-        tuple(module for step in distant for module in step.modules),
+        nbytes=max(prices[item.name].bytes_read for item in waiting),
+        modules=tuple(module for step in distant for module in step.modules),
     )
-    with cluster.starting(demand), warnings.catch_warnings(), _Steps(results) as steps:
+    closing = shutdown.postponed() if isinstance(cluster, Distributed) else nullcontext()
+    with closing, cluster.starting(demand), warnings.catch_warnings(), _Steps(results) as steps:
         # Steps silence this as they save, but filters are the process's, so one would undo another's.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         while waiting or steps.running:
@@ -70,18 +70,10 @@ def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple
 
 def _join(cluster: Cluster, demand: Demand, idle: bool) -> None:
     """While workers import the steps' code, so can this process. Two threads that import at once may fail."""
-    for module in demand.modules if idle and demand.pays else ():
+    for module in demand.modules if idle and isinstance(cluster, Local) else ():
         if module.startswith("tensorthaw."):
             import_module(module)
     cluster.join()
-
-
-def _workers_pay(item: Planned, cost: Cost, planned: list[Planned], job: Job) -> bool:
-    """Searches on events are many small fits. A step that goes on from the last run's result has few."""
-    sources = job.upto(item.name)
-    logs = sum(it.data.nbytes for it in planned if it.name in sources and it.step.use == "events")
-    searches = logs >= LEAST_LOG_BYTES and not item.step.is_input and not item.previous
-    return item.step.heavy and (searches or cost.bytes_read > LEAST_BYTES)
 
 
 def _starts_at_once(item: Planned, cost: Cost) -> bool:

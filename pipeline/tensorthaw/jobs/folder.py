@@ -40,17 +40,16 @@ class Folder(Files):
                 }
         return found
 
-    def kinds(self) -> dict[str, str]:
-        """What stands at the top, by name: a "file", a "directory" or a "link"."""
+    def kinds(self, key: str = "") -> dict[str, str]:
+        """What stands in a folder, by name: a "file", a "directory" or a "link"."""
         return {
             entry["name"].rstrip("/").rpartition("/")[2]: "link" if entry.get("islink") else entry["type"]
-            for entry in self.listing()
+            for entry in self.listing(key)
         }
 
     def read(self, key: str) -> bytes | None:
         """A file's content; or None if it is absent, is a folder, or is reached by a link."""
-        path = os.path.join(os.path.realpath(self.root), key)
-        if self.local and (os.path.realpath(path) != path or not os.path.isfile(path)):
+        if self.local and not _is_plain_file(self.root, key):
             return None
         return self.get(key)
 
@@ -58,7 +57,7 @@ class Folder(Files):
         """Make those changes in their order. Only on a disk can a whole folder be a content.
 
         An object store's writes are whole by themselves. On a disk all are drafted before the first takes
-        effect, so that a lack of space changes nothing.
+        effect, so that a lack of space changes nothing, and each is durable before the next takes effect.
         """
         if not self.local:
             for key, content in contents:
@@ -75,8 +74,23 @@ class Folder(Files):
                     _draft(content, scratch / str(number))
                 for number, (key, _) in enumerate(contents):
                     _settle(scratch / str(number), Path(self.root, key))
+                    self._sync_parents(key)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
+
+    def sync(self, key: str) -> None:
+        """Make a folder and all in it last through a power cut. An object store's writes do so already."""
+        if self.local:
+            with accessing(self.location, "written"):
+                for folder, _, files in os.walk(Path(self.root, key), topdown=False):
+                    for name in files:
+                        _sync_file(Path(folder, name))
+                    _sync_folder(Path(folder))
+                self._sync_parents(key)
+
+    def _sync_parents(self, key: str) -> None:
+        for parent in Path(key).parents:
+            _sync_folder(self.root / parent)
 
     def prune(self, key: str) -> None:
         """Remove the empty folders from `key` down. An object store has none."""
@@ -85,16 +99,39 @@ class Folder(Files):
                 os.rmdir(folder)
 
 
+def _is_plain_file(root: str, key: str) -> bool:
+    """Keys have forward slashes everywhere, while Windows gives paths back with its own, in any case."""
+    path = os.path.join(os.path.realpath(root), *key.split("/"))
+    return os.path.normcase(os.path.realpath(path)) == os.path.normcase(path) and os.path.isfile(path)
+
+
 def _draft(content: Content, draft: Path) -> None:
     if isinstance(content, bytes):
         draft.write_bytes(content)
+        _sync_file(draft)
     elif content and content.is_dir():
         # Not `copytree`, whose errors have lost their numbers.
         draft.mkdir()
         for part in content.iterdir():
             _draft(part, draft / part.name)
+        _sync_folder(draft)
     elif content:
         shutil.copyfile(content, draft)
+        _sync_file(draft)
+
+
+def _sync_file(path: Path) -> None:
+    with path.open("r+b") as file:  # Windows flushes only what is open for writing
+        os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Windows and some network file systems can't
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _settle(draft: Path, path: Path) -> None:

@@ -18,6 +18,7 @@ from tensorthaw.jobs.output import RUNS, Output
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.record import FORMAT, Record, now, to_json
 from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs.step import Changes
 
 KEPT = 100
 _LIBRARIES = ("tensorthaw", "numpy", "scipy", "numba", "dask", "distributed", "zarr", "xarray", "pyarrow")
@@ -32,6 +33,7 @@ class Run:
         self._key = f"{RUNS}/{re.sub('[-:]', '', self._started[:-6])}Z-{secrets.token_hex(3)}.json"
         self.planned: list[Planned] = []
         self.records: dict[str, Record] = {}
+        self.changes: dict[str, Changes] = {}
         self.failed_checks: list[str] = []
         self.ran_on: str | None = None
         self.worker_memory: int | None = None
@@ -44,7 +46,9 @@ class Run:
             status = "cached" if item.result else "ran" if item.name in self.records else "unfinished"
             statuses[job.place(item.name)[0]].append({"name": item.name, "status": status})
         seconds = {it.name: self.records[it.name].seconds for it in self.planned if it.name in self.records}
+        unchanged = {it.name: Changes() for it in self.planned if it.result and it.step.keeps_history}
         return statuses | {
+            "changes": unchanged | self.changes,
             "seed": job.seed,
             "settings": {it.name: {"use": it.step.use, **job.settings(it.name)} for it in self.planned},
             "ran_on": self.ran_on,

@@ -6,7 +6,8 @@ from typing import Any
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.arrays import open_tensor
-from tensorthaw.jobs.output import SUMMARY, Output
+from tensorthaw.jobs import stores
+from tensorthaw.jobs.output import RESULTS, SUMMARY, Output
 from tensorthaw.jobs.record import plain
 from tensorthaw.jobs.steps.inputs import about
 from tensorthaw.report.text import number
@@ -39,20 +40,37 @@ def inspect(path: str, *, verify: bool = False, variable: str | None = None) -> 
 
 def _is_output(path: str) -> bool:
     try:
-        return Output(path).owns(SUMMARY)
+        output = Output(path)
+        return output.owns(SUMMARY) or bool(output.folder.names(RESULTS))
     except (ConfigError, DataError):  # opening it as a tensor will tell if anything is wrong
         return False
 
 
 def _output(output: Output, verify: bool) -> dict[str, Any]:
-    if (summary := output.summary()) is None:
+    if (summary := output.summary()) is None and output.owns(SUMMARY):
         raise DataError(f"{shown(output.path(SUMMARY))} is damaged. Run the job again.")
-    lines = [line for facts in summary["results"].values() for line in facts["text"]]
-    for name in summary["results"] if verify else ():
+    lines = [] if summary else ["No results are published."]
+    summary = summary or {"results": {}}
+    lines += [line for facts in summary["results"].values() for line in facts["text"]]
+    ahead = stores.ahead(output)
+    if verify:
+        _verify(output, list(summary["results"]), ahead)
+        lines.append("Every file is there, at its recorded size.")
+    lines += map(stores.describe_ahead, ahead)
+    if outdated := summary.get("outdated"):
+        lines.append(stores.describe_outdated(outdated))
+    return summary | {"kind": "output", "verified": verify, "ahead": ahead, "text": lines}
+
+
+def _verify(output: Output, published: list[str], ahead: list[str]) -> None:
+    paths = {output.path(name, store) for name in ahead for store in output.stores(name)}
+    for name in published:
         record = output.published(name)
         if not record or output.damage(record) or not output.shows(record):
             raise DataError(f"{shown(output.path(name))} has a missing or altered file. Run the job again.")
+        if damage := stores.damage(output, record):
+            raise DataError(f"{shown(output.path(name))}: {damage} is missing or altered. Run the job again.")
         if record.store:
-            inspect(output.path(name, record.store), verify=True)
-    lines += ["Every file is there, at its recorded size."] * verify
-    return summary | {"kind": "output", "verified": verify, "text": lines}
+            paths.add(output.path(name, record.store))
+    for path in sorted(paths):
+        inspect(path, verify=True)

@@ -63,7 +63,7 @@ def _estimate(folder: Path, facts: dict[str, Any]) -> Estimate | None:
 
 
 _READERS: dict[str, Callable[[Path, dict[str, Any]], Any]] = {
-    "granularity": lambda folder, facts: read_search(folder),
+    "granularity": lambda folder, facts: read_search(folder) if facts["windows"] else None,
     "cp": lambda folder, facts: read_model(folder) if facts["rank"] else _choice(facts),
     "tucker": lambda folder, facts: read_model(folder) if facts["ranks"] else None,
     "ranks": lambda folder, facts: _built(RankSearch, facts | {"table": read_rank_grid(folder)}),

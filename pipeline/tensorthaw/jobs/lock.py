@@ -13,13 +13,15 @@ import secrets
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 
-from tensorthaw.errors import RetryableError, TensorthawError
+from tensorthaw.errors import BudgetError, DataError, RetryableError, TensorthawError
 from tensorthaw.jobs.folder import STATE, Folder
 from tensorthaw.store.location import shown
 
@@ -28,18 +30,21 @@ LOCKS = f"{STATE}/locks"
 _RENEWALS = 6  # in a lease
 _ATTEMPTS = 4
 _CLOCK_SLACK = 2.0
+_RETRY_SECONDS = 0.05
 
 
 class Lock:
     def __init__(self, folder: Folder) -> None:
         self._folder, self._key = folder, f"{LOCKS}/{secrets.token_hex(6)}.json"
+        self._claimed = False
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def held(self, frees_space: bool = False) -> Iterator[None]:
+        """A holder that `frees_space` starts even if its claim can't be written, and claims once it can."""
         ended = threading.Event()
         renewing = threading.Thread(target=self._renew, args=(ended,), daemon=True)
         try:
-            self._acquire()
+            self._acquire(frees_space)
             renewing.start()
             yield
         finally:
@@ -54,12 +59,13 @@ class Lock:
         if self._folder.get(self._key) is None:
             raise RetryableError(f"Another run has taken over {shown(self._folder.location)}. Run it again.")
 
-    def _acquire(self) -> None:
+    def _acquire(self, frees_space: bool) -> None:
         for attempt in range(_ATTEMPTS):
             if attempt:  # two that start together both step back
                 self._folder.remove([self._key])
                 time.sleep(random.uniform(0, 0.2))
-            self._claim()
+            with suppress(*[BudgetError, DataError] * frees_space):
+                self._claim()
             others = self._others()
             if not (holder := next(filter(_is_alive, others.values()), {})):
                 self._folder.remove(list(others))
@@ -79,28 +85,32 @@ class Lock:
         return others
 
     def _claim(self) -> None:
-        claim = {"host": socket.gethostname(), "space": _process_space(), "pid": os.getpid()}
+        claim = {"host": socket.gethostname(), "pid": os.getpid(), **_process_table()}
         times = {"started": psutil.Process().create_time(), "expires": time.time() + LEASE_SECONDS}
         self._folder.change([(self._key, json.dumps(claim | times).encode())], drafts=f"{LOCKS}/drafts")
+        self._claimed = True
 
     def _renew(self, ended: threading.Event) -> None:
-        while not ended.wait(LEASE_SECONDS / _RENEWALS):
+        while not ended.wait(LEASE_SECONDS / _RENEWALS if self._claimed else _RETRY_SECONDS):
             with suppress(TensorthawError):
-                self.check()
+                if self._claimed:
+                    self.check()
                 self._claim()
 
 
-def _process_space() -> str:
-    """Containers may share a host's name without seeing its processes."""
-    with suppress(OSError):
-        return os.readlink("/proc/self/ns/pid")
-    return ""
+def _process_table() -> dict[str, str]:
+    """Where a process id has its meaning. Machines may share a name, and containers a kernel."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return {"machine": boot, "space": os.readlink("/proc/self/ns/pid")}
+    except OSError:
+        return {"machine": f"{uuid.getnode():x}-{psutil.boot_time():.0f}", "space": ""}
 
 
 def _is_alive(claim: dict[str, Any]) -> bool:
     if not claim:
         return False
-    if (claim["host"], claim["space"]) == (socket.gethostname(), _process_space()):
+    if claim["host"] == socket.gethostname() and _process_table().items() <= claim.items():
         try:
             process = psutil.Process(claim["pid"])
             same = abs(process.create_time() - claim["started"]) < _CLOCK_SLACK

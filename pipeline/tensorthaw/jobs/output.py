@@ -8,7 +8,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-import re
 import secrets
 import shutil
 import tempfile
@@ -21,14 +20,13 @@ from tensorthaw.errors import ConfigError, DataError, TensorthawError
 from tensorthaw.jobs.folder import DRAFTS, STATE, Folder
 from tensorthaw.jobs.lock import LOCKS, Lock
 from tensorthaw.jobs.record import FORMAT, RECORD, Record
-from tensorthaw.store.location import Location, absolute, accessing, shown
+from tensorthaw.store.location import Location, absolute, accessing, is_url, shown
 
 SUMMARY, PAGE = "summary.json", "report.html"
 RESULTS, STORES, JOURNALS, RUNS = (f"{STATE}/{it}" for it in ("results", "stores", "journals", "runs"))
+OWNERS = f"{STATE}/owners.json"
 # How a file of ours at the top of the folder is known, by its first few hundred bytes.
 _SIGNATURES = {SUMMARY: b'"generator": "tensorthaw"', PAGE: b'name="generator" content="tensorthaw"'}
-# What an ingest or a conversion writes: metadata, chunks, and files that are named for a generation.
-_OF_A_STORE = re.compile(r"(.*/)?(zarr\.json|c(/\d+)+|\d{10}(-[0-9a-f-]+)?(\.\w+)?)|[^/]+/manifest\.json")
 
 
 class Output:
@@ -42,19 +40,23 @@ class Output:
         return "/".join([self.root, *names])
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, frees_space: bool = False) -> Iterator[None]:
         """Keep other runs out. Steps work in local folders, so a remote output gets a scratch copy."""
         if self.folder.local and os.path.lexists(self.folder.root) and not os.path.isdir(self.folder.root):
             raise self.in_the_way()
         made = self.folder.local and not os.path.exists(self.folder.root)
         self.summary()
         try:
-            with self.lock.held():
+            with self.lock.held(frees_space):
                 self.folder.remove([DRAFTS])
                 if not self.folder.local:
                     self._scratch = Path(tempfile.mkdtemp(prefix="tensorthaw-"))
                 try:
                     yield
+                except BaseException:
+                    with suppress(TensorthawError):
+                        self.folder.remove([OWNERS] * self.is_unused())
+                    raise
                 finally:
                     for key in (DRAFTS, RESULTS, STORES, JOURNALS, RUNS):
                         self.folder.prune(key)
@@ -72,6 +74,8 @@ class Output:
 
     def _own(self, name: str) -> bytes | None:
         content = self.folder.read(name)
+        if content == b"" and self.folder.names(RESULTS):  # a power cut has emptied it
+            return content
         return content if content and _SIGNATURES[name] in content[:512] else None
 
     def summary(self) -> dict[str, Any] | None:
@@ -103,13 +107,16 @@ class Output:
     def published(self, name: str) -> Record | None:
         """The step's last good result. The summary of a run that stopped short of the step lacks it."""
         key = (self.summary() or {}).get("folders", {}).get(name)
-        if not key and (copy := self.copy(name)):
+        if not key and (copy := self.copy(name)) and copy.id:
             key = self.key(copy)
         return Record.decode(self.folder.read(f"{key}/{RECORD}"), name) if key else None
 
     def copy(self, name: str) -> Record | None:
         """The record in the folder that bears the step's name, if that folder is ours."""
-        return Record.decode(self.folder.read(f"{name}/{RECORD}"), name)
+        content = self.folder.read(f"{name}/{RECORD}")
+        if content == b"" and (results := self.results(name)):  # a power cut has emptied it
+            return Record(name, files={file: 0 for record in results for file in record.files})
+        return Record.decode(content, name)
 
     def shows(self, record: Record) -> bool:
         """Whether the step's folder has a whole copy of that result."""
@@ -160,36 +167,25 @@ class Output:
         key = self.key(record)
         record = dataclasses.replace(record, files=Folder(str(self._scratch)).sizes(key))
         self.lock.check()
+        self.folder.sync(key)
         if not self.folder.local:
             self.folder.put({f"{key}/{it}": (self._scratch / key / it).read_bytes() for it in record.files})
             (self._scratch / key / RECORD).write_bytes(record.encode())
         self.folder.change([(f"{key}/{RECORD}", record.encode())])
         return Record.read(self._scratch / key) or record
 
-    def lineage(self, name: str, store: str) -> str | None:
-        """What was noted when a store in a step's folder was last claimed."""
-        noted = self.folder.get(f"{STORES}/{name}/{store}")
-        return None if noted is None else noted.decode()
-
-    def claim(self, name: str, store: str, lineage: str = "") -> None:
-        """Mark a store as ours. It is too large to copy, so it is written where it stays."""
-        if store not in self.stores(name) and self.folder.sizes(f"{name}/{store}"):
-            raise self.in_the_way(name, store)
-        self.lock.check()
-        self.folder.change([(f"{STORES}/{name}/{store}", lineage.encode())])
-
-    def drop(self, name: str, store: str) -> None:
-        """Delete a store of ours, but for anything else that has been put in it."""
-        if store in self.stores(name) and store in self.folder.names(name):
-            ours = filter(_OF_A_STORE.fullmatch, self.folder.sizes(f"{name}/{store}"))
-            self.folder.remove([f"{name}/{store}/{file}" for file in ours])
-        self.unclaim(name, store)
-
-    def unclaim(self, name: str, store: str) -> None:
-        """Give up the claim to a store, if nothing came of it."""
-        if not self.folder.sizes(f"{name}/{store}"):
-            self.folder.remove([f"{STORES}/{name}/{store}"])
-            self.folder.prune(name)
+    def wrote(self, files: Iterable[str]) -> set[str]:
+        """Those of the files that are part of this output."""
+        top = f"{resolved(self.root).rstrip('/')}/"
+        inside = {file: path[len(top) :] for file in files if (path := resolved(file)).startswith(top)}
+        if not inside:
+            return set()
+        ours = [STATE, *filter(self.owns, (SUMMARY, PAGE))]
+        for name in {key.partition("/")[0] for key in inside.values() if "/" in key}:
+            copy = self.copy(name)
+            ours += [f"{name}/{it}" for it in (*self.stores(name), *([RECORD, *copy.files] if copy else ()))]
+        prefixes = tuple(f"{key}/" for key in ours)
+        return {file for file, key in inside.items() if f"{key}/".startswith(prefixes)}
 
     def is_unused(self) -> bool:
         """Whether no run has left anything."""
@@ -212,3 +208,8 @@ class Output:
             f"{shown(self.path(*names))} is in the way, and tensorthaw didn't write it. "
             "Move it, or choose another output folder."
         )
+
+
+def resolved(location: str) -> str:
+    """One spelling for a place, with forward slashes and without links or credentials."""
+    return shown(location) if is_url(location) else Path(location).resolve().as_posix()

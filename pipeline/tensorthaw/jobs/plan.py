@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
+from tensorthaw.errors import DataError
+from tensorthaw.jobs import stores
 from tensorthaw.jobs.fingerprint import Fingerprint, digest, fingerprint
-from tensorthaw.jobs.output import Output
+from tensorthaw.jobs.output import Output, resolved
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.step import Step
-from tensorthaw.store.location import is_url
+from tensorthaw.store.location import shown
 
 
 @dataclass(frozen=True)
@@ -35,27 +36,30 @@ class Planned:
 
 def locate(job: Job, until: str | None = None) -> dict[str, list[str]]:
     """The files of each step that is wanted, in the steps' order. A missing file is an error."""
-    found = {}
-    written = {_resolved(f"{job.output}/{name}"): name for name in job.steps}
-    for name in job.upto(*job.variants(until)) if until else job.steps:
-        step = job.steps[name]
-        place = (*job.place(name), *[step.use] * step.is_input)
-        with job.blaming(name, *place[2:]):
-            step.permit(job.allow_code)
-            if step.keeps_history and step.stores:
-                found[name] = step.locate_new(job.base, f"{job.output}/{name}/{step.stores[0]}")
-            else:
-                found[name] = step.locate(job.base)
-        for file in found[name]:
-            path = _resolved(file)
-            for folder in filter(path.startswith, written):
-                problem = f'{file} lies in the folder of "{written[folder]}", which this job writes.'
-                raise job.document.error(place, f"{problem} Choose another output or another name.")
-    return found
+    return {name: locate_step(job, name) for name in (job.upto(*job.variants(until)) if until else job.steps)}
 
 
-def _resolved(location: str) -> str:
-    return f"{location if is_url(location) else Path(location).resolve()}/"
+def locate_step(job: Job, name: str) -> list[str]:
+    """The files of one step. Where a folder of logs holds the output too, the output's are left out."""
+    step, output = job.steps[name], Output(job.output)
+    place = (*job.place(name), *[step.use] * step.is_input)
+    with job.blaming(name, *place[2:]):
+        step.permit(job.allow_code)
+        if step.keeps_history and step.stores:
+            found = step.locate_new(job.base, output.path(name, *step.stores))
+            own = output.wrote(found)
+            files = [file for file in found if file not in own]
+            if own and not files and not output.stores(name):
+                raise DataError(f"It finds only results, such as {shown(min(own))}. Name the logs.")
+        else:
+            files = step.locate(job.base)
+    top = f"{resolved(job.output).rstrip('/')}/"
+    for file in files:
+        path = resolved(file)
+        if path.startswith(top) and (folder := path[len(top) :].partition("/")[0]) in job.steps:
+            problem = f'{shown(file)} lies in the folder of "{folder}", which this job writes.'
+            raise job.document.error(place, f"{problem} Choose another output or another name.")
+    return files
 
 
 def plan(job: Job, files: dict[str, list[str]], *, force: bool = False, once: bool = False) -> list[Planned]:
@@ -105,10 +109,10 @@ def _look(
     why = _change(last.basis, wanted.basis) if last else "it has not run yet"
     for record in (record for record in results if record.key == wanted.key):
         redone = [it.name for it in needs if not it.result or it.result.id != record.used.get(it.name)]
-        if damage := output.damage(record):
+        if damage := output.damage(record) or stores.damage(output, record):
             why = f"{damage} is missing or altered"
         elif record.store and step.stamp(output.path(record.name, record.store)) != record.stamp:
-            why = f"{record.store} is missing or altered"
+            why = f"{record.store} has changed"
         elif redone:
             why = f'"{redone[0]}" has a new result'
         else:

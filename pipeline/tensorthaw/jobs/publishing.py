@@ -1,4 +1,4 @@
-"""Making results the last good ones, and removing them again.
+"""Making results the last good ones.
 
 Once the whole job has succeeded, results are copied to the folders that bear their steps' names. Then one
 write of summary.json commits them: it names the results, and those that it replaces are deleted only
@@ -7,21 +7,30 @@ afterwards. So at any moment the summary and what it names are one whole run, an
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from tensorthaw.jobs import stores
 from tensorthaw.jobs.folder import Content
-from tensorthaw.jobs.lock import LOCKS
-from tensorthaw.jobs.output import JOURNALS, PAGE, RESULTS, RUNS, STORES, SUMMARY, Output
+from tensorthaw.jobs.output import PAGE, SUMMARY, Output
+from tensorthaw.jobs.owners import Owners
 from tensorthaw.jobs.record import FORMAT, RECORD, Record, plain, to_json
 from tensorthaw.store.location import shown
 
 
 def publish(
-    output: Output, records: list[Record], pages: Mapping[str, Record], facts: dict[str, Any]
+    output: Output,
+    owners: Owners,
+    records: list[Record],
+    pages: Mapping[str, Record],
+    facts: dict[str, Any],
+    skipped: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """Make those results the last good ones, and return the summary. Their `pages` also go to the top."""
+    """Make those results the last good ones, and return the summary. Their `pages` also go to the top.
+
+    What was published of the `skipped` steps, which the run stopped short of, stays.
+    """
     output.check([record.name for record in records], [SUMMARY, *pages])
     due = [record for record in records if not output.shows(record)]
     changes: dict[str, Content] = {}
@@ -33,47 +42,38 @@ def publish(
     for page, record in pages.items():
         if output.folder.get(page) != (content := output.folder.get(f"{output.key(record)}/{page}")):
             changes[page] = content
-    if due and not pages and output.owns(PAGE):
-        changes[PAGE] = None  # it would describe results that are gone
+    earlier = [record for name in skipped if (record := output.published(name))]
+    if due and not pages and PAGE in owners.mine() and not any("page" in it.facts for it in earlier):
+        changes[PAGE] = None  # the job has no report any more, and this one's results are gone
+    shown_records = [*records, *earlier]
     summary = plain(
         {"generator": "tensorthaw", "format": FORMAT, "output": shown(output.root)}
         | facts
-        | {"folders": {record.name: output.key(record) for record in records}}
-        | {"results": {record.name: record.facts for record in records}}
+        | {"folders": {record.name: output.key(record) for record in shown_records}}
+        | {"results": {record.name: record.facts for record in shown_records}}
+        | {"outdated": _outdated(shown_records)}
     )
     output.lock.check()
+    owners.take([SUMMARY, *pages, *(record.name for record in due)])
+    owners.save()
     output.folder.change([*marks.items(), *changes.items(), (SUMMARY, f"{to_json(summary)}\n".encode())])
     for record in records:
         output.keep_only(record.name, record)
         for store in output.stores(record.name) - {record.store}:
-            output.drop(record.name, store)
+            if not stores.kind_of(store).keeps_history:
+                stores.delete(output, record.name, store)
     for record in due:
         output.folder.prune(record.name)
     return summary
 
 
-def clean(output: Output) -> list[str]:
-    """Remove all that we wrote, and list it."""
-    if not output.folder.kinds():
-        return []
-    with output.locked():
-        removed = [name for name in (SUMMARY, PAGE) if output.owns(name)]
-        output.folder.change([(name, None) for name in removed])
-        for name in sorted({*output.folder.kinds(), *output.folder.names(STORES)}):
-            copy, stores = output.copy(name), output.stores(name)
-            if not copy and not stores:
-                continue
-            for store in stores:
-                output.drop(name, store)
-            files = output.files(name).keys() - {RECORD}
-            ours = files & (copy.files.keys() if copy else set())
-            # Without a mark, the next run would find a stranger's folder.
-            mark = [(f"{name}/{RECORD}", Record(name).encode() if files - ours else None)] * bool(copy)
-            output.folder.change([*((f"{name}/{file}", None) for file in ours), *mark])
-            output.folder.prune(name)
-            removed += [name] * bool(ours or stores or (copy and copy.id))
-        output.folder.remove([RESULTS, JOURNALS, RUNS, f"{LOCKS}/drafts"])
-    return removed
+def _outdated(records: list[Record]) -> list[str]:
+    """The steps whose results come from others than those beside them. Each follows those that it needs."""
+    current: dict[str, str] = {}
+    for record in records:
+        if record.used.items() <= current.items():
+            current[record.name] = record.id
+    return [record.name for record in records if record.name not in current]
 
 
 def _copying(output: Output, record: Record) -> tuple[dict[str, Content], dict[str, Content]]:

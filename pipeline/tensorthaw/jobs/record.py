@@ -36,6 +36,8 @@ class Record:
     store: str | None = None
     stamp: str | None = None
     """The name of the step's store, if it has one, and what told its state."""
+    store_bytes: int | None = None
+    """The size of a store that never changes."""
     finished: str = ""
     seconds: float = 0.0
     facts: dict[str, Any] = field(default_factory=dict)

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorthaw.errors import TensorthawError
+from tensorthaw.jobs import stores
 from tensorthaw.jobs.fingerprint import digest
 from tensorthaw.jobs.output import Output
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.record import Record, now, plain
 from tensorthaw.jobs.schema import Job
-from tensorthaw.jobs.step import Context, Store
+from tensorthaw.jobs.step import Changes, Context, Store
 
 if TYPE_CHECKING:
     from tensorthaw.jobs.journal import Journal
@@ -33,6 +34,7 @@ class Results:
     def __init__(self, job: Job, planned: list[Planned], output: Output) -> None:
         self.job, self._output = job, output
         self.records = {item.name: item.result for item in planned if item.result}
+        self.changes: dict[str, Changes] = {}
         self._planned = {item.name: item for item in planned}
         self._tensors: dict[str, Tensor] = {}
         self._loading = threading.RLock()
@@ -55,11 +57,17 @@ class Results:
         with self.job.blaming(name), self._output.building(name) as (id, folder):
             with self._stored(item) if item.step.stores else self._journalled(item, used) as store:
                 outcome = item.step.run(self._context(item, folder, store))
+            if outcome.changes:
+                self.changes[name] = outcome.changes
+                log.info("%s: %s", name, outcome.changes)
             told: Any = {"facts": outcome.facts | {"text": outcome.section.lines}, "section": outcome.section}
             if item.step.is_input:  # it tells of its files
                 told = self.job.document.concealed(plain(told), under=("text", "lines", "notes"))
             if store:
                 told |= {"store": store.name, "stamp": item.step.stamp(store.path)}
+            if store and not item.step.keeps_history:
+                self._output.folder.sync(f"{name}/{store.name}")
+                told["store_bytes"] = stores.stored_bytes(self._output, name, store.name)
             seconds = round(time.perf_counter() - started, 3)
             record = dataclasses.replace(
                 item.wanted, id=id, used=used, finished=now(), seconds=seconds, **told
@@ -93,21 +101,19 @@ class Results:
     @contextmanager
     def _stored(self, item: Planned) -> Iterator[Store]:
         """The store to write. One that can't grow is written beside the published one, which must last."""
-        output, name, lineage = self._output, item.name, item.step.lineage()
-        if lineage or item.step.keeps_history:
+        output, name = self._output, item.name
+        if item.step.keeps_history:
             (store,) = item.step.stores
-            lineage = digest([item.wanted.basis["version"], lineage])
         else:
             last = output.published(name)
-            store = next(it for it in item.step.stores if not last or it != last.store)
-            output.drop(name, store)
-        extend = bool(lineage) and not item.forced and output.lineage(name, store) == lineage
-        if not extend:
-            output.claim(name, store)
+            spare = [it for it in item.step.stores if not last or it != last.store]
+            for store in spare:
+                stores.delete(output, name, store)
+            store = min(spare, key=lambda it: len(output.folder.sizes(f"{name}/{it}")))
+        stores.claim(output, name, store)
         try:
-            yield Store(output.path(name, store), extend, item.forced)
+            yield Store(output.path(name, store), not item.forced, item.forced)
         except Exception:
             with suppress(TensorthawError):
-                output.unclaim(name, store)
+                stores.release(output, name, store)
             raise
-        output.claim(name, store, lineage)

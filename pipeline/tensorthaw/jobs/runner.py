@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import errno
 import logging
 from collections.abc import Iterable, Iterator
@@ -10,10 +11,11 @@ from typing import Any
 
 from tensorthaw.engine.cluster import explained as cluster_faults
 from tensorthaw.errors import BudgetError, DataError, RetryableError
-from tensorthaw.jobs import checks, publishing
+from tensorthaw.jobs import checks, publishing, stores
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.history import Run
 from tensorthaw.jobs.output import SUMMARY, Output
+from tensorthaw.jobs.owners import Owners
 from tensorthaw.jobs.plan import locate, plan
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.results import Results
@@ -48,14 +50,27 @@ def run(
         this = Run(job, output)
         try:
             with explained():
+                stores.finish_deleting(output)
+                stores.adopt_moved(job, output)
                 files = locate(job, until)
                 pages = {step.publishes: name for name in files if (step := job.steps[name]).publishes}
                 output.check(files, [SUMMARY, *pages])
+                stores.check_renamed(job, output, files)
                 this.planned = plan(job, files, force=force, once=once)
+                owners = Owners(job, output)
+                owners.take(files.keys() - owners.others())
+                owners.save()
                 records = _complete(job, this, output, cluster)
                 paged = {page: records[name] for page, name in pages.items()}
-                summary = publishing.publish(output, list(records.values()), paged, this.facts())
+                skipped = [name for name in job.steps if name not in files]
+                summary = publishing.publish(
+                    output, owners, [*records.values()], paged, this.facts(), skipped
+                )
         except BaseException as error:
+            for name, changes in this.changes.items():
+                error.add_note(f"{name}: {changes}.")
+                if any(dataclasses.astuple(changes)) and not once:
+                    error.add_note(stores.describe_ahead(name))
             this.save("failed" if isinstance(error, Exception) else "stopped", error)
             raise
         this.save("done")
@@ -65,7 +80,7 @@ def run(
 def _complete(job: Job, this: Run, output: Output, cluster: Cluster) -> dict[str, Record]:
     """Run the steps that are due, and check the results."""
     results = Results(job, this.planned, output)
-    this.records = results.records
+    this.records, this.changes = results.records, results.changes
     for name in results.records:
         log.info("%s: cached", name)
     if len(results.records) < len(this.planned):
@@ -74,7 +89,9 @@ def _complete(job: Job, this: Run, output: Output, cluster: Cluster) -> dict[str
         this.save("running")
         this.ran_on, this.worker_memory = execute(this.planned, results, cluster)
     records = {item.name: results.records[item.name] for item in this.planned}
-    this.failed_checks = checks.failures(job.checks, {name: it.facts for name, it in records.items()})
+    this.failed_checks = checks.failures(
+        job.checks, {name: it.facts for name, it in records.items()}, results.tensor
+    )
     if this.failed_checks:
         raise DataError(
             "\n".join(["The results fail the job's checks, and are not published.", *this.failed_checks])

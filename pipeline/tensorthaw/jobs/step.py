@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 _COPIES = 5  # of a block: as it is read, as it is changed, and in the layouts of its products
+_OF_AN_ARRAY = re.compile(r"zarr\.json|manifest\.json|c(/\d+)*")
 
 # What a step may give to another.
 TENSOR, LEVELS, MODEL, RANKS, ESTIMATE = "a tensor", "a granularity", "a model", "ranks", "an estimate"
@@ -58,7 +62,7 @@ class Results(Protocol):
 
 @dataclass(frozen=True)
 class Store:
-    """Where a step keeps a tensor. With `extend`, an earlier run with the same lineage has written there."""
+    """Where a step keeps a tensor."""
 
     path: str
     extend: bool = False
@@ -109,7 +113,7 @@ class Step(Settings):
     A step without a store has no effect but its result, and so resumes from checkpoints.
     """
     keeps_history: ClassVar[bool] = False
-    """Whether its store outlives the files that it is made from. No run deletes such a store or reverts it."""
+    """Whether its store outlives the files that it is made from. No run deletes such a store."""
 
     @property
     def is_input(self) -> bool:
@@ -151,8 +155,17 @@ class Step(Settings):
 
     @classmethod
     def written(cls, store: str) -> list[str]:
-        """For a step with a store: the files of it that we wrote, in an order that is safe to delete in."""
-        raise NotImplementedError
+        """For a step with a store: the files of it that we wrote, in an order that is safe to delete in.
+
+        By default they are those of the Zarr arrays that its root group lists.
+        """
+        from tensorthaw.jobs.folder import Folder
+
+        folder, arrays = Folder(store), []
+        with suppress(ValueError, LookupError, TypeError):
+            arrays = json.loads(folder.get("zarr.json") or b"")["attributes"]["tensorthaw"]["arrays"]
+        files = [f"{name}/{it}" for name in arrays for it in folder.sizes(name) if _OF_AN_ARRAY.fullmatch(it)]
+        return [*files, "zarr.json"]
 
     @classmethod
     def irreplaceable(cls, store: str, files: list[str]) -> int:
@@ -171,7 +184,7 @@ class Step(Settings):
         return []
 
     def locate_new(self, base: Path, store: str) -> list[str]:
-        """`locate`, for a step that keeps history in `store`, and so can do without the files that it holds."""
+        """`locate`, for a step that keeps history in `store`, and can do without the files in it."""
         return self.locate(base)
 
     def run(self, context: Context) -> Outcome:

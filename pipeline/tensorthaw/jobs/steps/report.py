@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from tensorthaw import redaction
 from tensorthaw.jobs.settings import Names, each_mode
 from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
@@ -43,7 +44,8 @@ class Report(Step):
             record = context.results.record(name)
             answer += tiles(job.steps[name].use, record.facts)
             sections += [record.section, *map(plain, self._by_rank(context, job.steps[name], record.facts))]
-        title = self.title or ", ".join(name for name in names if job.steps[name].is_input)
+        title = redaction.without_credentials(self.title or "")
+        title = title or ", ".join(name for name in names if job.steps[name].is_input)
         again = to_yaml(job.written([*names, context.folder.name]))
         page = render(title, sections, again, metadata.version("tensorthaw"), answer)
         (context.folder / self.publishes).write_text(page, "utf-8")

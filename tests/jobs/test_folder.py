@@ -1,0 +1,40 @@
+import ntpath
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+import tensorthaw as tt
+from tensorthaw.jobs import folder
+from tests.oracles.jobs import low_rank
+
+
+def test_a_key_names_a_plain_file_on_windows_too(monkeypatch):
+    links = {r"C:\Out\link\step.json": r"D:\step.json"}
+    paths = SimpleNamespace(join=ntpath.join, normcase=ntpath.normcase, isfile=lambda _: True)
+    paths.realpath = lambda path: links.get(path) or ntpath.normpath(path).title()
+    monkeypatch.setattr(folder, "os", SimpleNamespace(path=paths))
+    assert folder._is_plain_file("c:/out", "model/step.json")
+    assert not folder._is_plain_file("c:/out", "link/step.json")
+
+
+def test_results_are_durable_before_the_record_and_the_summary_that_name_them(tmp_path, monkeypatch):
+    synced, named, fsync, replace = set(), [], os.fsync, Path.replace
+
+    def checked(draft, path):
+        if path.name in ("step.json", "summary.json"):
+            shown = [
+                it for it in path.parent.rglob("*") if ".tensorthaw" not in it.relative_to(path.parent).parts
+            ]
+            assert [it for it in (draft, *shown) if it.stat().st_ino not in synced] == []
+            named.append(len(shown))
+        return replace(draft, path)
+
+    monkeypatch.setattr(os, "fsync", lambda file: (fsync(file), synced.add(os.fstat(file).st_ino)))
+    monkeypatch.setattr(Path, "replace", checked)
+    np.save(tmp_path / "x.npy", low_rank())
+    job = tmp_path / "job.yaml"
+    job.write_text("output: out\ninputs: {x: {tensor: x.npy}}\nsteps: {m: {use: tucker, of: x, ranks: 1}}")
+    tt.run_job(job)
+    assert min(named[-2:]) > 5
