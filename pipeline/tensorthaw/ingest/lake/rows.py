@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.columns import Batch, are_places, places
+from tensorthaw.ingest.columns import Batch, places
 from tensorthaw.ingest.lake.files import DeltaEntry, InputFile, Keys
 from tensorthaw.ingest.numbers import factorised
 from tensorthaw.ingest.options import EventOptions
@@ -49,7 +49,7 @@ def _hive_rows(
 ) -> Generator[Batch, None, None]:
     """Some writers keep the partition columns in the files too, and a folder may be named so by chance."""
     others = [name for name in options.columns if name not in keys]
-    headerless = bool(others) and are_places(others)
+    headerless = bool(others) and all(map(str.isdecimal, others))
     lenient = options.model_copy(update={"optional": [*options.optional, *keys]})
     pruned_by = {*options.where, *(options.time if options.start or options.end else ())}
     with closing(read_file(str(file), lenient, piece, others if headerless else options.columns)) as batches:
