@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.ingest import text
+from tensorthaw.ingest.columns import Wanted
 from tensorthaw.ingest.delimited import read_delimited
+from tensorthaw.ingest.lines import Text
 from tests.oracles.events import cells, day, from_text, workbook, zipped
 
 CLEAN = "a,t,v\né 1,2020-01-13,1.5\n007,2020-01-14,2000\n"
@@ -80,7 +82,6 @@ def test_a_missing_header_is_explained(tmp_path):
         ("a;t;v\nx;1;1.234\n", "Set decimal"),
         ("a;t;v\nx;1;1,5\nx;1;2,5\nx;1;3.5\n", 'row 4, column "v": "3.5"'),
         ('{"a": 1, "t": 1, "v": 1}\n[1]\n', "row 2: .* is not a JSON object"),
-        ('[{"a": 1}]', "JSON Lines"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (zipped({"1.csv": CLEAN, "2.csv": CLEAN}), "holds 2 files"),
         ("x" * 9_000_000, "a line of over"),
@@ -129,8 +130,8 @@ def test_cells_and_lines_survive_any_cut_into_blocks(rows, separator, quoting, b
         writer.writerow(row)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK", block)
-        blocks = text.blocks(io.BytesIO(written.getvalue().encode()), "log", None, "")
-        batches = list(read_delimited(blocks, ["r", "p"], "log"))
+        log = Text(io.BytesIO(written.getvalue().encode()), "log")
+        batches = list(read_delimited(log, Wanted(["r", "p"])))
     assert [row for batch in batches for row in batch.table.to_pylist()] == [
         {"r": r, "p": p} for p, _, r in rows
     ]

@@ -1,63 +1,127 @@
-"""One reader for each kind of table, all yielding the same batches."""
+"""Which reader a file needs. All yield the same batches."""
 
-import json
-import re
-from collections.abc import Callable, Generator, Iterator, Sequence
-from itertools import chain, islice
-from typing import IO, Any
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.ingest import tns
-from tensorthaw.ingest.columns import HEAD_ROWS, Batch, header, layout, places, text_table
+from tensorthaw.errors import DataError
+from tensorthaw.ingest import directives, json_records, server_logs, tns
+from tensorthaw.ingest.columns import HEAD_ROWS, Batch, Wanted
 from tensorthaw.ingest.delimited import read_delimited
+from tensorthaw.ingest.lines import Text
 from tensorthaw.ingest.options import EventOptions
+from tensorthaw.ingest.patterns import own_format, read_lines
 from tensorthaw.ingest.pieces import WHOLE, Piece
-from tensorthaw.ingest.text import PARQUET, WORKBOOK, blocks, opened, quoted, read_range, unpacked
+from tensorthaw.ingest.text import PARQUET, WORKBOOK, opened, unpacked
+from tensorthaw.ingest.typed import read_frame, read_parquet
+from tensorthaw.ingest.workbooks import read_workbook
 from tensorthaw.store.location import shown
 
-_BATCH_ROWS, _BATCH_BYTES = 2**20, 2**26
-_JSON_LINE = re.compile(r'\A\s*\{\s*"|^\{ ?"[^"\t\n]+" ?:[^\t\n]*\}$', re.MULTILINE)
-_ENCODING = 'Set encoding: spreadsheets often save "cp1252", and "Unicode text" is "utf-16".'
+MAX_BROKEN = 30_000
+"""How many broken rows a file may have where they are also over `_MOSTLY` of its rows, and `max_rejected`."""
+_MOSTLY = 0.1
+_SEARCHED = 2**16
 
 
-def read_file(path: str, options: EventOptions, piece: Piece = WHOLE) -> Generator[Batch, None, None]:
-    """The rows of a file, or of a piece of it.
+def read_file(
+    path: str, options: EventOptions, piece: Piece = WHOLE, columns: Sequence[str] | None = None
+) -> Generator[Batch, None, None]:
+    """The rows of a file, or of a piece of it, with the options' columns or else with those given."""
+    wanted = _wanted(options.columns if columns is None else columns, options)
+    rows, broken, first = 0, 0, None
+    with closing(_batches(path, wanted, options, piece)) as batches:
+        for batch in batches:
+            rows, broken = rows + len(batch.lines) + len(batch.broken), broken + len(batch.broken)
+            first = first or next(iter(batch.broken), None)
+            if first and broken > max(MAX_BROKEN, max(_MOSTLY, options.max_rejected or 0) * rows):
+                raise DataError(
+                    f"{shown(path)}, row {first[0]}: {first[1]} Already {broken:,} of {rows:,} rows can't be "
+                    "read, far over the limit. To set them aside, raise max_rejected."
+                )
+            yield wanted.completed(batch)
 
-    Workbooks and .tns files are known by their name, and the other kinds by their content.
-    """
-    name, wanted = shown(path), options.columns
-    if WORKBOOK.search(name):
-        with opened(path) as file:
-            yield from _workbook(file, wanted, options.sheet, name)
-        return
+
+def first_rows(path: str, count: int = 5000, **reading: Any) -> pa.Table:
+    """All the columns of a file's first rows. `reading` are options such as `encoding` and `format`."""
+    tables: list[pa.Table] = []
+    seen, options = 0, EventOptions.model_construct(**reading)
+    with closing(_batches(path, Wanted(everything=True), options, WHOLE)) as batches:
+        for batch in batches:
+            if len(batch.table) and (not tables or batch.table.schema == tables[0].schema):
+                tables.append(batch.table)
+            if (seen := seen + len(batch.table) + len(batch.broken)) >= count:
+                break
+    return pa.concat_tables(tables)[:count] if tables else pa.table({})
+
+
+def column_names(path: str, encoding: str | None = None) -> list[str]:
+    return first_rows(path, 1, encoding=encoding).column_names
+
+
+def is_cuttable(path: str, options: EventOptions) -> bool:
+    """Whether a piece of the file can be read without going through all that comes before it."""
     with unpacked(path) as file:
-        parquet = file.read(4) == PARQUET
+        text = Text(file, shown(path), options.encoding)
+        kind = _format(text, options)
+        if kind == "json":
+            return json_records.document_key(text.opening, _wanted(options.columns, options)) is None
+        return kind not in ("zeek", "iis")
+
+
+def _wanted(names: Sequence[str], options: EventOptions | None) -> Wanted:
+    if options is None:
+        return Wanted(names)
+    return Wanted(names, options.aliases, options.optional, options.quantities)
+
+
+def _batches(path: str, wanted: Wanted, options: EventOptions, piece: Piece) -> Generator[Batch, None, None]:
+    """Workbooks and .tns files are known by their name, and the other kinds by their content."""
+    name = shown(path)
+    workbook = WORKBOOK.search(name)
+    with (opened if workbook else unpacked)(path) as file:
+        magic = file.read(4)
         file.seek(0)
-        if parquet:
-            yield from _parquet(file, wanted, name, piece)
+        if not magic:
             return
-        whole = blocks(file, name, options.encoding, _ENCODING)
-        own = blocks(_bytes_of(file, piece), name, options.encoding, _ENCODING) if piece.stop else whole
-        file.seek(0)
-        first = next(whole if piece.start else own, "")
-        yield from _text_reader(first, name)(chain([first], own), wanted, name, piece.line)
+        if workbook:
+            yield from read_workbook(file, wanted, options.sheet, name)
+        elif magic == PARQUET:
+            labels = [each for each in wanted.names if each not in options.time]
+            yield from read_parquet(file, wanted, name, slice(piece.start, piece.stop), piece.line, labels)
+        elif not (text := Text(file, name, options.encoding, piece.start, piece.stop, piece.line)).is_blank():
+            yield from _read_text(text, wanted, options)
 
 
-def _bytes_of(file: IO[bytes], piece: Piece) -> IO[bytes]:
-    return pa.BufferReader(pa.py_buffer(read_range(file, piece.start, (piece.stop or 0) - piece.start)))
+def _format(text: Text, options: EventOptions) -> str | None:
+    """The format that the options give, or that the file's first characters leave no doubt about."""
+    if options.pattern:
+        return "pattern"
+    if options.format or options.separator:
+        return options.format or "csv"
+    if tns.NAME.search(text.name):
+        return "tns"
+    opening = text.opening[:_SEARCHED]
+    if directives.OPENING.match(opening):
+        return "zeek"
+    return "json" if ("{" in opening or "[" in opening) and json_records.OPENING.search(opening) else None
 
 
-def _text_reader(
-    first: str, name: str
-) -> Callable[[Iterator[str], Sequence[str], str, int], Iterator[Batch]]:
-    if tns.NAME.search(name):
-        return tns.read_entries
-    if re.match(r"\s*(\[\s*\{|\{\s*\n)", first):
-        raise DataError(f"{name} is one JSON document. Save it as JSON Lines: one object a line.")
-    return _json_lines if "{" in first and _JSON_LINE.search(first, 0, 2**16) else read_delimited
+def _read_text(text: Text, wanted: Wanted, options: EventOptions) -> Iterator[Batch]:
+    kind = _format(text, options)
+    if options.pattern:
+        return read_lines(text, own_format(options.pattern), wanted)
+    if kind == "tns":
+        return tns.read_entries(text, wanted)
+    if kind == "json":
+        return json_records.read_json(text, wanted)
+    if kind in ("zeek", "iis"):
+        return directives.read_with_fields(text, wanted, bool(options.timezone and not options.time_format))
+    lines = [line for line in text.first_lines(HEAD_ROWS) if line.strip()]
+    if form := server_logs.line_format(kind, lines, wanted):
+        return read_lines(text, form, wanted)
+    return read_delimited(text, wanted, options.separator)
 
 
 def is_frame(source: object) -> bool:
@@ -65,117 +129,15 @@ def is_frame(source: object) -> bool:
     return hasattr(source, "__arrow_c_stream__") and (hasattr(source, "columns") or hasattr(source, "schema"))
 
 
-def frame_columns(frame: Any, wanted: Sequence[str], name: str) -> pa.Table:
-    """The wanted columns of a data frame. A named pandas index counts as a column."""
-    if not hasattr(frame, "iloc"):
-        table = pa.table(frame)
-        return pa.table(
-            {key: table.column(at) for key, at in places(table.column_names, wanted, name).items()}
-        )
-    if any(level is not None and level not in frame.columns for level in frame.index.names):
-        frame = frame.reset_index(allow_duplicates=True)
-    found = places([str(column) for column in frame.columns], wanted, name)
-    return pa.table({key: _from_pandas(frame.iloc[:, at]) for key, at in found.items()})
-
-
-def _from_pandas(series: Any) -> pa.Array:
-    if series.dtype.kind == "O" and series.dtype.name != "category":
-        # Such a column may mix types, which Arrow refuses, or UTC offsets, or be periods.
-        series = series.astype(str).where(series.notna())
-    return pa.array(series, from_pandas=True)
+def frame_columns(
+    frame: Any, names: Sequence[str], source: str, options: EventOptions | None = None
+) -> pa.Table:
+    """Those columns of a data frame. The options give their aliases, and which are optional."""
+    wanted = _wanted(names, options)
+    table = read_frame(frame, wanted, source)
+    return wanted.completed(Batch(table, range(len(table)))).table
 
 
 def read_table(table: pa.Table, piece: Piece) -> Generator[Batch, None, None]:
     rows = table[piece.start : piece.stop]
     yield Batch(rows, range(piece.line + 1, piece.line + 1 + len(rows)))
-
-
-def _parquet(file: IO[bytes], wanted: Sequence[str], name: str, piece: Piece) -> Iterator[Batch]:
-    from pyarrow import parquet
-
-    try:
-        metadata = parquet.read_metadata(file)
-        names = metadata.schema.to_arrow_schema().names
-        found = {key: names[at] for key, at in places(names, wanted, name).items()}
-        stored = list(dict.fromkeys(found.values()))
-        labels = [column for key, column in found.items() if key != wanted[0]]
-        reader = parquet.ParquetFile(
-            file, metadata=metadata, read_dictionary=labels, buffer_size=2**20, pre_buffer=False
-        )
-        done, groups = piece.line, range(metadata.num_row_groups)[piece.start : piece.stop]
-        # Each batch has its own dictionary of labels, and to join those costs as much as to read them.
-        held = sum(metadata.row_group(k).total_byte_size for k in groups) or 1
-        size = min(
-            _BATCH_ROWS, 1 + _BATCH_BYTES * sum(metadata.row_group(k).num_rows for k in groups) // held
-        )
-        for rows in reader.iter_batches(size, groups, columns=stored, use_threads=False) if groups else ():
-            table = pa.table({key: rows.column(column) for key, column in found.items()})
-            yield Batch(table, range(done + 1, done + 1 + len(table)))
-            done += len(table)
-    except pa.ArrowException as error:
-        raise DataError(f"{name} can't be read as Parquet: {error}") from None
-
-
-def _json_lines(texts: Iterator[str], wanted: Sequence[str], name: str, line: int) -> Iterator[Batch]:
-    """With `line`, the first block only shows the keys, and the others go on after that line of the file."""
-    # Numbers stay as they are written, like the cells of a CSV file.
-    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
-    keys: list[str] = []
-    done = 0
-    for text in texts:
-        objects, broken = {}, []
-        lines = text.split("\n")[:-1]
-        for number, written in enumerate(lines, done + 1):
-            try:
-                decoded = decode(written)
-            except (ValueError, RecursionError):
-                decoded = None
-            if isinstance(decoded, dict):
-                objects[number] = decoded
-            elif written.strip():
-                broken.append((number, f"{quoted(written)} is not a JSON object. Correct the row."))
-        done += len(lines)
-        if objects and not keys:
-            names = list(dict.fromkeys(chain.from_iterable(objects.values())))
-            keys = [names[at] for at in places(names, wanted, name).values()]
-        if line:
-            done, line = line, 0
-            continue
-        cells = [_cell(each.get(key)) for each in objects.values() for key in keys]
-        yield Batch(text_table(wanted, cells), np.array(list(objects), np.int64), broken)
-
-
-def _workbook(file: IO[bytes], wanted: Sequence[str], sheet: str | None, name: str) -> Iterator[Batch]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    def rows(title: str, count: int | None = None) -> Iterator[list[str]]:
-        typed = sheets[title].to_python(skip_empty_area=False, nrows=count)
-        return ([cell if isinstance(cell, str) else _cell(cell) for cell in row] for row in typed)
-
-    try:
-        book = CalamineWorkbook.from_filelike(file)
-        listed = ", ".join(map(quoted, book.sheet_names))
-        if sheet is not None and sheet not in book.sheet_names:
-            raise ConfigError(f"{name} has no sheet {quoted(sheet)}. Its sheets are {listed}.")
-        titles = [sheet] if sheet else book.sheet_names
-        sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
-        heads = {title: list(rows(title, HEAD_ROWS)) for title in titles}
-        filled = [title for title, head in heads.items() if head] or list(heads)[:1]
-        fitting = [title for title in filled if header(heads[title], wanted) is not None] or filled
-        if len(fitting) > 1:
-            raise DataError(f"{name} has the sheets {listed}. Set sheet to the one with the events.")
-        table = layout(heads[fitting[0]], wanted, name)
-        yield from table.batches(islice(enumerate(rows(fitting[0]), 1), table.skipped, None))
-    except CalamineError as error:
-        raise DataError(f"{name} can't be read as a workbook: {error}") from None
-
-
-def _cell(value: object) -> str:
-    """A typed cell as a CSV file would have it. A spreadsheet keeps even whole numbers as floats."""
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value).encode(errors="backslashreplace").decode()  # JSON may hold half a surrogate pair

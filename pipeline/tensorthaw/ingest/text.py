@@ -1,35 +1,34 @@
-"""Opening an input, as bytes or as blocks of whole lines, and quoting what it holds in messages."""
+"""Opening an input as bytes, and quoting what it holds in messages."""
 
-import bz2
+import gzip
 import io
 import lzma
-import operator
 import re
+import shutil
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
-from itertools import islice
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
-from tensorthaw import engine
 from tensorthaw.errors import DataError
+from tensorthaw.ingest.compression import DamagedStreamError, decompressed, is_compressed
 from tensorthaw.store.location import Location, accessing, locate, shown
 
-T = TypeVar("T")
-
-MAX_LINE = 2**22
 BLOCK = 2**20
+"""How many bytes of text are read and parsed at once."""
 PARQUET = b"PAR1"
 WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
-_AT_ONCE = 4
+_READ_AHEAD = 2**22  # an object store's own is far more than a task needs of a file's head
 _ZIP = b"PK\3\4"
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": igzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\0": lzma.open}
-_DAMAGE: Any = EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError
+_DAMAGE: Any = (
+    *(EOFError, DamagedStreamError, gzip.BadGzipFile, zlib.error, isal_zlib.error),
+    *(lzma.LZMAError, zipfile.BadZipFile, NotImplementedError),
+)
 
 
 def quoted(value: object) -> str:
@@ -41,11 +40,32 @@ def quoted(value: object) -> str:
 
 @contextmanager
 def opened(location: Location) -> Iterator[IO[bytes]]:
-    """The file's bytes as they are."""
+    """The file's bytes as they are, with random access."""
     fs, path = locate(location)
-    # An object store's own read-ahead is far more than a task needs of a file's head.
-    with accessing(location, "read"), fs.open(path, "rb", block_size=_AT_ONCE * BLOCK) as file:
-        yield file
+    with accessing(location, "read"), ExitStack() as stack:
+        file = stack.enter_context(fs.open(path, "rb", block_size=_READ_AHEAD))
+        if "http" in fs.protocol and not _serves_ranges(file):
+            download = stack.enter_context(tempfile.TemporaryFile())
+            with fs.open(path, "rb", block_size=0) as stream:
+                shutil.copyfileobj(stream, download, _READ_AHEAD)
+            download.seek(0)
+            yield download
+        else:
+            # S3 refuses any range of an empty object.
+            yield io.BytesIO() if getattr(file, "size", None) == 0 else file
+
+
+def _serves_ranges(file: Any) -> bool:
+    """Whether an HTTP server does. One that ignores them need not say so."""
+    if not file.size or file.size <= _READ_AHEAD:
+        return False  # not worth asking
+    try:
+        file.seek(file.size - 1)
+        file.read(1)
+        file.seek(0)
+    except ValueError:
+        return False
+    return True
 
 
 def read_range(file: IO[bytes], start: int, size: int) -> np.ndarray:
@@ -56,7 +76,8 @@ def read_range(file: IO[bytes], start: int, size: int) -> np.ndarray:
 
 
 def is_packed(magic: bytes) -> bool:
-    return magic.startswith((_ZIP, *_UNPACKERS))
+    """Whether a file with these first ten bytes is compressed or a zip archive."""
+    return magic.startswith(_ZIP) or is_compressed(magic)
 
 
 @contextmanager
@@ -70,10 +91,11 @@ def unpacked(location: Location) -> Iterator[IO[bytes]]:
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 yield stack.enter_context(archive.open(_only_member(archive, location)))
             else:
-                unpack = next((call for start, call in _UNPACKERS.items() if magic.startswith(start)), None)
-                yield stack.enter_context(unpack(file)) if unpack else file
+                yield stack.enter_context(decompressed(file, magic)) if is_compressed(magic) else file
         except _DAMAGE as error:
-            raise DataError(f"{shown(location)} can't be unpacked: {error}. Is it cut short?") from None
+            raise DataError(
+                f"{shown(location)} can't be unpacked: {error}. Is it damaged or cut short?"
+            ) from None
 
 
 def _only_member(archive: zipfile.ZipFile, location: Location) -> zipfile.ZipInfo:
@@ -88,35 +110,3 @@ def _only_member(archive: zipfile.ZipFile, location: Location) -> zipfile.ZipInf
     if members[0].flag_bits & 1:
         raise DataError(f"{shown(location)} needs a password. Unpack it first.")
     return members[0]
-
-
-def blocks(file: IO[bytes], name: str, encoding: str | None, way_out: str) -> Iterator[str]:
-    """The text in blocks of whole lines. Every line ends in a line feed, whatever it ended in."""
-    text = io.TextIOWrapper(file, encoding or "utf-8")
-    try:
-        block = text.read(BLOCK).removeprefix("\ufeff")
-        while block or (block := text.read(BLOCK)):
-            rest = text.readline(MAX_LINE)
-            if len(rest) == MAX_LINE:
-                raise DataError(f"{name} has a line of over {MAX_LINE:,} characters. Is it a table?")
-            block += rest
-            yield block if block.endswith("\n") else block + "\n"
-            block = ""
-    except UnicodeError as error:
-        near = ""
-        if isinstance(error, UnicodeDecodeError):
-            near = f" near {error.object[max(error.start - 20, 0) : error.end + 10]!r}"
-        raise DataError(f"{name} is not {encoding or 'UTF-8'} text{near}. {way_out}") from None
-
-
-def parsed(texts: Iterator[str], parse: Callable[[str], T]) -> Iterator[tuple[str, T]]:
-    """Each block with what `parse` makes of it. A few are parsed side by side, while the next are read."""
-    waiting = list(islice(texts, 1))
-    while waiting:
-        calls: list[Any] = [
-            partial(list, islice(texts, _AT_ONCE)),
-            *(partial(parse, text) for text in waiting),
-        ]
-        ahead, *results = engine.spread(operator.call, calls)
-        yield from zip(waiting, results, strict=True)
-        waiting = ahead

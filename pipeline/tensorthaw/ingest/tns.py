@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -13,15 +13,18 @@ import pyarrow as pa
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import BudgetError, DataError
-from tensorthaw.ingest.columns import Batch, check_count, places
+from tensorthaw.ingest.columns import Batch, Wanted, check_count, numbered
 from tensorthaw.ingest.delimited import typed_rows
-from tensorthaw.ingest.text import blocks, parsed, quoted, unpacked
+from tensorthaw.ingest.lines import Block, Text, parsed
+from tensorthaw.ingest.text import quoted, unpacked
 from tensorthaw.store.location import Location, details, shown
 from tensorthaw.tensor import Tensor
 
-NAME = re.compile(r"\.tns(\.gz)?$", re.IGNORECASE)
+NAME = re.compile(r"\.tns(\.(gz|bz2|xz|zst|lz4))?$", re.IGNORECASE)
 _COMMENT = re.compile(r"[#%].*|\x1a")
+_NUMBER = re.compile(r"\d+(\.\d*)?([eE]\+?\d+)?", re.ASCII)
 _MAX_INDEX = 2**53  # indices may be written as floats, as numpy.savetxt does
+_TOO_LARGE = f"an index or a size must be below the limit of {_MAX_INDEX:,}. Number the slices from 1."
 _BYTES_A_NUMBER = 24  # three copies, while the entries are sorted
 _PACKING = 2  # the least that gzip makes of such text
 
@@ -30,12 +33,14 @@ def read_tns(path: Location) -> Tensor:
     """The tensor in a file of lines "i j k value". Indices count from 1, or from 0 if any of them is 0."""
     name = shown(path)
     with unpacked(path) as file:
-        texts = blocks(file, name, None, "Save it with the encoding UTF-8.")
-        form = _Form.of(first := next(texts, ""), name)
-        size = ((details(path) or {}).get("size") or 0) * (_PACKING if name.lower().endswith(".gz") else 1)
-        form.check_fits(min(form.count or size, size * first.count("\n") // len(first)))
+        text = Text(file, name, way_out="Save it with the encoding UTF-8.")
+        form, first = _Form.of(text), text.head[0]
+        size = ((details(path) or {}).get("size") or 0) * (1 if name.lower().endswith(".tns") else _PACKING)
+        form.check_fits(min(form.count or size, size * first.size // len(first.data)))
         tables, count = [], 0
-        for batch in form.batches(first, texts):
+        for batch in form.batches(text):
+            for line, reason in batch.broken:
+                raise DataError(f"{name}, line {line}: {reason}")
             tables.append(batch.table)
             form.check_fits(count := count + len(batch.table))
     check_count(name, count, form.count)
@@ -57,14 +62,11 @@ def read_tns(path: Location) -> Tensor:
     return Tensor.of(SparseBlock.of(coords, values, form.shape or reach))
 
 
-def read_entries(texts: Iterator[str], wanted: Sequence[str], name: str, line: int) -> Iterator[Batch]:
-    """The entries as rows to ingest, in the columns "0", "1", ...
-
-    With `line`, the first block only shows the header, and the others go on after that line of the file.
-    """
-    form = _Form.of(first := next(texts), name)
-    found = places([str(k) for k in range(form.width)], wanted, name)
-    for batch in form.batches(first, texts, line):
+def read_entries(text: Text, wanted: Wanted) -> Iterator[Batch]:
+    """The entries as rows to ingest, in the columns "0", "1", ..."""
+    form = _Form.of(text)
+    found = wanted.places(numbered(form.width), text.name)
+    for batch in form.batches(text):
         yield replace(batch, table=pa.table({key: batch.table.column(at) for key, at in found.items()}))
 
 
@@ -79,12 +81,13 @@ class _Form:
     count: int | None = None
 
     @classmethod
-    def of(cls, text: str, name: str) -> _Form:
-        lines = (_COMMENT.sub("", line[0]).split() for line in re.finditer(".*\n", text))
+    def of(cls, text: Text) -> _Form:
+        name, head = text.name, b"".join(block.data for block in text.head).decode()
+        lines = (_COMMENT.sub("", line[0]).split() for line in re.finditer(".*\n", head))
         filled = list(islice(((at, row) for at, row in enumerate(lines, 1) if row), 4))
         rows = [row for _, row in filled]
         if not rows:
-            raise DataError(f"{name} is empty: it has no entries, or none in its first million characters.")
+            raise DataError(f"{name} is empty: it has no entries, or none near its start.")
         if rows[0][0].lower() == "sptensor":  # then the order, the shape and the count
             size, words = 4, [*chain(*rows[1:2], *rows[3:4])]
         elif len(rows) > 1 and (len(rows[0]) == 1 or (len(rows[0]) == 2 and len(rows[-1]) > 2)):
@@ -92,12 +95,14 @@ class _Form:
         else:
             return cls(name, max(len(rows[0]), 2))
         sizes = rows[size // 2] if len(rows) >= size else []
-        whole = all(re.fullmatch(r"[0-9]{1,18}", word) for word in (*words, *sizes))
+        whole = all(re.fullmatch(r"[0-9]{1,40}", word) for word in (*words, *sizes))
         if not (whole and sizes and len(words) <= 2 and int(words[0]) == len(sizes) and all(map(int, sizes))):
             raise DataError(
                 f"{name}, line {filled[0][0]}: {quoted(' '.join(rows[0]))} starts neither an entry (indices "
                 "and a value, between spaces) nor a header (the number of modes, and then their sizes)."
             )
+        if max(map(int, sizes)) >= _MAX_INDEX:
+            raise DataError(f"{name}, line {filled[size // 2][0]}: {_TOO_LARGE}")
         count = int(words[1]) if words[1:] else None
         return cls(name, len(sizes) + 1, filled[size - 1][0], list(map(int, sizes)), count)
 
@@ -113,28 +118,32 @@ class _Form:
                 "--time-format offset --resolution 1"
             ) from None
 
-    def batches(self, first: str, later: Iterator[str], line: int = 0) -> Iterator[Batch]:
-        """The entries of each block. With `line`, only of the `later` ones, which follow that line."""
-        texts = later if line else chain([first.split("\n", self.skipped)[-1]], later)
-        line = line or self.skipped
-        for text, (table, lines) in parsed(texts, self._block):
-            if table is None:
-                at, written = self._first_fault(text.split("\n"))
-                raise DataError(
-                    f"{self.name}, line {line + at + 1}: {quoted(written.strip())} is not "
-                    f"{self.width - 1} whole indices from 0 up and a finite number, between spaces. "
-                    "Correct the line."
-                )
-            yield Batch(table, range(line + 1, line + 1 + len(table)), stated=self.count)
-            line += lines
+    def batches(self, text: Text) -> Iterator[Batch]:
+        for block, table in parsed(text.blocks(self.skipped), self._entries):
+            if table is not None:
+                yield Batch(table, block.numbers[: len(table)], stated=self.count).of_block(block)
+                continue
+            at, written = self._first_fault(block.data.decode().split("\n"))
+            reason = (
+                f"{quoted(written.strip())} is not {self.width - 1} whole indices from 0 up and a finite "
+                "number, between spaces. Correct the line."
+            )
+            indices = written.split()[: self.width - 1]
+            if any(_NUMBER.fullmatch(word) and float(word) >= _MAX_INDEX for word in indices):
+                reason = f"in {quoted(written.strip())}, {_TOO_LARGE}"
+            if not block.unended:
+                raise DataError(f"{self.name}, line {block.line + at + 1}: {reason}")
+            yield Batch(
+                self._loose([]), range(0), [(block.line + 1, reason)], stated=self.count, unended=True
+            )
 
-    def _block(self, text: str) -> tuple[pa.Table | None, int]:
-        """Its entries, if every line is one or is blank, and its count of lines."""
+    def _entries(self, block: Block) -> pa.Table | None:
+        """If every line is one, or is blank."""
         types = dict(enumerate([pa.int64()] * (self.width - 1) + [pa.float64()]))
-        table = typed_rows(text.encode(), "\t" if "\t" in text else " ", self.width, types)
+        table = typed_rows(block.data, "\t" if b"\t" in block.data else " ", self.width, types)
         if table is not None and _are_entries([column.to_numpy() for column in table.columns]):
-            return table, len(table)
-        return self._loose(text.split("\n")), text.count("\n")
+            return table
+        return self._loose(block.filled(" \t\n")[0].to_pylist())
 
     def _loose(self, lines: list[str]) -> pa.Table | None:
         """NumPy's reader is slower than Arrow's, but takes comments, any spacing, and floats for indices."""
@@ -149,9 +158,7 @@ class _Form:
         whole = all(np.array_equal(column, np.floor(column)) for column in coords)
         if len(coords) + 1 != self.width or not whole or not _are_entries([*coords, values]):
             return None
-        return pa.table(
-            [*(column.astype(np.int64) for column in coords), values], list(map(str, range(self.width)))
-        )
+        return pa.table([*(column.astype(np.int64) for column in coords), values], numbered(self.width))
 
     def _first_fault(self, lines: list[str]) -> tuple[int, str]:
         low, high = 0, len(lines)

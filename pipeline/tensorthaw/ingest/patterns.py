@@ -1,0 +1,149 @@
+"""Lines that a regular expression takes apart: access logs, syslog, and the user's own formats.
+
+RE2 does the matching, in time that follows the length of a line whatever the pattern is.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorthaw.errors import ConfigError
+from tensorthaw.ingest.columns import Batch, Wanted
+from tensorthaw.ingest.lines import Block, Text, parsed
+from tensorthaw.ingest.text import quoted
+
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\((?:\?P?<(\w+)>|(?!\?))", re.DOTALL)
+"""An escape, a set of characters, or the start of a group that captures."""
+
+
+@dataclass(frozen=True)
+class LineFormat:
+    """A line is read by the first of `patterns` that it matches."""
+
+    called: str
+    """What such a line is, for a message."""
+    patterns: Sequence[str]
+    synonyms: Mapping[str, str] = field(default_factory=dict)
+    """Other names for a group, between spaces."""
+    unset: Mapping[str, str] = field(default_factory=dict)
+    """What a dash in a group stands for."""
+
+    @property
+    def groups(self) -> list[str]:
+        found = (token[1] for pattern in self.patterns for token in _TOKEN.finditer(pattern))
+        return list(dict.fromkeys(filter(None, found)))
+
+    def share_of(self, lines: Sequence[str]) -> float:
+        """How many of those lines match, as a share."""
+        either = "|".join(f"(?:{_capturing(pattern, ())})" for pattern in self.patterns)
+        return pc.mean(pc.match_substring_regex(pa.array(lines, pa.string()), either)).as_py() or 0.0
+
+
+def own_format(pattern: str) -> LineFormat:
+    """The user's pattern, if it is one."""
+    form = LineFormat("a match for pattern", [pattern])
+    if not form.groups:
+        raise ConfigError(f"pattern is {quoted(pattern)}, which names no group. Write one as (?P<user>\\S+).")
+    try:
+        pc.extract_regex(pa.array([""]), _capturing(pattern, form.groups))
+    except pa.ArrowInvalid as error:
+        raise ConfigError(
+            f"pattern is {quoted(pattern)}: {error}. RE2 has no lookaround and no backreferences."
+        ) from None
+    return form
+
+
+def read_lines(text: Text, form: LineFormat, wanted: Wanted) -> Iterator[Batch]:
+    groups = form.groups
+    names = {name: name for name in groups}
+    if not wanted.everything:
+        others = {other: group for group, others in form.synonyms.items() for other in others.split()}
+        asked = {name for each in wanted.names for name in wanted.spellings(each)}
+        asked = {re.sub(r"[\s-]", "_", name.lower()) for name in asked}
+        names |= {other: group for other, group in others.items() if other in asked}
+    places = wanted.places(list(names), text.name)
+    return _matched(text.blocks(), form, {key: list(names.values())[at] for key, at in places.items()})
+
+
+def read_words(
+    text: Text, places: Mapping[str, int], width: int, after: int, rest_needed: bool
+) -> Iterator[Batch]:
+    """Rows of cells between spaces, the last of which is the rest of the line."""
+    words = r"\s+".join(rf'(?:"(?P<q{k}>[^"]*)"|(?P<w{k}>\S+))' for k in range(width - 1))
+    rest = rf"(?:\s+(?P<w{width - 1}>.*))?$" if rest_needed else r"(?:\s|$)"
+    form = LineFormat(f"{width - 1} fields or more", [rf"^\s*{words}{rest}"])
+    columns = {f"{kind}{at}": f"{kind}{at}" for at in places.values() for kind in "qw"}
+    for batch in _matched(text.blocks(after), form, columns):
+        cells = {
+            key: pc.binary_join_element_wise(batch.table[f"q{at}"], batch.table[f"w{at}"], "")
+            for key, at in places.items()
+        }
+        yield replace(batch, table=pa.table(cells))
+
+
+def _matched(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, str]) -> Iterator[Batch]:
+    """`columns` gives the group of each."""
+    groups = list(dict.fromkeys(columns.values()))
+    # RE2 is several times as quick with few groups.
+    patterns = [_capturing(pattern, groups) for pattern in form.patterns]
+
+    def match(block: Block) -> tuple[list[tuple[dict[str, pa.Array], np.ndarray]], pa.Array, np.ndarray]:
+        lines, numbers = block.filled()
+        lines, found = pc.ascii_rtrim(lines, "\n"), []
+        for pattern in patterns:
+            if len(lines):
+                cells, hit = _extracted(lines, pattern)
+                found.append((cells, numbers[hit]))
+                lines, numbers = lines.filter(~hit), numbers[~hit]
+        return found, lines, numbers
+
+    for block, (found, others, numbers) in parsed(blocks, match):
+        for cells, lines in found:
+            cells = {group: cells.get(group, pa.repeat("", len(lines))) for group in groups}
+            for group in form.unset.keys() & cells.keys():
+                cells[group] = replaced(cells[group], "-", form.unset[group])
+            if len(lines):
+                yield Batch(pa.table({key: cells[at] for key, at in columns.items()}), lines).of_block(block)
+        for batch in unreadable(list(columns), others, numbers, f"is not {form.called}"):
+            yield batch.of_block(block)
+
+
+def unreadable(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault: str) -> Iterator[Batch]:
+    """Batches of only broken rows, a few thousand at a time."""
+    empty, step = pa.table({key: pa.array([], pa.string()) for key in keys}), 2**14
+    for at in range(0, len(lines), step):
+        pairs = zip(numbers[at : at + step].tolist(), lines[at : at + step].to_pylist(), strict=True)
+        broken = [(number, f"{quoted(line.strip())} {fault}. Correct the row.") for number, line in pairs]
+        yield Batch(empty, range(0), broken)
+
+
+def _extracted(lines: pa.Array, pattern: str) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """The groups in the lines that match, and which lines those are."""
+    if not any(token[1] for token in _TOKEN.finditer(pattern)):
+        return {}, pc.match_substring_regex(lines, pattern).to_numpy(zero_copy_only=False)
+    found = pc.extract_regex(lines, pattern)
+    hit = found.is_valid()
+    found = found.filter(hit) if found.null_count else found
+    return {each.name: found.field(each.name) for each in found.type}, hit.to_numpy(zero_copy_only=False)
+
+
+def _capturing(pattern: str, groups: Collection[str]) -> str:
+    """The pattern with no other groups that capture."""
+
+    def rewritten(token: re.Match[str]) -> str:
+        if not token[0].startswith("("):
+            return token[0]
+        return f"(?P<{token[1]}>" if token[1] in groups else "(?:"
+
+    return _TOKEN.sub(rewritten, pattern)
+
+
+def replaced(column: Any, cell: str, by: str) -> Any:
+    """With `by` for each cell that is just `cell`."""
+    same = pc.equal(column, cell)
+    return pc.if_else(same, by, column) if pc.any(same).as_py() else column
