@@ -1,10 +1,13 @@
+from datetime import UTC
+from zoneinfo import ZoneInfo
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw.resolution import Resolution, from_wall_clock, wall_clock
+from tensorthaw.resolution import Resolution, from_wall_clock, is_repeated, wall_clock
 
 
 @pytest.mark.parametrize(
@@ -57,12 +60,34 @@ def test_an_instant_lies_in_its_tick(resolution, zone, nanoseconds):
     assert start <= instant[0] < end
 
 
+@pytest.mark.parametrize(
+    ("zone", "year"),
+    [
+        ("America/Sao_Paulo", 2010),
+        ("Australia/Lord_Howe", 2023),
+        ("Antarctica/Troll", 2023),
+        ("Pacific/Apia", 2011),
+        ("America/Chicago", 1883),
+        ("America/Chicago", 1200),
+        ("Europe/Berlin", 9998),
+    ],
+)
+def test_clocks_are_those_of_zoneinfo(zone, year):
+    instants = np.arange(f"{year}-01-01", f"{year + 1}-01-05", 1_800_000_000, "M8[us]")
+    there = ZoneInfo(zone)
+    shown = [time.replace(tzinfo=UTC).astimezone(there).replace(tzinfo=None) for time in instants.tolist()]
+    assert wall_clock(instants, zone).tolist() == shown
+
+    clock = instants + np.timedelta64(250, "ms")
+    found = from_wall_clock(clock, zone)
+    then, before = (wall_clock(found - np.timedelta64(k, "us"), zone) for k in (0, 1))
+    assert np.all((before < clock) & (clock <= then))
+    folds = [[time.replace(tzinfo=there, fold=k).utcoffset() for k in (0, 1)] for time in clock.tolist()]
+    assert is_repeated(clock, zone).tolist() == [first > second for first, second in folds]
+    assert (clock - found)[then == clock].tolist() == [first for first, second in folds if first >= second]
+
+
 @pytest.mark.parametrize("convert", [wall_clock, from_wall_clock])
-@pytest.mark.parametrize("zone", ["America/Sao_Paulo", "Australia/Lord_Howe", "Pacific/Apia", "Africa/Cairo"])
-def test_many_times_move_between_zones_as_a_few_do(convert, zone):
-    times = np.arange("2010-01-01", "2012-06-01", 1_200_000_000, "M8[us]")
-    times[5] = "NaT"
-    expected = np.empty_like(times)
-    for k in range(10):  # too few for their span to go by the midnights
-        expected[k::10] = convert(times[k::10], zone)
-    np.testing.assert_array_equal(convert(times, zone), expected)
+def test_no_time_stays_none(convert):
+    assert np.isnat(convert(np.array(["NaT", "2020"], "M8[us]"), "Asia/Tokyo")).tolist() == [True, False]
+    assert convert(np.array([], "M8[us]"), "Asia/Tokyo").shape == (0,)

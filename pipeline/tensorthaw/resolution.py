@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -26,6 +26,11 @@ NANOSECONDS = {
     "d": _DAY,
     "w": 7 * _DAY,
 }
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# In seconds. No zone changes before 1800. From 2100 all follow rules, which repeat with the calendar.
+_BEFORE_ZONES, _REGULAR = np.array(["1800", "2100"], "M8[s]").view(np.int64).tolist()
+_CYCLE = 146_097 * 86_400
+_STRETCH = 128 * 86_400
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _SPELLINGS = {
     "ns": "nanosecond",
@@ -135,43 +140,60 @@ def wall_clock(instants: np.ndarray, timezone: str | None) -> np.ndarray:
     """What clocks in `timezone` show at each instant."""
     if not timezone:
         return instants
-    return _shifted(
-        instants, lambda index: index.tz_localize("UTC").tz_convert(zone(timezone)).tz_localize(None)
-    )
+    seconds, changes, offsets = _zone_table(instants, timezone)
+    return instants + offsets.take(np.searchsorted(changes, seconds, "right")).astype("m8[s]")
 
 
 def from_wall_clock(clock: np.ndarray, timezone: str | None) -> np.ndarray:
     """The first instant at which clocks in `timezone` show each time, or have jumped past it."""
     if not timezone:
         return clock
+    seconds, changes, offsets = _zone_table(clock, timezone)
+    passed = np.searchsorted(changes + offsets[:-1], seconds, "right")
+    instants = clock - offsets.take(passed).astype("m8[s]")
+    # A skipped time is earlier than the first that the clocks show after the last change.
+    early = np.append(_BEFORE_ZONES, changes + offsets[1:]).take(passed) - seconds
+    if np.any(skipped := early > 0):
+        return np.where(skipped, instants.astype("M8[s]") + early.astype("m8[s]"), instants)
+    return instants
 
-    def convert(index: Any) -> Any:
-        earlier = np.ones(len(index), bool)
-        return index.tz_localize(zone(timezone), earlier, nonexistent="shift_forward").tz_convert(None)
 
-    return _shifted(clock, convert)
+def is_repeated(clock: np.ndarray, timezone: str) -> np.ndarray:
+    """Whether clocks in `timezone` show each time twice, as they are set back."""
+    seconds, changes, offsets = _zone_table(clock, timezone)
+    first, last = (np.searchsorted(changes + each, seconds, "right") for each in (offsets[:-1], offsets[1:]))
+    return last > first
 
 
-def _shifted(times: np.ndarray, convert: Callable[[Any], Any]) -> np.ndarray:
-    """Times as `convert` moves an index of pandas, between UTC and a zone.
+def _zone_table(times: np.ndarray, timezone: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The times as seconds, the instants among them at which the zone's offset changes, and its offsets.
 
-    No zone changes its offset and back within a day, so the midnights tell for all but a few days.
+    Times before any zone changed, and those whose rules repeat an earlier century's, stand for nearer ones.
     """
-    import pandas as pd
+    seconds, known = np.asarray(times).astype("M8[s]").view(np.int64), ~np.isnat(times)
+    last = int(seconds.max(initial=_BEFORE_ZONES))
+    if last >= _REGULAR + _CYCLE:
+        seconds = np.where(seconds < _REGULAR, seconds, _REGULAR + (seconds - _REGULAR) % _CYCLE)
+        last = int(seconds.max())
+    first = max(int(seconds.min(where=known, initial=last)), _BEFORE_ZONES)
+    stretches = range((first - 2 * 86_400) // _STRETCH, (last + 2 * 86_400) // _STRETCH + 1)
+    changes = [change for number in stretches for change in _changes(timezone, number)]
+    offsets = [_offset(timezone, instant) for instant in (stretches[0] * _STRETCH, *changes)]
+    return np.maximum(seconds, first), np.array(changes, np.int64), np.array(offsets, np.int64)
 
-    def exact(some: np.ndarray) -> np.ndarray:
-        return convert(pd.DatetimeIndex(some)).to_numpy()
 
-    flat = np.ravel(times)
-    day = np.timedelta64(1, "D").astype(f"m8[{np.datetime_data(flat.dtype)[0]}]").view(np.int64)
-    days, known = flat.view(np.int64) // day, ~np.isnat(flat)
-    first, last = (days.min(where=known, initial=days.max()), days.max()) if known.any() else (0, 0)
-    if 8 * (last + 2 - first) > len(flat):
-        return exact(flat).reshape(np.shape(times))
-    midnights = np.arange(first, last + 2).astype("M8[D]").astype(flat.dtype)
-    shifts = exact(midnights) - midnights
-    days -= first
-    moved = flat + shifts.take(days, mode="clip")
-    changing = np.flatnonzero((shifts[1:] != shifts[:-1]).take(days, mode="clip"))
-    moved[changing] = exact(flat[changing])
-    return moved.reshape(np.shape(times))
+@functools.cache
+def _changes(timezone: str, stretch: int) -> list[int]:
+    """The seconds at which the zone takes another offset. None does so twice within a day."""
+    days = range(stretch * _STRETCH, (stretch + 1) * _STRETCH + 1, 86_400)
+    offsets = [_offset(timezone, day) for day in days]
+    return [
+        day + bisect.bisect(range(day, day + 86_400), False, key=lambda at: _offset(timezone, at) != before)
+        for day, before, after in zip(days, offsets, offsets[1:], strict=False)
+        if before != after
+    ]
+
+
+def _offset(timezone: str, second: int) -> int:
+    moment = (_EPOCH + timedelta(seconds=second)).astimezone(zone(timezone))
+    return int((moment.utcoffset() or timedelta()).total_seconds())

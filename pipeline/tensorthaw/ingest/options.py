@@ -202,8 +202,15 @@ class EventOptions(BaseModel):
         description="The share of a file's rows that may be unreadable and set aside. Default: 0.0005, or "
         "a few rows of a small file.",
     )
-    append: bool = Field(False, description="Add to the events that the store holds.")
-    overwrite: bool = Field(False, description="Replace the store's events even if they are of other files.")
+    append: bool = Field(
+        False,
+        description="Add to the events that the store holds. In a job: keep them after a change of input.",
+    )
+    overwrite: bool = Field(False, description="Drop the stored events that are in none of these files.")
+    on_conflict: Literal["stop", "add", "replace"] = Field(
+        "stop",
+        description="What a file does that neither continues nor corrects the events that it overlaps.",
+    )
 
     @classmethod
     def of(cls, **options: Any) -> Self:
