@@ -109,10 +109,11 @@ def test_only_times_on_a_calendar_become_one(times, kind):
 
 def test_plain_and_nested_groups(tmp_path):
     group = zarr.open_group(tmp_path, mode="w")
-    group.create_array("inner/v", data=np.eye(2), dimension_names=("a", None))
-    group.create_array("inner/a", data=np.array([5, 9]))
     with pytest.raises(tt.DataError, match="lists no array"):
         tt.open_tensor(tmp_path)
+    group.create_array("inner/v", data=np.eye(2), dimension_names=("a", None))
+    group.create_array("inner/a", data=np.array([5, 9]))
+    assert tt.open_tensor(tmp_path).sum() == 2
     x = tt.open_tensor(group, variable="inner/v")
     assert (x.dims, list(x.coords["a"])) == (("a", "mode_1"), [5, 9])
     group.create_array("only", data=np.eye(3))
@@ -172,7 +173,7 @@ def test_what_is_no_tensor(source, message):
 
 
 @pytest.mark.parametrize("content", [b"", b"junk", b"\x89HDF\r\n\x1a\n cut", b"CDF\x01 cut"])
-@pytest.mark.parametrize("name", ["x.npy", "x.nc", "x.csv", "x/zarr.json"])
+@pytest.mark.parametrize("name", ["x.npy", "x.nc", "x.mat", "x.csv", "x/zarr.json"])
 def test_a_broken_file_is_named(tmp_path, name, content):
     (tmp_path / "x").mkdir()
     (tmp_path / name).write_bytes(content)

@@ -67,7 +67,7 @@ def to_months(counts: np.ndarray, calendar: str) -> tuple[np.ndarray, np.ndarray
 
 
 def to_labels(counts: np.ndarray, calendar: str) -> np.ndarray:
-    """The dates as datetime64 that read the same; or as ISO 8601 text, if one is a day such as 30 February."""
+    """The dates as datetime64 that read the same; or as ISO 8601 text, if one is like 30 February."""
     known = counts != NO_DATE
     months, offsets = to_months(np.where(known, counts, 0), calendar)
     if np.all(offsets < _month_lengths(months)):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Labels, Steps, Windows
+from tensorthaw.axes import Axis, Calendar, Labels, Steps, Times, Windows
 from tensorthaw.model import CPModel, Factored, TuckerModel
 from tensorthaw.partition import Partition
 from tensorthaw.report.groups import Group, Saved
@@ -119,7 +119,7 @@ def _as_json(value: Any) -> Any:
 def _axis(labelled: Saved, k: int, fields: dict[str, Any]) -> Axis:
     base: Axis
     if f"labels_{k}" in labelled:
-        base = Labels(fields["name"], labelled[f"labels_{k}"])
+        base = (Times if "calendar" in fields else Labels)(values=labelled[f"labels_{k}"], **fields)
     elif "resolution" in fields:
         base = Calendar(resolution=Resolution.parse(fields.pop("resolution")), **fields)
     else:

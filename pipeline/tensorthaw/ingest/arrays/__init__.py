@@ -4,28 +4,44 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
-from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.errors import ConfigError, DataError, one_of
+from tensorthaw.ingest.arrays.joining import join
+from tensorthaw.ingest.arrays.locations import SPARSE_FILES, TENSOR_FILES, find_tensors, has_ending, open_file
+from tensorthaw.ingest.arrays.matlab import open_mat
+from tensorthaw.ingest.arrays.netcdf import open_classic, open_netcdf4
+from tensorthaw.ingest.arrays.parts import Part
 from tensorthaw.ingest.arrays.sources import source_of
 from tensorthaw.ingest.arrays.variables import refuse_choice
-from tensorthaw.ingest.paths import expand
-from tensorthaw.store.location import absolute, is_url, locate, shown
+from tensorthaw.store.location import is_url, locate, read_retried, shown
 from tensorthaw.tensor import Tensor
 
-_NETCDF = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 
-
-def open_tensor(source: Any, *, variable: str | None = None) -> Tensor:
+def open_tensor(
+    source: Any,
+    *,
+    variable: str | None = None,
+    zeros: Literal["data", "missing"] | None = None,
+    allow_gaps: bool | None = None,
+) -> Tensor:
     """Open an array, a file or a store as a Tensor. Dense values are read only when they are needed.
 
-    `source` is the path or URL of a Zarr store; the path of a .npy, NetCDF or .tns file; or an object of
-    NumPy, sparse, scipy.sparse, xarray, Dask or zarr. `variable` chooses among several arrays in it.
+    `source` is the path or URL of a Zarr store or of a NetCDF, .mat, .npy or .tns file; or an object of
+    NumPy, sparse, scipy.sparse, xarray, Dask or zarr. A glob, a folder or a list of NetCDF files or Zarr
+    stores is joined by their coordinates, which may leave gaps only with `allow_gaps`.
+
+    `variable` chooses among several arrays. `zeros` says what zeros are in a Zarr 2 array whose fill value
+    is 0, since that can mean either.
     """
-    if isinstance(source, str | os.PathLike):
-        return _open_location(os.fspath(source), variable)
+    if zeros is not None:
+        one_of("zeros", zeros, ("data", "missing"))
+    paths = source if isinstance(source, list | tuple) else [source]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        parts = [_open_location(location, variable, zeros) for location in find_tensors(paths)]
+        return parts[0].tensor if len(parts) == 1 else join(parts, bool(allow_gaps))
     if _is(source, "xarray", "DataArray", "Dataset"):
         from tensorthaw.ingest.arrays.labelled import open_xarray
 
@@ -33,7 +49,7 @@ def open_tensor(source: Any, *, variable: str | None = None) -> Tensor:
     if _is(source, "zarr", "Array", "Group") or _is(source, "zarr.abc.store", "Store"):
         from tensorthaw.ingest.arrays.stores import open_zarr
 
-        return open_zarr(source, variable, shown(str(getattr(source, "store_path", source))))
+        return open_zarr(source, variable, shown(str(getattr(source, "store_path", source))), zeros).tensor
     refuse_choice(variable, "The array")
     return source if isinstance(source, Tensor) else Tensor(source_of(source, "The array"))
 
@@ -44,39 +60,54 @@ def _is(value: Any, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in classes))
 
 
-def _open_location(location: str, variable: str | None) -> Tensor:
-    if location.startswith("package://"):
-        location = expand(location)[0]
-    location = absolute(location.removeprefix("file://"))
+def _open_location(location: str, variable: str | None, zeros: str | None) -> Part:
     name = shown(location)
-    if not is_url(location) and not os.path.exists(location):
-        raise DataError(f"{name}: there is no such file or store. Check the path.")
-    ending = name.lower()
-    if ending.endswith((".tns", ".tns.gz")):
+    if has_ending(location, SPARSE_FILES):
         from tensorthaw.ingest.tns import read_tns
 
         refuse_choice(variable, name)
-        return read_tns(location)
-    if is_url(location) and ending.endswith((".npy", *_NETCDF)):
-        raise ConfigError(f"{name} can't be read in parts from afar. Download it, or convert it to Zarr.")
-    if os.path.isfile(location):
-        return _open_file(location, variable)
+        return Part(name, read_tns(location))
+    if has_ending(location, (".npy",)):
+        refuse_choice(variable, name)
+        return Part(name, _open_npy(location))
+    if has_ending(location, TENSOR_FILES) if is_url(location) else os.path.isfile(location):
+        return read_retried(location, lambda: _open_file(location, variable))
     from tensorthaw.ingest.arrays.stores import open_zarr
 
     locate(location)  # explains a protocol that is unknown, or whose package is not installed
-    return open_zarr(location, variable, name)
+    return open_zarr(location, variable, name, zeros)
 
 
-def _open_file(path: str, variable: str | None) -> Tensor:
-    if path.lower().endswith(_NETCDF):
-        from tensorthaw.ingest.arrays.labelled import open_netcdf
+def _open_file(location: str, variable: str | None) -> Part:
+    try:
+        with open_file(location) as file:
+            return _open_by_signature(file, location, variable)
+    except (ConfigError, DataError):
+        raise
+    except (ValueError, LookupError, RuntimeError) as error:
+        raise DataError(f"{shown(location)} can't be read ({error}). Check that the file is whole.") from None
 
-        return open_netcdf(path, variable)
-    if not path.lower().endswith(".npy"):
-        raise DataError(
-            f"{path} is not a Zarr store, nor a .npy, .nc or .tns file. If it lists events, ingest it."
+
+def _open_by_signature(file: IO[bytes], location: str, variable: str | None) -> Part:
+    signature = file.read(8)
+    file.seek(0)
+    if signature.startswith(b"CDF"):
+        return open_classic(file, location, variable)
+    if signature == b"\x89HDF\r\n\x1a\n":
+        return open_netcdf4(file, location, variable)
+    if has_ending(location, (".mat",)):
+        return open_mat(file, location, variable)
+    raise DataError(
+        f"{shown(location)} is not a Zarr store, nor a NetCDF, .mat, .npy or .tns file. If it lists events, "
+        "ingest it."
+    )
+
+
+def _open_npy(path: str) -> Tensor:
+    if is_url(path):
+        raise ConfigError(
+            f"{shown(path)} can't be read in parts from afar. Download it, or convert it to Zarr."
         )
-    refuse_choice(variable, path)
     try:
         mapped = np.lib.format.open_memmap(path, "r")
     except (OSError, ValueError) as error:

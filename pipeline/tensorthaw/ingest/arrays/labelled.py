@@ -1,57 +1,85 @@
-"""xarray's objects, and the NetCDF files that it reads."""
+"""xarray's objects."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
-from xarray.core.indexing import ExplicitlyIndexed
 
-from tensorthaw.errors import DataError
 from tensorthaw.ingest.arrays.labels import axes_of
 from tensorthaw.ingest.arrays.sources import check, source_of
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
-from tensorthaw.store.dense.lazy import Sliced
-from tensorthaw.store.dense.values import packing
+from tensorthaw.store.dense.lazy import Computed, Sliced
+from tensorthaw.store.dense.values import LIMITS, Packing, decoded, packing
 from tensorthaw.tensor import Tensor
-
-
-def open_netcdf(path: str, variable: str | None) -> Tensor:
-    try:
-        dataset = xr.open_dataset(
-            path, cache=False, mask_and_scale=False, decode_times=False, decode_timedelta=False
-        )
-    except (OSError, ValueError, IndexError) as error:
-        reason = str(error).partition(". ")[0]
-        raise DataError(f"{path} can't be read as NetCDF ({reason}). Check that the file is whole.") from None
-    return open_xarray(dataset, variable, path)
 
 
 def open_xarray(data: Any, variable: str | None, name: str) -> Tensor:
     """A DataArray, or a variable of a Dataset."""
     if isinstance(data, xr.Dataset):
         variables = {
-            key: Variable(each.dims, each.dtype, each.encoding | each.attrs)
-            for key, each in data.variables.items()
+            key: _described(each, each.encoding | each.attrs) for key, each in data.variables.items()
         }
         data = data[choose(variables, variable, name, " ".join(map(str, data.coords)))]
     elif variable != data.name:
         refuse_choice(variable, name)
     check(data.shape, data.dtype, name)
-    axes = axes_of(
-        data.dims,
-        data.shape,
-        {dim: data[dim].variable for dim in data.dims if dim in data.coords},
-        data.attrs,
-    )
-    values = data.variable
-    if packed := packing(values.attrs):  # still as it was stored
-        values = values.copy(deep=False)
-        values.attrs, values.encoding = packed, {}
-        values = xr.conventions.decode_cf_variable(name, values)
-    # xarray has no public way to ask whether taking the data would read it.
-    if isinstance(values._data, ExplicitlyIndexed) and not values._in_memory:
-        sides = data.encoding.get("preferred_chunks") or {}
+    coords = {dim: _described(data[dim].variable, data[dim].attrs) for dim in data.dims if dim in data.coords}
+    axes, values = axes_of(_described(data.variable, data.attrs), coords, name), data.variable
+    packed = _packing(values, name)
+    if values.chunks is not None:
+        return Tensor(Computed(values.data, name, packed) if packed else source_of(values.data, name), axes)
+    # Only what came from a file can still be unread. xarray's own arithmetic drops the encoding.
+    if values.encoding and isinstance(values[(slice(0),) * values.ndim].data, np.ndarray):
+        sides = values.encoding.get("preferred_chunks") or {}
         known = all(isinstance(sides.get(dim), int) for dim in data.dims)
-        return Tensor(Sliced(values, name, [sides[dim] for dim in data.dims] if known else None), axes)
-    return Tensor(source_of(values.data, name), axes)
+        return Tensor(
+            Sliced(values, name, [sides[dim] for dim in data.dims] if known else None, packed), axes
+        )
+    return Tensor(source_of(decoded(values.to_numpy(), packed) if packed else values.data, name), axes)
+
+
+def _described(variable: xr.Variable, attributes: Any) -> Variable:
+    return Variable(variable.dims, variable.shape, variable.dtype, attributes, partial(_labels, variable))
+
+
+def _labels(coordinate: xr.Variable) -> np.ndarray:
+    if getattr(coordinate.dtype, "tz", None):
+        return coordinate.to_index().tz_convert(None).to_numpy()
+    return coordinate.to_numpy()
+
+
+def _packing(values: xr.Variable, name: str) -> Packing | None:
+    """What xarray has not applied: it leaves valid ranges and default fill values to its users.
+
+    Those describe the values in a file, so they don't hold for the result of a computation.
+    """
+    encoding = values.encoding
+    if "dtype" not in encoding:
+        return packing({key: it for key, it in values.attrs.items() if key not in LIMITS}, values.dtype, name)
+    netcdf = "source" in encoding and "chunks" not in encoding  # only Zarr's are called so
+    applied = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"} & set(encoding)
+    if not applied:
+        return packing(values.attrs, values.dtype, name, netcdf=netcdf)
+    stored = packing(encoding | values.attrs, encoding["dtype"], name, netcdf=netcdf)
+    if stored is None:
+        return None
+    if stored.scale is None and stored.offset is None:
+        limits = {"valid_min": stored.low, "valid_max": stored.high}
+        return packing(limits | {"missing_value": stored.marks}, values.dtype, name)
+    scale, offset = 1 if stored.scale is None else float(stored.scale), float(stored.offset or 0)
+    # Half a step of room, since xarray may have rounded its products otherwise.
+    room = 0.5 * (stored.stored.kind != "f")
+    ends = [
+        None if it is None else (float(it) + side) * scale + offset
+        for it, side in ((stored.low, -room), (stored.high, room))
+    ]
+    limits = dict(zip(LIMITS[1:], ends[:: 1 if scale > 0 else -1], strict=True))
+    marks = (
+        []
+        if "_FillValue" in applied
+        else Packing(stored.stored, scale=stored.scale, offset=stored.offset).unpack(np.array(stored.marks))
+    )
+    return packing(limits | {"missing_value": marks}, values.dtype, name)

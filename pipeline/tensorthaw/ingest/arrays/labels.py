@@ -2,56 +2,96 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import zoneinfo
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Labels, Steps
+from tensorthaw.axes import Axis, Calendar, Labels, Steps, Times, calendars
 from tensorthaw.errors import DataError
+from tensorthaw.ingest.arrays.times import count_dates, decode_dates, decode_durations
+from tensorthaw.ingest.arrays.variables import Variable
 from tensorthaw.resolution import Resolution
+from tensorthaw.store.dense.values import LIMITS, packing
 
 
-def axes_of(
-    dims: Sequence[Any], shape: Sequence[int], coords: Mapping[Any, Any], attributes: Mapping[Any, Any]
-) -> list[Axis]:
-    """An axis for each of `dims`, labelled by its `xarray.Variable` in `coords` if it has one."""
-    names = [f"mode_{k}" if dim is None else str(dim) for k, dim in enumerate(dims)]
+def axes_of(variable: Variable, coords: Mapping[Any, Variable], name: str) -> list[Axis]:
+    """An axis for each dimension of `variable`, labelled by its variable in `coords` if it has one."""
+    names = [f"mode_{k}" if dim is None else str(dim) for k, dim in enumerate(variable.dims)]
     if len(set(names)) < len(names):
-        raise DataError(f"The dimensions {', '.join(names)} repeat a name. Give each its own.")
-    timezone = attributes.get("timezone")
+        raise DataError(f"{name}: the dimensions {', '.join(names)} repeat a name. Give each its own.")
+    timezone = variable.attributes.get("timezone")
     timezone = timezone if isinstance(timezone, str) and timezone in _zones() else None
     return [
-        _labelled(name, _labels(coords[dim]), timezone) if dim in coords else Steps(name, size)
-        for name, dim, size in zip(names, dims, shape, strict=True)
+        axis_of(mode, coords[dim], name, timezone) if dim in coords else Steps(mode, size)
+        for mode, dim, size in zip(names, variable.dims, variable.shape, strict=True)
     ]
 
 
 _zones = functools.cache(zoneinfo.available_timezones)
 
 
-def _labels(coordinate: Any) -> np.ndarray:
-    import xarray as xr
+def axis_of(mode: str, coordinate: Variable, name: str, timezone: str | None = None) -> Axis:
+    """The axis that a coordinate labels. A scalar labels one slice."""
+    values = np.atleast_1d(coordinate.read())
+    if values.dtype.kind in "iuf":
+        return _numbered(mode, values, coordinate, f"{name}, {mode}", timezone)
+    if values.dtype.kind == "M":
+        return dated(mode, values, timezone=timezone)
+    if values.dtype.kind == "O" and (counted := count_dates(values)):
+        return dated(mode, calendars.to_labels(*counted), counted[1])
+    if values.dtype == "S1" and coordinate.netcdf:  # classic NetCDF has rows of characters for text
+        values = np.ascontiguousarray(values).view(f"S{values.shape[-1] if len(coordinate.shape) > 1 else 1}")
+    if values.dtype.kind in "ST" or (values.dtype.kind == "O" and isinstance(values[0], bytes)):
+        texts = [it.decode(errors="replace") if isinstance(it, bytes) else it for it in values.ravel()]
+        values = np.array(texts, object)
+    return Labels(mode, values)
 
-    if getattr(coordinate.dtype, "tz", None):
-        return coordinate.to_index().tz_convert(None).to_numpy()
-    # Dates of a calendar that NumPy lacks, such as one without leap years, stay numbers.
-    with contextlib.suppress(ValueError, OverflowError, ImportError):
-        return xr.conventions.decode_cf_variable("labels", coordinate, decode_timedelta=None).to_numpy()
-    return coordinate.to_numpy()
+
+def _numbered(mode: str, values: np.ndarray, coordinate: Variable, name: str, timezone: str | None) -> Axis:
+    # Labels outside their valid range, such as longitudes that were shifted, still name their slices.
+    attributes = {key: value for key, value in coordinate.attributes.items() if key not in LIMITS}
+    values = values.astype(values.dtype.newbyteorder("="))
+    if packed := packing(attributes, values.dtype, name, netcdf=coordinate.netcdf):
+        values = values.astype(packed.stored)
+        if packed.scale is not None or packed.offset is not None or packed.is_missing(values).any():
+            values = packed.unpack(values)
+    missing = ~np.isfinite(values) | (values == calendars.NO_DATE)
+    units, original = str(attributes.get("units", "")), str(attributes.get("dtype", ""))
+    calendar = calendars.NAMES.get(str(attributes.get("calendar") or "standard").strip().lower())
+    if calendar and (dates := decode_dates(values, missing, units, calendar)) is not None:
+        labels = dates if dates.dtype.kind == "M" else calendars.to_labels(dates, calendar)
+        return dated(mode, labels, calendar, timezone)
+    # xarray notes the types that the format lacks.
+    if original.startswith("timedelta") and (spans := decode_durations(values, missing, units)) is not None:
+        return Labels(mode, spans)
+    if " since " in units or attributes.get("axis") == "T" or attributes.get("standard_name") == "time":
+        return Times(mode, values, "none")
+    return Labels(mode, values.astype(bool) if original == "bool" else values)
 
 
-def _labelled(name: str, labels: np.ndarray, timezone: str | None) -> Axis:
-    if labels.dtype.kind == "M" and len(labels) > 1 and not np.isnat(labels).any() and labels[0] < labels[1]:
-        step = int((labels[1] - labels[0]).astype("m8[ns]").view(np.int64))
-        steps = [Resolution.of_nanoseconds(step)] if step > 0 else []
-        for resolution in (*map(Resolution.parse, ("1d", "1w", "1mo", "1q", "1y")), *steps):
-            calendar = Calendar(
-                name, len(labels), int(resolution.ticks(labels[:1], timezone)[0]), resolution, timezone
+def dated(
+    mode: str, labels: np.ndarray, calendar: str = calendars.GREGORIAN, timezone: str | None = None
+) -> Axis:
+    """The simplest axis with those dates."""
+    known = calendars.is_date(labels)
+    if calendar == "standard" and np.all(calendars.from_labels(labels[known], calendar) >= calendars.REFORM):
+        calendar = calendars.GREGORIAN
+    if calendar != calendars.GREGORIAN or not known.all():
+        return Times(mode, labels, calendar)
+    if len(labels) > 1 and labels[0] < labels[1]:
+        gap = labels[1] - labels[0]
+        step = int(gap.view(np.int64)) * int(np.ones(1, gap.dtype).astype("m8[ns]").view(np.int64)[0])
+        for resolution in (
+            *map(Resolution.parse, ("1d", "1w", "1mo", "1q", "1y")),
+            Resolution.of_nanoseconds(step),
+        ):
+            axis = Calendar(
+                mode, len(labels), int(resolution.ticks(labels[:1], timezone)[0]), resolution, timezone
             )
-            if np.array_equal(calendar[:2], labels[:2]) and np.array_equal(calendar[:], labels):
-                return calendar
-    return Labels(name, labels)
+            if np.array_equal(axis[:2], labels[:2]) and np.array_equal(axis[:], labels):
+                return axis
+    # A time that repeats, as when clocks are set back, leaves the slices in order.
+    return Times(mode, labels) if (labels[1:] == labels[:-1]).any() else Labels(mode, labels)

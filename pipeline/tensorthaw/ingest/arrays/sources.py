@@ -50,7 +50,7 @@ def source_of(array: Any, name: str) -> Source:
     if not hasattr(array, "__array__") and not isinstance(array, list | tuple | int | float | complex):
         raise ConfigError(
             f"A {type(array).__name__} can't be opened as a tensor. Give an array, or the path or URL of a "
-            "Zarr store or of a .npy, .nc or .tns file."
+            "Zarr store or of a NetCDF, .mat, .npy or .tns file."
         )
     return _in_memory(array, name)
 

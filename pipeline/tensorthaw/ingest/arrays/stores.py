@@ -2,67 +2,82 @@
 
 from __future__ import annotations
 
-import os
+import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import zarr
 from zarr.storage import LocalStore, StorePath
 
-from tensorthaw.axes import Axis
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.ingest.arrays.labels import axes_of
+from tensorthaw.ingest.arrays.parts import Part, labelled_part
 from tensorthaw.ingest.arrays.sources import check
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
-from tensorthaw.store.dense.converted import Converted
-from tensorthaw.store.dense.fetch import store_at
+from tensorthaw.store.dense.converted import Converted, is_rewritten
+from tensorthaw.store.dense.fetch import has_nested_keys, store_at
 from tensorthaw.store.dense.manifest import KIND
-from tensorthaw.store.dense.reader import packing_of, zarr_source
+from tensorthaw.store.dense.reader import attributes_of, zarr_source
+from tensorthaw.store.dense.values import Packing, packing
 from tensorthaw.store.location import read_retried
-from tensorthaw.tensor import Tensor
 
 
-def open_zarr(source: Any, variable: str | None, name: str) -> Tensor:
+def open_zarr(source: Any, variable: str | None, name: str, zeros: str | None = None) -> Part:
     """From a path, a URL, a store, or an open array or group."""
-    return read_retried(name, lambda: _opened(source, variable, name))
+    return read_retried(name, lambda: _opened(source, variable, name, zeros))
 
 
-def _opened(source: Any, variable: str | None, name: str) -> Tensor:
-    node = source if isinstance(source, zarr.Array | zarr.Group) else _node(source, name)
-    if _kind(node) == "events":
+def _opened(source: Any, variable: str | None, name: str, zeros: str | None) -> Part:
+    node = _node(source, name)
+    if isinstance(node, zarr.Array):
+        refuse_choice(variable, name)
+        part = labelled_part(name, "", _described(node), _source(node, name, zeros), lambda key: None)
+        return dataclasses.replace(part, variable=None)
+    marker = node.attrs.get("tensorthaw")
+    kind = marker.get("kind") if isinstance(marker, dict) else None
+    if kind == "events":
         from tensorthaw.store.read import open_events
 
         refuse_choice(variable, name)
-        return open_events(source if isinstance(source, str) else _location(node, name))
-    if _kind(node) == KIND:
+        return Part(name, open_events(source if isinstance(source, str) else _location(node, name)))
+
+    def find(key: str) -> Variable | None:
+        return None if (array := _array(node, key)) is None else _described(array)
+
+    if (
+        kind == KIND
+        and variable in (None, node.attrs["tensorthaw"]["arrays"][0])
+        and not is_rewritten(node, name)
+    ):
         converted = Converted(node, name)
-        if variable != converted.variable:
-            refuse_choice(variable, name)
-        return Tensor(converted, _axes(node[converted.variable], node))
-    if isinstance(node, zarr.Array):
-        refuse_choice(variable, name)
-        array, group = node, None
-    else:
-        array, group = _member(node, variable, name), node
-    check(array.shape, array.dtype, name)
-    return Tensor(zarr_source(array, name), _axes(array, group))
+        return labelled_part(name, converted.variable, _described(node[converted.variable]), converted, find)
+    key, array = _member(node, variable, name)
+    return labelled_part(name, key, _described(array), _source(array, name, zeros), find)
 
 
 def _node(source: Any, name: str) -> Any:
+    """Consolidated metadata is a copy that an append leaves behind, so each array's own is read."""
+    if isinstance(source, zarr.Array):
+        return source
+    if isinstance(source, zarr.Group):
+        place = source.store_path
+    else:  # A bare store would have to implement `with_read_only`, which few of users' own do.
+        place = store_at(source) if isinstance(source, str) else StorePath(source)
     try:
-        # A bare store would have to implement `with_read_only`, which few of users' own do.
-        return zarr.open(store_at(source) if isinstance(source, str) else StorePath(source), mode="r")
+        node = zarr.open(place, mode="r")
+        if isinstance(node, zarr.Group) and node.metadata.consolidated_metadata:
+            return zarr.open_group(
+                node.store_path, mode="r", zarr_format=node.metadata.zarr_format, use_consolidated=False
+            )
     except FileNotFoundError:
         raise DataError(
-            f"{name} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Check the path."
+            f"{name} is not a Zarr store: it has no zarr.json, .zarray or .zgroup. Nor is it a folder of "
+            "stores or NetCDF files. Check the path."
         ) from None
     except (ValueError, TypeError, KeyError) as error:
         raise DataError(f"{name} has Zarr metadata that can't be read: {error}") from None
-
-
-def _kind(node: Any) -> str | None:
-    """Which of our own kinds of store this is, if any."""
-    marker = node.attrs.get("tensorthaw")
-    return marker.get("kind") if isinstance(marker, dict) else None
+    return node
 
 
 def _location(node: Any, name: str) -> str:
@@ -71,37 +86,63 @@ def _location(node: Any, name: str) -> str:
     return str(node.store.root / node.path)
 
 
-def _member(group: Any, variable: str | None, name: str) -> Any:
-    # Asking by name also works in a store that can't be listed, and reaches into nested groups.
-    if variable is not None and isinstance(member := group.get(variable), zarr.Array):
-        return member
-    arrays = dict(group.arrays())
+def _array(group: Any, key: str) -> Any:
+    with suppress(FileNotFoundError, ValueError):
+        return zarr.open_array(group.store_path / key, mode="r", zarr_format=group.metadata.zarr_format)
+    return None
+
+
+def _member(group: Any, variable: str | None, name: str) -> tuple[str, Any]:
+    # Asking by name also works in a store that can't be listed.
+    if variable and (member := _array(group, variable.lstrip("/"))) is not None:
+        return variable.lstrip("/"), member
+    arrays = {key: array for key in _array_keys(group) if (array := _array(group, key)) is not None}
     if not arrays:
         raise DataError(
-            f"{name} is a Zarr group that lists no array. If one lies in an inner group, or on a server "
-            'that lists no files, name it: variable="group/name".'
+            f"{name} is a Zarr group that lists no array. If it is on a server that lists no files, name "
+            'the array: variable="group/name".'
         )
-    variables = {key: Variable(_dims(each), each.dtype, each.attrs) for key, each in arrays.items()}
-    return arrays[choose(variables, variable, name, str(group.attrs.get("coordinates", "")))]
+    variables = {key: _described(each) for key, each in arrays.items()}
+    key = choose(variables, variable, name, str(group.attrs.get("coordinates", "")))
+    return key, arrays[key]
 
 
-def _dims(array: Any) -> tuple[Any, ...]:
+def _array_keys(group: Any) -> Iterator[str]:
+    """By listing; or where that finds nothing, as on a web server, by the consolidated metadata."""
+    members: Any = ()
+    with suppress(FileNotFoundError, NotImplementedError):
+        members = group.members(max_depth=None, use_consolidated_for_children=False)
+    members = members or zarr.open_group(group.store_path, mode="r").members(max_depth=None)
+    return (key for key, node in members if isinstance(node, zarr.Array))
+
+
+def _described(array: Any) -> Variable:
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return tuple(names) if names and len(names) == array.ndim else (None,) * array.ndim
+    dims = tuple(names) if names and len(names) == array.ndim else (None,) * array.ndim
+    return Variable(dims, array.shape, array.dtype, attributes_of(array), partial(array.__getitem__, ...))
 
 
-def _axes(array: Any, group: Any) -> list[Axis]:
-    """The labels of a mode are the array of its name beside this one."""
-    coords = {}
-    folder = os.path.dirname(array.path.removeprefix(group.path).lstrip("/")) if group is not None else ""
-    for dim, size in zip(_dims(array), array.shape, strict=True):
-        labels = group.get(f"{folder}/{dim}".lstrip("/")) if group is not None and dim else None
-        if isinstance(labels, zarr.Array) and labels.shape == (size,):
-            import xarray as xr
+def _source(array: Any, name: str, zeros: str | None) -> Any:
+    check(array.shape, array.dtype, name)
+    packed = _packing(array, name, zeros)
+    if has_nested_keys(array):
+        array = zarr.Array.from_dict(
+            array.store_path, array.metadata.to_dict() | {"dimension_separator": "/"}
+        )
+    return zarr_source(array, name, packed)
 
-            attributes = {
-                key: labels.attrs[key] for key in ("units", "calendar", "dtype") if key in labels.attrs
-            }
-            packed = packing_of(labels) if labels.dtype.kind in "iuf" else {}
-            coords[dim] = xr.Variable(dim, labels[:], attributes | packed)
-    return axes_of(_dims(array), array.shape, coords, array.attrs)
+
+def _packing(array: Any, name: str, zeros: str | None) -> Packing | None:
+    """In Zarr 2 a fill value of 0 is both zarr's default and how xarray would mark zeros as missing."""
+    attributes = attributes_of(array)
+    doubtful = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and array.fill_value == 0
+    if not doubtful or array.dtype.kind == "b" or "_FillValue" in attributes or zeros == "data":
+        return packing(attributes, array.dtype, name)
+    if zeros == "missing":
+        return packing(attributes | {"_FillValue": 0}, array.dtype, name)
+    packed = packing(attributes, array.dtype, name) or Packing(array.dtype.newbyteorder("="))
+    question = (
+        f"{name} holds zeros, and its fill value is 0. In Zarr 2 that can mean that they are data, as counts "
+        'are, or that they are missing, as xarray reads them. Set zeros to "data" or to "missing".'
+    )
+    return packed if 0 in packed.marks else dataclasses.replace(packed, zero_error=question)

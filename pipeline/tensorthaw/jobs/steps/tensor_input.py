@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.ingest.paths import expand
 from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
 from tensorthaw.report.sections import Section
-from tensorthaw.store.location import absolute, is_url
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 SPARSE_FILES = (".tns", ".tns.gz")
+TENSOR_OPTIONS = ("variable", "zeros", "allow_gaps")
+"""The settings that `open_tensor` takes."""
 
 
 class TensorInput(Step):
@@ -27,24 +25,24 @@ class TensorInput(Step):
     leaner = 'make a store of the .tns file with "tensorthaw ingest"'  # no other kind is read whole
     gives = TENSOR
 
-    tensor: str = Field(min_length=1, description="A Zarr store, or a .tns, .npy or NetCDF file.")
+    tensor: Annotated[str, Field(min_length=1)] | Annotated[list[str], Field(min_length=1)] = Field(
+        description="A Zarr store, or a NetCDF, .mat, .npy or .tns file. Or a glob, folder or list to join."
+    )
     variable: str | None = Field(None, description="The array, if there are several.")
+    zeros: Literal["data", "missing"] | None = Field(
+        None, description="What zeros are in a Zarr 2 array whose fill value is 0."
+    )
+    allow_gaps: bool | None = Field(None, description="Join files even if their coordinates leave gaps.")
 
     def locate(self, base: Path) -> list[str]:
-        if self.tensor.startswith("package://"):
-            files = expand(self.tensor)
-            if len(files) > 1:
-                raise ConfigError(f"{self.tensor} is {len(files):,} files, but a tensor is one.")
-            return files
-        path = self.tensor.removeprefix("file://")
-        if not is_url(path) and not os.path.exists(path := absolute(base / os.path.expanduser(path))):
-            raise DataError(f"{path}: there is no such file or store. Check the path.")
-        return [path]
+        from tensorthaw.ingest.arrays.locations import find_tensors
+
+        return find_tensors(self.tensor, base)
 
     def open(self, files: list[str]) -> Tensor:
         from tensorthaw.ingest.arrays import open_tensor
 
-        return open_tensor(files[0], variable=self.variable)
+        return open_tensor(files, **self.given(*TENSOR_OPTIONS))
 
     def run(self, context: Context) -> Outcome:
         facts, lines, table = about(self.load(context))

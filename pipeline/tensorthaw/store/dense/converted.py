@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,34 @@ from tensorthaw.store.dense.manifest import (
 from tensorthaw.store.dense.reader import ZarrSource
 
 _USUAL_BYTES = 2**16
+
+
+def is_rewritten(group: Any, name: str) -> bool:
+    """Whether a group that bears our marker was saved by another program, which copied the attributes.
+
+    Like an unfinished conversion it has no manifest. But its shards have no seal before their index.
+    """
+    ours = group.attrs["tensorthaw"]["arrays"]
+    if files_of(group, name).whole([f"{ours[0]}/{MANIFEST}"], _USUAL_BYTES)[1][0] != NO_FILE:
+        return False
+    if (array := group.get(ours[0])) is None:
+        return not set(group.array_keys()) <= set(ours)
+    layout = layout_of(array)
+    if "_FillValue" in array.attrs or layout is None or layout.index is None or not layout.index.at_end:
+        return True
+    files, shards, size = files_of(array, name), Grid(array.shape, layout.file), layout.index.nbytes
+
+    def read(key: str, start: int, length: int) -> np.ndarray:
+        return files.spans([key], np.array([0]), np.array([start]), np.array([length]))[0]
+
+    for number in range(len(shards)):
+        key = array.metadata.encode_chunk_key(shards.position(number))
+        if len(index := read(key, -size, size)):
+            with suppress(ValueError):
+                end = layout.index.decode(index[None])[0].sum(1).max()
+                return len(read(key, end, size + SEAL_BYTES)) == size
+            break
+    return False
 
 
 class Converted(ZarrSource):

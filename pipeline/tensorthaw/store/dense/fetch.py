@@ -8,6 +8,7 @@ import functools
 import itertools
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,25 @@ def _close_at_exit(fs: Any) -> None:
 
     if hasattr(fs, "set_session"):
         atexit.register(lambda: sync(close(), timeout=5))
+
+
+def has_nested_keys(array: Any) -> bool:
+    """Whether a Zarr 2 array has its chunks as "0/0/0" and doesn't say so, as before zarr 2.8."""
+    if array.metadata.zarr_format != 2 or array.metadata.dimension_separator == "/" or array.ndim < 2:
+        return False
+    place = array.store_path
+
+    async def probe() -> bool:
+        for separator in "./":
+            if await (place / separator.join("0" * array.ndim)).exists():
+                return separator == "/"
+        with suppress(FileNotFoundError, NotImplementedError):  # the store can't be listed
+            async for name in place.store.list_dir(place.path):
+                if name[:1].isdigit():
+                    return "." not in name
+        return False
+
+    return sync(probe())
 
 
 def files_of(node: Any, name: str) -> LocalFiles | StoreFiles:

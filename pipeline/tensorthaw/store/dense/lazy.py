@@ -6,8 +6,7 @@ import itertools
 import math
 import mmap
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,15 @@ from tensorthaw.blocks import DenseBlock
 from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Box, edges, strides, touched, trailing
-from tensorthaw.store.dense.values import decoded, decoded_type
+from tensorthaw.store.dense.values import Packing, decoded, decoded_type
 from tensorthaw.store.location import read_retried
 
 _CONTIGUOUS_READ = 2**16  # bytes that cost about as much to read as a call into the library does
+
+
+def contiguous_chunks(shape: Sequence[int], dtype: np.dtype) -> tuple[int, ...]:
+    """The boxes in which to read a row-major array that has no chunks of its own."""
+    return trailing(shape, _CONTIGUOUS_READ // dtype.itemsize)
 
 
 class Sliced(DenseSource):
@@ -28,10 +32,10 @@ class Sliced(DenseSource):
     chunks: tuple[int, ...]
 
     def __init__(
-        self, array: Any, name: str, chunks: Sequence[int] | None, packed: Mapping[str, Any] | None = None
+        self, array: Any, name: str, chunks: Sequence[int] | None, packed: Packing | None = None
     ) -> None:
         self.array, self.name, self.packed = array, name, packed
-        self.chunks = tuple(chunks or trailing(array.shape, _CONTIGUOUS_READ // array.dtype.itemsize))
+        self.chunks = tuple(chunks or contiguous_chunks(array.shape, array.dtype))
         super().__init__(array.shape, decoded_type(array.dtype, packed), self.chunks)
 
     def cost(self, indices: Sequence[np.ndarray]) -> int:
@@ -58,13 +62,14 @@ class Sliced(DenseSource):
         return [slice(*ends) for ends in itertools.pairwise(cuts)]
 
     def _slices(self, boxes: Sequence[Box]) -> Iterable[np.ndarray]:
-        for box in boxes:
-            place = f"{self.name}[{', '.join(f'{side.start}:{side.stop}' for side in box)}]"
-            yield read_retried(place, partial(self._slice, box, place))
+        return (self._retried(self.array.__getitem__, box) for box in boxes)
 
-    def _slice(self, box: Box, place: str) -> np.ndarray:
+    def _retried(self, read: Callable[[Box], Any], box: Box) -> np.ndarray:
+        place = f"{self.name}[{', '.join(f'{side.start}:{side.stop}' for side in box)}]"
         try:
-            return np.asarray(self.array[box])
+            return read_retried(place, lambda: np.asarray(read(box)))
+        except DataError:
+            raise
         except (RuntimeError, ValueError) as error:
             raise DataError(f"{place} is damaged ({error}). Restore it, or write it again.") from None
 
@@ -72,12 +77,12 @@ class Sliced(DenseSource):
 class Computed(Sliced):
     """A Dask array. Each task computes the chunks that it needs, and no others."""
 
-    def __init__(self, array: Any, name: str) -> None:
+    def __init__(self, array: Any, name: str, packed: Packing | None = None) -> None:
         distributed = sys.modules.get("distributed")
         self.persisted = distributed is not None and bool(distributed.futures_of(array))
         if np.ma.isMaskedArray(array._meta):
             array = array.astype(np.result_type(array.dtype, np.float32))  # NaN needs a place
-        super().__init__(array, name, array.chunksize)
+        super().__init__(array, name, array.chunksize, packed)
         self.ends = [np.cumsum(sides) for sides in array.chunks]
 
     def cost(self, indices: Sequence[np.ndarray]) -> int:
@@ -115,7 +120,7 @@ class MappedFile(DenseSource):
         self.path, self.offset, self.stored = str(array.filename), array.offset, array.dtype
         self.order: Any = "C" if array.flags.c_contiguous else "F"
         self.step = 1 if self.order == "C" else -1
-        tiles = trailing(array.shape[:: self.step], _CONTIGUOUS_READ // array.itemsize)[:: self.step]
+        tiles = contiguous_chunks(array.shape[:: self.step], array.dtype)[:: self.step]
         super().__init__(array.shape, decoded_type(array.dtype), tiles)
 
     def _mapped(self) -> np.ndarray:

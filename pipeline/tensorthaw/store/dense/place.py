@@ -9,7 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import zarr
+
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.store.dense.converted import is_rewritten
+from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import FORMAT, KIND, MANIFEST
 from tensorthaw.store.files import Files
 from tensorthaw.store.location import shown
@@ -43,6 +47,7 @@ class Place:
                 earlier is None
                 or not names <= {_ROOT, *earlier.arrays}
                 or files.get(f"{earlier.arrays[0]}/{MANIFEST}") is not None
+                or is_rewritten(zarr.open_group(store_at(self.store), mode="r"), shown(self.store))
             ):
                 raise ConfigError(f"{shown(self.store)} exists already. Remove it, or choose another path.")
             earlier.clear()

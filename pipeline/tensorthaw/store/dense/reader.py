@@ -7,7 +7,7 @@ import itertools
 import math
 import struct
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from tensorthaw.store.dense.layout import ABSENT, Index, Layout, layout_of
 from tensorthaw.store.dense.lazy import Sliced
 from tensorthaw.store.dense.local import NO_FILE, LocalFiles
 from tensorthaw.store.dense.plan import Plan
-from tensorthaw.store.dense.values import decoded, decoded_type, packing
+from tensorthaw.store.dense.values import Packing, decoded, decoded_type
 from tensorthaw.store.location import accessing
 
 _ONE_PLAN_BYTES = 2**29  # a plan's memory follows its units, so a larger gather is planned in parts
@@ -32,38 +32,35 @@ _LEAST_WORK = 2**12  # the bytes that take about as long to read as a read does 
 _DAMAGE = (ValueError, RuntimeError, OSError, EOFError, IndexError, zlib.error)
 
 
-def zarr_source(array: Any, name: str) -> DenseSource:
+def zarr_source(array: Any, name: str, packed: Packing | None) -> DenseSource:
     """A `zarr.Array`, called `name` in errors."""
     if (layout := layout_of(array)) is not None:
-        return ZarrSource(array, name, layout)
-    return _ReadByZarr(array, name)
+        return ZarrSource(array, name, layout, packed)
+    return _ReadByZarr(array, name, packed)
 
 
-def packing_of(array: Any) -> dict[str, Any]:
-    """How the values of a `zarr.Array` are packed.
+def attributes_of(array: Any) -> dict[str, Any]:
+    """The attributes of a `zarr.Array`, with its marks for "missing" as NetCDF would have them.
 
-    In version 2 xarray keeps the mark for "missing" as the array's fill value. In version 3 it is an
-    attribute, a float being written as base64, and the fill value is only what an absent chunk holds.
+    In version 2 xarray keeps the mark as the array's fill value; but 0 is also zarr's default, and says
+    nothing. In version 3 it is an attribute, a float being written as base64, and the fill value is only
+    what an absent chunk holds.
     """
     attributes = dict(array.attrs)
-    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and array.dtype.kind != "b":
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes and array.fill_value:
         attributes.setdefault("_FillValue", array.fill_value)
     for name in ("_FillValue", "missing_value"):
-        if isinstance(text := attributes.get(name), str):
-            attributes[name] = (
-                struct.unpack("<d", base64.b64decode(text))[0] if text.endswith("=") else float(text)
-            )
-        if attributes.get(name) is not None and array.dtype.kind == "f":
-            attributes[name] = array.dtype.type(attributes[name])  # 1e20 in float32 is not JSON's 1e20
-    return packing(attributes)
+        if isinstance(text := attributes.get(name), str) and len(text) == 12 and text.endswith("="):
+            attributes[name] = struct.unpack("<d", base64.b64decode(text))[0]
+    return attributes
 
 
 class ZarrSource(DenseSource):
     """An array of a known `layout`. A file or chunk that is absent holds the fill value."""
 
-    def __init__(self, array: Any, name: str, layout: Layout) -> None:
+    def __init__(self, array: Any, name: str, layout: Layout, packed: Packing | None = None) -> None:
         self.name, self.files, self.metadata = name, files_of(array, name), array.metadata
-        self.packed: Mapping[str, Any] = packing_of(array)
+        self.packed = packed
         self.fill = 0 if array.fill_value is None else array.fill_value
         self.layout = layout.split(self.files.least_read)
         self.coarse = layout.split(max(self.files.least_read, LocalFiles.batch))
@@ -222,12 +219,12 @@ class ZarrSource(DenseSource):
 class _ReadByZarr(Sliced):
     """An array with codecs or a grid that only zarr understands."""
 
-    def __init__(self, array: Any, name: str) -> None:
+    def __init__(self, array: Any, name: str, packed: Packing | None) -> None:
         regular = array.metadata.to_dict()["chunk_grid"]["name"] == "regular"
         chunks = (
             array.shards or array.chunks if regular else [max(sides) for sides in array.write_chunk_sizes]
         )
-        super().__init__(array, name, chunks, packing_of(array))
+        super().__init__(array, name, chunks, packed)
 
     def cost(self, indices: Sequence[np.ndarray]) -> int:
         return (size := super().cost(indices)) + size // 8 + 1024 * touched(indices, self.chunks)

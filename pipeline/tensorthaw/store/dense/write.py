@@ -15,7 +15,7 @@ import zarr
 from zarr.storage import MemoryStore
 
 from tensorthaw import engine
-from tensorthaw.axes import Calendar, Steps
+from tensorthaw.axes import Axis, Calendar, Steps, Times, Windows, calendars
 from tensorthaw.blocks import Summary
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
@@ -124,10 +124,7 @@ def _metadata(x: Tensor, place: Place, sharding: Sharding) -> dict[str, bytes]:
     import xarray as xr
 
     counting = [axis.name for axis in x.axes if isinstance(axis, Steps) and (axis.first, axis.step) == (0, 1)]
-    labels = {axis.name: axis[:] for axis in x.axes if axis.name not in counting}
-    coords = {
-        dim: (dim, each.astype(object) if each.dtype.kind == "U" else each) for dim, each in labels.items()
-    }
+    coords = {axis.name: (axis.name, *_coordinate(axis)) for axis in x.axes if axis.name not in counting}
     zones = [axis.timezone for axis in x.axes if isinstance(axis, Calendar) and axis.timezone]
     files: dict[str, Any] = {}
     memory: Any = MemoryStore(files)
@@ -151,6 +148,20 @@ def _metadata(x: Tensor, place: Place, sharding: Sharding) -> dict[str, bytes]:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         zarr.consolidate_metadata(memory)
     return {key: buffer.to_bytes() for key, buffer in files.items()}
+
+
+def _coordinate(axis: Axis) -> tuple[np.ndarray, dict[str, Any]]:
+    """Labels and their attributes. xarray would need cftime to encode dates of other calendars."""
+    labels, base = axis[:], axis.base if isinstance(axis, Windows) else axis
+    if not isinstance(base, Times) or base.calendar == calendars.GREGORIAN:
+        return labels.astype(object) if labels.dtype.kind == "U" else labels, {}
+    if not base.has_dates:
+        return labels, {"axis": "T"}
+    counts = calendars.from_labels(labels, base.calendar)
+    known = counts != calendars.NO_DATE
+    unit, size = ("microseconds", 1) if (counts[known] % 10**6).any() else ("seconds", 10**6)
+    numbers = counts // size if known.all() else np.where(known, counts // size, np.nan)
+    return numbers, {"units": f"{unit} since 1970-01-01", "calendar": base.calendar}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,77 @@
+"""Datasets of HDF5 files, which is what NetCDF-4 and MATLAB 7.3 files are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tensorthaw.errors import DataError
+from tensorthaw.grid import Box
+from tensorthaw.ingest.arrays.locations import open_file
+from tensorthaw.store.dense.lazy import Sliced, contiguous_chunks
+from tensorthaw.store.dense.values import Packing
+from tensorthaw.store.location import read_retried
+
+
+@dataclass(frozen=True)
+class _Dataset:
+    """What finds a dataset again, and tells that it is still the same."""
+
+    location: str
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    written: tuple[int, ...]
+
+
+class Hdf5Source(Sliced):
+    """A dataset, opened anew for each read: so it pickles, and holds no handle or lock in between.
+
+    NetCDF pads a variable with its fill value to the `shape` of its unlimited dimensions. MATLAB stores
+    arrays `transposed`.
+    """
+
+    def __init__(
+        self,
+        location: str,
+        dataset: h5py.Dataset,
+        name: str,
+        *,
+        shape: tuple[int, ...] | None = None,
+        packed: Packing | None = None,
+        transposed: bool = False,
+    ) -> None:
+        self.step = -1 if transposed else 1
+        shape = (shape or dataset.shape)[:: self.step]
+        chunks = dataset.chunks or contiguous_chunks(dataset.shape, dataset.dtype)
+        array = _Dataset(location, dataset.name, shape, dataset.dtype, dataset.shape)
+        super().__init__(array, name, chunks[:: self.step], packed)
+
+    def _slices(self, boxes: Sequence[Box]) -> Iterable[np.ndarray]:
+        file = read_retried(self.name, lambda: open_file(self.array.location))
+        with file, read_retried(self.name, lambda: h5py.File(file, "r")) as root:
+            dataset = read_retried(self.name, lambda: root.get(self.array.path))
+            if not self._is_intact(dataset):
+                raise DataError(f"{self.name} has changed since it was opened. Open it again.")
+            for box in boxes:
+                values = self._retried(lambda at: _padded(dataset, at[:: self.step]), box)
+                yield values if self.step == 1 else np.ascontiguousarray(values.T)
+
+    def _is_intact(self, dataset: Any) -> bool:
+        """It may have grown."""
+        written = self.array.written
+        return (
+            isinstance(dataset, h5py.Dataset)
+            and (dataset.dtype, dataset.ndim) == (self.array.dtype, len(written))
+            and all(now >= then for now, then in zip(dataset.shape, written, strict=True))
+        )
+
+
+def _padded(dataset: h5py.Dataset, box: Box) -> np.ndarray:
+    values = dataset[box]
+    lacking = [(0, side.stop - side.start - size) for side, size in zip(box, values.shape, strict=True)]
+    return np.pad(values, lacking, constant_values=dataset.fillvalue) if np.any(lacking) else values
