@@ -18,7 +18,18 @@ from tensorthaw.report.tables import write_table
 from tensorthaw.resolution import Resolution
 
 MODEL, AXES = "model.zarr", "axes.zarr"
-_OF_CP = ("weights", "stability", "loss", "transform", "rates", "fit", "objective", "n_iter", "converged")
+_OF_CP = (
+    "weights",
+    "stability",
+    "loss",
+    "transform",
+    "rates",
+    "fit",
+    "objective",
+    "n_iter",
+    "converged",
+    "value_unit",
+)
 _OF_TUCKER = ("core", "residual", "fit", "n_iter")
 _EVERY_SLICE = 2**17
 """A longer mode gets rows for its occupied slices only."""
@@ -96,7 +107,7 @@ def _numbers(model: Factored, mode: int) -> np.ndarray:
 
 
 def _listed(model: Factored, mode: int) -> np.ndarray:
-    return np.arange(model.shape[mode]) if model.shape[mode] <= _EVERY_SLICE else model.occupied[mode]
+    return model.listed(mode) if model.shape[mode] <= _EVERY_SLICE else model.occupied[mode]
 
 
 def _axes_group(model: Factored) -> Group:

@@ -9,7 +9,7 @@ import xarray as xr
 import tensorthaw as tt
 from tensorthaw.ingest.arrays.locations import holds_tensor
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
 
 
 def whole(calendar="standard", freq="D"):

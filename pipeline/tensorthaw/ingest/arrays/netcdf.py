@@ -50,8 +50,12 @@ def open_netcdf4(file: IO[bytes], location: str, wanted: str | None) -> Part:
 def _variables(group: Any, path: str) -> Iterator[tuple[str, Variable]]:
     for key, each in group.variables.items():
         dtype = np.dtype(object if each.dtype is str else each.dtype)
+        attributes = {  # h5netcdf gives some text as bytes
+            name: it.decode(errors="replace") if isinstance(it, bytes) else it
+            for name, it in each.attrs.items()
+        }
         read = partial(each.__getitem__, ...)
-        yield path + key, Variable(each.dimensions, each.shape, dtype, dict(each.attrs), read, netcdf=True)
+        yield path + key, Variable(each.dimensions, each.shape, dtype, attributes, read, netcdf=True)
     for key, inner in group.groups.items():
         yield from _variables(inner, f"{path}{key}/")
 
