@@ -24,6 +24,14 @@ _METAVARS = {
     "min_count": "N|MODE=N",
     "top": "N|MODE=N",
 }
+_EVENT_GROUPS = {
+    "the files' format": ("format", "pattern", "separator", "encoding", "decimal", "sheet", "max_rejected"),
+    "times": ("resolution", "timezone", "time_format", "year"),
+    "which rows": ("start", "end", "where"),
+    "labels": ("names", "min_count", "top", "shared_labels", "undirected", "self_loops", "ordered"),
+    "a store that has events already": ("append", "overwrite", "on_conflict"),
+}
+_ANY_INPUT = "Event files, folders, globs or URLs; or a store, or the files of one tensor."
 _STRUCTURES = (
     "Lists and mappings have commas, and a mapping's flag may be repeated: --modes a,b --where kind=x,y "
     "--where 'size={min: 10}'. JSON will do too."
@@ -111,59 +119,76 @@ def _add_settings(command: Any, model: type[BaseModel], *names: str) -> None:
             command.add_argument(f"--{name}", help=argparse.SUPPRESS, **options)
 
 
-def _thaw(command: _Parser) -> None:
+def tensor_settings() -> list[str]:
+    """Those that say how to open a tensor."""
+    from tensorthaw.jobs.steps import TensorInput
+
+    return [name for name in TensorInput.model_fields if name != TensorInput.use]
+
+
+def _add_tensor_settings(command: _Parser) -> None:
+    from tensorthaw.jobs.steps import TensorInput
+
+    _add_settings(command.add_argument_group("for stores and tensor files"), TensorInput, *tensor_settings())
+
+
+def _add_event_settings(command: _Parser, *without: str) -> None:
     from tensorthaw.ingest.options import EventOptions
-    from tensorthaw.jobs.steps import CP, Granularity, TensorInput
+
+    names = [name for name in EventOptions.model_fields if name not in without]
+    groups = {title: [name for name in listed if name in names] for title, listed in _EVENT_GROUPS.items()}
+    others = [name for name in names if not any(name in listed for listed in groups.values())]
+    for title, listed in ({"for event files": others} | groups).items():
+        if listed:
+            _add_settings(command.add_argument_group(title), EventOptions, *listed)
+    command.epilog = _STRUCTURES
+
+
+def _thaw(command: _Parser) -> None:
+    from tensorthaw.jobs.steps import CP, Granularity
     from tensorthaw.jobs.steps.screening import TRAPS
 
-    command.add_argument("input", nargs="+", metavar="INPUT", help="Event files, a store or a tensor file.")
+    command.add_argument("input", nargs="+", metavar="INPUT", help=_ANY_INPUT)
     command.add_argument("--out", required=True, metavar="DIR", help="The folder or URL for the results.")
-    reading = (name for name in EventOptions.model_fields if name not in ("append", "overwrite"))
-    _add_settings(command.add_argument_group("for event files"), EventOptions, *reading)
-    _add_settings(command.add_argument_group("for stores and tensor files"), TensorInput, "variable")
+    _add_event_settings(command)
+    _add_tensor_settings(command)
     _add_settings(command.add_argument_group("traps"), CP, *TRAPS)
     _add_settings(command.add_argument_group("granularity"), Granularity, *THAW_LEVELS)
     _add_settings(command.add_argument_group("model"), CP, *THAW_MODEL)
-    command.epilog = _STRUCTURES
     _add_seed(command)
     _add_cluster(command)
     _add_force(command)
 
 
 def _ingest(command: _Parser) -> None:
-    from tensorthaw.ingest.options import EventOptions
-
-    command.add_argument("input", nargs="+", metavar="FILE", help="Event files, globs or URLs.")
+    command.add_argument("input", nargs="+", metavar="FILE", help="Event files, folders, globs or URLs.")
     command.add_argument("--out", required=True, metavar="STORE", help="The store to write: a path or a URL.")
-    _add_settings(command, EventOptions)
-    command.epilog = _STRUCTURES
+    _add_event_settings(command)
     _add_cluster(command)
 
 
 def _estimate(command: _Parser) -> None:
-    from tensorthaw.jobs.steps import Ranks, Residual, TensorInput
+    from tensorthaw.jobs.steps import Ranks, Residual
 
-    command.add_argument("input", metavar="STORE", help="A store or a tensor file.")
+    command.add_argument("input", nargs="+", metavar="STORE", help="A store, or the files of one tensor.")
     either = command.add_mutually_exclusive_group(required=True)
     _add_settings(either, Residual, "ranks")
     _add_settings(either, Ranks, "max_ranks")
     _add_settings(command, Residual, "samples", "max_bytes")
     _add_settings(command.add_argument_group("with --ranks"), Residual, "method", "tolerance", "replicates")
     _add_settings(command.add_argument_group("with --max-ranks"), Ranks, "target_error")
-    _add_settings(command, TensorInput, "variable")
+    _add_tensor_settings(command)
     command.add_argument("--out", metavar="DIR", help="A folder for the results. Default: only print them.")
     _add_seed(command)
     _add_cluster(command)
 
 
 def _init(command: _Parser) -> None:
-    from tensorthaw.ingest.options import EventOptions
-    from tensorthaw.jobs.steps import TensorInput
-
-    command.add_argument("input", metavar="INPUT", help="An event file or glob, a store or a tensor file.")
+    command.add_argument("input", nargs="+", metavar="INPUT", help=_ANY_INPUT)
     command.add_argument("--out", metavar="JOB", help="A new file for the job. Default: print it.")
-    _add_settings(command, EventOptions, "encoding", "sheet")
-    _add_settings(command, TensorInput, "variable")
+    _add_event_settings(command, "append", "overwrite")
+    _add_tensor_settings(command)
+    command.description = f"{command.description} A setting that you give is written down, and not guessed."
 
 
 def _job(command: _Parser) -> None:
@@ -195,9 +220,11 @@ def _run(command: _Parser) -> None:
 
 
 def _inspect(command: _Parser) -> None:
-    command.add_argument("path", metavar="PATH", help="A store, a tensor file or an output folder.")
+    command.add_argument(
+        "path", nargs="+", metavar="PATH", help="A store, an output folder, or the files of one tensor."
+    )
     command.add_argument("--verify", action="store_true", help="Also read all of it, to find damage.")
-    command.add_argument("--variable", help="The array, if there are several.")
+    _add_tensor_settings(command)
 
 
 def _add_seed(command: _Parser) -> None:

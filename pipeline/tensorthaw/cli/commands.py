@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tensorthaw.cli.arguments import THAW_LEVELS, THAW_MODEL, flag
+from tensorthaw.cli.arguments import THAW_LEVELS, THAW_MODEL, flag, tensor_settings
 from tensorthaw.cli.terminal import aligned, progress
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.options import EventOptions
@@ -19,11 +19,11 @@ from tensorthaw.jobs import plan as planning
 from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.document import Document
 from tensorthaw.jobs.output import PAGE, Output
-from tensorthaw.jobs.plain_yaml import Place
+from tensorthaw.jobs.plain_yaml import Place, Reader
 from tensorthaw.jobs.record import plain
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.sizes import Cost
-from tensorthaw.jobs.step import Changes
+from tensorthaw.jobs.step import Changes, Step
 from tensorthaw.jobs.steps import EventsInput, Ranks, Residual, TensorInput
 from tensorthaw.jobs.steps.inputs import StoredEvents
 from tensorthaw.jobs.steps.screening import TRAPS
@@ -37,27 +37,36 @@ _DATA = "data"
 
 
 def thaw(arguments: Namespace) -> Reply:
-    first, *more = arguments.input
-    options, tensor = _given(arguments, EventOptions.model_fields), _given(arguments, ["variable"])
+    first = arguments.input[0]
+    options, tensor = _given(arguments, EventOptions.model_fields), _given(arguments, tensor_settings())
     levels = _given(arguments, THAW_LEVELS)
-    if not more and (draft.is_tensor(first) or tensor or (is_url(first) and not options)):
+    if draft.is_tensor(first) or (not options and (tensor or is_url(first))):
         if options:
-            raise ConfigError(f"{flag(next(iter(options)))} is for event files, but {first} is a tensor.")
-        source = {"tensor": first, **tensor}
-        searched = bool(levels) or _has_ordered_mode(TensorInput(**source))
+            raise ConfigError(
+                f"{flag(next(iter(options)))} is for event files, but {shown(first)} is a tensor."
+            )
+        source = _tensor_source(arguments)
+        searched = bool(levels) or _has_ordered_mode(_job(arguments, arguments.out, source, {}).steps[_DATA])
     elif options.keys() & {"modes", "time"}:
-        source = {"events": arguments.input, **options, **tensor}
+        for name in tensor:
+            raise ConfigError(
+                f"{flag(name)} is for tensors, but {flag(next(iter(options)))} is for event files."
+            )
+        source = {"events": arguments.input, **options}
         searched = bool(levels or options.keys() & {"time", "ordered"})
     else:
-        raise ConfigError(f'Event files need --modes and --time. "tensorthaw init {first}" proposes some.')
+        raise ConfigError(
+            f'Event files need --modes and --time. "tensorthaw init {shown(first)}" proposes some.'
+        )
     steps = draft.usual_steps(_DATA, levels if searched else None, _given(arguments, THAW_MODEL))
     next(iter(steps.values())).update(_given(arguments, TRAPS))
     steps["report"]["title"] = Path(shown(first)).name
     return _told(_run(_job(arguments, arguments.out, source, steps), arguments))
 
 
-def _has_ordered_mode(source: TensorInput) -> bool:
+def _has_ordered_mode(source: Step) -> bool:
     """A .tns file's modes are numbered, and to open it would be to read it."""
+    assert isinstance(source, TensorInput)
     files = source.locate(Path.cwd())
     return files[0].lower().endswith(SPARSE_FILES) or any(axis.ordered for axis in source.open(files).axes)
 
@@ -77,10 +86,10 @@ def estimate(arguments: Namespace) -> Reply:
     kind, other = (Residual, Ranks) if "ranks" in arguments else (Ranks, Residual)
     for name in _given(arguments, other.model_fields.keys() - kind.model_fields.keys()):
         raise ConfigError(f"{flag(name)} goes with {flag('ranks' if other is Residual else 'max_ranks')}.")
-    source = {"tensor": arguments.input, **_given(arguments, ["variable"])}
+    source = _tensor_source(arguments)
     steps = {kind.use: {"use": kind.use, "of": _DATA, **_given(arguments, kind.model_fields)}}
     if arguments.out:
-        steps["report"] = {"use": "report", "of": kind.use, "title": Path(shown(arguments.input)).name}
+        steps["report"] = {"use": "report", "of": kind.use, "title": Path(shown(arguments.input[0])).name}
         summary, lines = _told(_run(_job(arguments, arguments.out, source, steps), arguments))
         return summary["results"][kind.use], lines
     with tempfile.TemporaryDirectory() as scratch:
@@ -90,9 +99,14 @@ def estimate(arguments: Namespace) -> Reply:
 
 def init(arguments: Namespace) -> Reply:
     target = Path(absolute(arguments.out)) if arguments.out else None
-    options = _given(arguments, ["encoding", "sheet", "variable"])
-    EventOptions.of(modes=["mode"], time=["time"], **_given(arguments, ["encoding"]))
-    job = draft.draft(arguments.input, target.parent if target else None, **options)
+    events, tensor = _given(arguments, EventOptions.model_fields), _given(arguments, tensor_settings())
+    if events and draft.is_tensor(arguments.input[0]):
+        raise ConfigError(f"{flag(next(iter(events)))} is for event files, but the input is a tensor.")
+    # These may be needed to read the sample, so they are checked ahead of it.
+    EventOptions.of(modes=["mode"], time=["time"], **_given(arguments, ["encoding", "format", "separator"]))
+    job = draft.draft(_one_or_all(arguments.input), target.parent if target else None, **events, **tensor)
+    (source,) = Reader("the draft").read(job)["inputs"].values()
+    _job(arguments, "out", source, {})
     if target is None:
         return {"job": job, "path": None}, job.splitlines()
     try:
@@ -178,8 +192,10 @@ def schema(_: Namespace) -> Reply:
 def inspect(arguments: Namespace) -> Reply:
     from tensorthaw.jobs import inspection
 
+    source = _job(arguments, "out", {"tensor": arguments.path[0], **_given(arguments, tensor_settings())}, {})
     with progress():
-        facts = inspection.inspect(arguments.path, verify=arguments.verify, variable=arguments.variable)
+        options = source.steps[_DATA].given(*tensor_settings())
+        facts = inspection.inspect(*arguments.path, verify=arguments.verify, **options)
     return facts, facts["text"]
 
 
@@ -191,11 +207,21 @@ def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names if name in arguments}
 
 
+def _one_or_all(paths: list[str]) -> str | list[str]:
+    return paths if paths[1:] else paths[0]
+
+
+def _tensor_source(arguments: Namespace) -> dict[str, Any]:
+    return {"tensor": _one_or_all(arguments.input), **_given(arguments, tensor_settings())}
+
+
 def _job(arguments: Namespace, output: str, source: dict[str, Any], steps: dict[str, Any]) -> Job:
     """The job that some flags amount to. Its errors name the flags."""
     data = {"output": output, **_given(arguments, ["seed"]), "inputs": {_DATA: source}, "steps": steps}
     origins: dict[Place, str] = {("output",): "--out", ("seed",): "--seed"}
-    origins |= {("inputs", _DATA, name): flag(name) for name in EventOptions.model_fields}
+    origins |= {
+        ("inputs", _DATA, name): flag(name) for name in (*EventOptions.model_fields, *tensor_settings())
+    }
     origins |= {
         ("steps", step, name): flag(name) for step in steps for name in steps[step] if name in arguments
     }

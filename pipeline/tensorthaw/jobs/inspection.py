@@ -16,12 +16,17 @@ from tensorthaw.store.location import shown
 from tensorthaw.store.read import describe, is_event_store
 
 
-def inspect(path: str, *, verify: bool = False, variable: str | None = None) -> dict[str, Any]:
-    """Facts in JSON's types, with lines for people under "text". `verify` reads it all to find damage."""
-    if _is_output(path):
+def inspect(*paths: str, verify: bool = False, **options: Any) -> dict[str, Any]:
+    """Facts in JSON's types, with lines for people under "text". `verify` reads it all to find damage.
+
+    Several paths are the files of one tensor, and `options` are those of `open_tensor`.
+    """
+    path, *more = paths
+    if not more and _is_output(path):
         return _output(Output(path), verify)
-    x = open_tensor(path, variable=variable)
-    stored = describe(path, verify) if not path.startswith("package://") and is_event_store(path) else {}
+    x = open_tensor(list(paths) if more else path, **options)
+    has_events = not more and not path.startswith("package://") and is_event_store(path)
+    stored = describe(path, verify) if has_events else {}
     facts, lines, _ = about(x)
     if stored:
         rows = ", ".join(f"{stored[f'rows_{kind}']:,} {kind}" for kind in ("read", "rejected", "filtered"))

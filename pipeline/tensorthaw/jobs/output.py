@@ -20,7 +20,7 @@ from tensorthaw.errors import ConfigError, DataError, TensorthawError
 from tensorthaw.jobs.folder import DRAFTS, STATE, Folder
 from tensorthaw.jobs.lock import LOCKS, Lock
 from tensorthaw.jobs.record import FORMAT, RECORD, Record
-from tensorthaw.store.location import Location, absolute, accessing, is_url, shown
+from tensorthaw.store.location import Location, absolute, accessing, shown
 
 SUMMARY, PAGE = "summary.json", "report.html"
 RESULTS, STORES, JOURNALS, RUNS = (f"{STATE}/{it}" for it in ("results", "stores", "journals", "runs"))
@@ -174,19 +174,6 @@ class Output:
         self.folder.change([(f"{key}/{RECORD}", record.encode())])
         return Record.read(self._scratch / key) or record
 
-    def wrote(self, files: Iterable[str]) -> set[str]:
-        """Those of the files that are part of this output."""
-        top = f"{resolved(self.root).rstrip('/')}/"
-        inside = {file: path[len(top) :] for file in files if (path := resolved(file)).startswith(top)}
-        if not inside:
-            return set()
-        ours = [STATE, *filter(self.owns, (SUMMARY, PAGE))]
-        for name in {key.partition("/")[0] for key in inside.values() if "/" in key}:
-            copy = self.copy(name)
-            ours += [f"{name}/{it}" for it in (*self.stores(name), *([RECORD, *copy.files] if copy else ()))]
-        prefixes = tuple(f"{key}/" for key in ours)
-        return {file for file, key in inside.items() if f"{key}/".startswith(prefixes)}
-
     def is_unused(self) -> bool:
         """Whether no run has left anything."""
         return not any(self.folder.sizes(key) for key in (RESULTS, STORES, JOURNALS))
@@ -208,8 +195,3 @@ class Output:
             f"{shown(self.path(*names))} is in the way, and tensorthaw didn't write it. "
             "Move it, or choose another output folder."
         )
-
-
-def resolved(location: str) -> str:
-    """One spelling for a place, with forward slashes and without links or credentials."""
-    return shown(location) if is_url(location) else Path(location).resolve().as_posix()

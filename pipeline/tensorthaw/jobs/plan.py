@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
-from tensorthaw.errors import DataError
 from tensorthaw.jobs import stores
 from tensorthaw.jobs.fingerprint import Fingerprint, digest, fingerprint
-from tensorthaw.jobs.output import Output, resolved
+from tensorthaw.jobs.output import Output
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.step import Step
-from tensorthaw.store.location import shown
+from tensorthaw.store.location import is_url, shown
 
 
 @dataclass(frozen=True)
@@ -40,26 +40,26 @@ def locate(job: Job, until: str | None = None) -> dict[str, list[str]]:
 
 
 def locate_step(job: Job, name: str) -> list[str]:
-    """The files of one step. Where a folder of logs holds the output too, the output's are left out."""
+    """The files of one step."""
     step, output = job.steps[name], Output(job.output)
     place = (*job.place(name), *[step.use] * step.is_input)
     with job.blaming(name, *place[2:]):
         step.permit(job.allow_code)
         if step.keeps_history and step.stores:
-            found = step.locate_new(job.base, output.path(name, *step.stores))
-            own = output.wrote(found)
-            files = [file for file in found if file not in own]
-            if own and not files and not output.stores(name):
-                raise DataError(f"It finds only results, such as {shown(min(own))}. Name the logs.")
+            files = step.locate_new(job.base, output.path(name, *step.stores))
         else:
             files = step.locate(job.base)
-    top = f"{resolved(job.output).rstrip('/')}/"
+    top = f"{_resolved(job.output).rstrip('/')}/"
     for file in files:
-        path = resolved(file)
+        path = _resolved(file)
         if path.startswith(top) and (folder := path[len(top) :].partition("/")[0]) in job.steps:
             problem = f'{shown(file)} lies in the folder of "{folder}", which this job writes.'
             raise job.document.error(place, f"{problem} Choose another output or another name.")
     return files
+
+
+def _resolved(location: str) -> str:
+    return shown(location) if is_url(location) else Path(location).resolve().as_posix()
 
 
 def plan(job: Job, files: dict[str, list[str]], *, force: bool = False, once: bool = False) -> list[Planned]:
