@@ -17,7 +17,7 @@ from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps
 from tensorthaw.decompose.problem import Problem
 from tensorthaw.decompose.quality import consistency
-from tensorthaw.decompose.solver import best_of, race
+from tensorthaw.decompose.solver import best_of, multi_start
 from tensorthaw.decompose.starts import random_start, widened
 from tensorthaw.decompose.values import value_scale
 from tensorthaw.decompose.view import View, run, side_by_side
@@ -29,6 +29,9 @@ Trial = tuple[str, int]
 
 _LOW = 20.0
 _NOISE = 2.0  # the deviance a row that a component can gain from noise alone (Akaike's allowance)
+_UNEVEN = 2.0  # times as much can be fitted of noise whose variance differs from cell to cell
+_EXACT = 1e-6  # of the squared norm: what fits of data with no noise differ by
+_WORTHWHILE = 0.05  # a missing group's share of the loss. To chase less would fit noise, consistently.
 _LARGE_ITERATIONS = 100  # a fit with components to spare never converges
 
 
@@ -106,7 +109,7 @@ def pick(scores: dict[Trial, float], barred: Collection[int] = ()) -> AutoTen:
 
 
 def _idle(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
-    """The ranks that fit no better than the rank below and noise would.
+    """The ranks that fit no better than a lower rank and noise would.
 
     A component that takes up noise can be as trilinear as a real one, so CORCONDIA can't tell.
     """
@@ -118,8 +121,9 @@ def _idle(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
     else:
         losses = {rank: it.progress**2 for (_, rank), it in outcomes.items()}
         # No rank-one tensor explains more of white noise than its variance times the square of this sum.
-        noise = min(losses.values(), default=0.0) / x.size * sum(map(math.sqrt, x.shape)) ** 2
-    return {rank for rank, left in losses.items() if losses.get(rank - 1, np.inf) - left <= noise}
+        white = min(losses.values(), default=0.0) / x.size * sum(map(math.sqrt, x.shape)) ** 2
+        noise = max(_UNEVEN * white, _EXACT)
+    return {rank for rank in losses if any(losses[k] - losses[rank] <= noise for k in losses if k < rank)}
 
 
 def _under(loss: str, problem: Problem) -> Problem:
@@ -135,7 +139,7 @@ def _tried(
     repeat, (loss, rank) = task
     problem, generator = _under(loss, problem), engine.generator(seed, "autoten", repeat, loss, rank)
     starts = [random_start(problem, rank, generator) for _ in range(restarts)]
-    fit = best_of(run(problem, race(problem, starts, max_iter, tol)))
+    fit = best_of(run(problem, multi_start(problem, starts, max_iter, tol, generator, _WORTHWHILE)))
     return _Outcome(consistency(problem, fit.factors, "first"), fit.progress, fit.factors if keep else [])
 
 
@@ -162,7 +166,7 @@ def _on_all(
             # Random starts, as on a small tensor. CORCONDIA stays high if a spare component is added to a
             # finished fit, and the sample's spare one has settled on the sample's noise.
             starts = [random_start(own, rank, generator) for _ in range(restarts)]
-        fit = best_of((yield from race(own, starts, max_iter, tol)))
+        fit = best_of((yield from multi_start(own, starts, max_iter, tol, generator, _WORTHWHILE)))
         return _Outcome((yield from _consistency(own, fit.factors)), fit.progress, fit.factors)
 
     while trials := [it for it in sampled if it[1] - found.rank in (0, 1) and it not in fitted]:

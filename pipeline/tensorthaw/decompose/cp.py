@@ -14,8 +14,8 @@ from tensorthaw import engine
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.solver import Fit, best_of, polished, race
-from tensorthaw.decompose.starts import random_start, renewed, widened
+from tensorthaw.decompose.solver import Fit, best_of, multi_start, polished, race
+from tensorthaw.decompose.starts import random_start, replacements, widened
 from tensorthaw.decompose.sweeps import Fitter
 from tensorthaw.decompose.values import ValueScale, value_scale
 from tensorthaw.decompose.view import run
@@ -125,7 +125,8 @@ def _heat(
         for k in restarts
     ]
     rough = problem.compressed(rank, seed) if tol > 0 and not first else problem
-    fits = run(rough, race(rough, starts, max_iter, tol))
+    generator = engine.generator(seed, "replacements", restarts[0])
+    fits = run(rough, multi_start(rough, starts, max_iter, tol, generator))
     return fits if rough is problem else run(problem, polished(problem, fits, max_iter, tol))
 
 
@@ -133,7 +134,9 @@ def _carried(fits: list[Fit], problem: Problem, slices: list[np.ndarray], seed: 
     """The sample's fits as starts, and with restarts a scout for a component that the sample missed."""
     ranked = sorted(fits, key=lambda fit: fit.progress)
     starts: list[Factors] = [widened(fit.factors, slices, problem.x.shape) for fit in ranked]
-    return [*starts, renewed(starts[0], problem, engine.generator(seed, "scout"))] if fits[1:] else starts
+    return (
+        starts + replacements(starts[0], problem, engine.generator(seed, "scout"))[:1] if fits[1:] else starts
+    )
 
 
 def _stability(best: Fit, fits: list[Fit]) -> np.ndarray | None:

@@ -16,7 +16,7 @@ from tensorthaw.decompose.observed import Lattice
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps, together
 from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.starts import grown, splits, widened
+from tensorthaw.decompose.starts import grown, split, widened
 from tensorthaw.decompose.values import value_scale
 from tensorthaw.decompose.view import run, side_by_side
 from tensorthaw.tensor import Tensor
@@ -114,7 +114,8 @@ def _path(
             fewer, enough = factors, (1 + _NEGLIGIBLE) * max([0, *path.scores])
             factors, score = yield from fold.scored(grown(fewer, fold.train, generator))
             if problem.loss == "poisson" and score <= enough and not stalled:
-                factors, score = yield from fold.scored(factors, *splits(fewer, generator))
+                splits = [split(fewer, component, generator) for component in range(rank)]
+                factors, score = yield from fold.scored(factors, *splits)
             stalled = rank > 0 and score <= enough
             path.scores.append(score)
             path.fits.extend([factors] * keep)
@@ -150,7 +151,8 @@ def _on_all(
             return fitted.get((k, rank), [])
         if rank <= len(starts[k]):
             return widened(starts[k][rank - 1], slices, problem.x.shape)
-        return grown(start(k, rank - 1), folds[k].train, engine.generator(seed, "rank", k, rank))
+        generator = engine.generator(seed, "rank", k, rank)
+        return grown(start(k, rank - 1), folds[k].train, generator, everywhere=True)
 
     done = {max_rank + 1}
     while ranks := sorted({chosen, chosen + 1} - done):

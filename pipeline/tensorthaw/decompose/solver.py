@@ -13,12 +13,14 @@ from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps
 from tensorthaw.decompose.problem import Problem
+from tensorthaw.decompose.starts import replacements
 from tensorthaw.decompose.sweeps import Fitter
 from tensorthaw.decompose.view import side_by_side
 from tensorthaw.kernels import lanes, updates
 
 _PLAIN_SWEEPS = 3  # the first moves from a random start say nothing about where the next ones go
 _CALM = 2
+_TRIAL_SWEEPS = 30
 _LAPS = 6, 50  # the least and most sweeps between two comparisons, or checkpoints, on a tensor of one task
 _FADING = 0.7  # of a fit's pace a sweep, so that the slow sweeps after a loss of momentum don't condemn it
 _SAME = 0.99  # the congruence from which two components are one
@@ -78,6 +80,32 @@ def race(
         fits = [moved.get(k, fit) for k, fit in enumerate(fits)]
         checkpoint.save((done, fits, going, twins))
         engine.report(label, done, max_iter)
+
+
+def multi_start(
+    problem: Problem,
+    starts: Sequence[Factors],
+    max_iter: int,
+    tol: float,
+    generator: np.random.Generator,
+    worthwhile: float = 1e-3,
+) -> Steps[list[Fit]]:
+    """The fits of `race`, of which the best is led out of a local optimum if the starts disagree.
+
+    In the usual one, a group has two components and another has none. So the least useful component is
+    replaced for as long as that saves a `worthwhile` share of the loss.
+    """
+    fits = yield from race(problem, starts, max_iter, tol)
+    first = best = best_of(fits)
+    if tol == 0 or best.rank == 1 or all(fit is best for fit in fits):
+        return fits
+    for _ in range(best.rank):
+        replaced = replacements(best.factors, problem, generator)
+        trial = best_of((yield from race(problem, replaced, min(max_iter, _TRIAL_SWEEPS), tol)))
+        if not best.progress - trial.progress > max(tol, worthwhile * abs(best.progress)):
+            break
+        [best] = [trial] if trial.converged else (yield from race(problem, [trial.factors], max_iter, tol))
+    return [best if fit is first else fit for fit in fits]
 
 
 def polished(problem: Problem, fits: list[Fit], max_iter: int, tol: float) -> Steps[list[Fit]]:

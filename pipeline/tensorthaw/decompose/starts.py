@@ -36,23 +36,33 @@ def grown(
     return more
 
 
-def splits(factors: Factors, generator: np.random.Generator) -> list[list[np.ndarray]]:
-    """For each component, the factors with that one in two uneven halves."""
+def split(factors: Factors, component: int, generator: np.random.Generator) -> list[np.ndarray]:
+    """The factors with that component in two uneven halves."""
 
-    def halved(factor: np.ndarray, component: int) -> np.ndarray:
+    def halved(factor: np.ndarray) -> np.ndarray:
         column = factor[:, component] * 0.5 ** (1 / len(factors))
         lean = generator.uniform(-0.9, 0.9, len(column))
         more = np.column_stack([factor, column * (1 + lean)])
         more[:, component] = column * (1 - lean)
         return more
 
-    return [[halved(factor, component) for factor in factors] for component in range(factors[0].shape[1])]
+    return list(map(halved, factors))
 
 
-def renewed(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[np.ndarray]:
-    """The factors with a new component in place of the lightest."""
-    lightest = np.argmin(np.prod([np.linalg.norm(factor, axis=0) for factor in factors], axis=0))
-    return grown([np.delete(factor, lightest, axis=1) for factor in factors], problem, generator)
+def replacements(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[Factors]:
+    """Two starts with a new component in place of the one that the others can best stand in for.
+
+    In the first it is random. So it is in the second, except under the Poisson loss, where a group with no
+    component of its own shares another's: there the heaviest is split.
+    """
+    gram = np.prod([factor.T @ factor for factor in factors], axis=0)
+    # One over the inverse's diagonal is each component's squared distance from the span of the others.
+    inverse = np.linalg.inv(gram + (1e-12 * gram.trace() or 1) * np.eye(len(gram)))
+    kept = [np.delete(factor, inverse.diagonal().argmax(), axis=1) for factor in factors]
+    first = grown(kept, problem, generator, everywhere=True)
+    if problem.loss == "gaussian" or len(gram) == 1:
+        return [first, grown(kept, problem, generator, everywhere=True)]
+    return [first, split(kept, int(np.prod([it.sum(axis=0) for it in kept], axis=0).argmax()), generator)]
 
 
 def widened(factors: Factors, slices: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
