@@ -1,10 +1,7 @@
-"""Lines that a regular expression takes apart: access logs, syslog, and the user's own formats.
-
-RE2 does the matching, in time that follows the length of a line whatever the pattern is.
-"""
+"""Lines that a regular expression takes apart: access logs, syslog, and the user's own formats."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,11 +11,9 @@ import pyarrow.compute as pc
 
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.columns import Batch, Wanted
+from tensorthaw.ingest.expressions import Cells, Expression, capturing, group_names
 from tensorthaw.ingest.lines import Block, Text, parsed
 from tensorthaw.ingest.text import quoted
-
-_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\((?:\?P?<(\w+)>|(?!\?))", re.DOTALL)
-"""An escape, a set of characters, or the start of a group that captures."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +30,11 @@ class LineFormat:
 
     @property
     def groups(self) -> list[str]:
-        found = (token[1] for pattern in self.patterns for token in _TOKEN.finditer(pattern))
-        return list(dict.fromkeys(filter(None, found)))
+        return list(dict.fromkeys(name for pattern in self.patterns for name in group_names(pattern)))
 
     def share_of(self, lines: Sequence[str]) -> float:
         """How many of those lines match, as a share."""
-        either = "|".join(f"(?:{_capturing(pattern, ())})" for pattern in self.patterns)
+        either = "|".join(f"(?:{capturing(pattern, ())})" for pattern in self.patterns)
         return pc.mean(pc.match_substring_regex(pa.array(lines, pa.string()), either)).as_py() or 0.0
 
 
@@ -49,8 +43,10 @@ def own_format(pattern: str) -> LineFormat:
     form = LineFormat("a match for pattern", [pattern])
     if not form.groups:
         raise ConfigError(f"pattern is {quoted(pattern)}, which names no group. Write one as (?P<user>\\S+).")
+    if len(group_names(pattern)) > len(form.groups):
+        raise ConfigError(f"pattern is {quoted(pattern)}, in which two groups have one name. Rename one.")
     try:
-        pc.extract_regex(pa.array([""]), _capturing(pattern, form.groups))
+        pc.extract_regex(pa.array([""]), capturing(pattern, form.groups))
     except pa.ArrowInvalid as error:
         raise ConfigError(
             f"pattern is {quoted(pattern)}: {error}. RE2 has no lookaround and no backreferences."
@@ -89,58 +85,36 @@ def read_words(
 def _matched(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, str]) -> Iterator[Batch]:
     """`columns` gives the group of each."""
     groups = list(dict.fromkeys(columns.values()))
-    # RE2 is several times as quick with few groups.
-    patterns = [_capturing(pattern, groups) for pattern in form.patterns]
+    expressions = [Expression(pattern, groups) for pattern in form.patterns]
 
-    def match(block: Block) -> tuple[list[tuple[dict[str, pa.Array], np.ndarray]], pa.Array, np.ndarray]:
-        lines, numbers = block.filled()
-        lines, found = pc.ascii_rtrim(lines, "\n"), []
-        for pattern in patterns:
-            if len(lines):
-                cells, hit = _extracted(lines, pattern)
-                found.append((cells, numbers[hit]))
-                lines, numbers = lines.filter(~hit), numbers[~hit]
+    def match(block: Block) -> tuple[list[tuple[Cells, np.ndarray]], pa.Array, np.ndarray]:
+        (lines, numbers), found = block.filled(), []
+        for expression in expressions:
+            left = np.ones(len(lines), bool)
+            for cells, rows in expression.passes(lines):
+                found.append((cells, numbers[rows]))
+                left[rows] = False
+            lines, numbers = lines.filter(left), numbers[left]
         return found, lines, numbers
 
     for block, (found, others, numbers) in parsed(blocks, match):
         for cells, lines in found:
-            cells = {group: cells.get(group, pa.repeat("", len(lines))) for group in groups}
+            cells = {group: cells[group] if group in cells else pa.repeat("", len(lines)) for group in groups}
             for group in form.unset.keys() & cells.keys():
                 cells[group] = replaced(cells[group], "-", form.unset[group])
             if len(lines):
                 yield Batch(pa.table({key: cells[at] for key, at in columns.items()}), lines).of_block(block)
-        for batch in unreadable(list(columns), others, numbers, f"is not {form.called}"):
+        for batch in _unreadable(list(columns), others, numbers, f"is not {form.called}"):
             yield batch.of_block(block)
 
 
-def unreadable(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault: str) -> Iterator[Batch]:
+def _unreadable(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault: str) -> Iterator[Batch]:
     """Batches of only broken rows, a few thousand at a time."""
     empty, step = pa.table({key: pa.array([], pa.string()) for key in keys}), 2**14
     for at in range(0, len(lines), step):
         pairs = zip(numbers[at : at + step].tolist(), lines[at : at + step].to_pylist(), strict=True)
         broken = [(number, f"{quoted(line.strip())} {fault}. Correct the row.") for number, line in pairs]
         yield Batch(empty, range(0), broken)
-
-
-def _extracted(lines: pa.Array, pattern: str) -> tuple[dict[str, pa.Array], np.ndarray]:
-    """The groups in the lines that match, and which lines those are."""
-    if not any(token[1] for token in _TOKEN.finditer(pattern)):
-        return {}, pc.match_substring_regex(lines, pattern).to_numpy(zero_copy_only=False)
-    found = pc.extract_regex(lines, pattern)
-    hit = found.is_valid()
-    found = found.filter(hit) if found.null_count else found
-    return {each.name: found.field(each.name) for each in found.type}, hit.to_numpy(zero_copy_only=False)
-
-
-def _capturing(pattern: str, groups: Collection[str]) -> str:
-    """The pattern with no other groups that capture."""
-
-    def rewritten(token: re.Match[str]) -> str:
-        if not token[0].startswith("("):
-            return token[0]
-        return f"(?P<{token[1]}>" if token[1] in groups else "(?:"
-
-    return _TOKEN.sub(rewritten, pattern)
 
 
 def replaced(column: Any, cell: str, by: str) -> Any:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from tensorthaw.ingest.columns import Wanted
 from tensorthaw.ingest.patterns import LineFormat
 
-_QUOTED = r'(?:[^"\\]|\\.)*'
-_WORD = r'(?:[^ "\\]|\\.)+'
-_CLOCK = r"\d\d?/\w{3}/\d{4}:\d\d:\d\d:\d\d(?:\.\d+)?"
+_QUOTED = r'[^"\\]*(?:\\.[^"\\]*)*'
+_WORD = r'[^ "\\]+(?:\\.[^ "\\]*)*'
+_CLOCK = r"\d+/[\w/]+:[\d:.]+"
 _COMMON = (
     r"^(?:(?P<vhost>[^ ]+) )??(?P<ip>[^ ]+) (?P<ident>[^ ]+) (?P<user>[^ ]+) "
     rf"\[(?P<time>{_CLOCK} [-+]\d{{4}})\] "
@@ -36,11 +36,11 @@ ACCESS = LineFormat(
 )
 _COMBINED = replace(ACCESS, called="a line of a combined access log", patterns=[_COMMON + _AGENT + _FURTHER])
 
-_ISO = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:?\d\d)?"
-_YEARLESS = r"[A-Z][a-z][a-z] +\d\d? \d\d:\d\d:\d\d(?:\.\d+)?"
+_ISO = r"[\d-]{10}T[\d:.Z+-]{8,}"
+_YEARLESS = r"[A-Z][a-z]{2} +\d{1,2} [\d:.]{8,}"
 _PRIORITY = r"^(?:<(?P<priority>\d{1,3})>)?"
 _TAG = r"(?P<program>[^ :\[]+)(?:\[(?P<pid>[^\] ]*)\])?:"
-_ELEMENT = rf'\[(?:[^\]"]|"{_QUOTED}")*\]'
+_ELEMENT = rf'\[[^\]"]*(?:"{_QUOTED}"[^\]"]*)*\]'
 
 SYSLOG = LineFormat(
     "a line of syslog",
