@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -114,7 +115,8 @@ def _axes_group(model: Factored) -> Group:
     """What rebuilds the axes: the model's own store has no labels for the empty slices of a long mode."""
     arrays, described = {}, []
     for k, axis in enumerate(model.axes):
-        arrays[f"occupied_{k}"], fields = model.occupied[k], dict(vars(base_of(axis)))
+        arrays[f"occupied_{k}"], base = model.occupied[k], base_of(axis)
+        fields = {field.name: getattr(base, field.name) for field in dataclasses.fields(base)}
         if isinstance(axis, Windows):
             arrays[f"edges_{k}"] = axis.partition.edges
         if "values" in fields:

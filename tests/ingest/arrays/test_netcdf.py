@@ -146,6 +146,13 @@ def test_a_cut_or_replaced_file_is_an_error(tmp_path, format):
             tt.open_tensor(path)
 
 
+def test_zstandard(tmp_path):
+    with netCDF4.Dataset(path := tmp_path / "x.nc", "w") as file:
+        file.createDimension("t", 500)
+        file.createVariable("v", "f4", "t", compression="zstd")[:] = 2
+    assert tt.open_tensor(path).sum() == 1000
+
+
 def test_groups(tmp_path):
     with netCDF4.Dataset(path := tmp_path / "x.nc", "w") as file:
         file.createDimension("depth", 2)

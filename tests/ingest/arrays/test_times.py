@@ -120,6 +120,7 @@ def test_dates_survive_converting_and_saving(tmp_path, calendar):
     tt.convert(timed(numbers, units, calendar), tmp_path / "x")
     assert shown(xr.open_zarr(tmp_path / "x")["t"].values) == expected
     x = tt.open_tensor(tmp_path / "x")
+    assert x.axes[0].ordered
     save_model(tmp_path, tt.tucker(x, (1, 1)))
     axis = read_model(tmp_path).axes[0]
     assert (texts(axis), axis.calendar) == (expected, calendar)

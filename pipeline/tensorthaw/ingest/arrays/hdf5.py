@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorthaw.errors import DataError
+from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.grid import Box
 from tensorthaw.ingest.arrays.locations import open_file
 from tensorthaw.store.dense.lazy import Sliced, contiguous_chunks
@@ -57,6 +58,7 @@ class Hdf5Source(Sliced):
             dataset = read_retried(self.name, lambda: root.get(self.array.path))
             if not self._is_intact(dataset):
                 raise DataError(f"{self.name} has changed since it was opened. Open it again.")
+            _load_filters(dataset, self.name)
             for box in boxes:
                 values = self._retried(lambda at: _padded(dataset, at[:: self.step]), box)
                 yield values if self.step == 1 else np.ascontiguousarray(values.T)
@@ -69,6 +71,17 @@ class Hdf5Source(Sliced):
             and (dataset.dtype, dataset.ndim) == (self.array.dtype, len(written))
             and all(now >= then for now, then in zip(dataset.shape, written, strict=True))
         )
+
+
+def _load_filters(dataset: h5py.Dataset, name: str) -> None:
+    """h5py has deflate and szip. Zstandard, Blosc and bzip2, which NetCDF can also use, are plugins."""
+    settings = dataset.id.get_create_plist()
+    if all(h5py.h5z.filter_avail(settings.get_filter(k)[0]) for k in range(settings.get_nfilters())):
+        return
+    try:
+        importlib.import_module("hdf5plugin")
+    except ImportError:
+        raise ConfigError(f"{name} is compressed with an HDF5 plugin. Install hdf5plugin.") from None
 
 
 def _padded(dataset: h5py.Dataset, box: Box) -> np.ndarray:

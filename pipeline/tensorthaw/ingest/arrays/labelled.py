@@ -64,22 +64,17 @@ def _packing(values: xr.Variable, name: str) -> Packing | None:
     if not applied:
         return packing(values.attrs, values.dtype, name, netcdf=netcdf)
     stored = packing(encoding | values.attrs, encoding["dtype"], name, netcdf=netcdf)
-    if stored is None:
-        return None
-    if stored.scale is None and stored.offset is None:
-        limits = {"valid_min": stored.low, "valid_max": stored.high}
-        return packing(limits | {"missing_value": stored.marks}, values.dtype, name)
-    scale, offset = 1 if stored.scale is None else float(stored.scale), float(stored.offset or 0)
-    # Half a step of room, since xarray may have rounded its products otherwise.
-    room = 0.5 * (stored.stored.kind != "f")
+    return stored and packing(_unpacked_attributes(stored), values.dtype, name)
+
+
+def _unpacked_attributes(packed: Packing) -> dict[str, Any]:
+    """Attributes that mark the same entries as missing among the unpacked values."""
+    marks = Packing(packed.stored, scale=packed.scale, offset=packed.offset).unpack(np.array(packed.marks))
+    scale, offset = float(packed.scale or 1), float(packed.offset or 0)
+    room = 0.5 * (packed.stored.kind != "f")  # half a step, since xarray may round its products otherwise
     ends = [
-        None if it is None else (float(it) + side) * scale + offset
-        for it, side in ((stored.low, -room), (stored.high, room))
+        None if limit is None else (float(limit) + side) * scale + offset
+        for limit, side in ((packed.low, -room), (packed.high, room))
     ]
-    limits = dict(zip(LIMITS[1:], ends[:: 1 if scale > 0 else -1], strict=True))
-    marks = (
-        []
-        if "_FillValue" in applied
-        else Packing(stored.stored, scale=stored.scale, offset=stored.offset).unpack(np.array(stored.marks))
-    )
-    return packing(limits | {"missing_value": marks}, values.dtype, name)
+    low, high = ends if scale > 0 else ends[::-1]
+    return {"missing_value": marks, "valid_min": low, "valid_max": high}

@@ -73,7 +73,7 @@ def open_file(location: str) -> IO[bytes]:
 
 def _matches(pattern: str, base: Location) -> list[str]:
     if pattern.startswith("package://"):
-        return expand(pattern)
+        return list(map(str, expand(pattern)))
     pattern = pattern.removeprefix("file://")
     location = pattern if is_url(pattern) else absolute(os.path.join(base, os.path.expanduser(pattern)))
     if not _is_listable(location):

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Mapping
 from typing import IO, Any
 
+import numpy as np
+
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.arrays.parts import Part
 from tensorthaw.ingest.arrays.sources import check, source_of
@@ -51,7 +53,7 @@ def _open_hdf5(file: IO[bytes], location: str, wanted: str | None) -> Part:
         node, (shape, _) = root[key], _describe(root[key])
         source: Source
         if isinstance(node, h5py.Group):
-            values, rows = (node[part][()] if part in node else [] for part in ("data", "ir"))
+            values, rows = (node[part][()] if part in node else np.zeros(0, int) for part in ("data", "ir"))
             source = source_of(csc_array((values, rows, node["jc"][()]), shape), name)
         else:
             check(shape, complex if node.dtype.names else node.dtype, name)
