@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 import json
 import tempfile
 from argparse import Namespace
@@ -40,11 +41,8 @@ def thaw(arguments: Namespace) -> Reply:
     first = arguments.input[0]
     options, tensor = _given(arguments, EventOptions.model_fields), _given(arguments, tensor_settings())
     levels = _given(arguments, THAW_LEVELS)
-    if draft.is_tensor(first) or (not options and (tensor or is_url(first))):
-        if options:
-            raise ConfigError(
-                f"{flag(next(iter(options)))} is for event files, but {shown(first)} is a tensor."
-            )
+    _check_not_a_tensor(first, options)
+    if not options and (tensor or is_url(first) or all(map(draft.is_tensor, arguments.input))):
         source = _tensor_source(arguments)
         searched = bool(levels) or _has_ordered_mode(_job(arguments, arguments.out, source, {}).steps[_DATA])
     elif options.keys() & {"modes", "time"}:
@@ -62,6 +60,13 @@ def thaw(arguments: Namespace) -> Reply:
     next(iter(steps.values())).update(_given(arguments, TRAPS))
     steps["report"]["title"] = Path(shown(first)).name
     return _told(_run(_job(arguments, arguments.out, source, steps), arguments))
+
+
+def _check_not_a_tensor(path: str, options: dict[str, Any]) -> None:
+    """Refuse the options of event files for a tensor file. A folder or a glob may hold both kinds."""
+    name = Path(shown(path))
+    if options and name.suffix and not glob.has_magic(name.name) and draft.is_tensor(path):
+        raise ConfigError(f"{flag(next(iter(options)))} is for event files, but {shown(path)} is a tensor.")
 
 
 def _has_ordered_mode(source: Step) -> bool:
@@ -100,8 +105,7 @@ def estimate(arguments: Namespace) -> Reply:
 def init(arguments: Namespace) -> Reply:
     target = Path(absolute(arguments.out)) if arguments.out else None
     events, tensor = _given(arguments, EventOptions.model_fields), _given(arguments, tensor_settings())
-    if events and draft.is_tensor(arguments.input[0]):
-        raise ConfigError(f"{flag(next(iter(events)))} is for event files, but the input is a tensor.")
+    _check_not_a_tensor(arguments.input[0], events)
     # These may be needed to read the sample, so they are checked ahead of it.
     EventOptions.of(modes=["mode"], time=["time"], **_given(arguments, ["encoding", "format", "separator"]))
     job = draft.draft(_one_or_all(arguments.input), target.parent if target else None, **events, **tensor)

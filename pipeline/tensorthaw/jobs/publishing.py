@@ -42,7 +42,7 @@ def publish(
     for page, record in pages.items():
         if output.folder.get(page) != (content := output.folder.get(f"{output.key(record)}/{page}")):
             changes[page] = content
-    earlier = [record for name in skipped if (record := output.published(name))]
+    earlier = list(filter(None, map(output.published, skipped)))
     if due and not pages and PAGE in owners.mine() and not any("page" in it.facts for it in earlier):
         changes[PAGE] = None  # the job has no report any more, and this one's results are gone
     shown_records = [*records, *earlier]
