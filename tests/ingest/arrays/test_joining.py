@@ -8,6 +8,7 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.ingest.arrays.locations import holds_tensor
+from tests.oracles.jobs import statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
 
@@ -135,3 +136,17 @@ def test_on_workers(tmp_path, two_workers):
     with Client(two_workers) as client:
         block = client.submit(lambda source: source.read(0), tt.open_tensor(tmp_path).source).result()
     np.testing.assert_array_equal(block.data, array.values)
+
+
+def test_a_job_notices_files_that_are_added_or_changed(tmp_path):
+    array, years, job = whole("360_day"), tmp_path / "years", tmp_path / "job.yaml"
+    years.mkdir()
+    job.write_text(
+        "version: 1\noutput: out\ninputs: {sea: {tensor: years/*.nc}}\n"
+        "steps: {copy: {use: convert, of: sea}}\n"
+    )
+    for files in ([array[:, :6]], [array[:, :6], array[:, 6:]], [array[:, :6], array[:, 6:] + 1]):
+        save(years, *files)
+        assert statuses(tt.run_job(job)) == {"sea": "ran", "copy": "ran"}
+        assert_same(tt.load(tmp_path / "out/copy"), xr.concat(files, "time"))
+    assert "ran" not in statuses(tt.run_job(job)).values()
