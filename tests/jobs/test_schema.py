@@ -75,7 +75,7 @@ def test_steps_run_after_what_they_need_whatever_their_order_in_the_file(read):
         ("rank: auto", "rank: 2.5", ["line 13", "2.5"]),
         ("rank: auto", "tol: .nan", ["line 13", "finite"]),
         ("resolution: 1h", "resolution: 1 fortnight", ["line 10", "fortnight"]),
-        ("    time: time_hour\n", "", ["line 6", "inputs.flights.time", "required"]),
+        ("of: flights}", "}", ["line 12", "steps.levels.of", "required"]),
         ("seed: 0", "seed: 0\nseed: 1", ["line 4", "repeats that of line 3"]),
         ("of: flights}", "of: flights, drop: 5}", ["line 12", 'for the method "icebreaker"']),
         ("of: flights}", "of: flights, widths: [24, 1dya]}", ["line 12", "1dya"]),

@@ -1,9 +1,6 @@
 """Users' text, and our numbers, as people should see them."""
 
 import re
-from typing import Any
-
-from tensorthaw.store.location import shown
 
 # Control characters move a terminal's cursor, and the rest reorder or break a line.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,17 +16,6 @@ def short(label: object) -> str:
     """A label that fits in a line."""
     text = f"{label:.6g}" if isinstance(label, float) else str(label)
     return visible(text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 3]}...")
-
-
-def without_secrets(value: Any) -> Any:
-    """Text or settings, with every URL in them stripped of its credentials."""
-    if isinstance(value, dict):
-        return {key: without_secrets(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    return re.sub(r"://[^\s\"']+", lambda match: shown(match[0]), value)
 
 
 def number(value: object) -> str:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
 from tensorthaw.errors import BudgetError, ConfigError, DataError, RetryableError, TensorthawError
 from tensorthaw.redaction import Secrets, parse_url
@@ -57,7 +58,13 @@ def is_private(location: Location) -> bool:
 
 def absolute(location: Location) -> str:
     """The same place, named so that a worker in another folder finds it."""
-    return os.fspath(location) if is_url(location) else os.path.abspath(os.path.expanduser(location))
+    if not is_url(location):
+        return os.path.abspath(os.path.expanduser(location))
+    url = os.fspath(location)
+    # Left as they are, a password's signs would be read as part of the URL, or as a glob.
+    for user in parse_url(url).users if url.startswith(("http://", "https://")) else ():
+        url = url.replace(user, ":".join(quote(part, "%") for part in user.split(":", 1)), 1)
+    return url
 
 
 def locate(location: Location) -> tuple[Any, str]:
@@ -66,7 +73,9 @@ def locate(location: Location) -> tuple[Any, str]:
 
     if not is_url(location):
         return fsspec.filesystem("file", auto_mkdir=True), absolute(location)
-    url = os.fspath(location)
+    url = absolute(location)
+    if url.startswith("http") and max("".join(map(unquote, parse_url(url).users)), default="") > "\xff":
+        raise ConfigError(f"{shown(url)}: the user and password of an HTTP URL must be in Latin-1.")
     try:
         if url.startswith(("s3://", "s3a://")):
             return _locate_s3(url)

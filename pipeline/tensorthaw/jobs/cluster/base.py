@@ -52,8 +52,6 @@ class Demand(NamedTuple):
 
     nbytes: int = 0
     """What the largest reads."""
-    pays: bool = True
-    """Whether workers would save more time than they take to start."""
     modules: tuple[str, ...] = ()
     """Those that their tasks import."""
 
