@@ -117,7 +117,8 @@ def zeek(table, folder):
 def by_spaces(path, width, a, b, time, pattern, year=""):
     """For a peer, to cut a line at its spaces is quicker than a regular expression."""
     names = [f"c{k}" for k in range(width)]
-    options = f"sep = ' ', quote = '', header = false, auto_detect = false, columns = {dict.fromkeys(names, 'VARCHAR')}"
+    columns = dict.fromkeys(names, "VARCHAR")
+    options = f"sep = ' ', quote = '', header = false, auto_detect = false, columns = {columns}"
     joined = " || ' ' || ".join(f"c{k}" for k in time)
     parsed = f"strptime('{year}' || {joined}, '{pattern}')::timestamp"
 
