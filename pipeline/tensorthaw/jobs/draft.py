@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import textwrap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorthaw.jobs.plain_yaml import to_yaml
 from tensorthaw.jobs.steps import CP, EventsInput, TensorInput
 from tensorthaw.jobs.steps.screening import TRAPS
-from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES
+from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES, TENSOR_OPTIONS
 from tensorthaw.report.text import short, visible
 from tensorthaw.store.location import absolute, is_url, shown
 
-_TENSOR_FILES = (*SPARSE_FILES, ".npy", ".nc", ".nc3", ".nc4", ".cdf", ".netcdf", ".zarr")
-_STORE_MARKS = ("zarr.json", ".zarray", ".zgroup")
+if TYPE_CHECKING:
+    from tensorthaw.jobs.guessing.settings import Guess
+
 _OFFERED = ("resolution", "value", "timezone", "time_format", "start", "end", "shared_labels", "self_loops")
 _LISTED_COLUMNS = 60
 
 
 def is_tensor(location: str) -> bool:
-    """Whether that is a store or a tensor file, and not a log."""
-    if shown(location).lower().rstrip("/").endswith(_TENSOR_FILES):
-        return True
-    return any(os.path.exists(os.path.join(location, mark)) for mark in _STORE_MARKS)
+    """Whether that holds a tensor, and not logs."""
+    from tensorthaw.ingest.arrays.locations import holds_tensor
 
-
-def has_order(source: TensorInput) -> bool:
-    """Whether the tensor has a mode that windows could be made of."""
-    files = source.locate(Path.cwd())
-    return files[0].lower().endswith(SPARSE_FILES) or any(axis.ordered for axis in source.open(files).axes)
+    return holds_tensor(location)
 
 
 def usual_steps(of: str, levels: dict[str, Any] | None, model: dict[str, Any]) -> dict[str, Any]:
@@ -41,18 +37,25 @@ def usual_steps(of: str, levels: dict[str, Any] | None, model: dict[str, Any]) -
     return first | {"model": last, "report": {"use": "report", "of": "model"}}
 
 
-def draft(location: str, home: Path | None, **options: Any) -> str:
-    """A commented job for the data at `location`. Its path starts at the folder `home`, if that is known."""
-    stem = re.sub(r"[^\w-]+", "_", os.path.basename(shown(location).rstrip("/")).split(".")[0]).strip("_-")
+def draft(location: str | list[str], home: Path | None, **options: Any) -> str:
+    """A commented job for the data at `location`. Its paths start at the folder `home`, if that is known.
+
+    `options` are settings of the input, which are then not guessed.
+    """
+    locations = [location] if isinstance(location, str) else location
+    folders = [part for part in shown(locations[0]).split("/") if part and not glob.has_magic(part)]
+    stem = re.sub(r"[^\w-]+", "_", "".join(folders[-1:]).split(".")[0]).strip("_-")
     name = stem[:40] if stem and stem.casefold() not in ("levels", "model", "report") else "data"
-    path = shown(location) if is_url(location) else absolute(location)
-    path = os.path.relpath(path, home) if home and not is_url(path) else path
-    if is_tensor(location):
-        source = TensorInput(tensor=location, variable=options.get("variable"))
-        ordered, settings = has_order(source), [_line("tensor", path), *_lines(source.given("variable"))]
+    paths = [_written(each, home) for each in locations]
+    path = paths if paths[1:] else paths[0]
+    if is_tensor(locations[0]) or options.keys() & set(TENSOR_OPTIONS):
+        ordered = _has_time(TensorInput(tensor=location, **options))
+        settings = _lines({"tensor": path, **options})
     else:
-        reading = {key: value for key, value in options.items() if key != "variable"}
-        ordered, settings = True, [_line("events", path), *_event_settings(location, reading)]
+        from tensorthaw.jobs.guessing.settings import guess
+
+        found = guess(location, **options)
+        ordered, settings = "time" in found.settings, [_line("events", path), *_event_settings(found, home)]
     steps = usual_steps(name, {"method": "auto"} if ordered else None, {"rank": "auto", "max_rank": 0})
     lines = [
         '# Check this job with "tensorthaw plan FILE", and run it with "tensorthaw run FILE".',
@@ -72,27 +75,45 @@ def draft(location: str, home: Path | None, **options: Any) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _event_settings(location: str, reading: dict[str, Any]) -> list[str]:
-    from tensorthaw.ingest.paths import expand
-    from tensorthaw.jobs.columns import guess
+def _written(location: str, home: Path | None) -> str:
+    if is_url(location):
+        return shown(location)
+    return os.path.relpath(absolute(location), home) if home else absolute(location)
 
-    found = guess(expand(location)[0], **reading)
+
+def _has_time(source: TensorInput) -> bool:
+    """A .tns file's modes have no labels to tell by, and to open it would be to read it."""
+    from tensorthaw.granularity.modes import time_mode
+
+    files = source.locate(Path.cwd())
+    return not files[0].lower().endswith(SPARSE_FILES) and time_mode(source.open(files).axes) is not None
+
+
+def _event_settings(found: Guess, home: Path | None) -> list[str]:
+    settings = dict(found.settings)
+    if "names" in settings:
+        tables = {
+            mode: {"table": at} if isinstance(at, str) else at for mode, at in settings["names"].items()
+        }
+        settings["names"] = {mode: at | {"table": _written(at["table"], home)} for mode, at in tables.items()}
     listed = [f"{short(name)} ({count:,})" for name, count in found.labels.items()][:_LISTED_COLUMNS]
     columns = f"A guess. The columns, and their distinct values in {found.rows:,} rows: {', '.join(listed)}."
-    time = found.time if len(found.time) > 1 else found.time[0]
-    lines = [*_comment(columns), *_lines({"modes": found.modes, "time": time, **reading})]
+    lines = _comment(columns)
+    for key, value in settings.items():
+        lines.append(_line(key, value) + (f"  # {found.reasons[key]}" if key in found.reasons else ""))
     if found.doubt:
-        lines += _comment(f"Unless later rows settle it, the job will stop, since {found.doubt}")
-    if found.rounded:
-        lines.append(f"resolution: {found.rounded}  # many of the times are rounded to this")
-    for option in _OFFERED[bool(found.rounded) :]:
+        lines += _comment(
+            f"init can't tell how to read the times. Unless later rows do, the job stops: {found.doubt}"
+        )
+    for option in (option for option in _OFFERED if option not in found.settings):
         field = EventsInput.model_fields[option]
         lines += _comment(f"{_line(option, field.default)}  # {field.description}", width=200)
     return lines
 
 
 def _line(key: str, value: Any) -> str:
-    return f"{key}: {to_yaml(value, inline=True)}"
+    text = to_yaml(value, inline=True)
+    return f"{key}: {{{text}}}" if isinstance(value, dict) and text[0] != "{" else f"{key}: {text}"
 
 
 def _lines(settings: dict[str, Any]) -> list[str]:
