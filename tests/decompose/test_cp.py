@@ -230,3 +230,50 @@ def test_the_flights_components_show_the_hubs(flights, options):
 def test_bad_input_is_named(array, options, error, message):
     with pytest.raises(error, match=message):
         tt.cp(array, **({"rank": 1} | options))
+
+
+@pytest.mark.parametrize(
+    "flags", [[False] * 3, [True] * 3, [True, False, True], np.array([False, True, True])]
+)
+def test_each_mode_is_constrained_as_asked(flags):
+    generator = np.random.default_rng(0)
+    factors = [generator.normal(size=(size, 2)) for size in (8, 9, 10)]
+    factors = [np.abs(factor) if flag else factor for factor, flag in zip(factors, flags, strict=True)]
+    model = tt.cp(oracle.full(factors) + 0.01 * generator.normal(size=(8, 9, 10)), 2, nonnegative=flags)
+    assert [factor.min() >= 0 for factor in model.factors] == list(flags)
+    assert oracle.congruence(model.factors, factors) > 0.99
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (tt.cp, {"nonnegative": [True, False]}, "one of them for each mode"),
+        (tt.select_rank, {"nonnegative": "no"}, "must be True, False"),
+        (tt.cp, {"rates": "no"}, "must be True or False"),
+        (tt.cp, {"value_unit": 0}, "above 0"),
+        (tt.cp, {"restarts": 10**12}, "limit is 10,000"),
+        (tt.cp, {"max_iter": 10**12}, "limit is 1,000,000,000"),
+        (tt.autoten, {"restarts": 10**12}, "limit is 10,000"),
+        (tt.autoten, {"repeats": 10**12}, "limit is 10,000"),
+        (tt.autoten, {"max_iter": 10**12}, "limit is"),
+        (tt.tucker, {"max_iter": 10**12}, "limit is"),
+    ],
+)
+def test_an_option_out_of_bounds_is_refused(function, options, message):
+    with pytest.raises(tt.ConfigError, match=message):
+        function(np.ones((3, 3, 3)), 2, **options)
+
+
+def test_log1p_is_of_the_values_over_their_unit():
+    array, _ = random_case((5, 6, 7), 2)
+    assert np.allclose(dense(tt.cp(array / 8, 1, transform="log1p")), dense(tt.cp(np.log1p(array / 8), 1)))
+    model = tt.cp(array / 8, 1, transform="log1p", value_unit=1 / 8)
+    assert np.allclose(dense(model), dense(tt.cp(np.log1p(array), 1)))
+
+
+def test_top_takes_a_mode_by_name():
+    model = tt.cp(random_case((5, 6, 7), 2)[0], 2)
+    assert model.top("mode_1", 0) == model.top(1, 0) == model.top(-2, 0)
+    for wrong in (("mode_3", 0), (3, 0), (1, 2), (1, "first")):
+        with pytest.raises(tt.ConfigError):
+            model.top(*wrong)

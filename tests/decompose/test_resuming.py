@@ -40,3 +40,37 @@ def test_an_interrupted_fit_resumes_to_the_same_bits(fit, last):
     with engine.journalling(journal):
         assert all(map(np.array_equal, fit().factors, expected.factors))
     assert journal.writes <= uninterrupted.writes + 1
+
+
+def test_a_fit_takes_no_checkpoint_of_another():
+    fits = [lambda seed=seed: tt.cp(COUNTS, 3, tol=0, max_iter=3, seed=seed).fit for seed in range(2)]
+    fits.append(lambda: tt.cp(COUNTS[1:], 3, tol=0, max_iter=3).fit)
+    journal = Stopping()
+    with engine.journalling(journal):
+        expected = [fit() for fit in fits]
+    with engine.journalling(journal):
+        assert [fit() for fit in reversed(fits)] == expected[::-1]
+    assert journal.writes == len(fits)
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda: tt.autoten(COUNTS, 5, repeats=1, max_iter=30),
+        lambda: tt.select_rank(COUNTS, 5, loss="poisson"),
+    ],
+)
+def test_the_rank_of_a_large_block_resumes_to_the_same_scores(choose, monkeypatch):
+    """Its fits run on threads, in no fixed order, and only those of the calling thread keep checkpoints."""
+    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", COUNTS.nbytes - 1)
+    monkeypatch.setattr("tensorthaw.decompose.view._WORTH_THREADS", 0)
+    uninterrupted = Stopping()
+    with tt.threads(1), engine.journalling(uninterrupted):
+        expected = choose()
+    for share in (0.4, 0.9):
+        journal = Stopping()
+        journal.last = int(share * uninterrupted.writes)
+        with tt.threads(1), engine.journalling(journal), pytest.raises(KeyboardInterrupt):
+            choose()
+        with tt.threads(3), engine.journalling(journal):
+            assert choose() == expected

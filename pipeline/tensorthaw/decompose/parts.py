@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.blocks import Block
+from tensorthaw.blocks import Block, DenseBlock
 from tensorthaw.decompose.passes import Pass
 from tensorthaw.source import Source
 
@@ -86,7 +86,10 @@ class Parts:
 
 def _part(index: int, source: Source, prepare: Prepare) -> _Part:
     block = source.read(index)
-    return _Part(block.box, not block.nbytes, prepare(block.alone(), block.box))
+    empty = not block.nbytes
+    if empty and isinstance(block, DenseBlock):  # all its slices were left out, and products need one cell
+        block = DenseBlock(np.zeros((1,) * block.data.ndim), (0,) * block.data.ndim, block.shape)
+    return _Part(block.box, empty, prepare(block.alone(), block.box))
 
 
 def _on_read(index: int, source: Source, prepare: Prepare, passes: list[Pass]) -> list[Any]:
