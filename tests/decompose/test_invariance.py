@@ -115,7 +115,9 @@ def test_size_chooses_only_the_schedule(switch, value, form, loss, monkeypatch):
     assert oracle.congruence(tt.cp(x, RANK, **options).factors, model.factors) > 0.999
 
 
-@pytest.mark.parametrize(("form", "corner"), [("dense blocks", 0), ("dense blocks", np.nan), ("sparse blocks", 0)])
+@pytest.mark.parametrize(
+    ("form", "corner"), [("dense blocks", 0), ("dense blocks", np.nan), ("sparse blocks", 0)]
+)
 @pytest.mark.parametrize("loss", ["gaussian", "poisson"])
 def test_empty_slices_may_empty_whole_blocks(form, corner, loss):
     array = planted("counts")
@@ -155,6 +157,19 @@ def test_screening_finds_the_same_traps():
         found = tt.screen(tt.Tensor(x.source, [Labels("from", names), Labels("to", names[::-1]), x.axes[2]]))
         assert [trap.setting for trap in found.traps] == ["drop_diagonal", "align_modes", "cap_cells"]
         assert np.allclose(found.x.block().to_dense() / unit, expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.COO])
+def test_one_refund_makes_no_measurements_of_amounts(container):
+    array = planted("amounts")
+    array.flat[np.flatnonzero(array)[0]] *= -1
+    found = tt.screen(container(array))
+    assert "Stray negative" in str(*found.traps)
+    assert np.array_equal(found.x.block().to_dense(), np.maximum(array, 0))
+    assert suited(found.x)["loss"] == "poisson"
+    ratings = array * np.random.default_rng(0).choice([-1, 1], SHAPE, p=[0.1, 0.9])
+    readings = 3 + np.random.default_rng(0).normal(size=SHAPE)
+    assert tt.screen(container(ratings)).traps == tt.screen(container(readings)).traps == ()
 
 
 def test_a_job_gives_the_same_model_in_any_unit(tmp_path):

@@ -19,13 +19,15 @@ class Screen:
     """What to change. Each part may be None, and all are small enough to be saved with a result.
 
     `span` has the first slice of time to keep and the one after the last. The two modes `aligned` get one
-    list of labels. Cells whose labels agree in the two modes `diagonal` go. No value exceeds `ceiling`.
+    list of labels. Cells whose labels agree in the two modes `diagonal` go. No magnitude exceeds `ceiling`,
+    and no value is below `floor`.
     """
 
     span: tuple[int, int] | None = None
     aligned: tuple[int, int] | None = None
     diagonal: tuple[int, int] | None = None
     ceiling: float | None = None
+    floor: float | None = None
 
     def apply(self, x: Tensor) -> Tensor:
         if self.diagonal or self.aligned:
@@ -38,6 +40,8 @@ class Screen:
             x = _aligned(x, *self.aligned)
         if self.ceiling:
             x = x.apply(partial(_capped, self.ceiling))
+        if self.floor is not None:
+            x = x.apply(lambda values, _: np.maximum(values, self.floor))
         return x
 
 

@@ -1,4 +1,4 @@
-"""Finding what would spoil a model: stray dates, two modes of the same things, a diagonal, a giant cell."""
+"""Finding what would spoil a model: stray dates, two modes of the same things, a diagonal, odd values."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _SAME_NAMES, _SAME_NUMBERS = 0.5, 0.75  # of all labels; unrelated things are of
 _MOST = 0.5
 _LEFT_OVER = 0.1  # of the cells, without which the diagonal is all there is to model
 _GIANTS, _GIANT = 16, 5.0
+_FEW_NEGATIVES = 0.01  # of the cells, and of the total
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def screen(
 ) -> Screened:
     """Find the traps in `x` and deal with them. Dense measurements are searched for giant cells only.
 
-    It takes one pass, and another if the summary's largest value could be a giant.
+    It takes one pass, and more if the summary shows a value that is negative or could be a giant.
     """
     x, plan, traps = x.resident(), Screen(), []
     link = _link(x) if align_modes or drop_diagonal else None
@@ -75,6 +76,9 @@ def screen(
     if link and align_modes and (trap := _unaligned(x, link)):
         plan, traps = replace(plan, aligned=link[:2]), [*traps, trap]
     x = plan.apply(x).resident()
+    if cap_cells and (trap := _stray_negatives(x)):
+        plan, traps = replace(plan, floor=0.0), [*traps, trap]
+        x = Screen(floor=0.0).apply(x).resident()
     if cap_cells and (giants := _giants(x)):
         plan, traps = replace(plan, ceiling=giants[0]), [*traps, giants[1]]
         x = Screen(ceiling=giants[0]).apply(x).resident()
@@ -189,6 +193,18 @@ def _giants(x: Tensor) -> tuple[float, Trap] | None:
     found = f"{what} {shares[count - 1]:.0%} of the squared norm, with {cells.values[0]:,.10g} at {where}."
     done = f"Values were capped at the next largest, {sizes[count]:,.7g}."
     return float(sizes[count]), Trap("cap_cells", found, done)
+
+
+def _stray_negatives(x: Tensor) -> Trap | None:
+    """A few refunds would make measurements of a whole log of counts or amounts."""
+    if x.summary.minimum >= 0 or -x.summary.minimum > _FEW_NEGATIVES * x.sum():
+        return None
+    positive = Screen(floor=0.0).apply(x)
+    cells, total = x.nnz - positive.nnz, x.sum() - positive.sum()
+    if max(cells / x.nnz, -total / x.sum()) > _FEW_NEGATIVES or not value_scale(positive).poisson:
+        return None
+    found = f"Stray negative values: {_amount(total, cells)}, among {positive.nnz:,} positive ones."
+    return Trap("cap_cells", found, "They were set to zero.")
 
 
 def _size(coords: np.ndarray, values: np.ndarray) -> np.ndarray:

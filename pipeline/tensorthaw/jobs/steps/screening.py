@@ -22,7 +22,9 @@ class Screening(Step):
     trim_dates: bool = Field(True, description="Leave out a few dates that lie years from the rest.")
     align_modes: bool = Field(True, description="Give two modes of the same things one list of labels.")
     drop_diagonal: bool = Field(True, description="Leave out self-links if they hold most of the norm.")
-    cap_cells: bool = Field(True, description="Cap a cell that holds most of the norm at the next largest.")
+    cap_cells: bool = Field(
+        True, description="Cap giant cells, and raise a few negative counts or amounts to 0."
+    )
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.decompose.traps import screen
