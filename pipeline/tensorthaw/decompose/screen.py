@@ -40,8 +40,8 @@ class Screen:
             x = _aligned(x, *self.aligned)
         if self.ceiling:
             x = x.apply(partial(_capped, self.ceiling))
-        if self.floor is not None:
-            x = x.apply(lambda values, _: np.maximum(values, self.floor))
+        if (floor := self.floor) is not None:
+            x = x.apply(lambda values, _: np.maximum(values, floor))
         return x
 
 
