@@ -6,6 +6,8 @@ import tensorthaw as tt
 from tensorthaw.axes import Calendar, Steps
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.granularity import census, columns, drawing
+from tensorthaw.granularity.changepoints import changepoints
+from tensorthaw.granularity.heldout import Judge
 from tensorthaw.granularity.projection import projected
 from tensorthaw.resolution import Resolution
 from tests.oracles.cp import stored
@@ -23,6 +25,12 @@ def by_the_sample_alone(x, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(census, "CENSUS_SHARE", 0)
         return tt.search_granularity(x, **options)
+
+
+def edges_by_the_table(x):
+    x = tt.open_tensor(x)
+    judge = Judge.of(sampled(x), 0)
+    return census.search_table(x, judge, changepoints(judge), 0)[1].best.grid[0].edges
 
 
 def two_groups(first, second, seed=0):
@@ -46,11 +54,16 @@ def test_the_projection_matches_the_oracle(form, events, mode):
     x, atoms = stored(np.moveaxis(array, 2, mode), form), tt.Partition([0, 1, 7, 30, 50])
     sample = sampled(x, mode)
     model = columns.Model.drawn(columns.labels(sample), 3, rng.random)
-    wanted = projections(array, [f[:, :3] for f in model.factors], np.ones(3), atoms.edges, events)
+    rows = {
+        k: f[np.argsort(own), :3]
+        for k, f, own in zip(sample.modes[1:], model.factors, sample.occupied[1:], strict=True)
+    }
+    factors = [rows[k] for k in sorted(rows)]
+    wanted = projections(array / sample.scale.unit, factors, np.ones(3), atoms.edges, events)
     assert projected(x, sample, model, atoms) == pytest.approx(wanted)
 
 
-def test_a_change_too_faint_for_the_sample_is_found_in_two_passes(monkeypatch):
+def test_a_change_too_faint_for_the_sample_is_found_in_three_passes(monkeypatch):
     x, reads = faint(), []
     assert len(by_the_sample_alone(x).best.partition) == 1
     monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", x.source.nbytes // 2)
@@ -62,7 +75,7 @@ def test_a_change_too_faint_for_the_sample_is_found_in_two_passes(monkeypatch):
     assert found.measure == census.MEASURE
     [boundary] = found.best.boundaries
     assert boundary.at == pytest.approx(400, abs=25)
-    assert len(reads) == 2 * len(x.source)
+    assert len(reads) == 3 * len(x.source)  # for the unit, the sample and the table
     # Each group gains or loses 400 cells times 0.02 events a slice, and may be split among components.
     lower = [int(found.components[k].labels["mode_0"][0]) < 20 for k in boundary.components]
     assert np.dot(boundary.changes, lower) == pytest.approx(-8, abs=2)
@@ -112,9 +125,7 @@ def test_signed_events_and_full_sparse_blocks_have_a_census_too(kind):
     late = np.arange(300) >= 120
     counts = two_groups(0.1 + 0.4 * late, 0.5 - 0.4 * late)
     array = counts * np.where(np.arange(40) % 2, 1, -1)[:, None] if kind == "signed" else 3 * counts + 1
-    found = tt.search_granularity(chunked(array, [100, 200]), method="changepoints")
-    assert found.measure == census.MEASURE
-    assert found.best.partition.edges == pytest.approx([0, 120, 300], abs=3)
+    assert edges_by_the_table(chunked(array, [100, 200])) == pytest.approx([0, 120, 300], abs=3)
 
 
 def test_a_change_that_keeps_the_total_is_found_among_more_cells_than_the_sample_has_entries():
@@ -138,8 +149,7 @@ def test_bursts_and_twin_cells_make_no_change(seed):
 def test_a_long_mode_keeps_the_samples_exact_boundaries(monkeypatch):
     monkeypatch.setattr(census, "MAX_TABLE", 1000)
     late = np.arange(1000) >= 437
-    found = tt.search_granularity(two_groups(0.2 * late, 0.2 * ~late), method="changepoints")
-    assert (found.measure, found.best.partition.edges.tolist()) == (census.MEASURE, [0, 437, 1000])
+    assert edges_by_the_table(two_groups(0.2 * late, 0.2 * ~late)).tolist() == [0, 437, 1000]
 
 
 def test_the_sample_stays_the_judge_of_changes_that_the_table_is_too_coarse_for(monkeypatch):

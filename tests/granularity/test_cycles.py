@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+import sparse
 import xarray as xr
 
 import tensorthaw as tt
@@ -43,13 +44,13 @@ def test_a_split_follows_the_wall_clock_across_its_changes(period, frequency, ph
     assert split.dims[:3] == ("who", "what", period)
 
 
-def test_a_dense_split_has_means_and_is_missing_outside_the_data():
+def test_a_split_of_measurements_has_means_and_is_missing_outside_the_data():
     times = pd.date_range("2020-01-01 22:00", periods=8, freq="30min")
-    data = xr.DataArray(np.arange(16.0).reshape(8, 2), {"time": times}, ("time", "day"))
-    split = tt.split_cycle(data, "day", mode="time")
+    data = xr.DataArray(np.arange(16.0).reshape(8, 2) - 3, {"time": times}, ("time", "day"))
+    split = tt.split_cycle(data, "day")
     assert split.dims == ("time_day", "hour_of_day", "day")
     values = split.load()[..., 0]
-    assert [*values[0, 22:], *values[1, :2]] == [1, 5, 9, 13]
+    assert [*values[0, 22:], *values[1, :2]] == [-2, 2, 6, 10]
     assert np.isnan(values).sum() == 44
 
 
@@ -78,6 +79,30 @@ def test_a_large_dense_tensor_is_split_as_it_is_read(monkeypatch):
     np.testing.assert_allclose(split.load(), expected)
     np.testing.assert_allclose(
         split.gather([[2], [0, 3], [1, 9], [1]]), expected[2:, [0, 3]][:, :, [1, 9], 1:]
+    )
+
+
+@pytest.mark.parametrize("kind", ["counts", "full counts", "cents", "measurements"])
+@pytest.mark.parametrize("large", [False, True])
+def test_a_split_is_the_same_dense_or_sparse(kind, large, monkeypatch):
+    rng, shape = np.random.default_rng(0), (200, 3, 2)
+    values = {
+        "counts": rng.poisson(0.2, shape),
+        "full counts": 1 + rng.poisson(5, shape),
+        "cents": rng.lognormal(size=shape).round(2) * (rng.random(shape) < 0.4),
+        "measurements": rng.standard_normal(shape) * (np.arange(200) % 9 > 0)[:, None, None],
+    }[kind].astype(float)
+    times = pd.date_range("2020-01-01 05:15", periods=200, freq="15min")
+    data = xr.DataArray(values, {"time": times}, ("time", "a", "b"))
+    if large:
+        monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
+        monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**10)
+    dense, other = tt.split_cycle(data.chunk(time=30)), tt.split_cycle(data.copy(data=sparse.COO(values)))
+    whole = [np.arange(size) for size in dense.shape]
+    np.testing.assert_allclose(dense.gather(whole), other.gather(whole))
+    hours = data.resample(time="1h")
+    assert dense.sum() == pytest.approx(
+        float((hours.mean() if kind == "measurements" else hours.sum()).sum())
     )
 
 
@@ -114,6 +139,6 @@ def test_auto_reports_no_rhythm_where_there_is_none():
 
 def test_seasons_show_in_measurements():
     rng, months = np.random.default_rng(0), pd.date_range("2000-01-01", periods=120, freq="MS")
-    data = rng.random((6, 5, 1)) * np.sin(np.arange(120) * np.pi / 6) + rng.standard_normal((6, 5, 120))
+    data = 3 * rng.random((6, 5, 1)) * np.sin(np.arange(120) * np.pi / 6) + rng.standard_normal((6, 5, 120))
     [cycle] = tt.search_granularity(xr.DataArray(data, {"time": months}, ("a", "b", "time"))).cycles
     assert (cycle.name, cycle.better) == ("year x month of year", True)

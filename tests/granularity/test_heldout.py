@@ -83,10 +83,10 @@ def test_the_rank_is_found(rank):
 
 
 def groups_of(x):
-    entries = sampled(x).entries
-    return dict(
-        zip(map(tuple, x.block().coords.T), zip(entries.groups, entries.values, strict=True), strict=True)
-    )
+    sample = sampled(x)
+    entries, places = sample.entries, np.argsort(sample.modes)
+    cells = zip(*(sample.occupied[k][entries.codes[:, k]] for k in places), strict=True)
+    return dict(zip(cells, zip(entries.groups, entries.values, strict=True), strict=True))
 
 
 def test_a_burst_is_held_out_whole_and_counts_less():
@@ -104,6 +104,14 @@ def test_twin_cells_and_one_message_to_many_are_held_out_together():
     assert all(twins[i, j, k][0] == twins[j, i, k][0] for i, j, k in zip(a, b, t, strict=True))
     mails = groups_of(events(np.hstack([[a, b, t], [a, b + 7, t]]), (300, 297, 50_000)))
     assert all(mails[i, j, k][0] == mails[i, j + 7, k][0] for i, j, k in zip(a, b, t, strict=True))
+
+
+def test_prompt_replies_are_held_out_with_their_messages_whatever_the_modes_lengths():
+    a, b, t = scattered(0, (12, 12, 500_000), 2000)
+    found = groups_of(events(np.hstack([[a, b, t], [b, a, t + 5]]), (12, 15, 500_005)))
+    assert (
+        np.mean([found[i, j, k][0] == found[j, i, k + 5][0] for i, j, k in zip(a, b, t, strict=True)]) > 0.9
+    )
 
 
 def test_plain_events_are_mostly_held_out_one_by_one():
@@ -133,6 +141,8 @@ def test_the_choice_is_the_coarsest_within_a_standard_error_of_the_best():
     assert gap(best + noise + 0.5, best) == pytest.approx((100, noise.std(ddof=1) * 200**0.5))
     assert coarsest_good([best + 1, best, best + noise + 0.03, best + noise + 0.5, best + 2]) == 2
     assert coarsest_good([best, best + noise + 0.1]) == 1
+    assert coarsest_good([best, best + noise + 0.1], whole=False) == 0
+    assert coarsest_good([best, best + noise + 0.03], whole=False) == 1
 
 
 @given(seeds, st.sampled_from([2, 11]))

@@ -7,6 +7,7 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.axes import Labels, Steps
 from tensorthaw.blocks import SparseBlock
+from tensorthaw.decompose.values import value_scale
 from tensorthaw.tensor import Tensor
 from tests.oracles import icebreaker as oracle
 
@@ -35,6 +36,8 @@ def scattered(shape, events, seed=0):
 
 def agrees(x, utility, mode=-1, **rules):
     found = tt.icebreaker(x, utility, mode=mode, **rules).edges.tolist()
+    if utility == "prediction":
+        x = x / value_scale(tt.open_tensor(x)).unit
     assert found == oracle.edges(oracle.matrices(x, mode), utility, **rules)
     return found
 

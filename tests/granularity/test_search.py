@@ -139,7 +139,7 @@ def test_tiny_tensors_of_any_kind_get_an_answer(seed):
 def test_unordered_modes_and_empty_tensors_are_refused(method):
     labelled = xr.DataArray(np.ones((3, 2)), {"t": [1, 2, 3], "who": ["a", "b"]}, ("t", "who"))
     with pytest.raises(tt.ConfigError, match="have no order"):
-        tt.search_granularity(labelled, method=method)
+        tt.search_granularity(labelled, method=method, mode="who")
     with pytest.raises(tt.DataError, match="only zeros"):
         tt.search_granularity(np.zeros((3, 4, 5)), method=method)
 

@@ -17,4 +17,4 @@ def test_a_large_tensor_s_levels_are_fitted_from_the_one_pass_and_about_as_well(
     found = tt.search_granularity(x.map(lambda block: (reads.append(1), block)[1]), method="fixed")
     assert found.best.partition == exact.best.partition
     assert found.best.fit == pytest.approx(exact.best.fit, abs=0.05)
-    assert len(reads) <= 2 * len(x.source)  # the other is for the summary
+    assert len(reads) <= 3 * len(x.source)  # the others are for the summary and the unit

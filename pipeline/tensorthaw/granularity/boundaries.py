@@ -68,7 +68,7 @@ def described(judge: Judge, partitions: Grid, model: Model) -> tuple[Boundary, .
             continue
         signal = judge.predictor.signal(sample.entries, model, model.columns[source])
         strengths = signal.gains(np.arange(len(partition) + 1))
-        scale = sample.unit / (sample.share * partition.size if sample.events else 1)
+        scale = sample.unit * sample.scale.unit / (sample.share * partition.size if sample.events else 1)
         changes = scale * np.diff(judge.predictor.activity(model, source), axis=0)
         orders = np.argsort(-np.abs(changes), axis=1, kind="stable")
         changes = np.take_along_axis(changes, orders, axis=1)
@@ -88,7 +88,7 @@ def components(sample: Sample, model: Model) -> tuple[Component, ...]:
         rows = np.argsort(-np.abs(model.factors[source][:, component]), kind="stable")[:_LABELS]
         return tuple(map(str, sample.axes[source].take(sample.occupied[source][rows])))
 
-    sources = range(sample.searched, len(sample.axes))
+    sources = sorted(range(sample.searched, len(sample.axes)), key=sample.modes.__getitem__)
     return tuple(
         Component({sample.axes[source].name: heaviest(source, component) for source in sources})
         for component in range(model.rank)

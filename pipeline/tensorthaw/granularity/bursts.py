@@ -20,12 +20,13 @@ def bursts(
     by_cell: tuple[np.ndarray, np.ndarray],
     labels: Sequence[np.ndarray],
     weights: np.ndarray,
-    generator: np.random.Generator,
+    phases: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each entry's burst, named by one of its entries, and its weight once bursts are damped.
 
     Entries come in order of `slices`, `labels` has their places in each other mode, and `by_cell` is what
-    `cells` gives. A burst of n events in a quiet cell weighs 1 + log n.
+    `cells` gives. `phases`, from 0 to 1, say where each cell's endless bursts are cut. A burst of n events in
+    a quiet cell weighs 1 + log n.
     """
     count, (order, starts) = len(slices), by_cell
     fresh = np.diff(slices, prepend=-1) != 0
@@ -34,7 +35,7 @@ def bursts(
     walk = order, np.append(starts, count), turn, np.cumsum(steps), np.cumsum(crowd)
     repeats, by_chance = links.neighbours(*walk)
     reach = min(_NEIGHBOURS, steps.sum() // 64) if repeats > _EXCESS * by_chance else 0
-    head, lengths, due, usual = links.chains(*walk, weights, int(reach), generator.random(len(starts)))
+    head, lengths, due, usual = links.chains(*walk, weights, int(reach), phases)
     burst = _shared_starts(np.flatnonzero(head == np.arange(count)), turn, crowd, labels)[head]
     counted = _damping(np.bincount(burst, lengths), np.bincount(burst, due))
     return burst, weights * _damping(weights, usual) * counted[burst]

@@ -59,7 +59,7 @@ def fixed(x: Tensor, modes: Sequence[int], widths: Width | Sequence[Width] | Non
 
 def greedy(utility: str, drawn: Drawn, seed: int) -> list[Candidate]:
     """IceBreaker's windows under one utility, round by round."""
-    rounds = enumerate(utility_rounds(drawn.tensor(), drawn.searched[0], utility, seed), 1)
+    rounds = enumerate(utility_rounds(drawn.tensor(), len(drawn.modes) - 1, utility, seed), 1)
     return [
         Candidate.of(f"{utility}, round {n}", "utility", drawn.searched, (it,), utility) for n, it in rounds
     ]

@@ -18,18 +18,19 @@ from tensorthaw.granularity import heaps
 from tensorthaw.granularity.boundaries import components
 from tensorthaw.granularity.changepoints import ChangePoints, Found, changepoints
 from tensorthaw.granularity.columns import Column, Model, grid
-from tensorthaw.granularity.drawing import CENSUS_SHARE
 from tensorthaw.granularity.fixed import fixed_candidates
-from tensorthaw.granularity.heldout import FOLDS, Judge, beats, equal_counts, split
+from tensorthaw.granularity.heldout import Judge, beats, equal_counts, split
 from tensorthaw.granularity.measurements import Measurements
 from tensorthaw.granularity.projection import projected
-from tensorthaw.granularity.sample import GROUPS, Entries, Sample
+from tensorthaw.granularity.sample import FOLDS, GROUPS, Entries, Sample
 from tensorthaw.kernels import predict
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 
 MEASURE = "squared error of the components' activity"
 MAX_TABLE = 2**21
+CENSUS_SHARE = 0.5
+"""A sample of no more than this share is followed by a census of all the entries."""
 _FEWEST_CELLS, _FEWEST_ATOMS = FOLDS**2, 8
 _EVEN = 0.05  # by which atoms may differ in length, as days do when the clocks change
 _QUIETEST = 1e-3  # of the largest variance of the noise: components that are nearly alike differ by no less
@@ -38,25 +39,36 @@ _PROBES = 8192
 
 
 def census(x: Tensor, judge: Judge, found: ChangePoints, seed: int) -> tuple[Judge, ChangePoints]:
-    """A judge of all of `x` and its change points; or the sample's, if the table can't show what they do."""
+    """The sample's judge and change points, as at any size; or those of all of `x`, if they show more."""
+    if (table := search_table(x, judge, found, seed)) is None:
+        return judge, found
+    whole, own = table
+    with engine.serial_blas:
+        if found.best.boundaries and not beats(own.best.losses, whole.losses([found.best.grid])):
+            return judge, found
+        # A change inside an atom, or of a single cell, shows in the sample alone.
+        [ours] = own.best.grid
+        both = [(Partition(np.union1d(ours.edges, theirs.edges)),) for [theirs] in found.best.folds]
+        return (judge, found) if beats(judge.losses(both), judge.losses([(ours,)])) else table
+
+
+def search_table(
+    x: Tensor, judge: Judge, found: ChangePoints, seed: int
+) -> tuple[Judge, ChangePoints] | None:
+    """A judge of the projection of `x`, and its change points. None if there is no call for one."""
     sample = judge.sample
     cells = math.prod(map(len, sample.occupied[1:]))
     if sample.share > CENSUS_SHARE or sample.searched > 1 or cells < _FEWEST_CELLS:
-        return judge, found
+        return None
     model = found.model.without(0)
     if (atoms := _atoms(x, sample, MAX_TABLE // (FOLDS * (model.rank + 1)))) is None:
-        return judge, found
+        return None
     with engine.serial_blas:
         table = projected(x, sample, model, atoms)
         if table is None or (whole := _judge(table, sample, model, atoms, seed)) is None:
-            return judge, found
+            return None
         own = changepoints(whole)
-        levels = tuple(_in_slices(level, atoms, found.best.grid[0]) for level in own.levels)
-        # A change inside an atom, or of a single cell, shows in the sample alone.
-        [ours] = levels[own.chosen].grid
-        both = [(Partition(np.union1d(ours.edges, theirs.edges)),) for [theirs] in found.best.folds]
-        if beats(judge.losses(both), judge.losses([(ours,)])):
-            return judge, found
+    levels = tuple(_in_slices(level, atoms, found.best.grid[0]) for level in own.levels)
     # With each atom at its middle slice, the table scores any windows of the tensor's own slices.
     middles = (atoms.edges[:-1] + atoms.edges[1:]) // 2
     placed = replace(whole.sample, axes=sample.axes[:1], occupied=(middles, whole.sample.occupied[1]))
@@ -116,7 +128,20 @@ def _judge(table: np.ndarray, sample: Sample, model: Model, atoms: Partition, se
     groups = (lots[atom // _RUN] * FOLDS + fold).astype(np.uint8)
     entries = Entries(np.stack([atom, direction], axis=1), values / spread, groups)
     axes, occupied = (Steps(sample.axes[0].name, count),), (np.arange(count), np.arange(rank))
-    own = Sample(entries, False, sample.modes[:1], 1, axes, occupied, len(entries), 1.0, 1.0, 1.0, MEASURE)
+    own = Sample(
+        entries,
+        False,
+        sample.modes[:1],
+        1,
+        axes,
+        occupied,
+        len(entries),
+        1.0,
+        1.0,
+        1.0,
+        MEASURE,
+        sample.scale,
+    )
     predictor, pilot = _Table(spread / math.sqrt(variances[-1]), 1, rates), (equal_counts(own, 0, 1),)
     start = Model.drawn(grid(own, pilot), rank, np.ones)
     start.factors[1][:, :rank] = whitening.T

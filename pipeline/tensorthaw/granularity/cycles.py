@@ -9,9 +9,11 @@ from functools import partial
 import numpy as np
 
 from tensorthaw.axes import Axis, Calendar, Steps, Windows
-from tensorthaw.blocks import SparseBlock
+from tensorthaw.blocks import Block, SparseBlock
+from tensorthaw.decompose.values import value_scale
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, one_of
+from tensorthaw.granularity.drawing import is_events
 from tensorthaw.granularity.modes import default_mode
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution, wall_clock
@@ -42,11 +44,14 @@ class Period:
 
     def fits(self, axis: Axis) -> bool:
         """Whether the axis is time, in slices that are no longer than a phase."""
-        if len(axis) < 2 or not axis.ordered or axis[:1].dtype.kind != "M":
+        if len(axis) < 2 or not axis.ordered or not axis.has_dates:
+            return False
+        if self.name != "year" and axis[:1].dtype.kind != "M":  # its days are not those of our calendar
             return False
         if isinstance(axis, Calendar):
             return axis.resolution.nanoseconds <= self.step.nanoseconds
-        typical = np.median(np.abs(np.diff(axis[:]) / np.timedelta64(1, "us"))) * 1000
+        instants = axis.instants(np.arange(len(axis)))
+        typical = np.median(np.abs(np.diff(instants) / np.timedelta64(1, "us"))) * 1000
         return bool(typical <= 1.05 * self.step.nanoseconds)  # the longest months are 2% over the mean
 
 
@@ -66,7 +71,8 @@ def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None
     """`x` with its time `mode` as two: day by hour of day, week by day of week, or year by month of year.
 
     Both follow the wall clock of the axis's time zone, and weeks start on Monday, which is day 0. A phase
-    holds the sum of its slices if `x` is sparse. If `x` is dense it holds their mean, or NaN if it has none.
+    holds the sum of its slices if they are counts or events, and the result is then sparse. Of measurements
+    it holds their mean, or NaN if it has none. Which they are follows from the values, dense or sparse.
     """
     cycle, mode = (
         PERIODS[one_of("period", period, PERIODS)],
@@ -79,7 +85,7 @@ def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None
             f"in slices of at most {cycle.step}. Set mode to the time mode, or choose a longer period."
         )
     timezone = timezone_of(axis)
-    first, last = np.sort(cycle.place(axis[[0, -1]], timezone)[0]).tolist()
+    first, last = np.sort(cycle.place(axis.instants(np.array([0, len(axis) - 1])), timezone)[0]).tolist()
     taken = set(x.dims) - {axis.name}
     outer, inner = (
         f"{axis.name}_{name}" if name in taken else name for name in (period, f"{cycle.phase}_of_{period}")
@@ -90,23 +96,26 @@ def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None
     )
     axes = (*x.axes[:mode], *pair, *x.axes[mode + 1 :])
     shape = tuple(map(len, axes))
-    occupied = x.occupied[mode]
-    periods, phases = cycle.place(axis.take(occupied), timezone)
+    scale = value_scale(x)
+    additive = is_events(x, scale) or (scale.poisson and not x.summary.missing)
+    occupied = x.occupied[mode] if additive else np.arange(len(axis))
+    periods, phases = cycle.place(axis.instants(occupied), timezone)
     places = (periods - first) * cycle.count + phases
     # Summing each run of slices with one place first keeps a phase within one block, however many it has.
     starts = np.flatnonzero(np.diff(places, prepend=-1))
     runs = Partition([0, *occupied[starts[1:]], len(axis)])
     sums, places = x.coarsen(runs, mode).source, places[starts]
-    if not x.sparse:
+    if not additive:
         return Tensor(_Means(sums, mode, places, runs.lengths, shape), axes).resident()
     split = Mapped(sums, partial(_split, mode, places, shape), shape)
-    split.spans = None
+    split.spans, split.sparse = None, True
     if len(np.unique(places)) < len(places):  # a clock was set back by several phases, so blocks may overlap
         return Tensor.of(Tensor(split).block(), axes)
     return Tensor(split, axes).resident()
 
 
-def _split(mode: int, places: np.ndarray, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
+def _split(mode: int, places: np.ndarray, shape: tuple[int, ...], block: Block) -> SparseBlock:
+    block = block.to_sparse()
     pair = np.divmod(places[block.coords[mode]], shape[mode + 1])
     return SparseBlock.of([*block.coords[:mode], *pair, *block.coords[mode + 1 :]], block.values, shape)
 

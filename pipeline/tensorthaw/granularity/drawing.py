@@ -11,24 +11,28 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.axes import Axis, Steps, Windows
-from tensorthaw.blocks import Block, DenseBlock, SparseBlock, Summary
-from tensorthaw.kernels.entries import positions, sort_order
+from tensorthaw.blocks import Block, DenseBlock, SparseBlock
+from tensorthaw.decompose.values import ValueScale, value_scale
+from tensorthaw.granularity.canonical import canonical_labels
+from tensorthaw.kernels.entries import distinct, positions, sort_order
 from tensorthaw.tensor import Tensor
 
 MAX_EVENTS, MAX_MEASUREMENTS = 2**20, 2**20
-CENSUS_SHARE = 0.5
-"""A sample of no more than this share is followed by a census of all the entries."""
 STAND_IN_BYTES = 2**24
 _FEWEST_LABELS, _A_CELL = 16, 32
-_FULL, _FULL_OF_COUNTS = 0.5, 0.25  # the share of non-zero cells from which zeros are readings like any other
+# The shares of non-zero cells from which zeros are readings like any other. Groups of equal size fill round
+# shares exactly, where one entry would decide.
+_FULL, _FULL_OF_COUNTS = 0.55, 0.29
 
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
-    """A random `share` of a tensor's entries, in order along the last of the `searched` modes.
+    """A random `share` of a tensor's entries, in a form that its layout and its unit have no effect on.
 
-    They are its non-zeros if those are `events`, and otherwise measurements, zeros too. `coords` has the
-    narrowest type that will do, since it travels between processes.
+    They are its non-zeros if those are `events`, and otherwise measurements, zeros too, in the unit of
+    `scale`. `coords`, `axes` and `occupied` are of the tensor's `modes`: the `searched` ones, then the others
+    in a canonical order. A coordinate of those is a place in `occupied`. Entries are in order along the last
+    mode searched, and `coords` has the narrowest type that will do, since it travels between processes.
     """
 
     coords: np.ndarray
@@ -36,18 +40,29 @@ class Drawn:
     events: bool
     share: float
     searched: tuple[int, ...]
+    modes: tuple[int, ...]
     axes: tuple[Axis, ...]
-    summary: Summary
+    occupied: tuple[np.ndarray, ...]
+    scale: ValueScale
+    signed: bool
 
     @property
     def uneven(self) -> bool:
-        return _uneven(self.axes, self.searched)
+        return _uneven(self.axes, range(len(self.searched)))
 
     def tensor(self) -> Tensor:
-        shape = tuple(map(len, self.axes))
-        in_order = self.events and self.searched[-1] == len(shape) - 1
-        make = SparseBlock if in_order else SparseBlock.of
-        return Tensor.of(make(self.coords.astype(np.int64), self.values, shape), self.axes)
+        """For one searched mode: the entries as a tensor, of which that mode is the last."""
+        labels = (Steps(axis.name, len(own)) for axis, own in zip(self.axes, self.occupied, strict=True))
+        axes = [*list(labels)[1:], self.axes[0]]
+        block = SparseBlock(np.roll(self.coords, -1, 0).astype(np.int64), self.values, tuple(map(len, axes)))
+        return Tensor.of(block if self.events else block.where(self.values != 0), axes)
+
+
+def is_events(x: Tensor, scale: ValueScale, uneven: bool = False) -> bool:
+    """Whether the non-zeros of `x` are few enough to be taken one by one, as events."""
+    # In windows of unequal length only plain counts compare, and no square roots.
+    full = (math.inf if uneven else _FULL_OF_COUNTS) if scale.kind == "counts" else _FULL
+    return not x.summary.missing and x.nnz < full * x.size
 
 
 def draw(x: Tensor, searched: Sequence[int], seed: int) -> tuple[Drawn, Tensor]:
@@ -55,39 +70,38 @@ def draw(x: Tensor, searched: Sequence[int], seed: int) -> tuple[Drawn, Tensor]:
 
     Fewer labels, unlike fewer events, leave each window as full as it was, so fits stay about what they are.
     """
-    summary, time = x.summary, searched[-1]
-    observed = x.size - summary.missing
-    # In windows of unequal length only plain counts compare, and no square roots.
-    full = (math.inf if _uneven(x.axes, searched) else _FULL_OF_COUNTS) if summary.counts else _FULL
-    events = not summary.missing and summary.nnz < full * observed
-    share = min(1.0, MAX_EVENTS / summary.nnz if events else MAX_MEASUREMENTS / observed)
-    if events and share < 1:
-        share = min(share, CENSUS_SHARE)
+    summary, scale = x.summary, value_scale(x)
+    events = is_events(x, scale, _uneven(x.axes, searched))
+    share = min(1.0, MAX_EVENTS / summary.nnz if events else MAX_MEASUREMENTS / (x.size - summary.missing))
     # A cell's mean uses up its first measurements, so it is better to follow fewer cells.
     slices = math.prod(x.shape[k] for k in searched)
     followed = _Labels.of(x, searched, 1 if events else share * slices / min(_A_CELL, slices), seed)
     shape = followed.shape if followed else x.shape
     within = min(1.0, share * (x.size / math.prod(shape)))
     # A sparse block doesn't know which zeros are its own, so their places are drawn here.
-    zeros = x.sparse and not events
-    cells = _cells(math.prod(shape), within, engine.generator(seed, "sample")) if zeros else None
+    zeros, origin = x.sparse and not events, (0,) * x.ndim
+    cells = _cells(math.prod(shape), within, engine.generator(seed, "sample", *origin)) if zeros else None
     modelled = _Labels.of(x, searched, STAND_IN_BYTES / x.source.nbytes, seed)
     lottery = _Lottery(events, within, cells, followed, modelled, seed)
     entries, parts = zip(*x.fold(lottery.drawn, list.__add__), strict=True)
     coords, values = (np.concatenate(side, axis=-1) for side in zip(*entries, strict=True))
     if cells is not None:
         coords, values = np.stack(np.unravel_index(cells, shape)), np.bincount(coords, values, len(cells))
-    elif events and len(entries) > 1 and x.source.spans is None:
-        block = SparseBlock.of(coords, values, x.shape)
-        coords, values = block.coords, block.values
+    coords, values = coords.astype(np.int64, copy=False), scale.in_units(values)
     for k, labels in followed.kept.items() if followed else ():
         coords[k] = labels[coords[k]]
-    if np.any(coords[time, 1:] < coords[time, :-1]):
-        order = sort_order([coords[time]], [x.shape[time]])[0]
-        coords, values = np.take(coords, order, axis=1), values[order]
-    coords = coords.astype(np.min_scalar_type(max(x.shape)), copy=False)
+
+    numbered = canonical_labels(coords, values, x.shape, searched)
+    modes = (*searched, *numbered)
+    columns = [*(coords[k] for k in searched), *(codes for _, codes in numbered.values())]
+    occupied = (*(distinct(coords[k], x.shape[k]) for k in searched), *(own for own, _ in numbered.values()))
+    keys = [len(searched) - 1, *range(len(searched) - 1), *range(len(searched), x.ndim)]
+    order = sort_order([columns[k] for k in keys], [columns[k].max() + 1 for k in keys])[0]
+    coords = np.stack(columns, dtype=np.min_scalar_type(max(x.shape)), casting="unsafe").take(order, axis=1)
+    axes, signed = tuple(x.axes[k] for k in modes), summary.minimum < 0 < summary.maximum
+    drawn = Drawn(coords, values[order], events, share, tuple(searched), modes, axes, occupied, scale, signed)
     stand_in = Tensor.of(type(parts[0]).join(parts), modelled.axes) if modelled else x
-    return Drawn(coords, values, events, share, tuple(searched), x.axes, summary), stand_in
+    return drawn, scale.apply(stand_in).resident()
 
 
 def _uneven(axes: Sequence[Axis], searched: Sequence[int]) -> bool:

@@ -45,7 +45,7 @@ def fixed_candidates(
             )
         return [_candidate(axis, occupied, width) for width in given]
     names: dict[Partition, str] = {}
-    for width in _time_ladder(axis) if _is_time(axis) and len(axis) > 1 else _count_ladder(len(axis)):
+    for width in _time_ladder(axis) if axis.has_dates and len(axis) > 1 else _count_ladder(len(axis)):
         name, partition = _candidate(axis, occupied, width)
         # Where the slices are days, "1d" says more than "1 slice".
         if len(partition) > 1 and names.get(partition, "1 slice") == "1 slice":
@@ -79,7 +79,7 @@ def _kept(first: int, last: int, occupied: np.ndarray) -> np.ndarray:
 
 def _calendar_starts(axis: Axis, occupied: np.ndarray, unit: Resolution) -> np.ndarray:
     """The slices that open a window. A slice belongs to the unit in which it starts."""
-    if not _is_time(axis):
+    if not axis.has_dates:
         raise ConfigError(
             f'"{axis.name}" is not labelled with times, so it has no windows of {unit}. '
             "Give the width as a number of slices."
@@ -87,7 +87,7 @@ def _calendar_starts(axis: Axis, occupied: np.ndarray, unit: Resolution) -> np.n
     base = axis.base if isinstance(axis, Windows) else axis
     zone = base.timezone if isinstance(base, Calendar) else None
     if not isinstance(axis, Calendar):
-        return np.flatnonzero(np.diff(unit.ticks(axis[:], zone))) + 1
+        return np.flatnonzero(np.diff(unit.ticks(axis.instants(np.arange(len(axis))), zone))) + 1
     step = axis.resolution
     if unit.nanoseconds < step.nanoseconds:
         raise ConfigError(
@@ -102,10 +102,6 @@ def _calendar_starts(axis: Axis, occupied: np.ndarray, unit: Resolution) -> np.n
     return ticks + (step.starts(ticks, zone) < instants) - axis.first
 
 
-def _is_time(axis: Axis) -> bool:
-    return axis[:1].dtype.kind == "M"
-
-
 def _count_ladder(size: int) -> list[Width]:
     doublings = (size - 1).bit_length()
     return [2**power for power in range(0, doublings, max(math.ceil(doublings / (_STEPS - 1)), 1))]
@@ -117,7 +113,8 @@ def _time_ladder(axis: Axis) -> list[Width]:
         step = float(axis.resolution.nanoseconds)
         span = step * len(axis)
     else:
-        gaps = np.abs(np.diff(axis[:].astype("M8[us]")) / np.timedelta64(1, "us")) * 1000
+        instants = axis.instants(np.arange(len(axis))).astype("M8[us]")
+        gaps = np.abs(np.diff(instants) / np.timedelta64(1, "us")) * 1000
         finest, step, span = 1, gaps.min(), gaps.sum()
     units = [
         unit

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.granularity.canonical import uniform_hash
 from tensorthaw.granularity.columns import Column, Model, grid
 from tensorthaw.granularity.counts import Counts
 from tensorthaw.granularity.measurements import Measurements
-from tensorthaw.granularity.sample import GROUPS, Entries, Sample
+from tensorthaw.granularity.sample import FOLDS, GROUPS, Entries, Sample
 from tensorthaw.partition import Partition
 
 Predictor = Counts | Measurements
 Grid = tuple[Partition, ...]
 
-FOLDS = 5
 _ENOUGH = 500_000  # folds are scored until they have held out a fifth of this many entries
 _LEARNING = 100_000  # entries from which components are first learnt, unless there are very many labels
 _RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
@@ -105,7 +105,7 @@ class Judge:
 
 def predictor_of(sample: Sample) -> Predictor:
     if not sample.events:
-        return Measurements(sample.unit, sample.searched)
+        return Measurements(1.0, sample.searched)
     lengths = [len(axis) for axis in sample.axes[: sample.searched]]
     sizes = [*lengths, *map(len, sample.occupied[sample.searched :])]
     busy = tuple(map(sample.busy, range(sample.searched)))
@@ -161,7 +161,7 @@ def _thinned(entries: Entries, sample: Sample, seed: int) -> Entries:
     enough = max(_LEARNING, 32 * sum(map(len, sample.occupied[sample.searched :])))
     if len(entries) <= enough:
         return entries
-    return entries.where(engine.generator(seed, "learning").random(len(entries)) < enough / len(entries))
+    return entries.where(uniform_hash(entries.codes.T, seed, "learning") < enough / len(entries))
 
 
 def _cold(

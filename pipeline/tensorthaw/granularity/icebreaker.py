@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorthaw.decompose.values import value_scale
 from tensorthaw.errors import BudgetError
 from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.passes import passes
@@ -38,6 +39,9 @@ def icebreaker(
     """
     name_of(utility)
     rules = Rules(threshold, energy, hidden, seed, limit)
+    # The prediction utility has steps of a fixed size. The other built-in ones only compare ratios.
+    if not callable(utility):
+        x = value_scale(x).apply(x) if utility == "prediction" else x.within_range()[0]
     [found] = passes(x, ordered_mode(x, mode), [utility], rules, "IceBreaker")
     if isinstance(found, BudgetError):
         raise found

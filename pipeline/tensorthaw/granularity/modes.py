@@ -14,13 +14,13 @@ _TIME_NAMES = ("time", "times", "timestamp", "t", "date", "year", "month", "week
 def time_mode(axes: Sequence[Axis]) -> int | None:
     """The position of the mode that is known to be time, or None.
 
-    That is an ordered mode labelled with dates, else with durations, else one that is named as time is.
+    That is an ordered mode labelled with dates, or failing that one that is marked or named as time.
     Positions and sorted numbers don't suffice: they may stand for patients. Among equals the last is taken.
     """
 
     def evidence(k: int) -> tuple[bool, ...]:
-        kind, name = axes[k][:1].dtype.kind, axes[k].name.casefold()
-        return kind == "M", name == "time", kind == "m", name in _TIME_NAMES
+        axis, name = axes[k], axes[k].name.casefold()
+        return axis.has_dates, name == "time", axis.is_time, name in _TIME_NAMES
 
     candidates = [k for k, axis in enumerate(axes) if axis.ordered and any(evidence(k))]
     return max(reversed(candidates), key=evidence, default=None)

@@ -38,7 +38,7 @@ def persistence(
     if x.sparse and (share := _MOST_SPARSE * 8 * (x.ndim + 1) / x.source.nbytes) < 1:
         x = Tensor.of(x.source.collect(_share_of, share, seed), x.axes)
     factors = {k: model.rows(k, np.arange(x.shape[k])) for k in kept}
-    options = {name: getattr(model, name) for name in ("rank", "loss", "transform", "rates")}
+    options = {name: getattr(model, name) for name in ("rank", "loss", "transform", "rates", "value_unit")}
     options |= {"nonnegative": nonnegative, "max_iter": _MAX_ITER, "tol": _TOL}
     found = engine.map(_matches, levels, x.resident(), factors, options, label="Refitting at other levels")
     rows = [*zip(levels, found, strict=True), (search.best, np.ones(model.rank))]

@@ -12,8 +12,7 @@ import numpy as np
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock
 from tensorthaw.decompose.parts import Stretch
 from tensorthaw.granularity.columns import Model
-from tensorthaw.granularity.heldout import FOLDS
-from tensorthaw.granularity.sample import Sample
+from tensorthaw.granularity.sample import FOLDS, Sample
 from tensorthaw.kernels import predict
 from tensorthaw.kernels.entries import positions
 from tensorthaw.partition import Partition
@@ -31,13 +30,16 @@ def projected(x: Tensor, sample: Sample, model: Model, atoms: Partition) -> np.n
     """
     if x.summary.missing % atoms.size:
         return None
-    if not sample.events and x.summary.counts:
+    x = sample.scale.apply(x)
+    if not sample.events and sample.scale.poisson:
         x = x.apply(lambda values, _: np.sqrt(values))
     unseen = np.full((1, model.weights.shape[1]), float(sample.events))
+    orders = [np.argsort(labels) for labels in sample.occupied[1:]]
+    factors = (np.vstack([unseen, rows[order]]) for rows, order in zip(model.factors, orders, strict=True))
     projector = _Projector(
-        replace(model, factors=tuple(np.vstack([unseen, factor]) for factor in model.factors)),
+        replace(model, factors=tuple(factors)),
         sample.modes,
-        sample.occupied[1:],
+        tuple(map(np.sort, sample.occupied[1:])),
         atoms,
         sample.unit,
         float(sample.entries.values.max()),
@@ -92,8 +94,8 @@ class _Projector:
     def _dense(self, block: DenseBlock) -> Stretch:
         """With one more column, for the number of missing entries."""
         mode = self.modes[0]
-        *sides, length = (data := np.moveaxis(block.data, mode, -1)).shape
-        data, origin = data.reshape(-1, length), np.delete(block.origin, mode)
+        *sides, length = (data := block.data.transpose(*self.modes[1:], mode)).shape
+        data, origin = data.reshape(-1, length), np.take(block.origin, self.modes[1:])
         sums = np.zeros((length, FOLDS, self.model.rank + 2))
         for piece in _pieces(math.prod(sides)):
             labels = np.stack(np.unravel_index(np.arange(piece.start, piece.stop), sides)) + origin[:, None]

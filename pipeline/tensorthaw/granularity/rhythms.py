@@ -18,7 +18,10 @@ _SWEEPS = 3  # times a level's
 def periods_of(axis: Axis) -> list[Period]:
     """Those that the axis is fine enough to show, and long enough to show twice."""
     fitting = [period for period in PERIODS.values() if period.fits(axis)]
-    span = abs(float((axis[-1] - axis[0]) / np.timedelta64(1, "us"))) * 1000 if fitting else 0.0
+    if not fitting:
+        return []
+    first, last = axis.instants(np.array([0, len(axis) - 1]))
+    span = abs(float((last - first) / np.timedelta64(1, "us"))) * 1000
     return [period for period in fitting if _LEAST <= span / period.unit.nanoseconds <= _MOST]
 
 
@@ -27,7 +30,7 @@ def rhythm(period: Period, judge: Judge, chosen: np.ndarray) -> Cycle:
     sample = judge.sample
     axis, timezone = sample.axes[0], timezone_of(sample.axes[0])
     exposure, first = _exposure(period, axis)
-    periods, phases = period.place(axis.take(sample.occupied[0]), timezone)
+    periods, phases = period.place(axis.instants(sample.occupied[0]), timezone)
     # A phase that the axis never meets keeps a sliver of length, so that its rate is defined.
     inner = Column(0, phases, exposure.sum(axis=0) + 1e-12)
     tried: dict[int, np.ndarray] = {}
@@ -66,7 +69,7 @@ def _exposure(period: Period, axis: Axis) -> tuple[np.ndarray, int]:
     else:
         slices = np.arange(len(axis))
         lengths = axis.lengths(slices)
-    periods, phases = period.place(axis.take(slices), timezone)
+    periods, phases = period.place(axis.instants(slices), timezone)
     first = int(periods.min())
     exposure = np.zeros((periods.max() - first + 1, period.count))
     np.add.at(exposure, (periods - first, phases), lengths / lengths.sum())

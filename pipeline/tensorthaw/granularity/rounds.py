@@ -12,7 +12,8 @@ from tensorthaw import engine
 from tensorthaw.decompose import autoten
 from tensorthaw.decompose.cp import checked_rank, cp
 from tensorthaw.decompose.quality import corcondia
-from tensorthaw.errors import MAX_REPEATS, BudgetError, ConfigError, DataError, whole_number
+from tensorthaw.decompose.values import value_scale
+from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, BudgetError, ConfigError, DataError, whole_number
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.passes import passes
@@ -52,9 +53,12 @@ def icebreaker_search(
     chosen, rules = _listed(utilities), Rules(threshold, energy, hidden, seed, limit)
     check_range("drop", drop, 0)
     whole_number("restarts", restarts, most=MAX_REPEATS)
+    whole_number("max_iter", max_iter, most=MAX_ITERATIONS)
     rank, mode, x = checked_rank("rank", rank), ordered_mode(x, mode), x.resident()
     if not x.nnz:
         raise DataError("The tensor holds only zeros, so no granularity is better than another.")
+    if not any(map(callable, chosen)):
+        x = value_scale(x).apply(x).resident()
     fitting = {"rank": rank, "restarts": restarts, "max_iter": max_iter, "tol": tol, "seed": seed}
     fitted: dict[Partition, tuple[float, float]] = {}
     levels: list[Level] = []

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tensorthaw import engine
 from tensorthaw.axes import Axis, Windows
+from tensorthaw.decompose.values import ValueScale
 from tensorthaw.granularity.bursts import bursts, busy_steps, cells
+from tensorthaw.granularity.canonical import uniform_hash
 from tensorthaw.granularity.drawing import Drawn
-from tensorthaw.kernels.entries import distinct, positions
+from tensorthaw.granularity.reciprocity import undirected
+from tensorthaw.kernels.entries import positions
 
-GROUPS = 200
-_PROBES = 4096
+FOLDS, GROUPS = 5, 200
 _RUN, _RUNS_A_CELL = 4, 8  # of neighbouring measurements of one cell, which are held out together
 
 
@@ -55,8 +55,9 @@ class Sample:
     """The entries, with a source for each of `modes`, the searched ones first, and one for signs if needed.
 
     Events have positive weights, of which a typical one is 1. Measurements are less their cell's mean, in
-    multiples of `unit`. `pieces` counts what can be held out separately, `dispersion` is the variance of a
-    count over its mean, and `share` is the part of the tensor's entries that was kept.
+    multiples of `unit`, which is in the unit of `scale`. `pieces` counts what can be held out separately,
+    `dispersion` is the variance of a count over its mean, and `share` is the part of the tensor's entries
+    that was kept. `occupied` is sorted for the searched modes, and in a canonical order for the others.
     """
 
     entries: Entries
@@ -70,6 +71,7 @@ class Sample:
     unit: float
     share: float
     measure: str
+    scale: ValueScale
 
     def busy(self, source: int) -> float:
         """The share of a searched mode that is left when its longest gaps are cut short."""
@@ -83,40 +85,38 @@ class Sample:
 
 def sample_of(drawn: Drawn, seed: int) -> Sample:
     """The entries that were drawn, weighed and dealt into groups. Bursts run along the last mode searched."""
-    coords, values, events, summary = drawn.coords.astype(np.int64), drawn.values, drawn.events, drawn.summary
-    searched, time = drawn.searched, len(drawn.searched) - 1
-    modes = (*searched, *(k for k in range(len(coords)) if k not in searched))
-    axes = tuple(drawn.axes[k] for k in modes)
-    slices = [coords[k] for k in modes]
-    occupied = [distinct(index, len(axis)) for index, axis in zip(slices, axes, strict=True)]
-    codes = [positions(*mode) for mode in zip(slices, occupied, strict=True)]
-    by_cell = cells([*codes[:time], *_twinned(slices[time + 1 :], axes[time + 1 :])], len(values))
-    generator = engine.generator(seed, "held out")
+    coords, values, events = list(drawn.coords.astype(np.int64)), drawn.values, drawn.events
+    time, axes, occupied = len(drawn.searched) - 1, drawn.axes, list(drawn.occupied)
+    codes = [*(positions(coords[k], occupied[k]) for k in range(time + 1)), *coords[time + 1 :]]
+    paired = undirected(drawn, codes)
+    by_cell = cells([*paired[:time], *paired[time + 1 :]], len(values))
+    firsts = by_cell[0][by_cell[1]]
+    phases = uniform_hash(
+        [firsts * 0, *(own[firsts] for k, own in enumerate(paired) if k != time)], seed, "phases"
+    )
     if events:
-        unit = float(np.quantile(np.abs(values[:: 1 + len(values) // _PROBES]), 0.5, method="lower"))
+        unit = float(np.quantile(np.abs(values), 0.5, method="lower"))
         others = [*codes[:time], *codes[time + 1 :]]
-        if summary.minimum < 0 < summary.maximum:
+        if drawn.signed:
             codes.append(values > 0)
             occupied.append(np.arange(2))
         values = np.abs(values) / unit
-        piece, damped = bursts(slices[time], by_cell, others, values, generator)
+        piece, damped = bursts(coords[time], by_cell, others, values, phases)
         values = values if drawn.uneven else damped  # a long window is no burst
         weights = np.bincount(piece, values)
         dispersion, measure = float(np.sum(weights**2) / weights.sum()), "deviance an event"
     else:
-        values = values / math.prod(axes[k].lengths(slices[k]) for k in range(time + 1))
-        values, unit = _centred(np.sqrt(values) if summary.counts else values, codes[time + 1 :])
-        piece = _runs(codes[time], *by_cell, generator)
-        dispersion, measure = 1.0, "mean squared error" + " of square roots" * summary.counts
-    number = np.cumsum(np.bincount(piece) > 0) - 1
-    pieces = int(number[-1]) + 1
-    groups = generator.permutation(np.resize(np.arange(GROUPS, dtype=np.uint8), pieces))[number[piece]]
+        values = values / math.prod(axes[k].lengths(coords[k]) for k in range(time + 1))
+        values, unit = _centred(np.sqrt(values) if drawn.scale.poisson else values, codes[time + 1 :])
+        piece = _runs(codes[time], *by_cell, phases)
+        dispersion, measure = 1.0, "relative mean squared error" + " of square roots" * drawn.scale.poisson
+    groups, pieces = _groups(piece, coords, seed)
     entries = Entries(np.stack(codes, axis=1, dtype=np.uint32, casting="unsafe"), values, groups)
     return Sample(
         entries,
         events,
-        modes,
-        len(searched),
+        drawn.modes,
+        time + 1,
         axes,
         tuple(occupied),
         pieces,
@@ -124,17 +124,24 @@ def sample_of(drawn: Drawn, seed: int) -> Sample:
         unit,
         drawn.share,
         measure,
+        drawn.scale,
     )
 
 
-def _twinned(labels: Sequence[np.ndarray], axes: Sequence[Axis]) -> list[np.ndarray]:
-    """The labels, with those of two modes of one size in order: (a, b) may be (b, a) again, or its reply."""
-    labels = list(labels)
-    for a, b in itertools.combinations(range(len(axes)), 2):
-        if len(axes[a]) == len(axes[b]):
-            labels[a], labels[b] = np.minimum(labels[a], labels[b]), np.maximum(labels[a], labels[b])
-            break
-    return labels
+def _groups(piece: np.ndarray, coords: Sequence[np.ndarray], seed: int) -> tuple[np.ndarray, int]:
+    """Each entry's group, and the number of pieces. A piece's group follows from its first entry's cell.
+
+    Group g is of fold g % FOLDS. Each fold is a range of the cells' hashes, so that the folds are equally
+    large, and a piece more or less moves few others.
+    """
+    first = np.full(piece.max() + 1, len(piece))
+    np.minimum.at(first, piece, np.arange(len(piece)))
+    used = np.flatnonzero(first < len(piece))
+    order = np.argsort(uniform_hash((own[first[used]] for own in coords), seed, "held out"))
+    fold, number = np.divmod(np.arange(len(used)) * GROUPS // len(used), GROUPS // FOLDS)
+    groups = np.zeros(len(first), np.uint8)
+    groups[used[order]] = number * FOLDS + fold
+    return groups[piece], len(used)
 
 
 def _original(axis: Axis, edges: np.ndarray) -> np.ndarray:
@@ -154,13 +161,11 @@ def _centred(values: np.ndarray, labels: Sequence[np.ndarray]) -> tuple[np.ndarr
     return centred, unit
 
 
-def _runs(
-    turns: np.ndarray, order: np.ndarray, starts: np.ndarray, generator: np.random.Generator
-) -> np.ndarray:
+def _runs(turns: np.ndarray, order: np.ndarray, starts: np.ndarray, phases: np.ndarray) -> np.ndarray:
     """Numbers each cell's runs of measurements, whose errors are often alike."""
     # The more cells there are to stand in for a hidden one, the longer it can be hidden.
     length = max(min(_RUN, 1 + turns.max() // 64), min(len(starts), 1 + turns.max() // _RUNS_A_CELL))
-    shifts = np.repeat(generator.integers(length, size=len(starts)), np.diff(starts, append=len(turns)))
+    shifts = np.repeat((phases * length).astype(np.int64), np.diff(starts, append=len(turns)))
     opens = np.diff((turns[order] + shifts) // length, prepend=-1) != 0
     opens[starts] = True
     runs = np.empty(len(turns), np.int64)

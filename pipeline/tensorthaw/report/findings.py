@@ -57,7 +57,7 @@ def changes(model: CPModel) -> Rows:
                 "before": early / mean,
                 "after": late / mean,
             }
-            found.append((gains[at] * model.weights[index] ** 2, row))
+            found.append((gains[at] * (model.weights[index] / model.weights.max()) ** 2, row))
     return [row for _, row in sorted(found, key=lambda pair: -pair[0])[:_CHANGES]]
 
 

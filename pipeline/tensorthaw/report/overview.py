@@ -20,6 +20,8 @@ def tiles(use: str, facts: Mapping[str, Any]) -> Iterator[Tile]:
         yield "Read", counted(facts["rows_read"], "row"), f"{left:,} rejected or filtered"
     if use in ("events", "tensor"):
         yield "Tensor", describe(facts["shape"]), ", ".join(map(short, facts["dims"]))
+    elif use == "granularity" and not facts["windows"]:
+        yield "Granularity", "None", "no mode is time"
     elif use == "granularity":
         name, counts = facts["best"]["name"], describe(tuple(facts["windows"].values()))
         yield (

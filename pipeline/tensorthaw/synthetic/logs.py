@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.errors import ConfigError, one_of, whole_number
+from tensorthaw.errors import MAX_REPEATS, ConfigError, one_of, whole_number
 from tensorthaw.partition import Partition
 
 _START = np.datetime64("2024-01-01", "ms")
@@ -16,6 +16,7 @@ _HOUR = 3_600_000
 _ROW_GROUP = 2**20
 _LOTS = 2**16  # a source's chance is a whole number of lots, so that drawing one is a lookup
 _ACTIVE = 2
+_MAX_FILES = 10**5  # their names have five digits
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,11 @@ def write_logs(
     Each of `rank` components has its own share of every mode's labels. In a regime two of them are active
     at constant rates, so at the resolution "1h" the tensor is Poisson with a mean of that rank.
     """
-    events, files = whole_number("events", events), whole_number("files", files)
-    rank, regimes = whole_number("rank", rank, _ACTIVE + 1), whole_number("regimes", regimes)
+    events, files = whole_number("events", events), whole_number("files", files, most=_MAX_FILES)
+    rank, regimes = (
+        whole_number("rank", rank, _ACTIVE + 1, MAX_REPEATS),
+        whole_number("regimes", regimes, most=MAX_REPEATS),
+    )
     if min(labels) < rank or hours < 4 * regimes:
         raise ConfigError(f"Give at least {rank} labels in each mode, and at least {4 * regimes} hours.")
     rng = engine.generator(seed, "regimes")

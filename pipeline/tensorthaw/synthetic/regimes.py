@@ -8,11 +8,12 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.errors import ConfigError, one_of, whole_number
+from tensorthaw.errors import MAX_REPEATS, ConfigError, one_of, whole_number
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 
 CHANGES = ("both", "mixture", "rate", "factors")
+_MAX_EVENTS, _MAX_WINDOWS, _MAX_NODES = 10**9, 10**6, 10**5
 _CONCENTRATION = 0.2  # of a component on its labels, as a Dirichlet parameter
 _BURST_STEP = (
     0.5  # the chance that a burst's next event falls in a later slice, and again for each further one
@@ -39,7 +40,8 @@ def planted_regimes(
     one_of("change", change, CHANGES)
     generator = engine.generator(seed, "regimes")
     truth = _windows(windows, lengths, generator)
-    factors = _factors(shape, whole_number("rank", rank), generator)
+    _check_events(rate, truth.size * max(burst, 1))
+    factors = _factors(shape, whole_number("rank", rank, most=MAX_REPEATS), generator)
     mixture, parts = generator.dirichlet(np.ones(rank)), []
     for number, (first, length) in enumerate(zip(truth.edges, truth.lengths, strict=False)):
         if change in ("both", "mixture"):
@@ -51,7 +53,7 @@ def planted_regimes(
             "both": generator.uniform(0.5, 1.5),
             "rate": generator.uniform(0.4, 0.7) + 0.9 * (number % 2),
         }
-        counts = generator.poisson(_positive("rate", rate) * length * level.get(change, 1.0) * mixture)
+        counts = generator.poisson(rate * length * level.get(change, 1.0) * mixture)
         for component, count in enumerate(counts):
             labels = [generator.choice(len(factor), count, p=factor[:, component]) for factor in factors]
             parts.append(np.stack([*labels, first + generator.integers(length, size=count)]))
@@ -96,13 +98,14 @@ def block_regimes(
     """
     generator = engine.generator(seed, "blocks")
     truth = _windows(windows, lengths, generator)
-    activity = 1 + generator.pareto(2.0, whole_number("nodes", nodes, 2))
-    group, parts = generator.integers(whole_number("groups", groups), size=nodes), []
+    _check_events(rate, truth.size)
+    activity = 1 + generator.pareto(2.0, whole_number("nodes", nodes, 2, _MAX_NODES))
+    group, parts = generator.integers(whole_number("groups", groups, most=MAX_REPEATS), size=nodes), []
     for first, length in zip(truth.edges, truth.lengths, strict=False):
         group = np.where(generator.random(nodes) < moving, generator.integers(groups, size=nodes), group)
         busy = activity * generator.gamma(2.0, size=groups)[group]
         chances = np.outer(busy, busy) * np.where(group[:, None] == group, 1.0, 0.05)
-        count = generator.poisson(_positive("rate", rate) * length)
+        count = generator.poisson(rate * length)
         links = np.divmod(generator.choice(nodes**2, count, p=chances.ravel() / chances.sum()), nodes)
         parts.append(np.stack([*links, first + generator.integers(length, size=count)]))
     coords = np.hstack(parts)
@@ -127,6 +130,7 @@ def checkerboard(
         raise ConfigError(
             "A checkerboard needs a number of windows for each mode, and a contrast from 0 to 1."
         )
+    whole_number("events", events, 0, _MAX_EVENTS)
     generator = engine.generator(seed, "checkerboard")
     truths = tuple(_balanced(*mode, generator) for mode in zip(shape, windows, strict=True))
     coords = generator.integers(0, np.array(shape)[:, None], (len(shape), generator.poisson(2 * events)))
@@ -157,22 +161,26 @@ def boundary_f1(found: Partition, truth: Partition, *, slices: int = 2, share: f
     return 2 * hits / (len(guesses) + len(truth) - 1)
 
 
-def _positive(name: str, value: float) -> float:
-    if not value > 0:
-        raise ConfigError(f"{name} is {value!r}, but must be above 0.")
-    return value
+def _check_events(rate: float, exposure: float) -> None:
+    if not rate > 0:
+        raise ConfigError(f"rate is {rate!r}, but must be above 0.")
+    if rate * exposure > _MAX_EVENTS:
+        raise ConfigError(
+            f"That makes about {rate * exposure:,.0f} events, but the limit is {_MAX_EVENTS:,}. "
+            "Lower rate or burst, or use write_logs, which writes to files."
+        )
 
 
 def _windows(count: int, lengths: tuple[int, int], generator: np.random.Generator) -> Partition:
     shortest = whole_number("The shortest length", lengths[0])
     longest = whole_number("The longest length", lengths[1], shortest)
-    drawn = generator.integers(shortest, longest + 1, whole_number("windows", count))
+    drawn = generator.integers(shortest, longest + 1, whole_number("windows", count, most=_MAX_WINDOWS))
     return Partition(np.append(0, np.cumsum(drawn)))
 
 
 def _balanced(size: int, count: int, generator: np.random.Generator) -> Partition:
     """Uneven windows, of which every other one together cover half of the slices."""
-    if whole_number("windows", count) == 1:
+    if whole_number("windows", count, most=_MAX_WINDOWS) == 1:
         return Partition([0, size])
     lengths = np.empty(count, np.int64)
     for colour, total in enumerate([size // 2, whole_number("A side", size, 4 * count) - size // 2]):
@@ -182,7 +190,10 @@ def _balanced(size: int, count: int, generator: np.random.Generator) -> Partitio
 
 
 def _factors(shape: Sequence[int], rank: int, generator: np.random.Generator) -> list[np.ndarray]:
-    return [generator.dirichlet(np.full(whole_number("A size", n), _CONCENTRATION), rank).T for n in shape]
+    return [
+        generator.dirichlet(np.full(whole_number("A size", n, most=_MAX_EVENTS), _CONCENTRATION), rank).T
+        for n in shape
+    ]
 
 
 def _tensor(

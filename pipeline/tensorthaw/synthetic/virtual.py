@@ -14,7 +14,7 @@ import numpy as np
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 
 from tensorthaw import engine
-from tensorthaw.errors import ConfigError, whole_number
+from tensorthaw.errors import MAX_REPEATS, ConfigError, whole_number
 
 _METADATA = "zarr.json"
 _CHUNK_ENTRIES = 2**15
@@ -43,7 +43,7 @@ class VirtualStore(Store):
     ) -> None:
         super().__init__(read_only=True)
         self.shape = tuple(whole_number("A mode's size", size) for size in shape)
-        self.ranks = tuple(whole_number("A rank", rank) for rank in ranks)
+        self.ranks = tuple(whole_number("A rank", rank, most=MAX_REPEATS) for rank in ranks)
         chunks = chunks or [min(size, round(_CHUNK_ENTRIES ** (1 / len(shape)))) for size in self.shape]
         self.chunks = tuple(whole_number("A chunk's side", side) for side in chunks)
         if not 0 < len(self.shape) == len(self.ranks) == len(self.chunks):

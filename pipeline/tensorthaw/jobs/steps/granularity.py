@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tensorthaw.errors import MAX_REPEATS, ConfigError, one_of
+from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, one_of
 from tensorthaw.jobs.settings import Amount, Count, Names, Rank, as_list
 from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
@@ -46,7 +46,7 @@ class Granularity(Screening):
         None, description="IceBreaker's utilities, by name or as module:function."
     )
     restarts: Count | None = Field(None, le=MAX_REPEATS)
-    max_iter: Count | None = None
+    max_iter: Count | None = Field(None, le=MAX_ITERATIONS)
     tol: Amount | None = None
     drop: Amount | None = None
     threshold: Amount | None = None
@@ -132,7 +132,7 @@ class Granularity(Screening):
         if any(axis.ordered for axis in x.axes):
             reason += ". If one has an order, name it with mode (--mode) to cut it into windows"
         if self.method != "auto" or self.widths:
-            raise ConfigError(f"Windows were asked for, but of which mode? {reason}.")
+            raise ConfigError(f"There is no mode to cut into windows. {reason}.")
         facts = {
             "windows": {},
             "rates": False,
