@@ -29,9 +29,12 @@ def to_yaml(value: Any, *, inline: bool = False) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width = inline or None, MAX_BYTES
     yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump([value] if inline else value, text)
+    # In a list, a plain value needs no mark of the document's end.
+    wrapped = inline and not isinstance(value, dict)
+    yaml.dump([value] if wrapped else value, text)
+    written = text.getvalue().strip() if inline else text.getvalue()
     # A reference to the environment stands for a value that was withheld.
-    return re.sub(r"\$\{(?!env\.)", "$${", text.getvalue().strip()[1:-1] if inline else text.getvalue())
+    return re.sub(r"\$\{(?!env\.)", "$${", written[1:-1] if wrapped else written)
 
 
 class _TooLargeError(YAMLError):
