@@ -215,6 +215,11 @@ class Layout:
         return True
 
 
+def rejected(keys: Iterable[str], broken: list[tuple[int, str]]) -> Batch:
+    """A batch of text with only broken rows."""
+    return Batch(pa.table({key: pa.array([], pa.string()) for key in keys}), range(0), broken)
+
+
 def check_count(name: str, rows: int, stated: int | None) -> None:
     if stated not in (None, rows):
         raise DataError(f"{name} has {rows:,} entries, but its header says {stated:,}. Is it cut short?")

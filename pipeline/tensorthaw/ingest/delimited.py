@@ -27,6 +27,7 @@ from tensorthaw.ingest.columns import (
     is_blank,
     layout,
     numbered,
+    rejected,
 )
 from tensorthaw.ingest.dialect import Dialect
 from tensorthaw.ingest.lines import BLANK, MAX_LINE, Block, Text, parsed
@@ -51,28 +52,34 @@ def read_delimited(text: Text, wanted: Wanted, separator: str | None = None) -> 
     dialect = Dialect(separator) if separator else Dialect.of(lines, wanted)
     records = dialect.records(lines)
     head = [cells for _, cells in records]
-    if dialect.separator == " " and wanted.positional and _is_ragged(head):
+    # In free text a quote need not be closed, so each line is looked at by itself.
+    spaced = dialect.separator == " "
+    apart = [dialect.cells_of([line])[0] for line in lines] if spaced else []
+    if spaced and wanted.positional and _is_ragged(apart):
         first = next((at for at, line in enumerate(lines) if not re.match(r"[#%]|\s*$", line)), 0)
-        places = wanted.places(numbered(max(map(len, head))), text.name)
+        places = wanted.places(numbered(max(map(len, apart))), text.name)
         return read_words(text, places, max(places.values()) + 2, first, rest_needed=False)
     try:
         table = layout(head, wanted, text.name, dialect.separator == "\t" or lines[0].startswith('"'))
     except MissingColumnError:
-        if text.head[0].unended and not text.head[0].data.strip().count(b" "):
+        if text.head[0].unended:
             return iter([_cut_header(text, wanted)])
         raise
     done = records[table.skipped - 1][0] if table.skipped else 0
-    free = _ends_in_free_text(table, head[table.skipped :])
-    if free and dialect.separator == " ":
+    free = _ends_in_free_text(table, apart[done:] if spaced else head[table.skipped :])
+    if free and spaced:
         return read_words(text, table.places, table.width, done, rest_needed=True)
     return Rows(dialect, table, free).batches(text.blocks(done))
 
 
 def _cut_header(text: Text, wanted: Wanted) -> Batch:
     """A file of one line that is still being written."""
-    table = pa.table({name: pa.array([], pa.string()) for name in wanted.names})
-    reason = f"{quoted(text.head[0].data.decode().strip())} is cut short, or lacks a column."
-    return Batch(table, range(0), [(1, reason)], unended=True)
+    line = quoted(text.head[0].data.decode().strip())
+    return _cut_short(wanted.names, 1, f"{line} is cut short, or lacks a column.")
+
+
+def _cut_short(keys: Iterable[str], line: int, reason: str) -> Batch:
+    return replace(rejected(keys, [(line, reason)]), unended=True)
 
 
 def _is_ragged(head: Sequence[Sequence[str]]) -> bool:
@@ -184,9 +191,10 @@ class Rows:
     def _slowly(self, block: Block, later: Iterator[Block]) -> Iterator[Batch]:
         records = _Records(block, later, self.dialect, self.table)
         yield from self._batches_of(records)
-        if last := records.last:
-            for batch in self._batches_of([last]):
-                yield batch.of_block(records.block._replace(cut=records.block.cut or records.open))
+        if records.last and records.open:
+            yield _cut_short(self.table.places, records.last[0], "the row stops inside quotes.")
+        elif records.last:
+            yield from (batch.of_block(records.block) for batch in self._batches_of([records.last]))
 
     def _batches_of(self, records: Iterable[Record]) -> Iterator[Batch]:
         if self.free:

@@ -118,32 +118,35 @@ def _of_documents(text: Text, key: str, start: int, stop: int | None) -> Iterato
         )
 
 
-def _leaves(written: str) -> list[str]:
-    """The dotted name of each value in an object."""
+def _leaves(written: str) -> dict[str, Any]:
+    """The values in an object, by their dotted names."""
 
-    def walk(value: dict[str, Any], prefix: str) -> Iterator[str]:
+    def walk(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for key, inner in value.items():
             if isinstance(inner, dict) and inner:
                 yield from walk(inner, f"{prefix}{key}.")
             else:
-                yield (prefix + key).encode(errors="backslashreplace").decode()
+                yield (prefix + key).encode(errors="backslashreplace").decode(), inner
 
     with suppress(ValueError, RecursionError):
         if written.startswith("{"):
-            return list(walk(json.loads(written, parse_int=str), ""))
-    return []
+            return dict(walk(json.loads(written, parse_int=str), ""))
+    return {}
 
 
 def _paths(head: Sequence[_Records], wanted: Wanted, source: str) -> dict[str, str]:
     """The path of each column, as the first records spell it. Its aliases may turn up only later."""
     names: dict[str, None] = {}
+    filled: set[str] = set()
     spelled = {
         name + "\0" * k: each for name in wanted.names for k, each in enumerate(wanted.spellings(name))
     }
     for records in head:
         for row in range(min(len(records.starts), 2**14)):
-            names |= dict.fromkeys(_leaves(records.text(row)))
-            if spelled and all(not names.keys().isdisjoint(wanted.spellings(name)) for name in wanted.names):
+            leaves = _leaves(records.text(row))
+            names |= dict.fromkeys(leaves)
+            filled.update(name for name, value in leaves.items() if value not in (None, {}))
+            if spelled and all(not filled.isdisjoint(wanted.spellings(name)) for name in wanted.names):
                 return spelled
     # An object is null in some records, and is no column for that.
     parents = {name[:at] for name in names for at, mark in enumerate(name) if mark == "."}

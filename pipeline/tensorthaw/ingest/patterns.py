@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import ConfigError
-from tensorthaw.ingest.columns import Batch, Wanted
+from tensorthaw.ingest.columns import Batch, Wanted, rejected
 from tensorthaw.ingest.expressions import Cells, Expression, capturing, group_names
 from tensorthaw.ingest.lines import Block, Text, parsed
 from tensorthaw.ingest.text import quoted
@@ -110,11 +110,11 @@ def _matched(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, st
 
 def _unreadable(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault: str) -> Iterator[Batch]:
     """Batches of only broken rows, a few thousand at a time."""
-    empty, step = pa.table({key: pa.array([], pa.string()) for key in keys}), 2**14
+    step = 2**14
     for at in range(0, len(lines), step):
         pairs = zip(numbers[at : at + step].tolist(), lines[at : at + step].to_pylist(), strict=True)
         broken = [(number, f"{quoted(line.strip())} {fault}. Correct the row.") for number, line in pairs]
-        yield Batch(empty, range(0), broken)
+        yield rejected(keys, broken)
 
 
 def replaced(column: Any, cell: str, by: str) -> Any:
