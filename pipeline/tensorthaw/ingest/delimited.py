@@ -50,14 +50,15 @@ def read_delimited(text: Text, wanted: Wanted, separator: str | None = None) -> 
     if not lines:
         return iter([_cut_header(text, wanted)])
     dialect = Dialect(separator) if separator else Dialect.of(lines, wanted)
-    records = dialect.records(lines)
+    if spaced := dialect.separator == " ":
+        # In free text a quote need not be closed, so each line is looked at by itself.
+        records = [(at, dialect.cells_of([line])[0]) for at, line in enumerate(lines, 1)]
+    else:
+        records = dialect.records(lines)
     head = [cells for _, cells in records]
-    # In free text a quote need not be closed, so each line is looked at by itself.
-    spaced = dialect.separator == " "
-    apart = [dialect.cells_of([line])[0] for line in lines] if spaced else []
-    if spaced and wanted.positional and _is_ragged(apart):
+    if spaced and wanted.positional and _is_ragged(head):
         first = next((at for at, line in enumerate(lines) if not re.match(r"[#%]|\s*$", line)), 0)
-        places = wanted.places(numbered(max(map(len, apart))), text.name)
+        places = wanted.places(numbered(max(map(len, head))), text.name)
         return read_words(text, places, max(places.values()) + 2, first, rest_needed=False)
     try:
         table = layout(head, wanted, text.name, dialect.separator == "\t" or lines[0].startswith('"'))
@@ -66,7 +67,7 @@ def read_delimited(text: Text, wanted: Wanted, separator: str | None = None) -> 
             return iter([_cut_header(text, wanted)])
         raise
     done = records[table.skipped - 1][0] if table.skipped else 0
-    free = _ends_in_free_text(table, apart[done:] if spaced else head[table.skipped :])
+    free = _ends_in_free_text(table, head[table.skipped :])
     if free and spaced:
         return read_words(text, table.places, table.width, done, rest_needed=True)
     return Rows(dialect, table, free).batches(text.blocks(done))

@@ -74,7 +74,11 @@ def read_words(
     rest = rf"(?:\s+(?P<w{width - 1}>.*))?$" if rest_needed else r"(?:\s|$)"
     form = LineFormat(f"{width - 1} fields or more", [rf"^\s*{words}{rest}"])
     columns = {f"{kind}{at}": f"{kind}{at}" for at in places.values() for kind in "qw"}
-    for batch in _matched(text.blocks(after), form, columns):
+    blocks = (
+        block._replace(cut=True) if block.unended and len(block.data.split()) < width else block
+        for block in text.blocks(after)
+    )
+    for batch in _matched(blocks, form, columns):
         cells = {
             key: pc.binary_join_element_wise(batch.table[f"q{at}"], batch.table[f"w{at}"], "")
             for key, at in places.items()

@@ -1,7 +1,7 @@
 """The sheets of Excel and OpenDocument workbooks."""
 
-import re
-import zipfile
+import subprocess
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from typing import IO
@@ -10,11 +10,23 @@ from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.columns import HEAD_ROWS, Batch, Numeral, Wanted, header, layout
 from tensorthaw.ingest.text import quoted
 
-MAX_EMPTY_CELLS = 5_000_000
-"""The reader holds a sheet as one rectangle, of up to this many cells and `_SPARSEST` for each full one."""
-_SPARSEST = 20
-MAX_EXPANSION, _SMALL = 100, 2**26
-_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?(?<=\s)r=["\']([A-Za-z]{1,7})(\d{1,12})["\'][^>]*(?<!/)>')
+MAX_CELLS, _CELLS_A_BYTE = 5_000_000, 20
+"""A sheet may span this many cells, empty ones too, and more for each byte of its file."""
+_MEMORY, _MEMORY_A_BYTE = 300 * 2**20, 500
+_TRIAL = """
+import contextlib, io, sys
+from python_calamine import CalamineError, CalamineWorkbook
+
+with contextlib.suppress(ImportError, ValueError, OSError):
+    import resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_AS, (int(sys.argv[1]),) * 2)
+with contextlib.suppress(CalamineError):
+    book = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
+    for title in sys.argv[2:] or book.sheet_names:
+        row, column = book.get_sheet_by_name(title, load_merged_cells=False).end or (0, 0)
+        print((row + 1) * (column + 1))
+"""
 
 
 def read_workbook(file: IO[bytes], wanted: Wanted, sheet: str | None, name: str) -> Iterator[Batch]:
@@ -24,10 +36,14 @@ def read_workbook(file: IO[bytes], wanted: Wanted, sheet: str | None, name: str)
         # The rows start at the sheet's first, but the columns at the first that is filled.
         margin = [""] * (sheets[title].start or (0, 0))[1]
         for row in sheets[title].iter_rows() if sheets[title].start else ():
-            yield margin + [cell if isinstance(cell, str) else _cell(cell) for cell in row]
+            if row.count("") == len(row):
+                yield []
+            else:
+                yield margin + [cell if isinstance(cell, str) else _cell(cell) for cell in row]
 
+    _check_size(file.read(), sheet, name)
+    file.seek(0)
     try:
-        _check_size(file, name)
         book = CalamineWorkbook.from_filelike(file)
         listed = ", ".join(map(quoted, book.sheet_names))
         if sheet is not None and sheet not in book.sheet_names:
@@ -35,7 +51,7 @@ def read_workbook(file: IO[bytes], wanted: Wanted, sheet: str | None, name: str)
         titles = [sheet] if sheet else book.sheet_names
         sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
         heads = {title: list(islice(rows(title), HEAD_ROWS)) for title in titles}
-        filled = [title for title, head in heads.items() if head] or list(heads)[:1]
+        filled = [title for title, head in heads.items() if any(head)] or list(heads)[:1]
         fitting = [title for title in filled if header(heads[title], wanted) is not None] or filled
         if wanted.everything:
             fitting = [max(fitting, key=lambda title: sheets[title].height)]
@@ -44,53 +60,26 @@ def read_workbook(file: IO[bytes], wanted: Wanted, sheet: str | None, name: str)
         table = layout(heads[fitting[0]], wanted, name)
         records = islice(enumerate(rows(fitting[0]), 1), table.skipped, None)
         yield from table.batches(records, typed=list(filter(wanted.is_numeric, table.places)))
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except CalamineError as error:
         raise DataError(f"{name} can't be read as a workbook: {error}") from None
 
 
-def _check_size(file: IO[bytes], name: str) -> None:
-    """Refuse a small file that would fill the memory, before the reader tries."""
-    if zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            members = archive.infolist()
-            size, packed = (
-                sum(each.file_size for each in members),
-                sum(each.compress_size for each in members),
-            )
-            if size > max(_SMALL, MAX_EXPANSION * packed):
-                raise DataError(
-                    f"{name} unpacks to {size:,} bytes, over the limit of {MAX_EXPANSION} times its size. "
-                    "Save the sheet as CSV."
-                )
-            for member in members:
-                if member.filename.endswith(".xml") and "sheets/" in member.filename:
-                    with archive.open(member) as xml:
-                        _check_extent(*_xlsx_extent(xml), name)
-    file.seek(0)
+def _check_size(content: bytes, sheet: str | None, name: str) -> None:
+    """Refuse a small file that would fill the memory.
 
-
-def _xlsx_extent(xml: IO[bytes]) -> tuple[int, int, int]:
-    """A sheet's last row and column, and its count of cells. One that has only a style doesn't count."""
-    rows, count, rest = 0, 0, b""
-    columns = {b"A"}
-    while chunk := xml.read(2**20):
-        data, opening, tail = (rest + chunk).rpartition(b"<")
-        rest = opening + tail[: 2**12]
-        if cells := _CELL.findall(data):
-            letters, numbers = zip(*cells, strict=True)
-            columns.update(letters)
-            rows, count = max(rows, *map(int, set(numbers))), count + len(cells)
-    places = (sum((code % 32) * 26**k for k, code in enumerate(reversed(each))) for each in columns)
-    return rows, max(places), count
-
-
-def _check_extent(rows: int, columns: int, filled: int, name: str) -> None:
-    if rows * columns > MAX_EMPTY_CELLS + _SPARSEST * filled:
+    The reader allocates a sheet's whole rectangle, which one far cell makes huge, and aborts if it can't. So
+    it is first tried in a process of its own, with little memory.
+    """
+    memory, limit = _MEMORY + _MEMORY_A_BYTE * len(content), MAX_CELLS + _CELLS_A_BYTE * len(content)
+    command = [sys.executable, "-P", "-c", _TRIAL, str(memory), *filter(None, [sheet])]
+    trial = subprocess.run(command, input=content, capture_output=True, check=False)
+    if b"memory" in trial.stderr.lower() or max(map(int, trial.stdout.split()), default=0) > limit:
         raise DataError(
-            f"{name} has a sheet that reaches to row {rows:,} and column {columns:,} with only {filled:,} "
-            f"cells filled. The limit is {MAX_EMPTY_CELLS:,} empty cells. Delete the rows and columns beyond "
-            "the table, or save it as CSV."
+            f"{name} has a sheet that spans over {limit:,} cells or needs over {memory >> 20:,} MiB, the limit "
+            "for a file of its size. Delete the rows and columns beyond the table, or save it as CSV."
         )
+    if trial.returncode:
+        raise DataError(f"{name} can't be read as a workbook. Save it again, or as CSV.")
 
 
 def _cell(value: object) -> str:
