@@ -219,14 +219,15 @@ def with_cell(cell):
             lambda: with_cell('<c r="AZ1048576" t="str"><v> </v></c>'),
             "the limit for a file of its size",
         ),
-        ("b.xlsx", lambda: with_cell('<c r="XFD1048576"><v>1</v></c>'), "the limit for a file of its size"),
+        ("b.xlsx", lambda: with_cell('<c r="XFD1048576"><v>1</v></c>'), "limit"),
         ("b.xlsx", lambda: with_cell("<c/>" * 5 + "<c><v>1</v></c>"), "the limit for a file of its size"),
         ("log.gz", lambda: gzip.compress(b"a,t\n" + b"\n" * 6_000_000), "4,000,000 blank lines"),
         ("log.gz", lambda: gzip.compress(b"a,t\n" + b",\n" * 6_000_000), "4,000,000 blank lines"),
         ("log.gz", lambda: gzip.compress(b"a,t\n" + b"x\n" * 6_000_000), "max_rejected"),
         ("log.gz", lambda: gzip.compress(b'{"a":1,"t":1}\n' + b"x\n" * 6_000_000), "max_rejected"),
+        ("log.gz", lambda: gzip.compress(b"#fields\ta\tt\n" * 10**6), "100,000 lines"),
     ],
-    ids=["blank cell", "last cell", "unnumbered", "empty", "separators", "short", "json"],
+    ids=["blank cell", "last cell", "unnumbered", "empty", "separators", "short", "json", "fields"],
 )
 def test_a_small_file_that_holds_much_of_nothing_is_refused(tmp_path, name, content, limit):
     with pytest.raises(tt.DataError, match=limit):

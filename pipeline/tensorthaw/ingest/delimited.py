@@ -141,20 +141,21 @@ class Rows:
         if data is None:
             return None
         # Arrow takes long over a block of empty lines.
-        if len(data) > 2 * block.size and (rows := self._plain(data, block.size, self._has_blanks)):
+        if len(data) > 1.5 * block.size and (rows := self._plain(data, block.size, self._has_blanks)):
             return [Batch(rows, block.numbers, decimal=self._decimal)]
         lines, numbers = block._replace(data=data).filled(BLANK + '"' + self.dialect.delimiter)
-        full = self._widths(lines) == self.table.width
         if self.table.header:  # it may recur
-            longest = max(self.table.header, key=len)
-            for at in np.flatnonzero(full & (pc.find_substring(lines, longest).to_numpy() >= 0)):
-                full[at] = not all(name in lines[at].as_py() for name in self.table.header)
+            join = self.dialect.delimiter.join
+            spellings = [join(form.format(name) for name in self.table.header) for form in ("{}", '"{}"')]
+            again = pc.is_in(lines, pa.array([each + "\n" for each in spellings]))
+            lines, numbers = lines.filter(pc.invert(again)), numbers[~again.to_numpy(zero_copy_only=False)]
+        full = self._widths(lines) == self.table.width
         others = lines.filter(~full)
         if self.dialect.quoting and (pc.count_substring(others, '"').to_numpy() % 2).any():
             return None
         batches = []
         if full.any():
-            rows = self._plain(_joined(lines.filter(full)), int(full.sum()), self._has_gaps)
+            rows = self._plain(_joined(lines.filter(full)), int(full.sum()), self._is_doubtful)
             if rows is None:
                 return None
             batches.append(Batch(rows, numbers[full], decimal=self._decimal))
@@ -180,13 +181,13 @@ class Rows:
         return pa.table({key: rows[str(place)] for key, place in table.places.items()})
 
     def _has_blanks(self, rows: pa.Table) -> bool:
-        """Whether a row may be blank, or the header again."""
-        place = int(rows.column_names[0]) - (self.table.width > len(self.table.header))
-        again = self.table.header and pc.any(pc.equal(rows[0], self.table.header[place])).as_py()
-        return again or _has_blank_cell(rows[0]) or self._has_gaps(rows)
+        return _has_blank_cell(rows[0]) or self._is_doubtful(rows)
 
-    def _has_gaps(self, rows: pa.Table) -> bool:
-        """Whether Arrow may have taken spaces around a line for empty cells."""
+    def _is_doubtful(self, rows: pa.Table) -> bool:
+        """Whether a row may be the header again, or spaces around one may have passed for cells."""
+        place = int(rows.column_names[0]) - (self.table.width > len(self.table.header))
+        if self.table.header and pc.any(pc.equal(rows[0], self.table.header[place])).as_py():
+            return True
         return self.dialect == Dialect(" ") and any(map(_has_blank_cell, rows.columns))
 
     def _slowly(self, block: Block, later: Iterator[Block]) -> Iterator[Batch]:

@@ -19,6 +19,8 @@ from tensorthaw.ingest.patterns import replaced
 OPENING = re.compile(
     r"\A\s*(#separator \S+\s|(#.*\n)*#fields\t|(#.*\n)*#Fields: +\S+[ \t]\S|#Software: .* Inform)"
 )
+MAX_DIRECTIVES = 100_000
+"""In a row."""
 _DIRECTIVE = re.compile(rb"^#.*\n", re.MULTILINE)
 
 
@@ -49,7 +51,7 @@ def read_with_fields(text: Text, wanted: Wanted, mark_utc: bool) -> Iterator[Bat
     for block in text.blocks_before():
         for directive in _directives(block):
             header = header.after(directive[0].decode())
-    for current, sections in groupby(_sections(text.blocks(), header), itemgetter(0)):
+    for current, sections in groupby(_sections(text, header), itemgetter(0)):
         if not current.fields:
             raise DataError(f"{text.name} has rows above its first #fields line. Restore that line.")
         names = numbered(len(current.fields)) if wanted.positional else current.fields
@@ -68,9 +70,10 @@ def _directives(block: Block) -> Iterator[re.Match[bytes]]:
         yield from _DIRECTIVE.finditer(block.data)
 
 
-def _sections(blocks: Iterator[Block], header: _Header) -> Iterator[tuple[_Header, Block]]:
+def _sections(text: Text, header: _Header) -> Iterator[tuple[_Header, Block]]:
     """The lines between directives, each stretch with its header."""
-    for block in blocks:
+    count = 0
+    for block in text.blocks():
         start, line = 0, block.line
         for directive in [*_directives(block), None]:
             data = block.data[start : directive.start() if directive else None]
@@ -80,5 +83,11 @@ def _sections(blocks: Iterator[Block], header: _Header) -> Iterator[tuple[_Heade
                 tabbed = header.w3c and data.count(b"\t", 0, data.find(b"\n")) == len(header.fields) - 1
                 header = replace(header, separator="\t") if tabbed else header
                 yield header, block._replace(data=data, line=line, size=size)
+                count = 0
             if directive:
+                if (count := count + 1) > MAX_DIRECTIVES:
+                    raise DataError(
+                        f"{text.name}, row {line:,}: the limit is {MAX_DIRECTIVES:,} lines in a row that "
+                        "start with #. Remove them."
+                    )
                 header, start, line = header.after(directive[0].decode()), directive.end(), line + size + 1

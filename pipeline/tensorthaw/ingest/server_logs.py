@@ -1,5 +1,6 @@
 """The line formats of web servers and of syslog."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ _QUOTED = r'[^"\\]*(?:\\.[^"\\]*)*'
 _WORD = r'[^ "\\]+(?:\\.[^ "\\]*)*'
 _CLOCK = r"\d+/[\w/]+:[\d:.]+"
 _COMMON = (
-    r"^(?:(?P<vhost>[^ ]+) )??(?P<ip>[^ ]+) (?P<ident>[^ ]+) (?P<user>[^ ]+) "
+    r"^(?:(?P<vhost>[^ ,]+) )??(?P<ip>[^ ,]+(?:, ?[^ ,]+)*) (?P<ident>[^ ]+) (?P<user>[^ ]+) "
     rf"\[(?P<time>{_CLOCK} [-+]\d{{4}})\] "
     rf'"(?P<request>(?P<method>[A-Z]+) (?P<path>{_WORD})(?: (?P<protocol>HTTP/[\d.]+))?|{_QUOTED})" '
     r"(?P<status>\d{3}|-) (?P<bytes>\d+|-)"
@@ -81,6 +82,9 @@ def _access_format(lines: Sequence[str], wanted: Wanted) -> LineFormat:
 def line_format(kind: str | None, lines: Sequence[str], wanted: Wanted) -> LineFormat | None:
     """The format of that kind. Without a kind, the one that most of a file's first lines have, if any."""
     spaced = kind is None and any(" " in line and ":" in line for line in lines)
+    if spaced and wanted.required and not wanted.positional:
+        # A table whose header names the columns stays one, whatever its rows look like.
+        spaced = wanted.count_in(re.split(r'[\s,;|"]+', lines[0])) < len(wanted.required) or ":" in lines[0]
     if kind in ("apache", "nginx") or (spaced and ACCESS.share_of(lines) >= 0.5):
         return _access_format(lines, wanted)
     if kind == "syslog" or (spaced and not wanted.positional and _TAGGED.share_of(lines) >= 0.5):

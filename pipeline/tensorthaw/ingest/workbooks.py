@@ -75,8 +75,9 @@ def _check_size(content: bytes, sheet: str | None, name: str) -> None:
     trial = subprocess.run(command, input=content, capture_output=True, check=False)
     if b"memory" in trial.stderr.lower() or max(map(int, trial.stdout.split()), default=0) > limit:
         raise DataError(
-            f"{name} has a sheet that spans over {limit:,} cells or needs over {memory >> 20:,} MiB, the limit "
-            "for a file of its size. Delete the rows and columns beyond the table, or save it as CSV."
+            f"{name} has a sheet of over {limit:,} cells or {memory >> 20:,} MiB, empty cells included, "
+            "the limit for a file of its size. Delete the rows and columns beyond the table, or save it as "
+            "CSV."
         )
     if trial.returncode:
         raise DataError(f"{name} can't be read as a workbook. Save it again, or as CSV.")
