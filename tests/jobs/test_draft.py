@@ -121,6 +121,8 @@ def test_a_log_at_an_http_url(trips, tmp_path):
         try:
             url = f"http://127.0.0.1:{server.server_port}"
             assert drafted(f"{url}/a.csv", tmp_path).time == ["began"]
+            job = draft(f"{url}/a.csv?token=hush".replace("//", "//ann:hu*sh@"), tmp_path)
+            assert ("${env.INPUT_URL}" in job, "hush" in job.replace("*", "")) == (True, False)
             with pytest.raises(DataError, match="no such file"):
                 draft(f"{url}/b.csv", tmp_path)
         finally:

@@ -81,7 +81,7 @@ def _select(selection: Selection, start: str, pattern: str, among_others: bool) 
     location = absolute(os.path.join(start, pattern))
     found: list[tuple[str, InputFile | None]]
     # A real name may hold brackets, and a URL a query.
-    if entry := None if is_url(pattern) and "*" in pattern.partition("?")[0] else details(location):
+    if entry := None if is_url(pattern) and "*" in shown(pattern) else details(location):
         tree, is_folder = Tree(location), entry["type"] == "directory"
         if among_others and _is_stray(tree, is_folder):
             return True
@@ -105,7 +105,10 @@ def _select(selection: Selection, start: str, pattern: str, among_others: bool) 
 def _split(pattern: str) -> tuple[str, tuple[str, ...]]:
     """The folder in which a glob starts, and its part for each level below."""
     parts = pattern.replace(os.sep, "/").split("/")
-    levels = range(3 if is_url(pattern) and "*" not in parts[2] else 0, len(parts))
+    host = shown(pattern).split("/")[2] if is_url(pattern) else "*"
+    # What comes before a URL's path, such as a password, is no glob.
+    hosts = (at for at, part in enumerate(parts) if at > 1 and part.rpartition("@")[2] == host)
+    levels = range(0 if "*" in host else next(hosts, 2) + 1, len(parts))
     first = next((at for at in levels if glob.has_magic(parts[at])), len(parts))
     globs = [part for part in parts[first:] if part not in ("", ".")]
     if globs and (globs[-1] == "**" or not parts[-1]):

@@ -46,7 +46,7 @@ def draft(location: str | list[str], home: Path | None, **options: Any) -> str:
     folders = [part for part in shown(locations[0]).split("/") if part and not glob.has_magic(part)]
     stem = re.sub(r"[^\w-]+", "_", "".join(folders[-1:]).split(".")[0]).strip("_-")
     name = stem[:40] if stem and stem.casefold() not in ("levels", "model", "report") else "data"
-    paths = [_written(each, home) for each in locations]
+    paths = [_written(each, home, f"INPUT_URL{at or ''}") for at, each in enumerate(locations)]
     path = paths if paths[1:] else paths[0]
     if is_tensor(locations[0]) or options.keys() & set(TENSOR_OPTIONS):
         ordered = _has_time(TensorInput(tensor=location, **options))
@@ -56,6 +56,10 @@ def draft(location: str | list[str], home: Path | None, **options: Any) -> str:
 
         found = guess(location, **options)
         ordered, settings = "time" in found.settings, [_line("events", path), *_event_settings(found, home)]
+    if any("${env." in line for line in settings):
+        settings[:0] = _comment(
+            "A URL's password and query stay out of this file: set the variable to the URL."
+        )
     steps = usual_steps(name, {"method": "auto"} if ordered else None, {"rank": "auto", "max_rank": 0})
     lines = [
         '# Check this job with "tensorthaw plan FILE", and run it with "tensorthaw run FILE".',
@@ -75,9 +79,10 @@ def draft(location: str | list[str], home: Path | None, **options: Any) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _written(location: str, home: Path | None) -> str:
+def _written(location: str, home: Path | None, variable: str) -> str:
+    """A URL that may hold a secret is left to the environment."""
     if is_url(location):
-        return shown(location)
+        return location if shown(location) == location else f"${{env.{variable}}}"
     return os.path.relpath(absolute(location), home) if home else absolute(location)
 
 
@@ -95,7 +100,9 @@ def _event_settings(found: Guess, home: Path | None) -> list[str]:
         tables = {
             mode: {"table": at} if isinstance(at, str) else at for mode, at in settings["names"].items()
         }
-        settings["names"] = {mode: at | {"table": _written(at["table"], home)} for mode, at in tables.items()}
+        settings["names"] = {
+            mode: at | {"table": _written(at["table"], home, "NAMES_URL")} for mode, at in tables.items()
+        }
     listed = [f"{short(name)} ({count:,})" for name, count in found.labels.items()][:_LISTED_COLUMNS]
     columns = f"A guess. The columns, and their distinct values in {found.rows:,} rows: {', '.join(listed)}."
     lines = _comment(columns)
