@@ -88,7 +88,7 @@ def test_rows_are_accounted_for(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("log", "message"),
     [
-        ("", "log.csv is empty"),
+        ("", "no rows"),
         ("a,t,v\n", "no rows"),
         ("a,when,v\nx,1,1\n", 'no column "t". Its columns are "a", "when", "v"'),
         ("a,t,t,v\nx,1,1,1\n", '2 columns called "t"'),
@@ -109,7 +109,7 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, log, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"modes": []}, "modes"),
+        ({"time": None}, "need a time, or at least two modes"),
         ({"modes": ["a", "a"]}, "must differ"),
         ({"modes": [str(k) for k in range(33)]}, "at most 32"),
         ({"resolutoin": "1h"}, 'Did you mean "resolution"'),
@@ -199,7 +199,8 @@ def test_typed_tables_give_what_their_csv_gives(tmp_path):
     )
     frame.to_parquet(tmp_path / "log.parquet", row_group_size=2)
     frame.to_parquet(tmp_path / "log.gzip.parquet", compression="gzip")
-    expected = {("x", "1", day(2)): 0.1, ("(missing)", "(missing)", day(3)): 2, ("y", str(10**15), day(4)): 3}
+    labels = [("x", "1"), ("(missing)", "(missing)"), ("y", str(10**15))]
+    expected = {(*labels[k], day(k + 1, 6)): value for k, value in enumerate([0.1, 2, 3])}  # Chicago's days
     sources = (frame, frame.set_index("t"), pa.table(frame), *tmp_path.glob("*.parquet"))
     for number, source in enumerate(sources):
         x = tt.ingest_events(source, tmp_path / str(number), modes=["a", "id"], time="t", value="v")

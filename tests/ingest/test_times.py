@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -43,6 +44,9 @@ def read(folder, times, **options):
         "%d/%b/%Y:%H:%M:%S +0000",
         "%Y%m%dT%H%M%SZ",
         "%Y%m%d%H%M%S",
+        "%m/%d/%Y-%H:%M:%S",
+        "%Y-%m-%d_%H-%M-%S",
+        "[%d/%b/%Y:%H:%M:%S +0000]",
     ],
 )
 def test_patterns_are_recognised(tmp_path, pattern):
@@ -120,9 +124,14 @@ def test_the_order_is_settled_by_the_last_row_or_another_file(tmp_path, monkeypa
         (["13/01/2020", "01/13/2020"], "not all in one order"),
         ([43831.5, 43832], '"excel"'),
         ([5 * 10**10], "several kinds"),
-        ([1_600_000_000_000, 1_600_000_001_000, 1_600_000_002], "row 4.*as epoch_ms"),
+        ([1_600_000_000_000, 1_600_000_001_000, 1_600_000_002] * 2, "row 4.*as epoch_ms"),
         (["2020-01-01 10:00+02:00", "2020-01-01 10:00"], "Set timezone"),
-        (["2020-01-01 10:00 CST"], "row 2"),
+        (["2020-01-01 10:00 CST"], "several zones.*America/Chicago.*Asia/Shanghai"),
+        (["2020-01-01 10:00 XYZ"], "row 2"),
+        ([191101, 191102, 191112], '"%y%m%d".*"compact"'),
+        ([240315, 240316], '"%y%m%d".*"offset"'),
+        (["15032024", "01042024"], '"%d%m%Y"'),
+        ([191101123000, 191101124500], '"%y%m%d%H%M%S".*"epoch_ms"'),
         (["2020-01-01 25:00"], "row 2"),
         (["1/13/2020 13:00 PM"], "row 2"),
     ],
@@ -141,12 +150,85 @@ def test_offsets_and_zones(tmp_path, caplog):
     assert "1 times are in an hour that clocks repeat" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("written", "timezone", "utc"),
+    [
+        ("2024-07-04 16-10", None, "2024-07-04T16:10"),
+        ("06/13/1998-07:55", None, "1998-06-13T07:55"),
+        ("10/Oct/2000:13:55:36 -0700", None, "2000-10-10T20:55:36"),
+        ("Tue Jun 04 2024 17:00:00 GMT+0200 (Mitteleuropäische Sommerzeit)", None, "2024-06-04T15:00"),
+        ("2024-06-04T17:00+02:00[Europe/Paris]", None, "2024-06-04T15:00"),
+        ("2024-05-06 04:55:00.5 -0400 EDT", None, "2024-05-06T08:55"),
+        ("2024-05-06 04:55:00 EDT", None, "2024-05-06T08:55"),
+        ("2024-01-06 4:55 PM PST", None, "2024-01-07T00:55"),
+        ("2024-01-06 04:55 PST", "Asia/Manila", "2024-01-05T20:55"),
+        ("Tue Jun  4 17:00:00 CEST 2024", None, "2024-06-04T15:00"),
+        ("2024-01-06 12:00 CST", "Asia/Shanghai", "2024-01-06T04:00"),
+        ("2024-11-03 01:30 CST", "America/Chicago", "2024-11-03T07:30"),
+        ("2012-06-01 12:00 MSK", None, "2012-06-01T08:00"),
+        ("2023-10-01 02:15", "Australia/Lord_Howe", "2023-09-30T15:30"),
+        ("2023-03-26 01:30", "Antarctica/Troll", "2023-03-26T01:00"),
+        ("2011-12-30 12:00", "Pacific/Apia", "2011-12-30T10:00"),
+        ("9999-07-01 12:00", "America/Chicago", "9999-07-01T17:00"),
+    ],
+)
+def test_zones_as_programs_write_them(tmp_path, written, timezone, utc):
+    assert read(tmp_path, [written], timezone=timezone, resolution="1s") == [datetime.fromisoformat(utc)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("{t.year}", "{t.month}", "{t.day}", "0"),
+        ("{t.year}.0", "{t.month}.0", "{t.day}.0", "0"),
+        ("{t.day}", "{t:%B}", "{t.year}", "0"),
+        ("{t:%Y-%m}", "{t.day}", "0"),
+        ("{t:%F}", "{t.hour}", "{t.minute}"),
+        ("{t:%Y%m%d}", "{t:%I:%M}", "{t:%p}"),
+        ("{t:%d %b %Y}", "{t:%H:%M}", "+00:00"),
+        ("{t:%b}", "{t.day}", "{t:%X}"),
+    ],
+)
+def test_a_time_in_several_columns(cells):
+    times = [datetime(2024, 2, 9, 7, 5), datetime(2024, 3, 25, 23, 40), datetime(2024, 1, 1)]
+    table = pa.table({str(k): [it.format(t=t) for t in times] for k, it in enumerate(cells) if it != "0"})
+    found = Times(EventOptions.of(time=table.column_names, year=2024), "us").read(table).view("M8[us]")
+    assert found.tolist() == [t.replace(hour=0, minute=0) if "0" in cells else t for t in times]
+
+
+@pytest.mark.parametrize("unknown", [-999, 0, 9999, "NULL"])
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_stand_ins_among_epochs_are_rejected(tmp_path, caplog, unknown, scale):
+    times = [unknown if k % 50 == 7 else scale * (1_577_836_800 + 60 * k) for k in range(1000)]
+    x = tensor(tmp_path, times, resolution="1d")
+    assert (x.sum(), x.coords["time"].tolist()) == (980, [day(1)])
+    assert "20 of 1,000 rows" in caplog.text
+
+
+def test_a_typed_column_keeps_the_days_of_its_zone(tmp_path):
+    evening = pd.DataFrame(
+        {"t": pd.date_range("2020-01-01 22:00", periods=4, freq="h", tz="America/New_York")}
+    )
+    options = {"time": "t", "resolution": "1d", "append": True}
+    x = tt.ingest_events(evening, tmp_path / "s", **options, end="2020-01-02 01:00")
+    assert cells(x) == {("events", day(1, 5)): 2, ("events", day(2, 5)): 1}
+    x = tt.ingest_events(
+        evening[:1].apply(lambda t: t.dt.tz_convert("Asia/Tokyo")), tmp_path / "s", **options
+    )
+    assert (x.axes[-1].timezone, cells(x)["events", day(1, 5)]) == ("America/New_York", 3)
+    for zone in ("Tokyo", "Seoul"):
+        evening.apply(lambda t, zone=zone: t.dt.tz_convert(f"Asia/{zone}")).to_parquet(
+            tmp_path / f"{zone}.pq"
+        )
+    with pytest.raises(tt.DataError, match=r"several zones.*Set timezone"):
+        tt.ingest_events(tmp_path / "*.pq", tmp_path / "both", time="t")
+
+
 def test_placeholder_dates_are_dates(tmp_path):
     times = ["0001-01-01", "2020-01-01", "9999-12-31 23:59:59"]
     assert tensor(tmp_path, times, timezone="America/Chicago", start="1900", end="2100").shape == (1, 1)
     assert tensor(tmp_path, times, resolution="1y").shape == (3, 9999)
-    with pytest.raises(tt.DataError, match=r'"0001-01-01" is outside .* start or end'):
-        tensor(tmp_path, times, timezone="America/Chicago")
+    assert tensor(tmp_path, times, resolution="1y", timezone="America/Chicago").shape == (3, 9999)
 
 
 def test_date_and_hour_in_two_columns(tmp_path):
@@ -157,7 +239,7 @@ def test_date_and_hour_in_two_columns(tmp_path):
         ("z", day(3)),
     }
     with pytest.raises(tt.DataError, match='row 5, column "d and h"'):
-        from_text(tmp_path, log + "w,2020-01-02,\n", time=["d", "h"])
+        from_text(tmp_path, log + "w,2020-01-02,\n", time=["d", "h"], max_rejected=0)
 
 
 @pytest.mark.parametrize(

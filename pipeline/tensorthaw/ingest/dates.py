@@ -11,6 +11,7 @@ import numpy as np
 from tensorthaw.ingest.epochs import NAT
 from tensorthaw.ingest.numbers import Verdict
 from tensorthaw.ingest.text import quoted
+from tensorthaw.ingest.years import LEAP_YEAR
 
 ORDERS = ("dmy", "mdy", "ymd")
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -23,6 +24,18 @@ def day_numbers(days: Sequence[str], order: str | None) -> np.ndarray:
     """Each text's day since 1970, or NAT if it is no date in that order."""
     numbers = [readings(day).get(order) if order else _agreed(day) for day in days]
     return np.array([NAT if number is None else number for number in numbers], np.int64)
+
+
+def leap_day_numbers(days: Sequence[str], order: str | None) -> np.ndarray:
+    """For each text that is a month and a day with no year, that day of the leap year. NAT for the others."""
+    return day_numbers([_with_leap_year(day, order) for day in days], order)
+
+
+def _with_leap_year(text: str, order: str | None) -> str:
+    words = re.findall(r"[a-z]+|\d+", _FILLER.sub(" ", text.lower()))
+    if len(words) != 2 or any(word.isdigit() and len(word) > 2 for word in words):
+        return ""
+    return f"{LEAP_YEAR} {text}" if order == "ymd" and words[0].isdigit() else f"{text} {LEAP_YEAR}"
 
 
 def _agreed(text: str) -> int | None:

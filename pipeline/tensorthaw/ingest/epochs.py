@@ -1,6 +1,7 @@
 """Times that are numbers: epochs, spreadsheet serials, run-together dates and plain offsets from zero."""
 
 from collections import Counter
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -22,39 +23,73 @@ _EXCEL_EPOCH = 25_569
 # From 1973 to 2286 an epoch's size gives away its unit. Sizes in between could be anything.
 _SIZES = ("offset", "epoch_s", None, "epoch_ms", None, "epoch_us", None, "epoch_ns")
 _BOUNDS = np.array([10**power for power in (8, 10, 11, 13, 14, 16, 17)])
-_MEANINGS = {"offset": "a count from zero", "excel": "a spreadsheet's days", "compact": "such as 20200131"}
+_MEANINGS = {
+    "offset": "a count from zero",
+    "excel": "a spreadsheet's days",
+    "compact": "such as 202001 or 20200131",
+}
+# Dates run together with a short year, or with the year last, by their number of digits.
+_PATTERNS = {6: ("%y%m%d", "%d%m%y", "%m%d%y"), 8: ("%d%m%Y", "%m%d%Y"), 12: ("%y%m%d%H%M%S",)}
+_SAMPLED = 32
 
 
 def count(numbers: np.ndarray) -> Counter[str]:
     """What some finite numbers say about their kind."""
     if not len(numbers):
         return Counter()
-    sizes = np.abs(numbers)
-    # 0 and -1 often stand for "unknown", so they have no vote.
-    beyond = np.array(
-        [np.count_nonzero(sizes > 1), *(np.count_nonzero(sizes >= bound) for bound in _BOUNDS), 0]
-    )
-    votes = Counter({f"size {size}": int(count) for size, count in enumerate(-np.diff(beyond))})
-    votes["numbers"] = len(numbers)
-    if numbers.min() < 60_000:
+    all_numbers = len(numbers)
+    if _of_one_size(numbers):
+        votes = Counter({f"size {_sizes(numbers[0])}": len(numbers)})
+    else:
+        # 0 and small negative numbers often stand for "unknown", so they have no vote.
+        numbers = numbers[(numbers > 0) | (numbers <= -_BOUNDS[0])]
+        votes = Counter({f"size {size}": n for size, n in enumerate(np.bincount(_sizes(numbers)).tolist())})
+    votes["numbers"], votes["voting"] = all_numbers, len(numbers)
+    if small := votes["size 0"]:
+        few = 2 * small < len(numbers)
+        votes["varied"] = len(np.unique(numbers[np.abs(numbers) < _BOUNDS[0]])) - 1 if few else small
         votes["excel"] = int(np.count_nonzero((numbers >= _EXCEL_EPOCH) & (numbers < 60_000)))
-    if np.any(_compact(numbers[:: len(numbers) // 64 + 1]) != NAT):
+    sample = numbers[:: len(numbers) // _SAMPLED + 1]
+    if np.any(_compact(sample) != NAT):
         votes["compact"] = int(np.sum(_compact(numbers) != NAT))
+    for pattern, found in Counter(each for number in sample.tolist() for each in _patterns(number)).items():
+        votes[pattern] = found * len(numbers) // len(sample)
     return votes
+
+
+def _patterns(number: float) -> list[str]:
+    """Those under which the number is a date. It may have lost a leading zero."""
+    digits = str(int(number)) if number == int(number) else ""
+    digits = digits.zfill(len(digits) + len(digits) % 2)
+    return [pattern for pattern in _PATTERNS.get(len(digits), ()) if _is_date(digits, pattern)]
+
+
+def _is_date(digits: str, pattern: str) -> bool:
+    try:
+        return 1900 <= datetime.strptime(digits, pattern).year <= 2100
+    except ValueError:
+        return False
 
 
 def kind_of(votes: Counter[str]) -> Verdict:
     """The kinds of time that numbers with those votes can be."""
     sizes = np.array([votes[f"size {size}"] for size in range(len(_SIZES))])
-    # Offsets may grow as large as epochs, but unlike them they start near zero.
-    kind = "offset" if 100 * sizes[0] >= sizes.sum() else _SIZES[sizes.argmax()]
-    dates = next((name for name in ("compact", "excel") if votes[name] > 0.9 * votes["numbers"]), None)
+    # Offsets may grow as large as epochs, but first take many small values. A stand-in takes one.
+    kind = "offset" if 100 * votes["varied"] >= sizes.sum() else _SIZES[sizes.argmax()]
+    usual = [name for name, count in votes.items() if count > 0.9 * votes["voting"]]
+    dates = next((name for name in ("compact", "excel") if name in usual), None)
+    if patterns := [pattern for some in _PATTERNS.values() for pattern in some if pattern in usual]:
+        return _doubted(tuple(filter(None, (dates, kind))) or KINDS, patterns)
     if dates == "compact" and kind != "epoch_s":
         return Verdict((dates, "offset"))
     if kind and not dates:
         return Verdict((kind,))
-    possible = (kind, dates) if kind and dates else KINDS
-    choices = " or ".join(f'"{name}" ({_MEANINGS.get(name, "since 1970")})' for name in possible)
+    return _doubted((kind, dates) if kind and dates else KINDS, [])
+
+
+def _doubted(possible: tuple[str, ...], patterns: list[str]) -> Verdict:
+    meant = [f'"{name}" ({_MEANINGS.get(name, "since 1970")})' for name in possible]
+    choices = " or ".join([*(f'"{pattern}"' for pattern in patterns), *meant])
     return Verdict(possible, f"the numbers could be times of several kinds. Set time_format to {choices}.")
 
 
@@ -66,10 +101,8 @@ def instants(numbers: np.ndarray, kind: str, unit: int, guessed: bool) -> np.nda
         return instants_of(np.rint((numbers - _EXCEL_EPOCH) * 86_400_000), 10**6, unit)
     times = instants_of(numbers, _NANOSECONDS[kind], unit)
     if guessed and kind != "offset" and not (_of_one_size(numbers) and _SIZES[_sizes(numbers[0])] == kind):
-        # Seconds among milliseconds would land in January 1970, and the reverse in the year 50,000.
-        foreign = np.array([size not in (None, "offset", kind) for size in _SIZES])
-        foreign[_SIZES.index(kind) + 1 :] = True
-        times = np.where(foreign[_sizes(numbers)], NAT, times)
+        # -999, or seconds among milliseconds, would land near 1970, and the reverse in the year 50,000.
+        times = np.where(_sizes(numbers) == _SIZES.index(kind), times, NAT)
     return times
 
 

@@ -8,15 +8,52 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.numbers import factorised, floats
+from tensorthaw.ingest.numbers import Parser, Verdict, factorised, floats
 from tensorthaw.ingest.text import quoted
 from tensorthaw.kernels import entries
 
 MISSING = "(missing)"
 MAX_LABELS = 50_000_000
 _WHOLE = r"-?(?:0|[1-9]\d*)"
+_NUMERAL = r"[+-]?\d+(\.\d+)?"
 _MANY, _SHORT = 1000, 40
+_TRIED = 1024
 _MAX_COMPARED = 10_000  # among more, as among random ids, lookalikes are chance
+
+
+class Ids(Parser):
+    """Labels that may be whole numbers. A data frame with a missing one writes 17 as 17.0.
+
+    Its votes count the runs in which all numerals are `pointed` like that, some are `bare`, or neither. Under
+    the reading "bare", pointed ones lose their point.
+    """
+
+    def read(self, column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+        words, codes = read_labels(column)
+        if found := spelling(words):
+            self.votes[found] += 1
+        return (without_point(words) if found == "pointed" and self._chosen() == "bare" else words), codes
+
+    @property
+    def spelling(self) -> str | None:
+        """That of all the runs."""
+        return "bare" if self.votes["bare"] else "pointed" if set(+self.votes) == {"pointed"} else None
+
+    def verdict(self) -> Verdict:
+        return Verdict(("pointed",))
+
+
+def spelling(labels: pa.Array) -> str | None:
+    """Whether the numerals among the labels are all "pointed", or some are "bare", or they are "neither"."""
+    if pa.types.is_integer(labels.type):
+        return "bare"
+    if not pc.any(pc.ends_with(labels, ".0")).as_py():  # then a few tell
+        labels = pa.concat_arrays([labels[:_TRIED], labels.filter(pc.ascii_is_decimal(labels))[:_TRIED]])
+    bare, pointed, numerals = (
+        pc.sum(pc.match_substring_regex(labels, f"^{pattern}$")).as_py()
+        for pattern in (_WHOLE, rf"{_WHOLE}\.0", _NUMERAL)
+    )
+    return "bare" if bare else None if not numerals else "pointed" if pointed == numerals else "neither"
 
 
 def read_labels(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
@@ -24,6 +61,8 @@ def read_labels(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 
     The labels of a column of integers stay integers, which are much quicker to number.
     """
+    if pa.types.is_dictionary(column.type) and pa.types.is_floating(column.type.value_type):
+        column = column.cast(column.type.value_type)
     if pa.types.is_floating(column.type):
         column = _whole(column)
     if pa.types.is_integer(column.type) and not column.null_count:
@@ -87,10 +126,13 @@ def differ(one: tuple[pa.Array, np.ndarray], other: tuple[pa.Array, np.ndarray])
 
 
 def among(column: pa.ChunkedArray, wanted: Sequence[str]) -> np.ndarray:
-    """The rows whose label is one of those."""
+    """The rows whose label is one of those. 17 also stands for 17.0, if all numerals are written so."""
     words, codes = read_labels(column)
     labels, _ = read_labels(pa.chunked_array([wanted], pa.string()))
-    return pc.is_in(words.cast(pa.large_string()), labels).to_numpy(zero_copy_only=False)[codes]
+    found = pc.is_in(words.cast(pa.large_string()), labels)
+    if spelling(words) == "pointed":
+        found = pc.or_(found, pc.is_in(without_point(words), labels))
+    return found.to_numpy(zero_copy_only=False)[codes]
 
 
 def lookalikes(labels: pa.Array) -> list[str]:
@@ -115,7 +157,7 @@ def union(name: str, pieces: Sequence[pa.ChunkedArray]) -> tuple[pa.Array, np.nd
 def order(name: str, labels: pa.Array, before: int) -> np.ndarray:
     """Of new labels, to follow so many old ones: numerals by their value, and then the rest by code point."""
     _check_count(name, before + len(labels))
-    numeric = pc.match_substring_regex(labels, r"^[+-]?\d+(\.\d+)?$").to_numpy(zero_copy_only=False)
+    numeric = pc.match_substring_regex(labels, f"^{_NUMERAL}$").to_numpy(zero_copy_only=False)
     numerals, others = labels.filter(numeric), labels.filter(~numeric)
     keys = pa.table({"value": floats(numerals), "text": numerals})
     by_value = pc.sort_indices(keys, [("value", "ascending"), ("text", "ascending")]).to_numpy()

@@ -74,15 +74,22 @@ class Numbers(Parser):
     """The mark that the kind of file implies."""
     _example = ""
 
-    def read(self, column: pa.ChunkedArray) -> np.ndarray:
-        """The numbers, with NaN for a cell that is none."""
-        if is_numeric(column) and column.type != pa.float32():  # 0.1 as float32 is meant as 0.1
+    def read(self, column: pa.ChunkedArray, typed: np.ndarray | None = None) -> np.ndarray:
+        """The numbers, with NaN for a cell that is none. Where `typed` has a number, the file held that."""
+        if typed is not None:
+            numbers, written = typed.copy(), np.isnan(typed)
+            if written.any():
+                numbers[written] = self.read(column.filter(written))
+            return numbers
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if column.type == pa.float32() or pa.types.is_decimal(column.type):  # 0.1 is meant as 0.1
+            return floats(column.cast(pa.string()))
+        if is_numeric(column):
             return floats(column)
         text = as_text(column)
         if (whole := cast(text, pa.int64())) is not None:
             return floats(whole)
-        if is_numeric(column):
-            return floats(text)
         probe = text[:_PROBE]
         decisive = pc.and_not(pc.match_substring(probe, "."), pc.match_substring_regex(probe, _EITHER_WAY))
         if (

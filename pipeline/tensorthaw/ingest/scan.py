@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tensorthaw import engine
 from tensorthaw.errors import ConfigError, DataError
@@ -17,20 +20,28 @@ from tensorthaw.ingest import faults, runs
 from tensorthaw.ingest.columns import Batch
 from tensorthaw.ingest.epochs import NAT
 from tensorthaw.ingest.inputs import Log
-from tensorthaw.ingest.labels import among, differ, read_labels
-from tensorthaw.ingest.numbers import Evidence, Numbers, Parser, as_text
-from tensorthaw.ingest.options import EventOptions
+from tensorthaw.ingest.labels import among, differ
+from tensorthaw.ingest.numbers import Evidence, as_text, factorised
+from tensorthaw.ingest.options import SERIES, EventOptions
+from tensorthaw.ingest.parsers import Parsers
 from tensorthaw.ingest.pieces import Piece
 from tensorthaw.ingest.runs import Run
 from tensorthaw.ingest.staging import Blob, Receipt
 from tensorthaw.ingest.steps import Grain
 from tensorthaw.ingest.text import quoted
-from tensorthaw.ingest.times import ZONE_YEARS, Times, bound
+from tensorthaw.ingest.times import bound
+from tensorthaw.ingest.unended import time_forms
 from tensorthaw.store.manifest import Rows
 from tensorthaw.store.writer import Writer
 
 RUN_ROWS = 2**20
 _RUN_BYTES = 2**27
+USUAL_SHARE = 0.0005
+"""Of a large file's rows, those that may be unreadable by default."""
+_VERY_LARGE, _HOPELESS, _LEAST_HOPELESS = 2**28, 0.9, 2**16
+_SAMPLED = 64
+# No digit, as in n/a, or a number that stands for none, such as 0 or -999.
+_VACANT = r"^(\D*|\s*-?(\d{1,5}|9+)(\.0*)?\s*)$"
 
 
 class Scanned(Receipt):
@@ -38,10 +49,20 @@ class Scanned(Receipt):
 
     rows: Rows
     short: int
+    vacant: int
+    """Of the rejected rows, those whose cell states no time or number at all."""
+    abandoned: bool
+    """Whether so many were rejected that the rest may not have been read."""
     stated: int | None
     runs: list[Run]
     faults: list[Blob]
     evidence: dict[str, Evidence]
+    forms: dict[str, int]
+    """Those of some of its written times."""
+    last_line: Literal["counts", "waits"] | None
+    """What became of a last line with no line end."""
+    lone_form: str
+    """The form of that line's time, if there was no other row to compare it with."""
     grain: Grain | None
 
     @property
@@ -57,36 +78,27 @@ class Task(NamedTuple):
     readings: dict[str, str]
 
 
-class Parsers:
-    """Of the columns that may be read in several ways."""
-
-    def __init__(self, options: EventOptions, unit: str, readings: dict[str, str]) -> None:
-        self.times = Times(options, unit, readings.get("time"))
-        bounded = [name for name, condition in options.where.items() if condition.bounded]
-        self.numbers = {
-            name: Numbers(name, options.decimal or readings.get(f"decimal {name}"))
-            for name in (*options.numeric, *bounded)
-        }
-        self.open: dict[str, Parser] = {"time": self.times}
-        """Those that no option settles, by the name of their reading."""
-        if options.decimal is None:
-            self.open |= {f"decimal {name}": parser for name, parser in self.numbers.items()}
-
-
 def scan(task: Task, options: EventOptions, unit: str, own_step: bool, writer: Writer) -> Scanned:
     reader = _Reader(task, options, unit, own_step, writer)
     with closing(task.log.batches(task.piece, options)) as batches:
         for group in iter(partial(_group, batches), []):
             reader.take(group)
             del group  # or two would be held while the next is read
+            if reader.is_hopeless():
+                break
     evidence = {key: parser.evidence() for key, parser in reader.parsers.open.items()}
     return Scanned(
         rows=reader.rows,
         short=reader.short,
+        vacant=reader.vacant,
+        abandoned=reader.is_hopeless(),
         stated=reader.stated,
         runs=reader.runs,
         faults=reader.faults,
         evidence=evidence,
+        forms=reader.forms,
+        last_line=reader.last_line,
+        lone_form=reader.lone_form,
         grain=reader.grain,
     )
 
@@ -94,44 +106,106 @@ def scan(task: Task, options: EventOptions, unit: str, own_step: bool, writer: W
 class _Reader:
     def __init__(self, task: Task, options: EventOptions, unit: str, own_step: bool, writer: Writer) -> None:
         self._name, self._options, self._unit, self._writer = task.log.name, options, unit, writer
+        self._readings = task.readings
         self.parsers = Parsers(options, unit, task.readings)
-        self.rows, self.short, self.grain = Rows(), 0, Grain() if own_step else None
+        self.rows, self.short, self.vacant, self.grain = Rows(), 0, 0, Grain() if own_step else None
         self.stated: int | None = None
         self.runs: list[Run] = []
         self.faults: list[Blob] = []
+        self.forms: Counter[str] = Counter()
+        self.last_line: Literal["counts", "waits"] | None = None
+        self.lone_form = ""
+
+    def is_hopeless(self) -> bool:
+        """Whether nearly all rows so far are rejected, and more than even a very large file may have."""
+        share = USUAL_SHARE if self._options.max_rejected is None else self._options.max_rejected
+        return self.rows.rejected > max(share * _VERY_LARGE, _HOPELESS * self.rows.read, _LEAST_HOPELESS)
 
     def take(self, group: list[Batch]) -> None:
-        table = pa.concat_tables([batch.table for batch in group])
+        self.stated = group[0].stated
+        unended = group.pop() if group[-1].unended else None
+        for batch in group:
+            for field in batch.table.schema:
+                if pa.types.is_nested(field.type):
+                    raise DataError(
+                        f"{self._name}, column {quoted(field.name)} holds lists or records. Name one of "
+                        "their fields, or flatten it."
+                    )
+        try:
+            for batch in group if unended else group[:1]:
+                self._see_times(batch.table)
+            if unended:
+                self.last_line = "counts" if self._is_whole(unended) else "waits"
+                group += [unended] * (self.last_line == "counts")
+            for _, alike in groupby(group, lambda batch: batch.table.schema):
+                self._take_alike(list(alike))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(f"{self._name} has a column that can't be read: {error}") from None
+
+    def _see_times(self, table: pa.Table) -> None:
+        """Note the forms of a few of the written times."""
+        if self._options.time and len(table):
+            rows = np.arange(len(table) - 1, -1, -(len(table) // _SAMPLED + 1))
+            cells = self.parsers.times.cells(self._completed(table.take(rows)))
+            self.forms += time_forms(cells, self._options)
+
+    def _is_whole(self, line: Batch) -> bool:
+        """Whether a line with no line end has every field, and a time in the form of the other rows'."""
+        if line.broken or line.short:
+            return False
+        trial, table = Parsers(self._options, self._unit, {}), self._completed(line.table)
+        for name in self._options.numeric:
+            if not np.isfinite(trial.numbers[name].read(table[name], line.numbers.get(name))[0]):
+                return False
+        if not self._options.time:
+            return True
+        # Read alone, a time may be open to doubt, or be a 29 February in want of its year.
+        if trial.times.read(table)[0] == NAT and not (trial.times.verdict().doubt or trial.times.years.days):
+            return False
+        forms = time_forms(trial.times.cells(table), self._options)
+        if self.forms:
+            return forms.keys() <= self.forms.keys()
+        self.lone_form = "".join(forms)
+        return "last line" not in self._readings
+
+    def _completed(self, table: pa.Table) -> pa.Table:
+        """With the columns that are in no file."""
+        options = self._options
+        for name, label in (
+            (SERIES if SERIES in options.modes else None, options.value or "events"),
+            (options.file_column, options.file_label(self._name)),
+        ):
+            if name is not None:
+                same = pa.DictionaryArray.from_arrays(np.zeros(len(table), np.int32), [label])
+                table = table.append_column(name, same)
+        return table
+
+    def _take_alike(self, group: list[Batch]) -> None:
+        table = self._completed(pa.concat_tables([batch.table for batch in group]))
         broken = [fault for batch in group for fault in batch.broken]
         self.short += sum(batch.short for batch in group)
-        self.stated = group[0].stated
         self.rows += Rows(rejected=len(broken))
-        for field in table.schema:
-            if pa.types.is_nested(field.type):
-                raise DataError(
-                    f"{self._name}, column {quoted(field.name)} holds lists or records. Flatten it."
-                )
         unread: faults.Unread = {}
         if len(table):
             for parser in self.parsers.numbers.values():
                 parser.usual = group[0].decimal
-            try:
-                unread = self._sort_out(table)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise DataError(f"{self._name} has a column that can't be read: {error}") from None
+            unread = self._sort_out(table, {name: _typed(group, name) for name in self.parsers.numbers})
         if broken or unread:
             lines = np.concatenate([np.asarray(batch.lines, np.int64) for batch in group])
             cells = {key: (lines[rows], texts) for key, (rows, texts) in unread.items()}
             self.faults.append(faults.stage(self._writer, broken, cells))
+            for _, texts in unread.values():
+                words, codes = factorised(texts)
+                self.vacant += pc.sum(pc.match_substring_regex(words, _VACANT).take(codes)).as_py()
 
-    def _sort_out(self, table: pa.Table) -> faults.Unread:
+    def _sort_out(self, table: pa.Table, typed: dict[str, np.ndarray | None]) -> faults.Unread:
         """Stage the kept rows, and return the rejected ones."""
         options, clock = self._options, self.parsers.times
-        named = [name for name in options.modes if name not in options.steps]
-        calls = [partial(clock.read, table), *(partial(read_labels, table[name]) for name in named)]
+        named = self.parsers.ids
+        calls = [partial(clock.read, table), *(partial(ids.read, table[name]) for name, ids in named.items())]
         times, *labels = engine.spread(operator.call, calls)
         coded = dict(zip(named, labels, strict=True))
-        numbers = {name: parser.read(table[name]) for name, parser in self.parsers.numbers.items()}
+        numbers = {name: each.read(table[name], typed[name]) for name, each in self.parsers.numbers.items()}
 
         keep = self._chosen(table, numbers)
         timeless = keep & (times == NAT)
@@ -143,7 +217,9 @@ class _Reader:
         unread = {}
         if timeless.any():
             how = f" as {clock.reading}" if clock.reading else ""
-            reason = f"is not a date or time{how}. Set time_format, or correct the row."
+            option = "year" if clock.years.reading else "time_format"
+            how += f" in the twelve months from {clock.years.reading}" if clock.years.reading else ""
+            reason = f"is not a date or time{how}. Set {option}, or correct the row."
             unread[clock.column, reason] = timeless, as_text(clock.cells(table.filter(timeless)))
         for name in options.numeric:
             if (bad := keep & ~np.isfinite(numbers[name])).any():
@@ -152,9 +228,7 @@ class _Reader:
                     as_text(table[name].filter(bad)),
                 )
                 keep &= ~bad
-        timezone = None if clock.reading == "offset" else options.timezone
-        if timezone:
-            self._check_reach(table, keep & (times != times.clip(*clock.reach)))
+        timezone = None if clock.reading == "offset" else clock.zone.name
 
         kept, rejected = int(np.count_nonzero(keep)), sum(len(cells) for _, cells in unread.values())
         self.rows += Rows(kept=kept, rejected=rejected, filtered=len(table) - kept - rejected)
@@ -181,22 +255,22 @@ class _Reader:
                 keep &= numbers[name] <= condition.max
         return keep
 
-    def _check_reach(self, table: pa.Table, beyond: np.ndarray) -> None:
-        if beyond.any():
-            cell = self.parsers.times.cells(table.filter(beyond))[0]
-            raise DataError(
-                f"{self._name}: {quoted(cell)} is outside the years "
-                f"{ZONE_YEARS[0]} to {ZONE_YEARS[1]} that timezone covers. Leave it out with start or end."
-            )
-
     def _in_period(self, times: np.ndarray) -> np.ndarray | bool:
         offsets = self.parsers.times.reading == "offset"
-        start, end = (bound(option, self._options, self._unit, offsets) for option in ("start", "end"))
+        options = self._options.model_copy(update={"timezone": self.parsers.times.zone.name})
+        start, end = (bound(option, options, self._unit, offsets) for option in ("start", "end"))
         if start is not None and end is not None and start >= end:
             raise ConfigError(
                 f'start is "{self._options.start}", which is not before end, "{self._options.end}".'
             )
         return (start is None or times >= start) & (end is None or times < end)
+
+
+def _typed(group: list[Batch], name: str) -> np.ndarray | None:
+    """The cells of a column that the file holds as numbers, if it has any."""
+    if not any(name in batch.numbers for batch in group):
+        return None
+    return np.concatenate([batch.numbers.get(name, np.full(len(batch.table), np.nan)) for batch in group])
 
 
 def _group(batches: Iterator[Batch]) -> list[Batch]:
@@ -205,6 +279,6 @@ def _group(batches: Iterator[Batch]) -> list[Batch]:
     for batch in batches:
         group.append(batch)
         rows, size = rows + len(batch.lines) + len(batch.broken), size + batch.table.nbytes
-        if rows >= RUN_ROWS or size >= _RUN_BYTES:
+        if rows >= RUN_ROWS or size >= _RUN_BYTES or batch.unended:
             break
     return group

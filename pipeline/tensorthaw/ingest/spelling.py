@@ -23,12 +23,17 @@ _FRACTION = rb"(?:[.,](?P<fraction>0{1,9}+)0*+)?"
 _HALF = rb"(?:(?P<am>a)|(?P<pm>p))\.?\s*+m\.?"
 _TAIL = (
     rb"\s*+(?:" + _HALF + rb")?\s*+(?P<utc>z|utc|gmt)?"
-    rb"\s*+(?:(?:(?P<east>\+)|(?P<west>-))(?P<hours>00?):?(?P<minutes>00)?\s*+)?(?:(?<=\s)(?P<year>0000))?"
+    rb"\s*+(?:(?:(?P<east>\+)|(?P<west>-))(?P<hours>00?):?(?P<minutes>00)?\s*+)?"
+    # After an offset, the zone's name adds nothing.
+    rb"(?(hours)(?:[a-z]{3,5}|\(.*\)|\[.*\])?|(?(utc)(?:\[.*\])?|(?P<zone>[a-z]{3,5})?))"
+    rb"\s*+(?:(?<=\s)(?P<year>0000))?"
 )
 _FORMS = (
-    rb"(?P<day>.+?)(?:t|[\s,_:]++)(?P<hour>00?)[:.h](?P<minute>00)(?:[:.](?P<second>00)%b)?%b"
+    rb"(?P<day>.+?)(?:t|\s*+[-@]\s*+(?=00?:)|[\s,_:]++)(?P<hour>00?)[:.h](?P<minute>00)"
+    rb"(?:[:.](?P<second>00)%b)?%b" % (_FRACTION, _TAIL),
+    rb"(?P<day>0++[-/.]0++[-/.]0++|0{8})[t _-](?P<hour>00)[-_](?P<minute>00)(?:[-_](?P<second>00)%b)?%b"
     % (_FRACTION, _TAIL),
-    rb"(?P<day>0{8})[t ](?P<hour>00)(?P<minute>00)(?P<second>00)" + _FRACTION + _TAIL,
+    rb"(?P<day>0{8})[t _-](?P<hour>00)(?P<minute>00)(?P<second>00)" + _FRACTION + _TAIL,
     rb"(?P<day>.+?)[\s,_:]*\s(?P<hour>00?)\s*+" + _HALF,
     rb"(?P<day>0000-00-00)[t ](?P<hour>00)",
     rb"(?P<day>.+)",
@@ -47,6 +52,11 @@ class Written:
     valid: np.ndarray
     numeral: np.ndarray
     """Which texts are plain numbers."""
+    timed: np.ndarray
+    """Which have a time of day."""
+    abbreviations: list[str]
+    abbreviation: np.ndarray
+    """Which of them stands for each text's zone. The first is empty."""
 
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> Written:
@@ -66,8 +76,17 @@ class Written:
         if np.any(fields.has("year")):
             texts = pc.binary_join_element_wise(texts, fields.text("year"), " ")
         days, day = factorised(texts)
-        facts = nanoseconds, fields.has("utc", "east", "west"), valid, fields.numeral
-        return cls(days.to_pylist(), day, *(np.broadcast_to(fact, len(column)) for fact in facts))
+        abbreviations, abbreviation = fields.words("zone")
+        nanoseconds, zoned, valid, numeral, timed, abbreviation = (
+            np.broadcast_to(fact, len(column))
+            for fact in (
+                *(nanoseconds, fields.has("utc", "east", "west", "zone"), valid),
+                *(fields.numeral, fields.has("hour"), abbreviation),
+            )
+        )
+        return cls(
+            days.to_pylist(), day, nanoseconds, zoned, valid, numeral, timed, abbreviations, abbreviation
+        )
 
 
 class _Fields:
@@ -85,6 +104,7 @@ class _Fields:
         blanked = pa.py_buffer(np.subtract(self._data, digits, out=digits))
         encoded = pa.Array.from_buffers(pa.binary(), len(texts), [None, offsets, blanked]).dictionary_encode()
         shapes, self._shape = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+        self._shapes = shapes
         self._spans = list(map(_spans, shapes))
         self.numeral = self._by_row([bool(re.fullmatch(_NUMERAL, shape.strip())) for shape in shapes])
 
@@ -109,6 +129,15 @@ class _Fields:
             total = total + digits * self._by_row(weights)
         return total
 
+    def words(self, name: str) -> tuple[list[str], Any]:
+        """The different texts of a field of letters, after an empty one, and which each row has."""
+        places = {"": 0}
+        texts = (
+            shape[a:b].decode().upper() for shape, a, b in zip(self._shapes, *self._ends(name), strict=True)
+        )
+        codes = [places.setdefault(text, len(places)) for text in texts]
+        return list(places), self._by_row(codes)
+
     def text(self, name: str) -> pa.Array:
         # The fields and the gaps between them, in turn, are an array of texts on the same bytes.
         offsets = np.stack([self._starts + self._by_row(ends) for ends in self._ends(name)], axis=1)
@@ -120,6 +149,8 @@ class _Fields:
 def _spans(shape: bytes) -> dict[str, tuple[int, int]]:
     """Where each field of the first form that fits starts and stops."""
     start, stop = len(shape) - len(shape.lstrip()), len(shape.rstrip())
+    if shape[start : start + 1] + shape[stop - 1 : stop] == b"[]":
+        start, stop = start + 1, stop - 1
     for form in _FORMS if b"0" in shape and stop - start <= _LONGEST else ():
         if found := re.compile(form, re.IGNORECASE).fullmatch(shape, start, stop):
             return {name: found.span(name) for name, text in found.groupdict().items() if text}

@@ -2,41 +2,66 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial
+
 import numpy as np
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.reading import read
+from tensorthaw.ingest.settling import Settlement
 from tensorthaw.ingest.staging import Receipts
 from tensorthaw.ingest.steps import SECOND, Grain, fine_step
 from tensorthaw.ingest.text import quoted
 from tensorthaw.ingest.times import time_unit
 from tensorthaw.resolution import Resolution
-from tensorthaw.store.manifest import Manifest, Mode
+from tensorthaw.store.manifest import Manifest, Mode, Part
 
 
 class Survey:
-    """Reads logs that make a new store, or that extend `base`."""
+    """Reads logs that make a new store, or that extend `base`, of whose parts those `kept` stay."""
 
     def __init__(
-        self, logs: list[Log], options: EventOptions, base: Manifest | None, receipts: Receipts
+        self,
+        logs: list[Log],
+        options: EventOptions,
+        base: Manifest | None,
+        receipts: Receipts,
+        kept: Iterable[Part] | None = None,
     ) -> None:
         self._options, self._base = options, base
         self.unit = time_unit(base.modes[-1].resolution if base else options.resolution)
-        own_step = options.resolution is None and (base is None or base.anchor is not None)
-        shown = {pair for part in base.parts.values() for pair in part.readings.items()} if base else set()
-        self.readings = read(logs, options, self.unit, own_step, shown, receipts)
-        self.notes: list[str] = []
-        self.respelled: set[str] = set()
+        own_step = bool(options.time) and not options.resolution and (base is None or base.anchor is not None)
+        parts = list(base.parts.values() if base and kept is None else kept or ())
+        settle = partial(Settlement, options=options, base=base, kept=parts, store=receipts.writer.store)
+        self.readings, settlement = read(logs, options, self.unit, own_step, settle, receipts)
+        self._timezone, self.respelled = settlement.timezone, settlement.respelled
         self._offsets = self._are_offsets()
         grains = [scan.grain for reading in self.readings for scan in reading.scans if scan.grain]
         self._grain = sum(grains, Grain()) if own_step else None
         if self._grain and base and base.anchor is not None:
             self._grain += Grain.of(np.array([base.anchor]), base.modes[-1].timezone)
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the logs were read."""
+        options, notes = self._options, [note for reading in self.readings for note in reading.notes()]
+        notes += [
+            f'{quoted(name)}: the stored ids lose their ".0", as the new ones have none.'
+            for name in sorted(self.respelled)
+        ]
+        if not options.time:
+            notes.append("No time is set, so all rows are added up, whenever they happened.")
+        elif self._offsets and not (options.resolution or "0").isdecimal() and not options.time_format:
+            notes.append("The times are plain numbers, and were read as seconds from zero.")
+        return notes
+
     def _are_offsets(self) -> bool:
         """Whether times count from zero, and so are on no calendar."""
+        if not self._options.time:
+            return False
         kinds = {reading.offsets: reading.log.name for reading in self.readings if reading.runs}
         if self._base:
             kinds.setdefault(self._base.modes[-1].resolution is None, "the store")
@@ -53,6 +78,9 @@ class Survey:
 
     def modes(self) -> list[Mode]:
         """The store's modes, once they are known to suit these logs. Their sizes are still to be found."""
+        if self._base and bool(self._options.time) != bool(self._base.modes[-1].width):
+            has = "no time" if self._options.time else "a time"
+            raise ConfigError(f"time is {self._options.time}, but the store has {has}. Append with the same.")
         modes = self._base.modes if self._base else [*map(self._mode, self._options.modes), self._time()]
         for mode in modes[:-1]:
             least, most, _ = self._range(mode.name) if mode.step else (0, 0, True)
@@ -77,11 +105,13 @@ class Survey:
         return Mode(name=name, step=options.steps[name] or fine_step(*self._range(name)))
 
     def _time(self) -> Mode:
+        if not self._options.time:
+            return Mode(name="time")
         if self._grain is None:
-            return time_mode(self._options.resolution or "", self._options.timezone, self._offsets)
+            return time_mode(self._options.resolution or "", self._timezone, self._offsets)
         if self._offsets:
             return Mode(name="time", step=self._grain.offset_step() / SECOND)
-        return Mode(name="time", resolution=str(self._grain.resolution()), timezone=self._options.timezone)
+        return Mode(name="time", resolution=str(self._grain.resolution()), timezone=self._timezone)
 
     def _check_own_step(self, grain: Grain, stored: Mode) -> None:
         if not grain.fits(

@@ -1,7 +1,8 @@
-"""A time column, or a date column and a time-of-day column, as instants."""
+"""A time column, or up to three that spell a time together, as instants."""
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import ConfigError
-from tensorthaw.ingest import dates, epochs
+from tensorthaw.ingest import abbreviations, dates, epochs, time_columns
 from tensorthaw.ingest.epochs import NAT
 from tensorthaw.ingest.numbers import (
     Evidence,
@@ -24,14 +25,11 @@ from tensorthaw.ingest.numbers import (
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.spelling import Written
 from tensorthaw.ingest.text import quoted
-from tensorthaw.resolution import NANOSECONDS, Resolution, from_wall_clock, wall_clock
+from tensorthaw.ingest.years import LEAP_YEAR, Years
+from tensorthaw.resolution import NANOSECONDS, Resolution, from_wall_clock, is_repeated, zone
 
-ZONE_YEARS = ("1700", "2250")
-"""The times that pandas puts on a zone's clock correctly in every version and unit."""
-# Typed dates come with a midnight, and a spreadsheet's times of day with its first day.
-_DAY_RULES = [(r"[ T]00:00:00(\.0+)?Z?$", "")]
-_CLOCK_RULES = [(r"^1899-12-3[01][ T]", "")]
-_HOUR_RULES = [(r"^(\d\d?)(\.0)?$", r"\1:00"), (r"^$", "(missing)")]
+_DAY = NANOSECONDS["d"]
+_SHORTEST_ZONED = len("2020-01-31T12:00Z")
 
 
 def time_unit(resolution: str | None) -> str:
@@ -40,32 +38,62 @@ def time_unit(resolution: str | None) -> str:
     return "ns" if fine else "us"
 
 
+class Zone(Parser):
+    """Its readings are the zones that typed columns are in, and "UTC". The option `timezone` comes first."""
+
+    def __init__(self, column: str, reading: str | None, given: str | None) -> None:
+        super().__init__(column, reading)
+        self._given = given
+
+    def see(self, name: str | None) -> None:
+        """Take in the zone of a column's type, which may be an offset such as "+02:00"."""
+        if name and (hours := re.fullmatch(r"([+-]\d\d):?00", name)):
+            name = f"Etc/GMT{-int(hours[1]):+}"
+        if name and not re.match(r"[+-]|(Etc/)?(UTC|GMT([+-]0)?)$", name):
+            self.votes[zone(name).key] += 1
+
+    @property
+    def name(self) -> str | None:
+        """The zone of days and of times without an offset, unless it is UTC."""
+        if self._given:
+            return self._given
+        return None if self._chosen() == "UTC" else self.reading
+
+    def verdict(self) -> Verdict:
+        return Verdict(tuple(sorted(self.votes)) or ("UTC",))
+
+
 class Times(Parser):
     """Its readings are the orders of day, month and year, the kinds of number, or the user's pattern.
 
     Its votes also count the times that were `zoned` with an offset, `unzoned`, and `repeated` by the clocks.
     """
 
-    def __init__(self, options: EventOptions, unit: str, reading: str | None = None) -> None:
-        given = options.time_format
+    def __init__(self, options: EventOptions, unit: str, readings: Mapping[str, str] | None = None) -> None:
+        given, readings = options.time_format, readings or {}
         if given and "%" not in given and given not in (*dates.ORDERS, *epochs.KINDS):
             raise ConfigError(
                 f'time_format is {quoted(given)}. Give a pattern such as "%d/%m/%Y %H:%M", or one of '
                 f"{', '.join((*dates.ORDERS, *epochs.KINDS))}."
             )
-        super().__init__(" and ".join(options.time), given or reading)
+        super().__init__(" and ".join(options.time), given or readings.get("time"))
+        self.years = Years(self.column, readings.get("year"), options.year)
+        self.zone = Zone(self.column, readings.get("zone"), options.timezone)
+        self.unclear = ""
+        """What to tell the user if a zone's abbreviation has several meanings."""
         self._names, self._given, self._timezone = options.time, given, options.timezone
         self._unit, self._size = unit, NANOSECONDS[unit]
-        first, last = np.array(ZONE_YEARS, f"M8[{unit}]").view(np.int64)
-        self.reach = first, last
         self._days: Counter[str] = Counter()
 
     def read(self, table: pa.Table) -> np.ndarray:
         """Each row's instant in UTC as a count of the unit, or NAT."""
+        if not self._names:
+            return np.zeros(len(table), np.int64)
         column = self.cells(table)
         if pa.types.is_date(column.type):
             column = column.cast(pa.timestamp("s"))
         if pa.types.is_timestamp(column.type):
+            self.zone.see(column.type.tz)
             return self._stamped(column)
         if pa.types.is_duration(column.type):
             self.reading = "offset"
@@ -85,6 +113,9 @@ class Times(Parser):
         if not dtypes:
             return self._written(text)
         typed, done = cast_most(text, dtypes[0])
+        # Arrow takes 16-10 for the hour 16, ten hours behind UTC.
+        if len(typed) and getattr(dtypes[0], "tz", None) and _shortest(text, done) < _SHORTEST_ZONED:
+            return self._written(text)
         if not len(typed):
             return self._text(text, *dtypes[1:])
         found = self._numbers(typed) if is_numeric(typed) else self._stamped(typed)
@@ -95,19 +126,18 @@ class Times(Parser):
         return times
 
     def cells(self, table: pa.Table) -> pa.ChunkedArray:
-        """The one column, or the two as one text."""
+        """The one column, or all as one text."""
         if len(self._names) == 1:
             return table[self._names[0]]
-        day, clock = (table[name] for name in self._names)
-        rules = _CLOCK_RULES if "%" in (self._given or "") else _CLOCK_RULES + _HOUR_RULES
-        return pc.binary_join_element_wise(_rewritten(day, _DAY_RULES), _rewritten(clock, rules), " ")
+        return time_columns.joined([table[name] for name in self._names], "%" in (self._given or ""))
 
     def evidence(self) -> Evidence:
-        return replace(super().evidence(), days=dict(self._days))
+        return replace(super().evidence(), days=dict(self._days), example=self.unclear)
 
     def learn(self, evidence: Evidence) -> None:
         super().learn(evidence)
         self._days.update(evidence.days)
+        self.unclear = self.unclear or evidence.example
 
     def verdict(self) -> Verdict:
         if self.votes["durations"]:
@@ -150,22 +180,50 @@ class Times(Parser):
             numbers[written.numeral] = numerals
             return self._of_kind(numbers)
         days = dates.day_numbers(written.days, self.reading)
-        midnights = epochs.instants_of(days, NANOSECONDS["d"], self._size).take(written.day)
+        midnights = epochs.instants_of(days, _DAY, self._size).take(written.day)
+        if np.any(days == NAT):
+            # Without a time of day, "Mar 24" may as well be a month of 2024.
+            leap = epochs.instants_of(dates.leap_day_numbers(written.days, self.reading), _DAY, self._size)
+            undated = np.where(written.timed & written.valid, leap.take(written.day), NAT)
+            midnights = np.where(midnights == NAT, self.years.dated(undated, _DAY // self._size), midnights)
         times = midnights + written.nanoseconds // self._size
         times[~written.valid | (midnights == NAT)] = NAT
+        for code, abbreviation in enumerate(written.abbreviations):
+            if abbreviation:
+                rows = (written.abbreviation == code) & (times != NAT)
+                times[rows] = self._from_abbreviated(times[rows], abbreviation)
         return self._in_utc(times, written.zoned)
+
+    def _from_abbreviated(self, times: np.ndarray, abbreviation: str) -> np.ndarray:
+        """Times on the clock with that abbreviation, in UTC."""
+        years = (times.view(f"M8[{self._unit}]").astype("M8[Y]").view(np.int64) + 1970).clip(1970, 2037)
+        offsets = np.full(years.max(initial=0) + 1, NAT)
+        for year in np.flatnonzero(np.bincount(years)).tolist():
+            found = abbreviations.meanings(abbreviation, year, self._timezone)
+            if len(found) == 1:
+                offsets[year] = next(iter(found)) * 10**9 // self._size
+            elif found:
+                zones = " or ".join(f'"{name}" (UTC{offset / 3600:+g})' for offset, name in found.items())
+                self.unclear = f'"{abbreviation}" stands for several zones. Set timezone, such as to {zones}.'
+        return np.where(offsets[years] == NAT, NAT, times - offsets[years])
 
     def _patterned(self, pattern: str, words: pa.Array, codes: np.ndarray) -> np.ndarray:
         import pandas as pd
 
         # Whatever the pattern, pandas takes "now" and "today" for times.
         words = pc.if_else(pc.match_substring_regex(words, r"\d"), pc.utf8_trim_whitespace(words), "")
+        undated = bool(re.search("%[mbB]", pattern)) and not re.search("%[YyG]", pattern)
+        if undated:
+            words = pc.binary_join_element_wise(str(LEAP_YEAR), words, " ")
         try:
-            parsed = pd.to_datetime(words.to_pylist(), format=pattern, errors="coerce", utc=True)
+            full = "%Y " * undated + pattern
+            parsed = pd.to_datetime(words.to_pylist(), format=full, errors="coerce", utc=True)
         except (ValueError, re.error) as error:
             raise ConfigError(f"time_format is {quoted(pattern)}, which is no pattern: {error}") from None
-        times = epochs.instants_of(parsed.asi8, NANOSECONDS[parsed.unit], self._size)
-        return self._in_utc(times[codes], bool(re.search("%[zZ]|Z$", pattern)))
+        times = epochs.instants_of(parsed.asi8, NANOSECONDS[parsed.unit], self._size)[codes]
+        if undated:
+            times = self.years.dated(times, _DAY // self._size)
+        return self._in_utc(times, bool(re.search("%[zZ]|Z$", pattern)))
 
     def _in_utc(self, times: np.ndarray, zoned: np.ndarray | bool) -> np.ndarray:
         valid = times != NAT
@@ -174,28 +232,20 @@ class Times(Parser):
         self.votes["unzoned"] += int(np.count_nonzero(valid)) - with_offset
         if not with_offset:
             return self._localised(times)
-        return (
-            np.where(zoned, times, self._localised(np.where(zoned, NAT, times))) if self._timezone else times
-        )
+        if self._timezone and not np.all(zoned):
+            return np.where(zoned, times, self._localised(np.where(zoned, NAT, times)))
+        return times
 
     def _localised(self, times: np.ndarray) -> np.ndarray:
         if not self._timezone:
             return times
-        # A time beyond those years takes the nearest one's offset, so that start and end can drop it.
-        near = np.where(times == NAT, NAT, times.clip(*self.reach))
-        clock = near.view(f"M8[{self._unit}]")
-        instants = from_wall_clock(clock, self._timezone)
-        an_hour_later = wall_clock(instants + np.timedelta64(1, "h"), self._timezone)
-        self.votes["repeated"] += int(np.count_nonzero(an_hour_later == clock))
-        return instants.astype(clock.dtype).view(np.int64) + (times - near)
+        clock = times.view(f"M8[{self._unit}]")
+        self.votes["repeated"] += int(np.count_nonzero(is_repeated(clock, self._timezone) & (times != NAT)))
+        return from_wall_clock(clock, self._timezone).view(np.int64)
 
 
-def _rewritten(column: pa.ChunkedArray, rules: list[tuple[str, str]]) -> pa.ChunkedArray:
-    words, codes = factorised(column)
-    words = pc.utf8_trim_whitespace(words)
-    for pattern, replacement in rules:
-        words = pc.replace_substring_regex(words, pattern, replacement)
-    return pa.chunked_array([words.take(codes)])
+def _shortest(text: pa.ChunkedArray, rows: np.ndarray) -> int:
+    return int(pc.binary_length(text).to_numpy().min(where=rows, initial=_SHORTEST_ZONED))
 
 
 def _integers(column: pa.ChunkedArray) -> np.ndarray:
@@ -210,7 +260,12 @@ def bound(option: str, options: EventOptions, unit: str, offsets: bool) -> int |
     given = "offset" if offsets else None
     parser = Times(options.model_copy(update={"time": [option], "time_format": given}), unit)
     instant = int(parser.read(pa.table({option: [text]}))[0])
-    if instant == NAT or parser.verdict().doubt or (parser.reading == "offset") != offsets:
+    if (
+        instant == NAT
+        or parser.verdict().doubt
+        or parser.years.days
+        or (parser.reading == "offset") != offsets
+    ):
         kind = (
             "a number, as the times are" if offsets else 'a time such as "2020-01-31" or "2020-01-31 12:00"'
         )
