@@ -109,7 +109,9 @@ def test_a_job_deals_with_a_trap_once_says_so_and_can_keep_it(tmp_path):
     np.save(tmp_path / "x.npy", x)
 
     def run(levels, model):
-        steps = {"levels": {"use": "granularity", "of": "x", "method": "fixed", "widths": 1} | levels}
+        steps = {
+            "levels": {"use": "granularity", "of": "x", "method": "fixed", "widths": 1, "mode": -1} | levels
+        }
         steps["model"] = {"use": "cp", "of": "levels", "rank": 1} | model
         job = {"output": "out", "inputs": {"x": {"tensor": "x.npy"}}, "steps": steps}
         (tmp_path / "job.yaml").write_text(json.dumps(job))

@@ -127,7 +127,7 @@ def _once(label: str, function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, or what it gave in an interrupted run."""
     checkpoint = engine.Checkpoint(label)
     if (result := checkpoint.load(None)) is None:
-        # Checkpoints are named by their turn, so work that a rerun may skip must not keep any.
+        # Only the result is kept: a rerun has no use for the checkpoints on the way to it.
         with engine.journalling(None):
             result = function(*arguments)
         checkpoint.save(result)
