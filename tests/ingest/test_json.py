@@ -84,6 +84,7 @@ def test_documents(tmp_path):
         [2],
     )
     assert read(path, ["a"], '{"items": [{"b": 5}], "a": 1}\n').rows == [("1",)]
+    assert read(path, ["a", "t"], '{"t": 9, "items": [{"a": 5, "t": 1}]}').rows == [("5", "1")]
     assert read(path, ["a"], '{"Records": []}').rows == read(path, ["a"], "[]").rows == []
     with pytest.raises(tt.DataError, match=r"after record 1\. Is it cut short"):
         read(path, ["a"], '{"Records": [{"a": 1}, {"a"')

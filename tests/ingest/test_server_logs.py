@@ -63,6 +63,21 @@ Jan 13 09:
     )
 
 
+def test_bytes_that_are_no_text_spoil_only_their_line(tmp_path):
+    line = COMBINED.encode() + b"\n"
+    content = b"\0" * 99 + line * 2 + line.replace(b"Some", b"\xff\xfe") + b"\0" * 9 + line
+    assert read(tmp_path / "log", ["ip"], content)[:3] == ([("203.0.113.9",)] * 3, [1, 2, 4], [3])
+    assert read(tmp_path / "log", ["ip"], encoding="latin-1").lines == [1, 2, 3, 4]
+    assert read(tmp_path / "log", ["a"], b"#fields\ta\tb\n\xe9\t1\nx\t2\n")[:3] == ([("x",)], [3], [2])
+
+
+def test_a_table_whose_rows_look_like_syslog_keeps_its_header(tmp_path):
+    content = (
+        "when who what\n" + "2020-01-13T09:15:00Z ann note:\n" * 2 + "2020-01-13T09:15:00Z ann note: \n" * 9
+    )
+    assert read(tmp_path / "log", ["who"], content).rows == [("ann",)] * 11
+
+
 def test_zeek_agrees_with_duckdb(shared):
     duckdb = pytest.importorskip("duckdb")
     path = shared / "zeek_conn.log"

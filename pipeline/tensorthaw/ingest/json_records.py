@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ OPENING = re.compile(r'\A\s*(\[\s*[{\]]|\[\s*\Z|\{\s*("|\Z))|^\{ ?"[^"\t\n]+" ?:
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")\s*(:\s*(\[(?=\s*[{\]]))?)?|[][{}]')
 _ENVELOPE = "records"
 _LONG_ABSENCE, _CHANCE = 20, 1e-6
-_BROKEN_AT_ONCE = 2**14
+_BROKEN_AT_ONCE = _SEARCHED = 2**14
 
 
 class _Records(NamedTuple):
@@ -48,15 +48,21 @@ def document_key(opening: str, wanted: Wanted) -> str | None:
         if depth == 1 and token[2]:
             keys.append(token[1][1:-1])
             arrays += keys[-1:] if token[3] else []
-            if token[3] and keys[-1].lower() == _ENVELOPE and not wanted.count_in(keys):
+            if token[3] and keys[-1].lower() == _ENVELOPE and not _is_event(keys, wanted):
                 return keys[-1]
         depth += bool(token[3]) + (token[0] in "[{") - (token[0] in "]}")
         if not depth:
             alone = not opening[token.end() :].strip()
             break
-    if alone and len(arrays) == 1 and not wanted.count_in(keys):
+    if alone and len(arrays) == 1 and not _is_event(keys, wanted):
         return arrays[0]
     return "" if re.match(r"\{[ \t]*[\r\n]", opening) else None
+
+
+def _is_event(keys: list[str], wanted: Wanted) -> bool:
+    """Whether an object with those keys has the wanted columns itself."""
+    nested = [name for name in wanted.names if name.partition(".")[0] in keys]
+    return 0 < len(wanted.required) == wanted.count_in([*keys, *nested])
 
 
 def read_json(text: Text, wanted: Wanted) -> Iterator[Batch]:
@@ -141,13 +147,12 @@ def _paths(head: Sequence[_Records], wanted: Wanted, source: str) -> dict[str, s
     spelled = {
         name + "\0" * k: each for name in wanted.names for k, each in enumerate(wanted.spellings(name))
     }
-    for records in head:
-        for row in range(min(len(records.starts), 2**14)):
-            leaves = _leaves(records.text(row))
-            names |= dict.fromkeys(leaves)
-            filled.update(name for name, value in leaves.items() if value not in (None, {}))
-            if spelled and all(not filled.isdisjoint(wanted.spellings(name)) for name in wanted.names):
-                return spelled
+    texts = (records.text(row) for records in head for row in range(len(records.starts)))
+    for count, leaves in enumerate(map(_leaves, islice(texts, _SEARCHED)), 1):
+        names |= dict.fromkeys(leaves)
+        filled.update(name for name, value in leaves.items() if value not in (None, {}))
+        if count % 16 == 0 and not wanted.everything and wanted.count_in(filled) == len(wanted.required):
+            break
     # An object is null in some records, and is no column for that.
     parents = {name[:at] for name in names for at, mark in enumerate(name) if mark == "."}
     known = [name for name in names if name not in parents]

@@ -20,6 +20,7 @@ from tensorthaw.ingest import text
 
 S = TypeVar("S")
 T = TypeVar("T")
+Notes = list[tuple[int, str]] | None
 
 MAX_LINE = 2**22
 MAX_BLANK_LINES, MAX_BLANK_BYTES = 4_000_000, 2**27
@@ -80,6 +81,8 @@ class Text:
         way_out: str = _ENCODING,
     ) -> None:
         self.name, self.start, self.stop, self.line = name, start, stop, line
+        self.undecoded: Notes = None
+        """If it is a list, lines that aren't UTF-8 are blanked and noted here, and zero bytes dropped."""
         self._file, self._encoding, self._way_out = file, encoding or "UTF-8", way_out
 
     @cached_property
@@ -113,11 +116,13 @@ class Text:
 
     def blocks(self, after: int = 0) -> Iterator[Block]:
         """The piece, without the file's lines up to `after`."""
-        blocks = (block.after(after) for block in self._blocks(self.start, self.stop, self.line))
+        blocks = (
+            block.after(after) for block in self._blocks(self.start, self.stop, self.line, self.undecoded)
+        )
         return (block for block in blocks if block.size)
 
     def blocks_before(self) -> Iterator[Block]:
-        return self._blocks(0, self.start, 0)
+        return self._blocks(0, self.start, 0, None if self.undecoded is None else [])
 
     def chunks(self, start: int, stop: int | None) -> Iterator[bytes]:
         """Those bytes of the file, in UTF-8 that is not yet checked, and cut anywhere."""
@@ -149,10 +154,10 @@ class Text:
         bom = codecs.BOM_UTF8
         return data.removeprefix(bom).replace(b"\n" + bom, b"\n") if marked else data
 
-    def _blocks(self, start: int, stop: int | None, line: int) -> Iterator[Block]:
+    def _blocks(self, start: int, stop: int | None, line: int, undecoded: Notes = None) -> Iterator[Block]:
         rest, blank_lines, blank_bytes = b"", 0, 0
         for chunk in self.chunks(start, stop):
-            data = rest + chunk
+            data = rest + (chunk if undecoded is None else chunk.replace(b"\0", b""))
             end = data.rfind(b"\n") + 1
             end = data.rfind(b"\r", end, -1) + 1 or end  # a last return may be half a line end
             data, rest = data[:end], data[end:]
@@ -160,7 +165,7 @@ class Text:
                 raise DataError(f"{self.name} has a line of over {MAX_LINE:,} bytes. Is it a table?")
             if not data:
                 continue
-            block = self._block(data, line)
+            block = self._block(data, line, undecoded)
             blank_lines, blank_bytes = (
                 (blank_lines + block.size, blank_bytes + end) if _is_blank(block) else (0, 0)
             )
@@ -172,18 +177,26 @@ class Text:
             line += block.size
             yield block
         if rest.endswith(b"\r"):
-            yield self._block(rest, line)
+            yield self._block(rest, line, undecoded)
         elif rest:
-            try:
-                whole = codecs.utf_8_decode(rest, "strict", False)[1]
-            except UnicodeError as error:
-                raise self._undecodable(error) from None
-            yield Block(self.checked(rest[:whole]) + b"\n", line, 1, unended=True, cut=whole < len(rest))
+            whole = codecs.utf_8_decode(rest, "replace", False)[1]
+            block = self._block(rest[:whole] + b"\n", line, undecoded)
+            yield block._replace(unended=True, cut=whole < len(rest))
 
-    def _block(self, data: bytes, line: int) -> Block:
+    def _block(self, data: bytes, line: int, undecoded: Notes) -> Block:
         if b"\r" in data:
             data = _with_line_feeds(data)
-        data = self.checked(data)
+        try:
+            data = self.checked(data)
+        except DataError:
+            if undecoded is None:
+                raise
+            lines = data.split(b"\n")
+            for at, each in enumerate(lines):
+                if (shown := each.decode(errors="replace")).encode() != each:
+                    undecoded.append((line + at + 1, f"{text.quoted(shown)} is not UTF-8. {self._way_out}"))
+                    lines[at] = b""
+            data = self.checked(b"\n".join(lines))
         return Block(data, line, int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))))
 
     def _undecodable(self, error: UnicodeError) -> DataError:

@@ -63,7 +63,7 @@ def read_lines(text: Text, form: LineFormat, wanted: Wanted) -> Iterator[Batch]:
         asked = {re.sub(r"[\s-]", "_", name.lower()) for name in asked}
         names |= {other: group for other, group in others.items() if other in asked}
     places = wanted.places(list(names), text.name)
-    return _matched(text.blocks(), form, {key: list(names.values())[at] for key, at in places.items()})
+    yield from _matched(text.blocks(), form, {key: list(names.values())[at] for key, at in places.items()})
 
 
 def read_words(

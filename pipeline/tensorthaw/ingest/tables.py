@@ -2,13 +2,14 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from tensorthaw.errors import DataError
 from tensorthaw.ingest import directives, json_records, server_logs, tns
-from tensorthaw.ingest.columns import HEAD_ROWS, Batch, Wanted
+from tensorthaw.ingest.columns import HEAD_ROWS, Batch, Wanted, rejected
 from tensorthaw.ingest.delimited import read_delimited
 from tensorthaw.ingest.lines import Text
 from tensorthaw.ingest.options import EventOptions
@@ -110,18 +111,29 @@ def _format(text: Text, options: EventOptions) -> str | None:
 
 def _read_text(text: Text, wanted: Wanted, options: EventOptions) -> Iterator[Batch]:
     kind = _format(text, options)
-    if options.pattern:
-        return read_lines(text, own_format(options.pattern), wanted)
     if kind == "tns":
         return tns.read_entries(text, wanted)
     if kind == "json":
         return json_records.read_json(text, wanted)
     if kind in ("zeek", "iis"):
-        return directives.read_with_fields(text, wanted, bool(options.timezone and not options.time_format))
-    lines = [line for line in text.first_lines(HEAD_ROWS) if line.strip()]
-    if form := server_logs.line_format(kind, lines, wanted):
-        return read_lines(text, form, wanted)
+        mark_utc = bool(options.timezone and not options.time_format)
+        return _tolerantly(text, wanted, directives.read_with_fields(text, wanted, mark_utc))
+    lines = [line for line in text.opening.lstrip("\0")[:_SEARCHED].splitlines()[:HEAD_ROWS] if line.strip()]
+    form = own_format(options.pattern) if options.pattern else server_logs.line_format(kind, lines, wanted)
+    if form:
+        return _tolerantly(text, wanted, read_lines(text, form, wanted))
     return read_delimited(text, wanted, options.separator)
+
+
+def _tolerantly(text: Text, wanted: Wanted, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A server's log holds whatever its clients sent, so a line that isn't UTF-8 is only a broken row."""
+    text.undecoded = undecoded = []
+    for batch in chain(batches, [None]):
+        if undecoded:
+            yield rejected(wanted.names, undecoded.copy())
+            undecoded.clear()
+        if batch:
+            yield batch
 
 
 def is_frame(source: object) -> bool:
