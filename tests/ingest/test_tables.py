@@ -90,7 +90,7 @@ def test_a_missing_header_is_explained(tmp_path):
 )
 def test_what_is_unclear_is_refused(tmp_path, log, message):
     with pytest.raises(tt.DataError, match=message):
-        from_text(tmp_path, log, value="v")
+        from_text(tmp_path, log, value="v", max_rejected=0)
 
 
 @pytest.mark.parametrize(("decimal", "value"), [(".", 1.234), (",", 1234)])

@@ -98,7 +98,7 @@ class Wanted:
         """
         if self.everything:
             return {name: names.index(name) for name in names if name.strip()} or {"": 0}
-        found = {}
+        found: dict[str, int] = {}
         for name in self.names:
             matches = [_place(names, spelling, source) for spelling in self.spellings(name)]
             distinct = list(dict.fromkeys(place for place in matches if place is not None))

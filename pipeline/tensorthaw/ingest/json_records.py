@@ -67,6 +67,7 @@ def _is_event(keys: list[str], wanted: Wanted) -> bool:
 
 def read_json(text: Text, wanted: Wanted) -> Iterator[Batch]:
     key = document_key(text.opening, wanted)
+    own: Iterator[_Records]
     if key is None:
         head, own = [_of_lines(block) for block in text.head], map(_of_lines, text.blocks())
     else:

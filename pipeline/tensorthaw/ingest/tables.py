@@ -127,7 +127,8 @@ def _read_text(text: Text, wanted: Wanted, options: EventOptions) -> Iterator[Ba
 
 def _tolerantly(text: Text, wanted: Wanted, batches: Iterator[Batch]) -> Iterator[Batch]:
     """A server's log holds whatever its clients sent, so a line that isn't UTF-8 is only a broken row."""
-    text.undecoded = undecoded = []
+    undecoded: list[tuple[int, str]] = []
+    text.undecoded = undecoded
     for batch in chain(batches, [None]):
         if undecoded:
             yield rejected(wanted.names, undecoded.copy())

@@ -4,6 +4,8 @@ Arrow's reader needs one type for each key and doesn't keep a number as it is wr
 bytes that ends in a line feed, which ends any string or number.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tensorthaw.kernels.jit import kernel
@@ -212,7 +214,7 @@ def cell_texts(data: np.ndarray, spans: np.ndarray, kinds: np.ndarray) -> tuple[
 
 
 @kernel
-def _unescaped(data: np.ndarray, at: int) -> tuple[int, int]:
+def _unescaped(data: np.ndarray, at: int) -> tuple[Any, int]:
     """The character that an escape stands for, and its length. Half a surrogate pair stays as written."""
     unit = _code_unit(data, at)
     if unit < 0:
