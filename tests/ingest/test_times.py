@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.axes import Steps
-from tensorthaw.ingest import scan, text
+from tensorthaw.ingest import scan, spelling, text
+from tensorthaw.ingest.epochs import NAT
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.times import Times
+from tensorthaw.kernels.written_times import read_layout
 from tests.oracles.events import cells, day, from_text, saved
 
 MOMENTS = st.datetimes(datetime(1975, 1, 1), datetime(2060, 1, 1)).map(lambda t: t.replace(microsecond=0))
@@ -96,13 +98,35 @@ SPELLINGS = [
 )
 def test_each_row_may_have_its_own_spelling(rows):
     texts, expected = ["soon", ""], [None, None]
-    for moment, spelling, microsecond in rows:
-        t = moment.replace(microsecond=microsecond if "%f" in spelling else 0)
-        texts.append(spelling.format(t=t, east=t + timedelta(hours=5.5), west=t - timedelta(hours=8)))
+    for moment, form, microsecond in rows:
+        t = moment.replace(microsecond=microsecond if "%f" in form else 0)
+        texts.append(form.format(t=t, east=t + timedelta(hours=5.5), west=t - timedelta(hours=8)))
         expected.append(t)
     parser = Times(EventOptions.of(modes="a", time="t", time_format="dmy"), "us")
     table = pa.concat_tables([pa.table({"t": texts})[1:], pa.table({"t": texts})[:1]])
     assert parser.read(table).view("M8[us]").tolist() == [*expected[1:], None]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["%d/%b/%Y:%X -0730", "%b %e %X.%f", "%m/%d/%Y-%H:%M", "%a, %d %b %Y %X GMT", "%d.%m.%y %X+0545"],
+)
+def test_many_times_are_read_as_a_few_are(monkeypatch, pattern):
+    generator = np.random.default_rng(0)
+    seconds = np.sort(generator.uniform(0, 10**7, 600))
+    texts = [(datetime(2023, 11, 1) + timedelta(seconds=second)).strftime(pattern) for second in seconds]
+    for row in range(1, 600, 3):  # with a typo
+        at = generator.integers(len(texts[row]))
+        texts[row] = texts[row][:at] + generator.choice(list("01256789: é")) + texts[row][at + 1 :]
+    found, calls = [], []
+    monkeypatch.setattr(spelling, "read_layout", lambda *given: calls.append(1) or read_layout(*given))
+    for many in (10**6, 1):
+        monkeypatch.setattr(spelling, "_MANY", many)
+        parser = Times(EventOptions.of(time="t"), "us", {"year": "2023-06-01"})
+        found.append(parser.read(pa.table({"t": pa.chunked_array([texts[:7], texts[7:]])})[1:]))
+    assert calls
+    assert np.count_nonzero(found[0] != NAT) > 400
+    np.testing.assert_array_equal(*found)
 
 
 def test_the_order_is_settled_by_the_last_row_or_another_file(tmp_path, monkeypatch):

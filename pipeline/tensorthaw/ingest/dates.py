@@ -31,6 +31,7 @@ def leap_day_numbers(days: Sequence[str], order: str | None) -> np.ndarray:
     return day_numbers([_with_leap_year(day, order) for day in days], order)
 
 
+@functools.lru_cache(2**16)
 def _with_leap_year(text: str, order: str | None) -> str:
     words = re.findall(r"[a-z]+|\d+", _FILLER.sub(" ", text.lower()))
     if len(words) != 2 or any(word.isdigit() and len(word) > 2 for word in words):

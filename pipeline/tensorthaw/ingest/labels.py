@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
+from tensorthaw.ingest.dictionaries import dictionary_encode
 from tensorthaw.ingest.numbers import Parser, Verdict, factorised, floats
 from tensorthaw.ingest.text import quoted
 from tensorthaw.kernels import entries
@@ -86,8 +87,8 @@ def _coded(labels: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
         least, most = int(numerals.min()), int(numerals.max())
         if most - least < 4 * len(numerals):
             return pa.array(np.arange(least, most + 1)), numerals - least
-    encoded = pc.dictionary_encode(labels).combine_chunks()
-    return encoded.dictionary, encoded.indices.to_numpy()
+    words, codes = dictionary_encode(labels)
+    return words, codes.to_numpy()
 
 
 def used(words: pa.Array, codes: np.ndarray) -> tuple[pa.Array, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorthaw.ingest.dictionaries import dictionary_encode
 from tensorthaw.ingest.text import quoted
 
 _PROBE = 256
@@ -180,8 +181,8 @@ def factorised(column: Any) -> tuple[pa.Array, np.ndarray]:
         column = pa.chunked_array([column])
     if pa.types.is_dictionary(column.type):
         column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
-    encoded = pc.dictionary_encode(column).combine_chunks()
-    words, codes = as_text(encoded.dictionary), encoded.indices
+    cells, codes = dictionary_encode(column)
+    words = as_text(cells)
     if codes.null_count:
         words, codes = pa.concat_arrays([words, pa.array([""])]), codes.fill_null(len(words))
     return words, codes.to_numpy()

@@ -52,7 +52,7 @@ class Reading:
 
     def _shown(self) -> Iterator[tuple[str, str]]:
         for key, verdict in self.verdicts.items():
-            if len(verdict.possible) == 1:
+            if len(verdict.possible) == 1 and not verdict.doubt:
                 yield key, verdict.possible[0]
         if len(clocks := [kind for kind in ("zoned", "unzoned") if self.parsers.times.votes[kind]]) == 1:
             yield "clock", clocks[0]

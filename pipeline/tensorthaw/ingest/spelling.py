@@ -7,6 +7,7 @@ patterns see only those, and each row's digits are then picked from where its sh
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.ingest.numbers import factorised
+from tensorthaw.kernels.written_times import DAY_BYTES, read_layout
 
 _LONGEST = 100
 _ZERO = ord("0")
+_MANY = 2**14
+# Of the fields that `read_layout` takes: the nanoseconds in a unit, and whether they belong to the offset.
+_UNITS = {
+    "hour": (3600 * 10**9, 0),
+    "minute": (60 * 10**9, 0),
+    "second": (10**9, 0),
+    "hours": (3600 * 10**9, 1),
+    "minutes": (60 * 10**9, 1),
+}
 _NUMERAL = rb"[+-]?0+([.,]0+)?([eE][+-]?0+)?"
 _FRACTION = rb"(?:[.,](?P<fraction>0{1,9}+)0*+)?"
 _HALF = rb"(?:(?P<am>a)|(?P<pm>p))\.?\s*+m\.?"
@@ -42,21 +53,72 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class Written:
-    """Texts taken apart. Each has one of `days`, which can't be read until their order is known."""
+    """Texts taken apart. Each has one of `days`, which can't be read until their order is known.
+
+    A fact that is the same for all the texts may be one value.
+    """
 
     days: list[str]
     day: np.ndarray
-    nanoseconds: np.ndarray
+    nanoseconds: Any
     """Since that day's midnight, less the offset from UTC."""
-    zoned: np.ndarray
-    valid: np.ndarray
-    numeral: np.ndarray
+    zoned: Any
+    valid: Any
+    numeral: Any
     """Which texts are plain numbers."""
-    timed: np.ndarray
+    timed: Any
     """Which have a time of day."""
     abbreviations: list[str]
-    abbreviation: np.ndarray
+    abbreviation: Any
     """Which of them stands for each text's zone. The first is empty."""
+
+    @classmethod
+    def stretches(cls, column: pa.ChunkedArray) -> Iterator[tuple[np.ndarray | slice, Written]]:
+        """The texts in groups, each with its rows. Those laid out as the middle one is are read quickest."""
+        found = cls._laid_out(column) if len(column) >= _MANY else None
+        if found is None:
+            yield slice(None), cls.of(column)
+            return
+        rows, written = found
+        if rows.all():
+            yield slice(None), written
+            return
+        yield rows, written
+        yield ~rows, cls.of(column.filter(~rows))
+
+    @classmethod
+    def _laid_out(cls, column: pa.ChunkedArray) -> tuple[np.ndarray, Written] | None:
+        shape = re.sub(rb"\d", b"0", column[len(column) // 2].as_py().encode())
+        spans = _spans(shape)
+        if "minute" not in spans or spans.keys() & {"am", "pm", "zone", "year"}:
+            return None
+        if (width := spans["day"][1]) > DAY_BYTES or spans["day"][0]:
+            return None
+        codes = np.frombuffer(shape, np.uint8).astype(np.int64)
+        ranges, weights = (
+            np.stack([codes, codes + 9 * (codes == _ZERO)], 1),
+            np.zeros((len(shape), 2), np.int64),
+        )
+        for name, (start, stop) in spans.items():
+            powers = 10 ** np.arange(min(stop - start, 9))
+            if name == "fraction":
+                weights[start:stop, 0] = 10**8 // powers
+            elif name in _UNITS:
+                unit, offset = _UNITS[name]
+                weights[start:stop, offset] = (-unit if offset and "west" in spans else unit) * powers[::-1]
+                ranges[start, 1] -= 4 * (not name.startswith("hour"))  # below 60
+        texts = pa.concat_arrays(column.chunks)
+        _, offsets, data = texts.buffers()
+        day, nanoseconds = np.empty(len(texts), np.int32), np.empty(len(texts), np.int64)
+        buffers = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32, len(texts) + 1)
+        firsts = read_layout(*buffers, ranges[width:], weights[width:], width, day, nanoseconds)
+        if not len(firsts):
+            return None
+        if not (rows := day >= 0).all():
+            day, nanoseconds = day[rows], nanoseconds[rows]
+        days = [text[:width] for text in texts.take(firsts).to_pylist()]
+        zoned = not spans.keys().isdisjoint(("utc", "east", "west"))
+        return rows, cls(days, day, nanoseconds, zoned, True, False, True, [""], 0)
 
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> Written:
@@ -76,16 +138,9 @@ class Written:
         if np.any(fields.has("year")):
             texts = pc.binary_join_element_wise(texts, fields.text("year"), " ")
         days, day = factorised(texts)
-        abbreviations, abbreviation = fields.words("zone")
-        nanoseconds, zoned, valid, numeral, timed, abbreviation = (
-            np.broadcast_to(fact, len(column))
-            for fact in (
-                *(nanoseconds, fields.has("utc", "east", "west", "zone"), valid),
-                *(fields.numeral, fields.has("hour"), abbreviation),
-            )
-        )
+        zoned, timed = fields.has("utc", "east", "west", "zone"), fields.has("hour")
         return cls(
-            days.to_pylist(), day, nanoseconds, zoned, valid, numeral, timed, abbreviations, abbreviation
+            days.to_pylist(), day, nanoseconds, zoned, valid, fields.numeral, timed, *fields.words("zone")
         )
 
 

@@ -166,28 +166,37 @@ class Times(Parser):
         return self._localised(times) if kind in ("excel", "compact") else times
 
     def _written(self, text: pa.ChunkedArray) -> np.ndarray:
-        written = Written.of(text)
-        numerals = floats(
-            pc.replace_substring(pc.utf8_trim_whitespace(text.filter(written.numeral)), ",", ".")
-        )
-        self.votes.update(epochs.count(numerals[np.isfinite(numerals)]))
-        counts = np.bincount(written.day[~written.numeral], minlength=len(written.days)).tolist()
-        self._days.update(
-            {day: n for day, n in zip(written.days, counts, strict=True) if dates.readings(day)}
-        )
+        stretches, numbers = list(Written.stretches(text)), None
+        for rows, written in stretches:
+            counts = np.bincount(written.day, minlength=len(written.days))
+            if np.any(written.numeral):
+                numeral = np.zeros(len(text), bool)
+                numeral[rows] = written.numeral
+                numbers = np.full(len(text), np.nan)
+                numerals = pc.replace_substring(pc.utf8_trim_whitespace(text.filter(numeral)), ",", ".")
+                numbers[numeral] = floats(numerals)
+                self.votes.update(epochs.count(numbers[np.isfinite(numbers)]))
+                counts -= np.bincount(written.day[numeral[rows]], minlength=len(counts))
+            for day, count in zip(written.days, counts.tolist(), strict=True):
+                if dates.readings(day):
+                    self._days[day] += count
         if self._chosen() in epochs.KINDS:
-            numbers = np.full(len(text), np.nan)
-            numbers[written.numeral] = numerals
-            return self._of_kind(numbers)
+            return np.full(len(text), NAT) if numbers is None else self._of_kind(numbers)
+        times = np.empty(len(text), np.int64)
+        for rows, written in stretches:
+            times[rows] = self._instants(written)
+        return times
+
+    def _instants(self, written: Written) -> np.ndarray:
         days = dates.day_numbers(written.days, self.reading)
         midnights = epochs.instants_of(days, _DAY, self._size).take(written.day)
-        if np.any(days == NAT):
+        leap = epochs.instants_of(dates.leap_day_numbers(written.days, self.reading), _DAY, self._size)
+        if np.any(leap != NAT):
             # Without a time of day, "Mar 24" may as well be a month of 2024.
-            leap = epochs.instants_of(dates.leap_day_numbers(written.days, self.reading), _DAY, self._size)
             undated = np.where(written.timed & written.valid, leap.take(written.day), NAT)
             midnights = np.where(midnights == NAT, self.years.dated(undated, _DAY // self._size), midnights)
         times = midnights + written.nanoseconds // self._size
-        times[~written.valid | (midnights == NAT)] = NAT
+        times[np.logical_not(written.valid) | (midnights == NAT)] = NAT
         for code, abbreviation in enumerate(written.abbreviations):
             if abbreviation:
                 rows = (written.abbreviation == code) & (times != NAT)
