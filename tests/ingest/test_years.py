@@ -65,6 +65,13 @@ def test_an_old_log_is_appended_with_its_year(tmp_path):
     assert times_of(x) == [datetime(2019, 2, 1), EVE[2]]
 
 
+def test_a_time_that_has_lost_its_year_is_rejected(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("t\n" + "Tue Jun  4 17:00:00 2019\n" * 3 + "Tue Jun  4 17:00:00\n" + "Jun 19\n")
+    x = tt.ingest_events(path, tmp_path / "s", **OPTIONS, max_rejected=0.5)
+    assert cells(x) == {("events", datetime(2019, 6, 4, 17)): 3}
+
+
 def test_what_nothing_dates_is_refused(tmp_path):
     with pytest.raises(tt.DataError, match="Set year"):
         tt.ingest_events(pd.DataFrame({"t": ["Mar 4 09:15:00"]}), tmp_path / "s", **OPTIONS)

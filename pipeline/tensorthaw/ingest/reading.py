@@ -65,7 +65,7 @@ class Reading:
         found = dict(self.shown)
         for key in self.verdicts.keys() & self.chosen.keys() - {"time", *found}:
             found[f"assumed {key}"] = self.chosen[key]
-        if "year" in self.chosen:
+        if self.parsers.times.is_undated:
             first, last = self.parsers.times.years.ends(self.chosen["year"])
             found |= {"first day": str(first), "last day": str(last), "given year": str(self._options.year)}
         return dict(sorted(found.items()))
@@ -127,7 +127,7 @@ class Reading:
             yield f"{name}: {repeated:,} times are in an hour that clocks repeat, and count in the first."
         if self.waiting:
             yield f"{name}: the last line has no line end and is incomplete, so it waits for the next run."
-        if "year" in self.chosen and self._options.year is None:
+        if times.is_undated and self._options.year is None:
             first, last = times.years.ends(self.chosen["year"])
             yield f"{name}: the times lack their year, and were dated {first} to {last}. If not so, set year."
         for mode in self.parsers.ids:

@@ -217,8 +217,8 @@ class _Reader:
         unread = {}
         if timeless.any():
             how = f" as {clock.reading}" if clock.reading else ""
-            option = "year" if clock.years.reading else "time_format"
-            how += f" in the twelve months from {clock.years.reading}" if clock.years.reading else ""
+            option = "year" if clock.is_undated else "time_format"
+            how += f" in the twelve months from {clock.years.reading}" if clock.is_undated else ""
             reason = f"is not a date or time{how}. Set {option}, or correct the row."
             unread[clock.column, reason] = timeless, as_text(clock.cells(table.filter(timeless)))
         for name in options.numeric:

@@ -93,7 +93,9 @@ class Settlement:
         return next(iter(zones), None)
 
     def _date_logs(self) -> None:
-        if not (logs := [log for log in self._logs if log.parsers.times.years.days]):
+        for log in self._logs:
+            log.chosen["year"] = years.DAMAGED
+        if not (logs := [log for log in self._logs if log.parsers.times.is_undated]):
             return
         year, before = self._options.year, _by_key(self._base.parts.values() if self._base else ())
         # A year that is given for the first time is that of these logs. Later, it is the store's first.

@@ -6,6 +6,7 @@ patterns see only those, and each row's digits are then picked from where its sh
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -88,7 +89,7 @@ class Written:
 
     @classmethod
     def _laid_out(cls, column: pa.ChunkedArray) -> tuple[np.ndarray, Written] | None:
-        shape = re.sub(rb"\d", b"0", column[len(column) // 2].as_py().encode())
+        shape = _shape(column[len(column) // 2].as_py())
         spans = _spans(shape)
         if "minute" not in spans or spans.keys() & {"am", "pm", "zone", "year"}:
             return None
@@ -112,11 +113,12 @@ class Written:
         day, nanoseconds = np.empty(len(texts), np.int32), np.empty(len(texts), np.int64)
         buffers = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32, len(texts) + 1)
         firsts = read_layout(*buffers, ranges[width:], weights[width:], width, day, nanoseconds)
-        if not len(firsts):
-            return None
-        if not (rows := day >= 0).all():
-            day, nanoseconds = day[rows], nanoseconds[rows]
         days = [text[:width] for text in texts.take(firsts).to_pylist()]
+        alike = [_spans(_shape(text) + shape[width:]) == spans for text in days]
+        if not any(alike):
+            return None
+        if not (rows := np.array([*alike, False]).take(day)).all():
+            day, nanoseconds = day[rows], nanoseconds[rows]
         zoned = not spans.keys().isdisjoint(("utc", "east", "west"))
         return rows, cls(days, day, nanoseconds, zoned, True, False, True, [""], 0)
 
@@ -201,6 +203,11 @@ class _Fields:
         return both.take(np.arange(0, offsets.size, 2))
 
 
+def _shape(text: str) -> bytes:
+    return re.sub(rb"\d", b"0", text.encode())
+
+
+@functools.lru_cache(2**10)
 def _spans(shape: bytes) -> dict[str, tuple[int, int]]:
     """Where each field of the first form that fits starts and stops."""
     start, stop = len(shape) - len(shape.lstrip()), len(shape.rstrip())

@@ -131,6 +131,12 @@ class Times(Parser):
             return table[self._names[0]]
         return time_columns.joined([table[name] for name in self._names], "%" in (self._given or ""))
 
+    @property
+    def is_undated(self) -> bool:
+        """Whether most of the times lack their year."""
+        without = sum(self.years.votes[str(day)] for day in self.years.days)
+        return without > self.votes["zoned"] + self.votes["unzoned"] - self.years.votes["dated"]
+
     def evidence(self) -> Evidence:
         return replace(super().evidence(), days=dict(self._days), example=self.unclear)
 
@@ -178,7 +184,7 @@ class Times(Parser):
                 self.votes.update(epochs.count(numbers[np.isfinite(numbers)]))
                 counts -= np.bincount(written.day[numeral[rows]], minlength=len(counts))
             for day, count in zip(written.days, counts.tolist(), strict=True):
-                if dates.readings(day):
+                if count and dates.readings(day):
                     self._days[day] += count
         if self._chosen() in epochs.KINDS:
             return np.full(len(text), NAT) if numbers is None else self._of_kind(numbers)

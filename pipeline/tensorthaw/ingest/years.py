@@ -21,6 +21,8 @@ from tensorthaw.ingest.epochs import NAT
 from tensorthaw.ingest.numbers import Evidence, Parser, Verdict
 
 LEAP_YEAR = 2000
+DAMAGED = "damaged"
+"""The reading of a log whose times have their year, but for a few. Those are no times."""
 _FIRST = date(LEAP_YEAR, 1, 1)
 _DAYS = 366
 _MONTH = 31
@@ -45,7 +47,7 @@ class Span(NamedTuple):
 
 
 class Years(Parser):
-    """Its votes count the times on each day, and the days by which the rows go `forward`."""
+    """Its votes count the times on each day, those `dated`, and the days by which the rows go `forward`."""
 
     def __init__(self, column: str, reading: str | None, year: int | None) -> None:
         super().__init__(column, reading)
@@ -77,9 +79,12 @@ class Years(Parser):
         steps = np.diff(seen)
         self.votes["forward"] += int(((steps[steps != 0] + _DAYS // 2) % _DAYS - _DAYS // 2).sum())
         self._opening = self._opening or str(seen[0])
-        dates = _dates(self._chosen() or "")
-        shifts = (dates - epoch - np.arange(_DAYS)) * day_length
-        return np.where(known & (dates != NAT).take(days), times + shifts.take(days), NAT)
+        if (reading := self._chosen() or DAMAGED) == DAMAGED:
+            return np.full(len(times), NAT)
+        dates = _dates(reading)
+        known &= (dates != NAT).take(days)
+        self.votes["dated"] += int(np.count_nonzero(known))
+        return np.where(known, times + ((dates - epoch - np.arange(_DAYS)) * day_length).take(days), NAT)
 
     def verdict(self) -> Verdict:
         """A first guess, which `settle` corrects."""
