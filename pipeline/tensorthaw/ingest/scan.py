@@ -38,7 +38,7 @@ RUN_ROWS = 2**20
 _RUN_BYTES = 2**27
 USUAL_SHARE = 0.0005
 """Of a large file's rows, those that may be unreadable by default."""
-_VERY_LARGE, _HOPELESS, _LEAST_HOPELESS = 2**28, 0.9, 2**16
+_VERY_LARGE, _HOPELESS, _LEAST_HOPELESS = 2**28, 0.5, 2**16
 _SAMPLED = 64
 # No digit, as in n/a, or a number that stands for none, such as 0 or -999.
 _VACANT = r"^(\D*|\s*-?(\d{1,5}|9+)(\.0*)?\s*)$"
@@ -117,7 +117,7 @@ class _Reader:
         self.lone_form = ""
 
     def is_hopeless(self) -> bool:
-        """Whether nearly all rows so far are rejected, and more than even a very large file may have."""
+        """Whether most rows so far are rejected, and more than even a very large file may have."""
         share = USUAL_SHARE if self._options.max_rejected is None else self._options.max_rejected
         return self.rows.rejected > max(share * _VERY_LARGE, _HOPELESS * self.rows.read, _LEAST_HOPELESS)
 
