@@ -50,8 +50,7 @@ def thaw(arguments: Namespace) -> Reply:
             raise ConfigError(
                 f"{flag(name)} is for tensors, but {flag(next(iter(options)))} is for event files."
             )
-        source = {"events": arguments.input, **options}
-        searched = bool(levels or options.keys() & {"time", "ordered"})
+        source, searched = {"events": arguments.input, **options}, True
     else:
         raise ConfigError(
             f'Event files need --modes and --time. "tensorthaw init {shown(first)}" proposes some.'
