@@ -21,7 +21,7 @@ OPENING = re.compile(
 )
 MAX_DIRECTIVES = 100_000
 """In a row."""
-_DIRECTIVE = re.compile(rb"^#.*\n", re.MULTILINE)
+_DIRECTIVE = re.compile(rb"#(?<![^\n]#).*\n")  # at a line's start; a leading literal is quick to search for
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def read_with_fields(text: Text, wanted: Wanted, mark_utc: bool) -> Iterator[Bat
 
 
 def _directives(block: Block) -> Iterator[re.Match[bytes]]:
-    if b"#" in block.data and (block.data.startswith(b"#") or b"\n#" in block.data):
+    if b"#" in block.data:
         yield from _DIRECTIVE.finditer(block.data)
 
 
