@@ -79,6 +79,17 @@ def test_auto_finds_no_change_where_there_is_none(burst):
     assert found.reason.startswith("One window")
 
 
+@pytest.mark.parametrize("slices_a_day", [1, 1440])
+def test_a_single_series_gets_its_change_points_and_no_others(slices_a_day):
+    daily = np.repeat([10, 60, 20], [40, 20, 40])
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        changing = rng.poisson(np.repeat(daily, slices_a_day) / slices_a_day)
+        edges = tt.search_granularity(changing[None]).best.partition.edges
+        assert edges / slices_a_day == pytest.approx([0, 40, 60, 100], abs=1)
+        assert tt.search_granularity(rng.poisson(6 / slices_a_day, len(changing))).best.cells == 1
+
+
 def test_ten_years_of_seconds_make_up_no_boundary():
     rng, shape = np.random.default_rng(0), (15_000, 15_000, 315_000_000)
     block = SparseBlock.of([rng.integers(size, size=1000) for size in shape], np.ones(1000), shape)

@@ -92,6 +92,7 @@ class _Table(Measurements):
     """Measurements whose components are settled. `rates` is their activity in each atom."""
 
     rates: np.ndarray
+    centred = False
 
     def fit(self, entries: Entries, columns: Sequence[Column], start: Model, sweeps: int) -> Model:
         timed = [column for column in columns if column.source == 0]

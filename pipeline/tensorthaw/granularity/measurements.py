@@ -22,6 +22,7 @@ class Measurements:
 
     unit: float
     searched: int
+    centred = True
     cold_sweeps = 16
     warm_sweeps = 1
 
@@ -54,6 +55,11 @@ class Measurements:
         )
 
     def losses(self, entries: Entries, model: Model, scale: float = 1.0) -> np.ndarray:
+        # One window predicts each cell's mean, which is zero. A training part's errs away from the rest.
+        if self.centred and all(
+            len(column) == 1 for column in model.columns if column.source < self.searched
+        ):
+            return entries.values**2
         return (entries.values - model.at(entries)) ** 2
 
     def size(self, entries: Entries) -> float:

@@ -102,7 +102,10 @@ def search_granularity(
         at, quality = len(levels) - 1, "heldout"
         reason = f"{doubt}, so the coarsest level stands: {levels[at].windows}."
     else:
-        levels, at = _by_heldout(pool, found if method == "changepoints" else None)
+        # In a single series no other cell shows on which side of a change a hidden slice lies, so a fixed
+        # width would win wherever it happened to cut there.
+        series = len(modes) == 1 and all(len(labels) == 1 for labels in drawn.occupied[1:])
+        levels, at = _by_heldout(pool, found if method == "changepoints" or series else None)
         reason, quality = reasons.by_heldout(levels[at], levels, measure), "heldout"
     if judge and method == "auto" and len(modes) == 1:
         cycles = engine.map(
