@@ -85,6 +85,8 @@ def test_documents(tmp_path):
     )
     assert read(path, ["a"], '{"items": [{"b": 5}], "a": 1}\n').rows == [("1",)]
     assert read(path, ["a", "t"], '{"t": 9, "items": [{"a": 5, "t": 1}]}').rows == [("5", "1")]
+    assert read(path, ["a"], '{"a": 1}{"a": 2} {"a": 3}').rows == [("1",), ("2",), ("3",)]
+    assert read(path, ["a.b"], lines([{"a": {"b": 1}}] + [{"a": None}] * 2)).rows == [("1",), ("",), ("",)]
     assert read(path, ["a"], '{"Records": []}').rows == read(path, ["a"], "[]").rows == []
     with pytest.raises(tt.DataError, match=r"after record 1\. Is it cut short"):
         read(path, ["a"], '{"Records": [{"a": 1}, {"a"')

@@ -17,19 +17,9 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.columns import (
-    HEAD_ROWS,
-    Batch,
-    Layout,
-    MissingColumnError,
-    Record,
-    Wanted,
-    is_blank,
-    layout,
-    numbered,
-    rejected,
-)
+from tensorthaw.ingest.columns import HEAD_ROWS, Batch, MissingColumnError, Wanted, numbered, rejected
 from tensorthaw.ingest.dialect import Dialect
+from tensorthaw.ingest.headers import Layout, Record, is_blank, layout
 from tensorthaw.ingest.lines import BLANK, MAX_LINE, Block, Text, parsed
 from tensorthaw.ingest.patterns import read_words
 from tensorthaw.ingest.text import quoted

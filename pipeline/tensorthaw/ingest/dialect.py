@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw.ingest.columns import Record, Wanted, header
+from tensorthaw.ingest.columns import Wanted
+from tensorthaw.ingest.headers import Record, header
 
 # A comma or a space may also stand inside a number or a time, so they come last.
 _SEPARATORS = "\t;|, "

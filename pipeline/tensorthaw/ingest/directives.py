@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.columns import Batch, Layout, Wanted, numbered
+from tensorthaw.ingest.columns import Batch, Wanted, numbered
 from tensorthaw.ingest.delimited import Rows
 from tensorthaw.ingest.dialect import Dialect
+from tensorthaw.ingest.headers import Layout
 from tensorthaw.ingest.lines import Block, Text
 from tensorthaw.ingest.patterns import replaced
 

@@ -52,7 +52,9 @@ def document_key(opening: str, wanted: Wanted) -> str | None:
                 return keys[-1]
         depth += bool(token[3]) + (token[0] in "[{") - (token[0] in "]}")
         if not depth:
-            alone = not opening[token.end() :].strip()
+            if re.match(r"[ \t]*\{", following := opening[token.end() :]):
+                return ""  # objects with no line end between them
+            alone = not following.strip()
             break
     if alone and len(arrays) == 1 and not _is_event(keys, wanted):
         return arrays[0]
@@ -249,7 +251,9 @@ class _Watch:
             if absent < 2 or gaps**absent > _CHANCE:
                 continue
             far, near, near_without, far_without = (set(_leaves(self._kept[at][1])) for at in rows)
-            others = sorted((near_without & far_without) - near - far)
+            new = sorted((near_without & far_without) - near - far)
+            # An object that has become null is no new key.
+            others = [name for name in new if not any(old.startswith(f"{name}.") for old in near)]
             # A few last events of another kind also lack the key, but seldom differ by a mere swap.
             if others and (absent >= _LONG_ABSENCE or len(near) == len(near_without)):
                 name, row = quoted(self._name), self._kept[max(rows[1:3])][0]

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import IO
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.ingest.columns import HEAD_ROWS, Batch, Numeral, Wanted, header, layout
+from tensorthaw.ingest.columns import HEAD_ROWS, Batch, Wanted
+from tensorthaw.ingest.headers import Numeral, header, layout
 from tensorthaw.ingest.text import quoted
 
 MAX_CELLS, _CELLS_A_BYTE = 5_000_000, 20
