@@ -97,6 +97,11 @@ def test_an_empty_file_has_no_rows(tmp_path, name):
     assert column_names(str(tmp_path / name)) == []
 
 
+def test_an_empty_object_has_no_rows(s3):
+    s3.fs.pipe(f"{s3.url}/log.csv", b"")
+    assert read(f"{s3.url}/log.csv", ["a"]) == ([], [], [], [])
+
+
 @pytest.mark.parametrize("kind", [*LINE_FORMATS, *DOCUMENTS])
 def test_any_choice_of_columns_has_every_row(tmp_path, kind):
     path = tmp_path / "log"
