@@ -180,8 +180,9 @@ class _Values:
             json_text.locate_values(
                 data, records.starts, records.ends, table, np.array(slots), spans, kinds, valid
             )
-        self.records, self._broken = records.take(valid), records.take(~valid)
+        self.records, self._broken = records, records.take(~valid)
         if not valid.all():
+            self.records = records.take(valid)
             spans, kinds = spans.compress(valid, 1), kinds.compress(valid, 1)
         self.kinds = {key: kinds[distinct.index(path)] for key, path in paths.items()}
         columns, self._numbers = {}, {}
