@@ -177,9 +177,9 @@ import os, signal, sys
 import tensorthaw as tt
 from tensorthaw.ingest import inputs
 
-read = inputs.read_file
+read = inputs.read_input
 die = lambda: os.kill(os.getpid(), signal.SIGKILL)
-inputs.read_file = lambda path, *rest: die() if path.endswith("03.csv") else read(path, *rest)
+inputs.read_input = lambda path, *rest: die() if path.endswith("03.csv") else read(path, *rest)
 with tt.threads(1):
     tt.ingest_events(*sys.argv[1:], modes=["mode_0", "mode_1"], time="time", resolution="1h", append=True)
 """

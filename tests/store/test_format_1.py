@@ -1,14 +1,18 @@
 """Stores as the first release wrote them, from made-up rows. Every version must read them as they are."""
 
+import gzip
 import shutil
 from pathlib import Path
 
 import fsspec
 import numpy as np
+import pytest
 
 import tensorthaw as tt
 from tensorthaw.store.read import describe
 from tests.oracles.events import cells, day
+from tests.oracles.history import MARCH, holds, log
+from tests.oracles.history import OPTIONS as HOURLY
 
 STORES = Path(__file__).parents[1] / "fixtures" / "format-1"
 OPTIONS = {
@@ -56,7 +60,7 @@ def test_an_event_store_knows_its_files_and_takes_a_corrected_one(tmp_path):
     for name, rows in (LOGS | {"b.csv": "bob,1.4,2020-01-02,16\n"}).items():
         fs.pipe(f"format-1/{name}", (HEADER + rows).encode())
     fs.mv("format-1/a.csv", "format-1/moved.csv")
-    x = tt.ingest_events("memory://format-1/*.csv", store, **OPTIONS)
+    x = tt.ingest_events("memory://format-1/*.csv", store, on_conflict="replace", **OPTIONS)
     fs.rm("format-1", recursive=True)
     assert cells(x) == {
         ("(other)", 1.0, day(1, 15)): 1,
@@ -64,3 +68,48 @@ def test_an_event_store_knows_its_files_and_takes_a_corrected_one(tmp_path):
         ("bob", 0.0, day(2, 15)): 4,
         ("bob", 1.0, day(1, 15)): 16,
     }
+
+
+def rows_of(day, count=40):
+    return [(f"a{k * k % 5}", f"b{k % 3}", MARCH + day * 86_400 + k * 2100) for k in range(count)]
+
+
+STORED = [*rows_of(0), *rows_of(1), *rows_of(2, 30), *rows_of(3, 30)]
+"""In the store `logs`: of 0.csv, 1.csv.gz, 2.csv, and 3.csv, whose last line had no end."""
+
+
+@pytest.fixture
+def append(tmp_path):
+    store, fs = shutil.copytree(STORES / "logs", tmp_path / "s"), fsspec.filesystem("memory")
+
+    def append(files):
+        fs.pipe({f"first/{name}": content for name, content in files.items()})
+        return tt.ingest_events("memory://first/*", store, append=True, **HOURLY)
+
+    yield append
+    fs.rm("first", recursive=True)
+
+
+def test_its_files_are_known_renamed_compressed_and_grown(append):
+    files = {
+        "0.csv.1.gz": gzip.compress(log(rows_of(0))),
+        "moved.gz": (STORES / "1.csv.gz").read_bytes(),
+        "rotated.gz": gzip.compress(log(rows_of(2))),
+        "3.csv": log(rows_of(3, 35)),
+    }
+    expected = STORED + rows_of(2)[30:] + rows_of(3)[30:35]
+    assert holds(append(files), expected)
+    assert holds(append({"3.csv": log(rows_of(3))}), expected + rows_of(3)[35:])
+
+
+def test_its_files_are_known_on_a_later_night_too(append):
+    append({"4.csv": log(rows_of(4))})
+    x = append({"2.csv.1": log(rows_of(2)), "1.csv": log(rows_of(1))})
+    assert holds(x, STORED + rows_of(2)[30:] + rows_of(4))
+
+
+def test_its_names_are_reused_corrected_and_contradicted(append):
+    fixed = [("zed", "b0", MARCH + 5), *rows_of(0)[1:]]
+    assert holds(append({"0.csv": log(fixed), "2.csv": log(rows_of(4))}), fixed + STORED[40:] + rows_of(4))
+    with pytest.raises(tt.ConfigError, match="on_conflict"):
+        append({"3.csv": log([("x", b, time) for _, b, time in rows_of(3)])})

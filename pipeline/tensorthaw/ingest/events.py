@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest import inputs
+from tensorthaw.ingest.history import recovery, settings
+from tensorthaw.ingest.history.changes import Changes
+from tensorthaw.ingest.history.feed import Feed
+from tensorthaw.ingest.history.ledger import Ledger
+from tensorthaw.ingest.history.plan import Plan, Request
 from tensorthaw.ingest.inputs import Log
+from tensorthaw.ingest.names import read_names
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.reading import Reading
 from tensorthaw.ingest.staging import Receipts
-from tensorthaw.ingest.survey import Survey, time_mode
+from tensorthaw.ingest.survey import Survey
 from tensorthaw.ingest.text import quoted
 from tensorthaw.ingest.write import Generation
-from tensorthaw.resolution import Resolution
-from tensorthaw.store.location import Location, details, shown
-from tensorthaw.store.manifest import Input, Manifest, Mode, Part, Rows
+from tensorthaw.store.location import Location, shown
+from tensorthaw.store.manifest import FORMAT, Manifest, Names, Rows
 from tensorthaw.store.read import OTHER, tensor_of
 from tensorthaw.store.transaction import Transaction
+from tensorthaw.store.writer import Writer
 from tensorthaw.tensor import Tensor
 
 _log = logging.getLogger(__name__)
@@ -36,6 +41,10 @@ class Ingested:
     rows_filtered: int = 0
     notes: tuple[str, ...] = ()
     """What the user should know. Each was also logged as a warning."""
+    added: int = 0
+    replaced: int = 0
+    dropped: int = 0
+    """How many events the tensor has gained, has had replaced by others, and has lost."""
 
     @property
     def rows_read(self) -> int:
@@ -43,115 +52,154 @@ class Ingested:
 
 
 def ingest_events(
-    paths: Any, store: Location, *, modes: Sequence[str], time: str | Sequence[str], **options: Any
+    paths: Any, store: Location, *, modes: Sequence[str] = (), time: str | Sequence[str] = (), **options: Any
 ) -> Tensor:
     """Count the events in files or a data frame into a store: a tensor of the `modes` and then time.
 
-    `EventOptions` lists the options: resolution, value, timezone, time_format, encoding, decimal, sheet,
-    start, end, where, min_count, top, shared_labels, undirected, self_loops, ordered, max_rejected, append
-    and overwrite.
+    `EventOptions` lists the options. With `append`, the store keeps its events, and takes of each file only
+    what it doesn't have yet.
     """
-    return ingest(paths, store, EventOptions.of(modes=modes, time=time, **options)).tensor
+    done = ingest(paths, store, EventOptions.of(modes=modes, time=time, **options))
+    _log.info("Events: %d added, %d replaced, %d dropped", done.added, done.replaced, done.dropped)
+    return done.tensor
 
 
-def ingest(paths: Any, store: Location, options: EventOptions) -> Ingested:
-    """`ingest_events`, with the account of the rows. The store gets all of the events or stays as it was."""
-    transaction = Transaction(store)
-    base = transaction.base if options.append else None
-    if base:
-        _check_settings(base, options, store)
-    logs = inputs.logs(paths, options, base.inputs if base else {})
-    if base and all(log.identity == base.inputs.get(log.name) for log in logs):
-        return Ingested(tensor_of(transaction.store, base))
+def ingest(paths: Any, store: Location, options: EventOptions, feed: Feed | None = None) -> Ingested:
+    """`ingest_events`, with the account of the rows. The store gets all of the events or stays as it was.
 
+    With a job's `feed`, `paths` are the files that it has now, and may be none.
+    """
+    transaction = Transaction(store, mend=True, claimed=feed is not None)
+    logs = inputs.logs(paths, options) if feed is None or paths else []
+    ledger, request, mending = recovery.checked(
+        transaction, _request(transaction.base, logs, options, feed, store)
+    )
     with transaction:
-        receipts = Receipts(transaction.writer)
-        logs = inputs.identified(logs, options, receipts)
-        known = _inputs(logs, base)
-        if transaction.base and not options.append and not options.overwrite:
-            _check_nothing_is_lost(transaction.base, known, store)
-        digests = {each.digest for each in known.values()}
-        kept = {digest: part for digest, part in base.parts.items() if digest in digests} if base else {}
-        fresh = {log.digest: log for log in reversed(logs) if log.digest not in kept}
-        survey = Survey([log for log in logs if fresh.get(log.digest) is log], options, base, receipts)
-        rows = sum((reading.rows for reading in survey.readings), Rows())
-        if not rows.kept and not any(part.rows.kept for part in kept.values()):
-            raise _no_events(logs, rows)
-        written = Generation(survey, options, base, kept, transaction.writer)
-        manifest = Manifest(
-            generation=transaction.generation,
-            modes=written.modes,
-            labels={name: labels.pieces for name, labels in written.labels.items()},
-            segments=written.segments,
-            settings=_settings(options),
-            anchor=survey.anchor,
-            inputs=known,
-            parts=written.parts,
-        )
+        plan, survey = _read(ledger, request, transaction.writer)
+        changes, rows = Changes(plan, survey), sum((each.rows for each in survey.readings), Rows())
+        survey.readings = changes.readings
+        manifest, written = _next_manifest(transaction, plan, survey, changes)
+        if not manifest.events:
+            raise _no_events(logs, rows, ledger)
         tensor = tensor_of(transaction.store, manifest)
-        transaction.commit(manifest)
+        if (
+            mending
+            or manifest.model_copy(update={"generation": transaction.generation - 1}) != transaction.base
+        ):
+            transaction.commit(manifest)
 
-    notes = [note for each in survey.readings for note in _notes(each, written.parts[each.log.digest], store)]
-    notes += [*_repeats(logs, known, base), *_label_notes(written)]
-    offsets = written.modes[-1].resolution is None
-    if offsets and not (options.resolution or "0").isdecimal() and not options.time_format:
-        notes.append("The times are plain numbers, and were read as seconds from zero.")
+    notes = [*mending, *changes.notes, *survey.notes, *(_label_notes(written) if written else ())]
+    for reading in changes.readings:
+        if file := manifest.parts[reading.log.digest].rejected:
+            notes.append(
+                f"{reading.log.name}: {reading.rows.rejected:,} of {reading.rows.read:,} rows can't be read "
+                f"and were rejected. See {shown(store)}/{file.path}."
+            )
     for note in notes:
         _log.warning("%s", note)
-    return Ingested(tensor, rows.kept, rows.rejected, rows.filtered, tuple(notes))
+    counts = changes.counts(manifest.parts)
+    return Ingested(tensor, rows.kept, rows.rejected, rows.filtered, tuple(notes), *counts)
 
 
-def _settings(options: EventOptions) -> dict[str, Any]:
-    same = options.model_dump(
-        include={"modes", "value", "timezone", "undirected", "self_loops", "min_count", "top"}
+def _request(
+    stored: Manifest | None, logs: list[Log], options: EventOptions, feed: Feed | None, store: Location
+) -> Request:
+    """What is asked of a store that may hold other events, or have other settings."""
+    if stored is None:
+        return Request(logs, options, feed)
+    if stored.settings is None and not options.overwrite:
+        way_out = (
+            ", which takes no events. Choose another path"
+            if options.append
+            else ". Set overwrite to replace it"
+        )
+        raise ConfigError(f"{shown(store)} holds a saved tensor{way_out}.")
+    if stored.settings is None or not (feed or options.append):
+        return Request(logs, options, feed, anew="The ingest is no append")
+    change = settings.changed(stored, options, strictly=feed is not None and not options.append)
+    if change and not feed:
+        raise ConfigError(f"{change} in {shown(store)}. Append with the same.")
+    return Request(logs, options, feed, anew=change)
+
+
+def _read(ledger: Ledger, request: Request, writer: Writer) -> tuple[Plan, Survey]:
+    """Read what is new. If that doesn't suit what the old events have settled, try to read all anew."""
+
+    def surveyed(plan: Plan) -> Survey:
+        base = None if plan.request.anew else ledger.manifest
+        logs = [read.log for read in plan.reads]
+        survey = Survey(logs, request.options, base, Receipts(writer), plan.staying)
+        if base or any(reading.runs for reading in survey.readings):
+            survey.modes()
+        return survey
+
+    plan = Plan(ledger, request, Receipts(writer))
+    try:
+        return plan, surveyed(plan)
+    except (ConfigError, DataError) as error:
+        base = None if request.anew else ledger.manifest
+        knows_step = base and (request.options.resolution or base.anchor is not None)
+        if not (base and knows_step and (isinstance(error, ConfigError) or base.modes[-1].step)):
+            raise
+        try:
+            plan = Plan(ledger, replace(request, anew=str(error).partition(". ")[0]), Receipts(writer))
+        except ConfigError:
+            raise error from None
+    return plan, surveyed(plan)
+
+
+def _next_manifest(
+    transaction: Transaction, plan: Plan, survey: Survey, changes: Changes
+) -> tuple[Manifest, Generation | None]:
+    """Write the events that change, if any do."""
+    options, feed, writer = plan.request.options, plan.request.feed, transaction.writer
+    base, kept = None if plan.request.anew else plan.ledger.manifest, changes.kept
+    facts: dict[str, Any] = {
+        "format": FORMAT,
+        "generation": transaction.generation,
+        "inputs": changes.inputs,
+        "contents": changes.contents,
+        "period": (options.start, options.end),
+        "names": _names(options, base, writer),
+        "origin": feed.origin if feed else base and base.origin,
+    }
+    if (
+        base
+        and not (changes.readings or plan.request.mending)
+        and (kept, facts["period"]) == (base.parts, base.period)
+    ):
+        return base.model_copy(update=facts), None
+    if not any(part.rows.kept for part in kept.values()) and not any(it.runs for it in changes.readings):
+        return Manifest(modes=[], labels={}, segments=[], **facts), None
+    written = Generation(survey, options, base, kept, writer, changes.pruning or plan.request.mending)
+    manifest = Manifest(
+        modes=written.modes,
+        labels={name: labels.pieces for name, labels in written.labels.items()},
+        segments=written.segments,
+        settings=settings.shaping(options),
+        anchor=survey.anchor,
+        parts=written.parts,
+        **facts,
     )
-    return same | {"shared_labels": options.shared, "ordered": sorted(options.steps)}
+    return manifest, written
 
 
-def _check_settings(base: Manifest, options: EventOptions, store: Location) -> None:
-    if base.settings is None:
-        raise ConfigError(f"{shown(store)} holds a saved tensor, which takes no events. Choose another path.")
-    compared = [(name, value, base.settings.get(name)) for name, value in _settings(options).items()]
-    *modes, time = base.modes
-    for mode in modes:
-        compared.append((f"The step of {mode.name}", options.steps.get(mode.name) or mode.step, mode.step))
-    if options.resolution:
-        given = time_mode(options.resolution, options.timezone, offsets=time.resolution is None)
-        if _length(given) != _length(time):
-            compared.append(("resolution", options.resolution, time.width))
-    for name, value, stored in compared:
-        if value != stored:
-            raise ConfigError(
-                f"{name} is {value!r}, but {shown(store)} has {stored!r}. Append with the same."
-            )
+def _names(options: EventOptions, base: Manifest | None, writer: Writer) -> dict[str, Names]:
+    tables = {}
+    for name, table in read_names(options).items():
+        if (old := base.names.get(name) if base else None) and old.digest == table.digest:
+            tables[name] = old
+        else:
+            ids, names = writer.add_index("id", table.ids), writer.add_index("name", table.names)
+            tables[name] = Names(digest=table.digest, ids=ids, names=names)
+    return tables
 
 
-def _length(time: Mode) -> float | None:
-    return Resolution.parse(time.resolution).nanoseconds if time.resolution else time.step
-
-
-def _inputs(logs: list[Log], base: Manifest | None) -> dict[str, Input]:
-    """The inputs that the store will have."""
-    given = {log.name: log.identity for log in logs}
-    stored = base.inputs if base else {}
-    replaced = {old.digest for name, old in stored.items() if given.get(name, old).digest != old.digest}
-    # A file that was moved and then changed is still known by its old name, which must not keep the old rows.
-    return {name: old for name, old in stored.items() if old.digest not in replaced or details(name)} | given
-
-
-def _check_nothing_is_lost(stored: Manifest, known: dict[str, Input], store: Location) -> None:
-    if stored.settings is None:
-        raise ConfigError(f"{shown(store)} holds a saved tensor. Set overwrite to replace it.")
-    digests = {each.digest for each in known.values()}
-    for name, old in stored.inputs.items():
-        if name not in known and old.digest not in digests:
-            raise ConfigError(
-                f"{shown(store)} holds the events of {name}, which this ingest would drop. Set append to add "
-                "to them, or overwrite to replace them."
-            )
-
-
-def _no_events(logs: list[Log], rows: Rows) -> DataError:
+def _no_events(logs: list[Log], rows: Rows, ledger: Ledger) -> DataError:
+    if not rows.read and (ledger.live or not logs or any(log.is_file and log.source.keys for log in logs)):
+        return DataError(
+            f"{shown(ledger.store)}: no event would be left. Check the input, start, end and where."
+        )
     name = logs[0].name + (f" and the {len(logs) - 1:,} other inputs" if logs[1:] else "")
     if not rows.read:
         return DataError(f"{name}: there are no rows, so the tensor would be empty.")
@@ -171,25 +219,3 @@ def _label_notes(written: Generation) -> Iterator[str]:
                 f"{quoted(name)} has {choice.rare:,} of its {choice.common.length + choice.rare:,} labels "
                 f"pooled as {quoted(OTHER)}. Their count in the kept rows is {choice.mentions:,}."
             )
-
-
-def _notes(reading: Reading, part: Part, store: Location) -> Iterator[str]:
-    name, rows = reading.log.name, reading.rows
-    if not rows.read:
-        yield f"{name} has no rows."
-    if part.rejected:
-        place = f"{shown(store)}/{part.rejected.path}"
-        yield f"{name}: {rows.rejected:,} of {rows.read:,} rows can't be read and were rejected. See {place}."
-    if short := sum(scan.short for scan in reading.scans):
-        yield f"{name}: {short:,} rows have fewer fields than the header, and were read from the left."
-    if repeated := reading.parsers.times.votes["repeated"]:
-        yield f"{name}: {repeated:,} times are in an hour that clocks repeat, and count in the first."
-
-
-def _repeats(logs: list[Log], known: dict[str, Input], base: Manifest | None) -> Iterator[str]:
-    """Notes on the new inputs that are copies of others."""
-    originals = {each.digest: name for name, each in reversed(known.items())}
-    for log in logs:
-        original = originals[log.digest]
-        if original != log.name and not (base and log.name in base.inputs):
-            yield f"{log.name} has the same content as {original}, so its events count once."

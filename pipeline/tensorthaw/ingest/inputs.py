@@ -1,124 +1,205 @@
-"""The inputs of an ingest, and what tells whether a store has them already."""
+"""The inputs of an ingest, and the digests by which a store knows them."""
+
+from __future__ import annotations
 
 import hashlib
-import json
 import secrets
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
-from tensorthaw.errors import DataError, RetryableError
+from tensorthaw.errors import RetryableError
 from tensorthaw.ingest.columns import Batch
+from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.rows import read_input
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand
-from tensorthaw.ingest.pieces import Piece, Stretch, file_pieces, frame_pieces, range_count, stretch
+from tensorthaw.ingest.pieces import (
+    WHOLE,
+    Piece,
+    Stretches,
+    after,
+    file_pieces,
+    frame_pieces,
+    prefix_digests,
+    range_count,
+    resume_point,
+    stretch,
+)
 from tensorthaw.ingest.staging import Receipts
-from tensorthaw.ingest.tables import frame_columns, is_frame, read_file, read_table
-from tensorthaw.store.location import details, is_private, is_url, shown
-from tensorthaw.store.manifest import Input
-from tensorthaw.store.tasks import succeeded
+from tensorthaw.ingest.tables import frame_columns, is_cuttable, is_frame, read_table
+from tensorthaw.store import tasks
+from tensorthaw.store.location import is_private, is_url, shown
+from tensorthaw.store.manifest import Content, Rows, digest
 
 SMALL_BYTES = 2**24
 """Inputs up to this size are not worth a cluster's round trips."""
-_CHANGE_MARKS = ("mtime", "created", "ETag", "etag", "LastModified", "last_modified", "updated")
-_CHOOSING_ROWS = {"time", "time_format", "decimal", "encoding", "start", "end", "sheet", "where"}
+_CHOOSING_ROWS = {"time", "time_format", "year", "decimal", "encoding", "sheet", "where"}
+_CHOOSING_ROWS |= {"format", "pattern", "separator", "file_column"}
+_CHECKSUM = 8  # letters
 
 
 @dataclass(frozen=True)
 class Log:
-    """One file or data frame of events. A file has no digest and no pieces until it is `identified`."""
+    """One file or data frame of events. What follows `scope` is known once it is `identified`."""
 
     name: str
     source: Any
     size: int | None
     stamp: str | None
+    scope: str = ""
+    """A digest of what tells its events from those of a file with the same bytes."""
+    key: str = ""
+    """Of its content and its scope."""
+    ranges: Sequence[str] = ()
+    """The digests of the ranges of its decompressed bytes."""
+    length: int | None = None
+    """How many those are."""
+    head: str = ""
+    resume: tuple[int, int] | None = None
+    """The bytes and the lines up to the end of its last whole line."""
     digest: str = ""
+    """Of its key and of how it is read: the key of its part."""
     pieces: Sequence[Piece] = ()
+    before: Rows = field(default_factory=Rows)
+    """If its pieces are only its tail, the rows before them."""
 
     @property
-    def identity(self) -> Input:
-        return Input(digest=self.digest, stamp=self.stamp)
+    def is_file(self) -> bool:
+        return isinstance(self.source, str)
+
+    @property
+    def table(self) -> str | None:
+        """The Delta table that lists it."""
+        return shown(self.source.table) if self.is_file and self.source.table else None
 
     def batches(self, piece: Piece, options: EventOptions) -> Generator[Batch, None, None]:
-        if isinstance(self.source, str):
-            return read_file(self.source, options, piece)
-        return read_table(self.source, piece)
+        """The rows of a piece. Of a tail, `WHOLE` is the whole tail."""
+        if not self.is_file:
+            return read_table(self.source, piece)
+        if piece == WHOLE and self.pieces:
+            piece = self.pieces[0]._replace(stop=None)
+        return read_input(self.source, options, piece)
 
     def check_unchanged(self, options: EventOptions) -> None:
-        if isinstance(self.source, str) and _stamp(self.source, options)[0] != self.stamp:
+        if self.is_file and self.source.refreshed().mark != self.source.mark:
             raise RetryableError(f"{self.name} changed while it was read. Ingest it once it is complete.")
 
+    def tail(self, resume: tuple[int, int], before: Rows) -> Log:
+        """Its rows after so many bytes and lines."""
+        pieces = after(self.pieces, *resume)
+        size = max((self.size or 0) - resume[0], 1) if self.size == self.length else self.size
+        return replace(self, size=size, digest=digest([self.digest, resume]), pieces=pieces, before=before)
 
-def logs(source: Any, options: EventOptions, known: dict[str, Input]) -> list[Log]:
-    """The logs that `source` means. No file is read: one that is `known` and untouched has its old digest."""
+
+def logs(source: Any, options: EventOptions) -> list[Log]:
+    """The logs that `source` means. No file is read."""
     if not is_frame(source):
-        return [_file(path, options, known) for path in expand(source)]
-    table = frame_columns(source, options.columns, "The data frame")
+        return [file_log(file, options) for file in expand(source)]
+    table = frame_columns(source, options.columns, "The data frame", options)
     content = hashlib.sha256()
     with pa.ipc.new_stream(pa.PythonFile(_Hashing(content), "w"), table.schema) as stream:
         stream.write_table(table)
-    name, digest = f"data frame {content.hexdigest()[:12]}", _digest(content.hexdigest(), options)
-    return [Log(name, table, table.nbytes, None, digest, frame_pieces(len(table)))]
+    key = content.hexdigest()
+    log = Log(f"data frame {key[:12]}", table, table.nbytes, None, ranges=[key])
+    return [_keyed(log, options, frame_pieces(len(table)))]
 
 
-def identified(logs: Sequence[Log], options: EventOptions, receipts: Receipts) -> list[Log]:
-    """The logs, each with a digest."""
-    unknown = [log for log in logs if not log.digest]
+def identified(logs: Sequence[Log], options: EventOptions, receipts: Receipts | None) -> list[Log]:
+    """The logs, each with its key and its pieces. Without `receipts`, this process reads them."""
+    unknown = [log for log in logs if not log.key]
     jobs = [
         # Without a stamp, nothing shows that an earlier run saw the same content.
-        ((log.source, number, log.size), [log.name, log.stamp or secrets.token_hex(), number])
+        (
+            (log.source, number, log.size),
+            [log.name, log.stamp or secrets.token_hex(), number, options.encoding],
+        )
         for log in unknown
         for number in range(range_count(log.size))
     ]
-    here = are_near(unknown, receipts.writer.store)
-    read = iter(
-        succeeded(receipts.outcomes(stretch, Stretch, jobs, options.encoding, label="hash", here=here))
-    )
-    found = []
+    if receipts:
+        here = are_near(unknown, receipts.writer.store)
+        outcomes = receipts.outcomes(stretch, Stretches, jobs, options.encoding, label="hash", here=here)
+    else:
+        outcomes = tasks.outcomes(
+            stretch, [job for job, _ in jobs], options.encoding, label="hash", here=True
+        )
+    read, found = iter(tasks.succeeded(outcomes)), []
     for log in logs:
-        if not log.digest:
-            stretches = list(islice(read, range_count(log.size)))
-            digest = _digest([each.digest for each in stretches], options)
-            log = replace(log, digest=digest, pieces=file_pieces(stretches, log.size))
+        if not log.key:
+            some = list(islice(read, range_count(log.size)))
+            ranges = [each for job in some for each in job.ranges if each.size]
+            pieces = [WHOLE] if some[0].packed else file_pieces(ranges, log.size)
+            if pieces[1:] and not ranges[0].groups and not is_cuttable(log.source, options):
+                pieces = [WHOLE]
+            log = replace(
+                log,
+                ranges=[each.digest for each in ranges],
+                length=sum(each.size for each in ranges),
+                head="".join(each.head for each in ranges),
+                resume=resume_point(ranges),
+            )
+            log = _keyed(log, options, pieces)
         found.append(log)
     return found
 
 
-def are_near(logs: Sequence[Log], store: str) -> bool:
+def _keyed(log: Log, options: EventOptions, pieces: Sequence[Piece]) -> Log:
+    key = digest([log.ranges, log.scope])
+    reading = [options_digest(options), options.start, options.end, options.aliases, options.optional]
+    return replace(log, key=key, digest=digest([key, reading]), pieces=pieces)
+
+
+def prefixes(logs: Sequence[Log], contents: Mapping[str, Content], store: str) -> dict[str, list[str]]:
+    """By a log's key, the keys of the contents and of the other logs that it starts with, shortest first."""
+    sizes: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for scope, head, size in [
+        *((each.scope, each.head, each.size) for each in contents.values()),
+        *((log.scope, log.head, log.length) for log in logs),
+    ]:
+        sizes[scope, head].add(size or 0)
+    keys, jobs = {*contents, *(log.key for log in logs)}, {}
+    for log in logs:
+        heads = (log.head[:end] for end in range(0, len(log.head) + 1, _CHECKSUM))
+        likely = {size for head in heads for size in sizes.get((log.scope, head), ())}
+        if shorter := sorted(size for size in likely if 0 < size < (log.length or 0)):
+            jobs[log.key] = log, (log.source, log.ranges, shorter)
+    here = are_near([log for log, _ in jobs.values()], store)
+    hashed = tasks.run(prefix_digests, [job for _, job in jobs.values()], label="hash", here=here)
+    return {
+        log.key: [key for ranges in found if (key := digest([ranges, log.scope])) in keys]
+        for (log, _), found in zip(jobs.values(), hashed, strict=True)
+    }
+
+
+def are_near(logs: Iterable[Log], store: str) -> bool:
     """Whether this process should read the logs: they are small, or they or the store are only here."""
-    private = is_private(store) or any(
-        not isinstance(log.source, str) or is_private(log.source) for log in logs
-    )
+    logs = list(logs)
+    private = is_private(store) or any(not log.is_file or is_private(log.source) for log in logs)
     return private or sum(log.size or 0 for log in logs) <= SMALL_BYTES
 
 
-def _file(path: str, options: EventOptions, known: dict[str, Input]) -> Log:
-    name = shown(path)
+def file_name(path: str) -> str:
+    """The name under which a store knows a file."""
     if is_url(path) and "?" in path:  # the query may be a secret, and may be all that tells two files apart
-        name += "#" + hashlib.sha256(path.partition("?")[2].encode()).hexdigest()[:12]
-    stamp, size = _stamp(path, options)
-    old = known.get(name)
-    return Log(name, path, size, stamp, old.digest if old and stamp and old.stamp == stamp else "")
+        return f"{shown(path)}#{hashlib.sha256(path.partition('?')[2].encode()).hexdigest()[:12]}"
+    return str(shown(path))
 
 
-def _stamp(path: str, options: EventOptions) -> tuple[str | None, int | None]:
-    """The file's stamp, if its file system shows changes, and its size."""
-    found = details(path)
-    if found is None:
-        raise DataError(f"{shown(path)}: there is no such file. Check the path.")
-    if found["type"] != "file":
-        raise DataError(f"{shown(path)} is not a regular file. Save its content to one first.")
-    marks = [str(found[key]) for key in _CHANGE_MARKS if key in found]
-    return _digest([found["size"], *marks], options) if marks else None, found["size"]
+def file_log(file: InputFile, options: EventOptions) -> Log:
+    name = file_name(file)
+    label = options.file_label(name)
+    scope = digest([file.scope, label]) if file.scope or label is not None else ""
+    return Log(name, file, file.size, digest(file.mark) if file.mark else None, scope)
 
 
-def _digest(facts: Any, options: EventOptions) -> str:
-    """With the options under which the same file gives other events."""
-    chosen = options.model_dump(include=_CHOOSING_ROWS, exclude_defaults=True)
-    return hashlib.sha256(json.dumps([facts, chosen], sort_keys=True).encode()).hexdigest()[:32]
+def options_digest(options: EventOptions) -> str:
+    """Of the options under which the same file gives other events, but for `start` and `end`."""
+    return digest(options.model_dump(include=_CHOOSING_ROWS, exclude_defaults=True))
 
 
 class _Hashing:

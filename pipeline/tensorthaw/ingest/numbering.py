@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.ingest import staging
-from tensorthaw.ingest.labels import lookalikes, order, union
+from tensorthaw.ingest.labels import lookalikes, order, union, without_point
 from tensorthaw.ingest.staging import Blob
 from tensorthaw.store import chunks, tasks
 from tensorthaw.store.manifest import Array
@@ -62,6 +62,12 @@ def number(
         steps = [(above[labels], within) for labels, within in gathered]
         placed = tasks.run(_hand_down, steps, writer, label="labels", here=here)
     return sets, dict(zip(chain(*(group for _, group in jobs)), chain(*placed), strict=True))
+
+
+def respell(pieces: Sequence[Array], writer: Writer) -> list[Array]:
+    """The stored labels in the same places, with "17" for "17.0"."""
+    labels = without_point(stored_labels(writer.store, pieces))
+    return [writer.add_index("label", labels.to_numpy(zero_copy_only=False))]
 
 
 def read_places(store: str, blobs: Sequence[Blob]) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tensorthaw import engine
 from tensorthaw.ingest import staging
+from tensorthaw.ingest.history.samples import RowSample, evenly_spaced, row_hashes, seconds_of
 from tensorthaw.ingest.labels import used
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging import Blob
@@ -36,6 +37,8 @@ class Run(Record):
     ends: list[int]
     """Times among which are those of the first slice and the last."""
     sample: list[int]
+    row_sample: str
+    """A `RowSample`, encoded."""
 
 
 def stage(
@@ -53,6 +56,7 @@ def stage(
     narrow = last // scale - first // scale < 2**32
     origin = first // scale * scale if narrow else 0
     columns, labels = [((times - origin) // scale).astype(np.uint32 if narrow else np.int64)], {}
+    picked = evenly_spaced(len(times))
     for name in options.modes:
         if name in options.steps:
             columns.append(numbers[name])
@@ -61,6 +65,14 @@ def stage(
         columns.append(codes.astype(np.min_scalar_type(len(words))))
         tally = {"count": np.bincount(codes)} if options.pooling(name) else {}
         labels[name] = pa.table({"label": words, **tally})
+    cells = [
+        (labels[name]["label"] if name in labels else None, column[picked])
+        for name, column in zip(options.modes, columns[1:], strict=True)
+    ]
+    ends = seconds_of(np.array([first, last]), unit).tolist()
+    rows = RowSample(
+        len(times), *ends, picked, seconds_of(times[picked], unit), row_hashes(len(picked), cells)
+    )
     columns += [] if options.value is None else [numbers[options.value]]
     table = pa.table({str(k): column for k, column in enumerate(columns)})
     entries, *blobs = staging.put_tables(writer, [table, *labels.values()], lasting=True)
@@ -75,6 +87,7 @@ def stage(
         ranges={name: _range(numbers[name]) for name in options.steps},
         ends=[first, last, *(_clock_ends(times, first, last, unit, timezone) if timezone else ())],
         sample=sample.tolist(),
+        row_sample=rows.encode(),
     )
 
 

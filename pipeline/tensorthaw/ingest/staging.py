@@ -20,7 +20,7 @@ from tensorthaw.store.location import shown
 from tensorthaw.store.manifest import Record, checksum
 from tensorthaw.store.writer import Writer
 
-_METHOD = 2  # to be raised when what is staged changes its meaning
+_METHOD = 3  # to be raised when what is staged changes its meaning
 
 
 class Blob(NamedTuple):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensorthaw.errors import DataError
+from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.store.location import accessing, details, is_url, locate, retried, shown
 
 MAX_HASHED_BYTES = 2**28
@@ -51,7 +52,7 @@ def fingerprint(locations: list[str], known: Mapping[str, str]) -> Fingerprint:
     fresh = [at for at in locations if stamps[at] not in known]
     hashes = {stamp: known.get(stamp, stamp) for stamp in stamps.values()}
     for at in fresh:
-        if nbytes <= MAX_HASHED_BYTES and not is_url(at):
+        if nbytes <= MAX_HASHED_BYTES and not is_url(at) and not _is_in_a_table(at):
             hashes[stamps[at]] = _content(at, listings[at])
     return Fingerprint(digest(list(hashes.values())), nbytes, True, hashes, fresh)
 
@@ -70,8 +71,15 @@ def _content(location: str, files: list[_File]) -> str:
     return digest(hashes)
 
 
+def _is_in_a_table(location: str) -> bool:
+    """Whether it is a file of a lake table, which its keys may rule out unread, and its log may change."""
+    return isinstance(location, InputFile) and bool(location.scope)
+
+
 def _listed(location: str) -> list[_File]:
     """The file, or those of the store; none if they are too many."""
+    if isinstance(location, InputFile) and (is_url(location) or _is_in_a_table(location)):
+        return [_File(str(location), location.size or 0, location.mark and (location.mark, location.scope))]
     with accessing(location, "read"):
         found = _remote(location) if is_url(location) else _local(location)
         entries = list(itertools.islice(found, MAX_FILES + 1))

@@ -2,11 +2,13 @@
 
 import asyncio
 import glob
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tensorthaw.errors import DataError
 from tensorthaw.store.location import Location, PassingError, accessing, explained, locate, retried, shown
 
 _AT_ONCE = 32
@@ -42,6 +44,24 @@ class Files:
     def listing(self, folder: str = "") -> list[dict[str, Any]]:
         return self._ask("ls", f"{self.root}/{folder}".rstrip("/"), verb="listed", detail=True)
 
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        """Of the files in a folder at any depth, by key."""
+        found: Any = self._ask("find", f"{self.root}/{folder}".rstrip("/"), verb="listed", detail=True) or {}
+        return {path[len(self.root) + 1 :]: entry["size"] for path, entry in found.items()}
+
+    def sync(self, keys: Sequence[str]) -> None:
+        """Make local files, and their entries in the folders up to the root's own, survive a power cut."""
+        if not self.local:
+            return  # an object store answers a write only once it is durable
+        paths = {f"{self.root}/{key}" for key in keys}
+        folders = {f"{self.root}/{key[:at]}" for key in keys for at in [0, *_ends(key)[1:]]}
+        with accessing(self._store, "written"):
+            for path in paths:
+                _fsync(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        for folder in [*folders, os.path.dirname(self.root)]:
+            with suppress(OSError):  # not every system can open a folder, or sync one
+                _fsync(folder, os.O_RDONLY)
+
     def remove(self, keys: Sequence[str]) -> None:
         """Delete files, and folders with all that they hold."""
         paths = [f"{self.root}/{key}" for key in keys]
@@ -49,16 +69,25 @@ class Files:
             for path in paths:
                 self._ask("rm", path, verb="cleaned", recursive=True)
             return
-        folders = {path.rpartition("/")[0] for path in paths}
-        listed = [file for folder in folders for file in self._ask("find", folder, verb="listed")]
-        wanted = set(paths)
-        files = [file for file in listed if any(file[:at] in wanted for at in _ends(file))]
+        files = self._under(paths)
         if any(map(glob.has_magic, files)):  # `rm` would take them for patterns
             self._each(
                 "rm_file", [file[len(self.root) + 1 :] for file in files], [{}] * len(files), "cleaned"
             )
         elif files:
             self._ask("rm", files, verb="cleaned")
+            # S3 answers a bulk delete with success and lists the keys that it refused, which s3fs ignores.
+            if left := set(self._under(paths)).intersection(files):
+                raise DataError(
+                    f"{self._named(min(left)[len(self.root) + 1 :])} can't be deleted: the server has kept "
+                    "it. Check the permission to delete."
+                )
+
+    def _under(self, paths: Sequence[str]) -> list[str]:
+        """The files that have those paths, or that lie in folders with them."""
+        folders, wanted = {path.rpartition("/")[0] for path in paths}, set(paths)
+        listed = [file for folder in folders for file in self._ask("find", folder, verb="listed")]
+        return [file for file in listed if any(file[:at] in wanted for at in _ends(file))]
 
     def _ask(self, method: str, path: Any, verb: str, **options: Any) -> list[Any]:
         def attempt() -> list[Any]:
@@ -80,6 +109,8 @@ class Files:
             for k, answer in zip(waiting, answers, strict=True):
                 if verb != "written" and isinstance(answer, _ABSENT):
                     answer = None
+                elif verb == "read" and _is_past_the_end(answer):
+                    answer = b""
                 if not isinstance(answer, Exception):
                     replies[k] = answer
                     continue
@@ -122,6 +153,20 @@ class Files:
             except OSError as error:
                 answers.append(error)
         return answers
+
+
+def _fsync(path: str, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _is_past_the_end(answer: object) -> bool:
+    """Whether S3 has refused a range of bytes, as it does any range of an empty object."""
+    reply = getattr(getattr(answer, "__cause__", None), "response", None)
+    return isinstance(reply, dict) and reply.get("Error", {}).get("Code") == "InvalidRange"
 
 
 def _ends(path: str) -> list[int]:

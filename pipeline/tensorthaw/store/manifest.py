@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from typing import Any
@@ -13,7 +14,7 @@ from tensorthaw.errors import DataError, RetryableError
 from tensorthaw.store.files import Files
 from tensorthaw.store.location import Location, shown
 
-FORMAT = 1
+FORMAT = 2
 KIND = "events"
 
 
@@ -91,7 +92,7 @@ class Mode(Record):
     resolution: str | None = None
     timezone: str | None = None
     common: Array | None = None
-    """If rare labels are pooled, the places of the others, each of which has a slice."""
+    """The places of the labels that have a slice, unless all do. The others are rare, or have no events."""
     pooled: bool = False
     """Whether a slice for the rare labels follows those."""
     windows: Array | None = None
@@ -101,6 +102,11 @@ class Mode(Record):
     def width(self) -> str | None:
         """The length of a slice, as an option gives it."""
         return self.resolution or (None if self.step is None else f"{self.step:.15g}")
+
+    @property
+    def is_timeless(self) -> bool:
+        """Whether it stands in for the time of a log that has none."""
+        return self.width is None and self.labels is None
 
     @property
     def span(self) -> range:
@@ -142,13 +148,71 @@ class Part(Record):
     """How its dates and numbers were read, which settles those of a later input that leaves it open."""
     tallies: dict[str, tuple[Array, Array]]
     """For each set whose rare labels are pooled: places, and how often the kept rows name each."""
+    hidden: int = 0
+    """How many of the kept rows lie outside the store's period."""
+    shown: tuple[int, int] | None = None
+    """If only some do, the least and greatest tick of the others."""
+
+    @property
+    def events(self) -> int:
+        return self.rows.kept - self.hidden
+
+
+Period = tuple[str | None, str | None]
+"""The options `start` and `end`."""
+
+
+class Content(Record):
+    """The decompressed bytes that a file has had. Those of a file that has grown extend its `parent`."""
+
+    name: str
+    """Of the file that last had it."""
+    part: str | None
+    """The key of the part with its rows past the parent's. None once a correction has replaced it."""
+    parent: str | None = None
+    size: int | None = None
+    """None for a data frame, and for what a store of format 1 holds."""
+    head: str = ""
+    """Checksums of its first 16, 32, 64... bytes, which show what it may be a prefix of."""
+    scope: str = ""
+    """A digest of what else tells its events from those of equal bytes, such as its partition keys."""
+    partitioned: bool = False
+    table: str | None = None
+    """The Delta table that lists it."""
+    resume: tuple[int, int] | None = None
+    """The bytes and the lines that a reader skips once the file has grown. None if it must read it again."""
+    provisional: bool = False
+    """Whether its last row counts although it has no line end."""
+    sample: str = ""
+    """Some of its part's rows, encoded."""
+    options: str | None = None
+    """A digest of the options that chose its rows. A store of format 1 doesn't say."""
+    period: Period = (None, None)
+
+
+class Names(Record):
+    """A table that gives the ids in a set of labels their names."""
+
+    digest: str
+    ids: Array
+    names: Array
+
+
+class Origin(Record):
+    """The job that keeps a store."""
+
+    folder: str
+    input: str
+    """A digest of its paths and patterns."""
 
 
 class Input(Record):
     digest: str
-    """Of the content and of the options that choose its rows: the key of its part."""
+    """The key of the file's content."""
     stamp: str | None
     """Of the file's size and times. While it stays the same, the file is not read again."""
+    options: str | None = None
+    """A digest of the options that it was last looked at with."""
 
 
 class Manifest(Record):
@@ -163,6 +227,14 @@ class Manifest(Record):
     """If the step of time is the data's own, a time on its grid, in microseconds."""
     inputs: dict[str, Input] = {}
     parts: dict[str, Part] = {}
+    contents: dict[str, Content] = {}
+    period: Period = (None, None)
+    names: dict[str, Names] = {}
+    origin: Origin | None = None
+
+    @property
+    def events(self) -> int:
+        return sum(part.events for part in self.parts.values())
 
     @property
     def arrays(self) -> list[Array]:
@@ -170,6 +242,7 @@ class Manifest(Record):
             *(piece for pieces in self.labels.values() for piece in pieces),
             *(array for mode in self.modes for array in (mode.common, mode.windows) if array),
             *(array for part in self.parts.values() for pair in part.tallies.values() for array in pair),
+            *(array for table in self.names.values() for array in (table.ids, table.names)),
             *(array for segment in self.segments for array in segment.arrays),
         ]
 
@@ -191,8 +264,17 @@ def checksum(data: bytes | memoryview) -> str:
     return f"{crc32(data):08x}"
 
 
+def digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
 def manifest_key(generation: int) -> str:
     return f"manifests/{generation:010}.json"
+
+
+def spare_key(generation: int) -> str:
+    """Of a copy of the manifest, from which a damaged one is restored."""
+    return f"manifests/{generation:010}.bak"
 
 
 def generations(store: Location) -> list[int]:
@@ -220,22 +302,40 @@ def newest(store: Location) -> Manifest | None:
     key = manifest_key(known[-1])
     if (data := Files(store).get(key)) is None:
         raise outdated(store)
+    if (manifest := _decoded(data, store)) is None:
+        raise damage(store, key, "damaged")
+    return manifest
+
+
+def newest_whole(store: Location) -> Manifest | None:
+    """`newest`, or if that is damaged its spare copy, or else the latest earlier manifest that is whole."""
+    _refuse_newer(marker(store) or {}, store)
+    files = Files(store)
+    for generation in reversed(generations(store)):
+        for key in (manifest_key(generation), spare_key(generation)):
+            if manifest := _decoded(files.get(key) or b"", store):
+                return manifest
+    return None
+
+
+def _decoded(data: bytes, store: Location) -> Manifest | None:
     try:
         fields = dict(json.loads(data))
     except (ValueError, TypeError):
         fields = {}
     _refuse_newer(fields, store)
     if fields.pop("checksum", None) != checksum(_canonical(fields)):
-        raise damage(store, key, "damaged")
+        return None
     try:
         return Manifest.model_validate(fields)
-    except ValidationError as error:
-        raise damage(store, key, "damaged") from error
+    except ValidationError:
+        return None
 
 
 def damage(store: Location, key: str, state: str) -> DataError:
     return DataError(
-        f"{shown(store)}: {key} is {state}. Restore it from a copy, or ingest the events into a new store."
+        f"{shown(store)}: {key} is {state}. Restore it from a copy, or ingest the events again."
+        " For a job, run it with --force."
     )
 
 
@@ -245,7 +345,7 @@ def outdated(store: Location) -> RetryableError:
 
 def _refuse_newer(fields: dict[str, Any], store: Location) -> None:
     version = fields.get("format", FORMAT)
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise DataError(
             f"{shown(store)} has format {version!r}, which is newer than the format {FORMAT} that this "
             "version reads. Upgrade tensorthaw."

@@ -11,7 +11,9 @@ from tensorthaw.resolution import Resolution
 from tensorthaw.store import chunks
 from tensorthaw.store.location import Location, absolute, is_url, shown
 from tensorthaw.store.manifest import KIND, Manifest, Mode, Rows, generations, marker, newest
+from tensorthaw.store.names import named
 from tensorthaw.store.segments import Segments
+from tensorthaw.store.timeless import without_time
 from tensorthaw.tensor import Tensor
 
 OTHER = "(other)"
@@ -31,7 +33,8 @@ def open_events(path: Location) -> Tensor:
 def tensor_of(store: str, manifest: Manifest) -> Tensor:
     """The generation that `manifest` describes."""
     labels = {name: chunks.joined(store, *pieces) for name, pieces in manifest.labels.items()}
-    return Tensor(Segments(store, manifest), [_axis(store, mode, labels) for mode in manifest.modes])
+    x = Tensor(Segments(store, manifest), [_axis(store, manifest, mode, labels) for mode in manifest.modes])
+    return without_time(x) if manifest.modes[-1].is_timeless else x
 
 
 def describe(path: Location, verify: bool = False) -> dict[str, Any]:
@@ -42,14 +45,18 @@ def describe(path: Location, verify: bool = False) -> dict[str, Any]:
             chunks.fetch(path, {f"{array.path}/c/{k}": crc for k, crc in enumerate(array.checksums)})
         chunks.fetch(path, {file.path: file.checksum for file in manifest.rejected})
     time = manifest.modes[-1]
-    first, last = map(str, _ticked(time)[[0, -1]]) if time.width else (None, None)
+    first, last = map(str, ticked(time)[[0, -1]]) if time.width else (None, None)
     rows = sum((part.rows for part in manifest.parts.values()), Rows())
+    rows = Rows(
+        kept=manifest.events, rejected=rows.rejected, filtered=rows.filtered + rows.kept - manifest.events
+    )
+    modes = [mode for mode in manifest.modes if not mode.is_timeless]
     return {
         "kind": KIND,
         "format": manifest.format,
         "generation": manifest.generation,
-        "dims": [mode.name for mode in manifest.modes],
-        "shape": [len(mode.span) for mode in manifest.modes],
+        "dims": [mode.name for mode in modes],
+        "shape": [len(mode.span) for mode in modes],
         "resolution": time.width,
         "timezone": time.timezone,
         "first": first,
@@ -75,20 +82,23 @@ def _committed(path: Location) -> Manifest:
     return manifest
 
 
-def _axis(store: str, mode: Mode, labels: dict[str, np.ndarray]) -> Axis:
+def _axis(store: str, manifest: Manifest, mode: Mode, labels: dict[str, np.ndarray]) -> Axis:
     if mode.labels is None:
-        axis = _ticked(mode)
+        axis = ticked(mode)
     else:
         values = labels[mode.labels]
         if mode.common:
             values = np.append(
                 values[chunks.joined(store, mode.common)], np.array([OTHER] * mode.pooled, object)
             )
+        if table := manifest.names.get(mode.labels):
+            values = named(values, chunks.joined(store, table.ids), chunks.joined(store, table.names))
         axis = Labels(mode.name, values.astype(mode.label_type) if mode.label_type else values)
     return axis.coarsen(Partition(chunks.joined(store, mode.windows))) if mode.windows else axis
 
 
-def _ticked(mode: Mode) -> Axis:
+def ticked(mode: Mode) -> Axis:
+    """The axis of a mode whose coordinates are ticks."""
     if mode.resolution is not None:
         return Calendar(mode.name, mode.size, mode.first, Resolution.parse(mode.resolution), mode.timezone)
     step = mode.step or 1.0

@@ -27,16 +27,20 @@ class Segments(Source):
 
     def __init__(self, store: str, manifest: Manifest) -> None:
         self.store, self._modes = store, manifest.modes
-        by_time = sorted(manifest.segments, key=lambda segment: segment.first)
+        period = manifest.modes[-1].span
+        within = (
+            each for each in manifest.segments if each.first < period.stop and each.last >= period.start
+        )
+        by_time = sorted(within, key=lambda segment: segment.first)
         self._segments = [segment.model_copy(update={"shares": None}) for segment in by_time]
         self._firsts, self._lasts = np.array([(s.first, s.last) for s in by_time], np.int64).reshape(-1, 2).T
         self._origin = [mode.span.start for mode in self._modes]
-        self._pooled = any(mode.common for mode in self._modes)
+        self._pooled = any(mode.pooled for mode in self._modes)
         self.shape = tuple(len(mode.span) for mode in self._modes)
         self.nbytes = 8 * (len(self.shape) + 1) * sum(segment.values.length for segment in by_time)
-        self.spans = np.array(
-            [0, *(cut - self._origin[-1] for cut in _cuts(by_time)), self.shape[-1]], np.int64
-        )
+        self._clipped = any(each.first < period.start or each.last >= period.stop for each in by_time)
+        cuts = [cut - period.start for cut in _cuts(by_time) if cut > period.start]
+        self.spans = np.array([0, *cuts, self.shape[-1]], np.int64)
 
     def __len__(self) -> int:
         return len(self.spans) - 1
@@ -60,7 +64,7 @@ class Segments(Source):
     def _stated_occupied(self) -> list[np.ndarray] | None:
         """For each mode the slices that hold data, if the manifest shows them without a pass."""
         known = [segment.statistics for segment in self._segments if segment.statistics]
-        if self._pooled or not known or len(known) < len(self._segments):
+        if self._pooled or self._clipped or not known or len(known) < len(self._segments):
             return None
         if not _apart(self._segments) and min(each.minimum for each in known) < 0:
             return None  # cells may cancel
@@ -99,7 +103,7 @@ class Segments(Source):
                 limit = max(limit, 2 * len(block.values))
         coords, values = self._joined(held)
         for row, mode in zip(coords, self._modes, strict=True):
-            if mode.common:
+            if mode.common:  # without a pool, this keeps the entries' order
                 places = np.full(mode.size, mode.common.length)
                 places[chunks.joined(self.store, mode.common)] = np.arange(mode.common.length)
                 row[:] = places[row]

@@ -9,30 +9,68 @@ import secrets
 from contextlib import suppress
 from functools import partial
 
-from tensorthaw.errors import ConfigError, RetryableError, TensorthawError
+from tensorthaw.errors import ConfigError, DataError, RetryableError, TensorthawError
 from tensorthaw.store import chunks
 from tensorthaw.store.files import Files
 from tensorthaw.store.location import Location, absolute, accessing, retried, shown
-from tensorthaw.store.manifest import FORMAT, KIND, Manifest, generations, manifest_key, marker, newest
+from tensorthaw.store.manifest import (
+    FORMAT,
+    KIND,
+    Manifest,
+    generations,
+    manifest_key,
+    marker,
+    newest,
+    newest_whole,
+    spare_key,
+)
 from tensorthaw.store.writer import Writer
 
 _log = logging.getLogger(__name__)
 _GROUPS = ("labels", "segments")
 _FOLDERS = (*_GROUPS, "rejected", "staging", "manifests")
-_OURS = re.compile(r"(?P<generation>\d{10})(-(?P<token>[0-9a-f]{12})-[0-9a-f]+(\.csv|\.tmp|\.json)?|\.json)")
+_OURS = re.compile(
+    r"(?P<generation>\d{10})(-(?P<token>[0-9a-f]{12})-[0-9a-f]+(\.csv|\.tmp|\.json)?|\.json|\.bak)"
+)
+_IN_A_GROUP = re.compile(
+    r"((label|common|edge|id|name|place|count|mode_\d+|time|value|share_\w+)/)?(zarr\.json|c/\d+)"
+)
+
+
+def written_files(store: Location) -> list[str]:
+    """The files in a store that transactions wrote, by their names alone: manifests first, the root last."""
+    metadata = [*(f"{name}/zarr.json" for name in _GROUPS), "zarr.json"]
+    present, ours = Files(store).sizes(), []
+    for key in present:
+        folder, name, inner = [*key.split("/", 2), "", ""][:3]
+        if folder in _FOLDERS and _OURS.fullmatch(name) and (not inner or _IN_A_GROUP.fullmatch(inner)):
+            ours.append(key)
+    ours.sort(key=lambda key: (not key.startswith("manifests/"), key))
+    return ours + [key for key in metadata if key in present]
 
 
 class Transaction:
-    """Reads the store's state when made. Entered, it may write; left without a commit, it undoes that."""
+    """Reads the store's state when made. Entered, it may write; left without a commit, it undoes that.
 
-    def __init__(self, store: Location) -> None:
+    With `mend`, a damaged manifest gives way to the latest whole one. A `claimed` folder is known to be ours.
+    """
+
+    def __init__(self, store: Location, mend: bool = False, claimed: bool = False) -> None:
         self.store = absolute(store)
         self._files = Files(self.store)
         self._existed = self._files.local and os.path.exists(self._files.root)
-        if marker(self.store) is None and self._is_occupied():
+        self._marked = marker(self.store) is not None
+        self.generation = max(generations(self.store), default=0) + 1
+        self.restored = False
+        """Whether the newest manifest was damaged."""
+        try:
+            self.base = newest(self.store)
+        except DataError:
+            if not mend:
+                raise
+            self.base, self.restored = newest_whole(self.store), True
+        if not (self._marked or claimed or self.base) and self._is_occupied():
             raise ConfigError(f"{shown(store)} exists and is not an event store. Choose another path.")
-        self.base = newest(self.store)
-        self.generation = self.base.generation + 1 if self.base else 1
         self.writer = Writer(self.store, self.generation, secrets.token_hex(6))
         self._may_have_landed = self._overtaken = False
 
@@ -43,7 +81,7 @@ class Transaction:
         return any(entry["size"] or entry["name"] not in harmless for entry in self._files.listing())
 
     def __enter__(self) -> Transaction:
-        if self.base is None:
+        if self.base is None or not self._marked:
             try:
                 self._files.put({"zarr.json": chunks.group(tensorthaw={"kind": KIND, "format": FORMAT})})
                 self._files.put({f"{name}/zarr.json": chunks.group() for name in _GROUPS})
@@ -70,14 +108,32 @@ class Transaction:
 
     def commit(self, manifest: Manifest) -> None:
         """Make `manifest` the store's, unless another writer has been quicker."""
-        create = partial(self._create, manifest_key(self.generation), manifest.encode())
+        data, key = manifest.encode(), manifest_key(self.generation)
+        self._files.sync(self._new_files(manifest))
+        create = partial(self._create, key, data)
         if max(generations(self.store), default=0) >= self.generation or not retried(create):
             self._overtaken = True
             raise RetryableError(f"Another run changed {shown(self.store)} meanwhile. Run this one again.")
         try:
+            self._files.sync([key])  # before anything that an older manifest needs is deleted
+            self._files.put({spare_key(self.generation): data})
             self._collect(manifest)
-        except TensorthawError:
-            _log.warning("%s keeps files that are no longer needed until its next write.", shown(self.store))
+        except TensorthawError as error:
+            _log.warning(
+                "%s keeps files that are no longer needed until its next write. %s", shown(self.store), error
+            )
+
+    def _new_files(self, manifest: Manifest) -> list[str]:
+        """The local files that `manifest` needs and that no earlier commit has made durable."""
+        if not self._files.local:
+            return []
+        own = f"/{self.generation:010}-"
+        groups = {array.path.rpartition("/")[0] for array in manifest.arrays if own in array.path}
+        keys = [key for group in groups for key in self._files.sizes(group)]
+        keys += [file.path for file in manifest.rejected if own in file.path]
+        if self.base is None or not self._marked:
+            keys += ["zarr.json", *(f"{name}/zarr.json" for name in _GROUPS)]
+        return keys
 
     def _create(self, key: str, data: bytes) -> bool:
         """The conditional write: whether `key` now holds `data`."""
@@ -117,7 +173,7 @@ class Transaction:
         """
         kept = [manifest, self.base] if self.base else [manifest]
         used = {"/".join(path.split("/")[:2]) for each in kept for path in each.paths}
-        used.update(manifest_key(each.generation) for each in kept)
+        used.update([spare_key(manifest.generation), *(manifest_key(each.generation) for each in kept)])
         old = (key for key, name in self._written() if int(name["generation"]) <= self.generation)
         self._files.remove([key for key in old if key not in used])
         self._remove_folders("staging")

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import json
 import os
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.errors import ConfigError
+from tensorthaw.errors import DataError
+from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.paths import expand
+from tensorthaw.ingest.paths import expand, matches
 from tensorthaw.jobs.fingerprint import digest
-from tensorthaw.jobs.settings import Names
+from tensorthaw.jobs.settings import Names, as_list
 from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
-from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step, Store
+from tensorthaw.jobs.step import TENSOR, Changes, Context, Outcome, Step
 from tensorthaw.report import text
 from tensorthaw.report.sections import Section, Table
-from tensorthaw.store.location import shown
+from tensorthaw.store.location import absolute, shown
 
 if TYPE_CHECKING:
     from tensorthaw.ingest.events import Ingested
+    from tensorthaw.ingest.history.feed import Feed
     from tensorthaw.tensor import Tensor
 
 _PACKED = (".gz", ".zip", ".bz2", ".zst", ".xz", ".parquet", ".xlsx")
@@ -41,56 +42,84 @@ class EventsInput(Step, EventOptions):
     heavy = True
     modules = ("pandas", "numba", "tensorthaw.ingest.events")
     stores: ClassVar[tuple[str, ...]] = ("events.zarr",)
+    keeps_history = True
 
     events: Names = Field(description="A file, a folder, a glob or a URL, or a list of them.")
 
     def locate(self, base: Path) -> list[str]:
-        if self.append:
-            raise ConfigError(
-                "A job's store holds just the files that it names, and grows with them by itself. Name "
-                'them all, or grow a store with "tensorthaw ingest --append" and give that as the tensor.'
-            )
-        return expand(self.events, base)
+        return self._with_tables(expand(self.events, base), base)
 
-    def lineage(self) -> str:
-        return json.dumps(self._options().model_dump(mode="json"), sort_keys=True)
+    def locate_new(self, base: Path, store: str) -> list[str]:
+        """Once the store has taken in this very input, retention may have removed any of its files."""
+        try:
+            return self.locate(base)
+        except DataError:
+            if not self._has_fed(store, base):
+                raise
+        return self._with_tables(expand(self.events, base, missing_ok=True), base)
+
+    def _has_fed(self, store: str, base: Path) -> bool:
+        """Whether the store has had this input, or else a file of each pattern that now matches none."""
+        from tensorthaw.store.manifest import newest_whole
+
+        manifest, patterns = newest_whole(store), as_list(self.events)
+        if manifest is None or (manifest.origin and manifest.origin.input == self._feed(base).origin.input):
+            return manifest is not None
+        empty = [pattern for pattern in patterns if not expand(pattern, base, missing_ok=True)]
+        return all(any(matches(pattern, base, name) for name in manifest.inputs) for pattern in empty)
+
+    def _feed(self, base: Path, forced: bool = False) -> Feed:
+        from tensorthaw.ingest.history.feed import Feed
+
+        return Feed(as_list(self.events), absolute(base), forced)
+
+    def _tables(self, base: Path) -> dict[str, str]:
+        """By mode, the file that names its ids."""
+        return {mode: expand(given.table, base)[0] for mode, given in self.names.items()}
+
+    def _with_tables(self, logs: Sequence[str], base: Path) -> list[str]:
+        return list(dict.fromkeys([*logs, *self._tables(base).values()]))
+
+    def _logs_and_options(self, context: Context) -> tuple[list[str], EventOptions]:
+        tables = self._tables(context.results.job.base)
+        names = {mode: it.model_copy(update={"table": str(tables[mode])}) for mode, it in self.names.items()}
+        given = {name: getattr(self, name) for name in EventOptions.model_fields} | {"names": names}
+        return [file for file in context.files if file not in tables.values()], EventOptions(**given)
 
     def stamp(self, store: str) -> str | None:
-        from tensorthaw.store.manifest import generations
-
-        return _stamp(store, generations(store))
-
-    def revert(self, store: str, stamp: str | None) -> bool:
-        """A store keeps the files of the generation before its last."""
         from tensorthaw.store.files import Files
         from tensorthaw.store.manifest import generations, manifest_key
 
-        *before, last = generations(store)
-        if reverts := bool(before) and _stamp(store, before) == stamp:
-            Files(store).remove([manifest_key(last)])
-        return reverts
+        return digest([Files(store).get(manifest_key(last)) for last in generations(store)[-1:]])
+
+    @classmethod
+    def damage(cls, store: str, verify: bool = False) -> str | None:
+        from tensorthaw.store.health import first_damage
+
+        return first_damage(store, verify)
+
+    @classmethod
+    def written(cls, store: str) -> list[str]:
+        from tensorthaw.store.transaction import written_files
+
+        return written_files(store)
+
+    @classmethod
+    def irreplaceable(cls, store: str, files: list[str]) -> int:
+        from tensorthaw.ingest.history.recovery import irreplaceable
+
+        return irreplaceable(store, files)
 
     def run(self, context: Context) -> Outcome:
+        from tensorthaw.ingest.events import ingest
         from tensorthaw.store.read import describe
 
         assert context.store
-        ingested = self._update(context.files, context.store)
+        logs, options = self._logs_and_options(context)
+        feed = self._feed(context.results.job.base, context.store.forced)
+        ingested = ingest(logs, context.store.path, options, feed)
         stored = describe(context.store.path)
-        return _outcome(ingested, {name: stored[name] for name in _ROWS}, context.files)
-
-    def _update(self, files: list[str], store: Store) -> Ingested:
-        """Make the store hold just these files, by adding to it if that will do."""
-        from tensorthaw.ingest.events import ingest
-        from tensorthaw.store.manifest import newest
-
-        stored = newest(store.path) if store.extend else None
-        if stored and stored.inputs.keys() <= set(map(shown, files)):
-            with suppress(ConfigError):  # the new events don't suit a step that the old ones gave
-                return ingest(files, store.path, self._options(append=True, overwrite=False))
-        return ingest(files, store.path, self._options(overwrite=True))
-
-    def _options(self, **changed: Any) -> EventOptions:
-        return EventOptions(**{name: getattr(self, name) for name in EventOptions.model_fields} | changed)
+        return _outcome(ingested, {name: stored[name] for name in _ROWS}, stored["inputs"])
 
     def load(self, context: Context) -> Tensor:
         from tensorthaw.store.read import open_events
@@ -109,13 +138,6 @@ class EventsInput(Step, EventOptions):
         return Cost(sum(sizes), ANY_STEP_BYTES + _COPIES * size.block, sum(map(range_count, sizes)))
 
 
-def _stamp(store: str, generations: list[int]) -> str:
-    from tensorthaw.store.files import Files
-    from tensorthaw.store.manifest import manifest_key
-
-    return digest([Files(store).get(manifest_key(last)) for last in generations[-1:]])
-
-
 class StoredEvents(EventsInput):
     """For `tensorthaw ingest`, whose store is the user's to place, and not part of an output folder."""
 
@@ -123,16 +145,14 @@ class StoredEvents(EventsInput):
 
     store: str
 
-    def locate(self, base: Path) -> list[str]:
-        return expand(self.events, base)
-
     def run(self, context: Context) -> Outcome:
         from tensorthaw import engine
         from tensorthaw.ingest.events import ingest
 
+        logs, options = self._logs_and_options(context)
         with engine.journalling(None):  # its tasks write
-            ingested = ingest(context.files, self.store, self._options())
-        return _outcome(ingested, {name: getattr(ingested, name) for name in _ROWS}, context.files)
+            ingested = ingest(logs, self.store, options)
+        return _outcome(ingested, {name: getattr(ingested, name) for name in _ROWS}, logs)
 
 
 def _outcome(ingested: Ingested, rows: dict[str, int], files: list[str]) -> Outcome:
@@ -143,7 +163,8 @@ def _outcome(ingested: Ingested, rows: dict[str, int], files: list[str]) -> Outc
     told = f"Read {text.counted(rows['rows_read'], 'row')} of {listed_files(files)}: {account}."
     facts, lines, table = about(ingested.tensor)
     section = Section("What was read", [told, *lines, *ingested.notes], [table])
-    return Outcome(rows | facts | {"notes": ingested.notes}, section)
+    changes = Changes(ingested.added, ingested.replaced, ingested.dropped)
+    return Outcome(rows | facts | {"notes": ingested.notes}, section, changes)
 
 
 def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
@@ -167,6 +188,10 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
             facts["ends"] = f"{axis.take(np.array([len(axis)]))[0].astype('M8[s]')}+00:00"
             zone = f", on the clock of {axis.timezone}" if axis.timezone else ""
             lines.append(f"Time runs from {first} to {last} in slices of {axis.resolution}{zone}.")
+        elif axis.has_dates and axis.ordered:
+            calendar = getattr(axis, "calendar", "proleptic_gregorian")
+            named = f", in the {calendar} calendar" * (calendar != "proleptic_gregorian")
+            lines.append(f"Time runs from {first} to {last}{named}.")
     return facts, lines, Table("The modes", ["mode", "slices", "first", "last"], rows)
 
 
@@ -179,6 +204,8 @@ def listed_files(files: list[str]) -> str:
 def file_bytes(file: str) -> int:
     from tensorthaw.store.location import accessing, locate
 
+    if isinstance(file, InputFile) and file.size is not None:
+        return file.size
     fs, path = locate(file)
     with accessing(file, "read"):
         return int(fs.size(path) or 0)

@@ -1,0 +1,110 @@
+"""The contents that a store has taken in, and which files still have them."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from tensorthaw.errors import DataError
+from tensorthaw.ingest import inputs
+from tensorthaw.ingest.history import format_1
+from tensorthaw.ingest.history.samples import RowSample
+from tensorthaw.ingest.inputs import Log
+from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.options import EventOptions
+from tensorthaw.store.manifest import Manifest, Rows
+
+
+class Ledger:
+    """A manifest's record of its inputs. If its job's folder has moved to `folder`, names move with it."""
+
+    def __init__(
+        self, store: str, manifest: Manifest | None, folder: str | None = None, logs: Sequence[Log] = ()
+    ) -> None:
+        self.store, self.manifest = store, manifest
+        self.parts = manifest.parts if manifest else {}
+        old = manifest.origin.folder if manifest and manifest.origin else None
+        if manifest and folder and manifest.format == 1:
+            old = format_1.former_folder(list(manifest.inputs), folder, logs)
+
+        def moved(name: str) -> str:
+            inside = old and folder and name.startswith(old + os.sep)
+            return f"{folder}{name.removeprefix(old or '')}" if inside else name
+
+        self.inputs = {moved(name): each for name, each in manifest.inputs.items()} if manifest else {}
+        contents = {} if manifest is None else manifest.contents or format_1.contents(manifest)
+        self.contents = {
+            key: each.model_copy(update={"name": moved(each.name), "table": each.table and moved(each.table)})
+            for key, each in contents.items()
+        }
+        self.live = {key: self.parts[each.part] for key, each in self.contents.items() if each.part}
+        """The parts of the contents that no correction has replaced."""
+        grown = {self.contents[key].parent for key in self.live}
+        self.latest = {key: self.contents[key] for key in self.live if key not in grown}
+        """The live contents that no other extends."""
+        self.named: dict[str, list[str]] = defaultdict(list)
+        for key, content in self.latest.items():
+            self.named[content.name].append(key)
+            if content.options is None and (unpacked := format_1.unpacked_name(content.name)):
+                self.named[unpacked].append(key)
+
+    def chain(self, key: str | None) -> list[str]:
+        """A content after those that it grew from."""
+        keys = []
+        while key in self.contents:
+            keys.append(key)
+            key = self.contents[key].parent
+        return keys[::-1]
+
+    def borne_by(self, name: str) -> list[str]:
+        """The live contents that a name was the last to have, or has had last."""
+        last = self.inputs.get(name)
+        keys = [*self.named.get(name, ()), *([last.digest] if last and last.digest in self.live else [])]
+        return list(dict.fromkeys(keys))
+
+    def sample(self, keys: Iterable[str]) -> RowSample | None:
+        return RowSample.joined(
+            [RowSample.decode(text) for key in keys if (text := self.contents[key].sample)]
+        )
+
+    def rows(self, keys: Iterable[str]) -> Rows:
+        return sum((self.live[key].rows for key in keys if key in self.live), Rows())
+
+    def held(self, logs: Sequence[Log], options: EventOptions) -> tuple[dict[str, list[str]], dict[str, Log]]:
+        """By each identified log's key, the contents that it starts with; and a longer log that it begins."""
+        distinct = {log.key: log for log in logs}
+        prefixes = inputs.prefixes(list(distinct.values()), self.contents, self.store)
+        older = format_1.held(logs, self.contents, self.manifest, options) if self.manifest else {}
+        held, longer = {}, {}
+        for log in sorted(distinct.values(), key=lambda log: log.length or 0):
+            found = [*older.get(log.key, ()), *prefixes.get(log.key, ()), log.key]
+            held[log.key] = [key for key in found if key in self.contents]
+            longer |= {key: log for key in prefixes.get(log.key, ()) if key in distinct}
+        return held, longer
+
+    def in_files(self, keys: Collection[str], options: EventOptions, files: Sequence[str] = ()) -> set[str]:
+        """Those of the contents that are still in a file of their last name, or in one of `files`."""
+        found, changed = set(), []
+        for name in {*(self.contents[key].name for key in keys), *files}:
+            if (log := existing(name, options)) is None:
+                continue
+            last = self.inputs.get(log.name)
+            # Format 1 hashed a file with options that may not be at hand, so its name has to do.
+            if last and (last.options is None or (log.stamp and last.stamp == log.stamp)):
+                found.update(self.chain(last.digest))
+            else:
+                content = self.contents.get(last.digest) if last else None
+                changed.append(replace(log, scope=content.scope) if content else log)
+        if changed and not found.issuperset(keys):
+            found.update(*self.held(inputs.identified(changed, options, None), options)[0].values())
+        return found.intersection(keys)
+
+
+def existing(name: str, options: EventOptions) -> Log | None:
+    """The file of that name, if there is one."""
+    try:
+        return inputs.file_log(name if isinstance(name, InputFile) else InputFile(name).refreshed(), options)
+    except DataError:
+        return None

@@ -1,0 +1,240 @@
+"""Before any row is read: which bytes of the logs are new, and which contents the store must give up."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tensorthaw.errors import ConfigError, DataError, TensorthawError
+from tensorthaw.ingest import inputs, paths
+from tensorthaw.ingest.history.feed import Feed
+from tensorthaw.ingest.history.ledger import Ledger, existing
+from tensorthaw.ingest.history.period import Window
+from tensorthaw.ingest.history.rules import resumed_after
+from tensorthaw.ingest.inputs import Log
+from tensorthaw.ingest.lake.pruning import ruled_out
+from tensorthaw.ingest.options import EventOptions
+from tensorthaw.ingest.staging import Receipts
+from tensorthaw.store.location import shown
+from tensorthaw.store.manifest import Part
+
+_LISTED = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one ingest is asked to do."""
+
+    logs: Sequence[Log]
+    options: EventOptions
+    feed: Feed | None = None
+    anew: str | None = None
+    """Why the store must be made anew, if it must."""
+    damage: dict[str, str] = field(default_factory=dict)
+    """By the key of each part that a damaged file of the store has spoilt, that file."""
+    mending: bool = False
+    """Whether any file of the store is damaged, so that what derives from its parts is made again."""
+
+
+@dataclass(frozen=True)
+class Read:
+    """A log, or its tail after the content `parent`, that is to be read."""
+
+    log: Log
+    parent: str | None
+    again: Sequence[str]
+    """The live contents that it reads again."""
+    names: Sequence[str]
+    """Of the files that have it, and whose earlier contents it may correct or contradict."""
+    shorter: Sequence[str]
+    """The same of the files that have only its start."""
+
+
+class Plan:
+    """Making one hashes the logs that are new or touched.
+
+    A content is `stale` if it must be read again where a file has it. If no file has it, it stays, unless it
+    is `released`, and so goes, or is `endangered`, and so must be corrected or else stops the ingest.
+    """
+
+    def __init__(self, ledger: Ledger, request: Request, receipts: Receipts) -> None:
+        self.ledger, self.request, self._options = ledger, request, request.options
+        self.options_digest = inputs.options_digest(request.options)
+        self.window = Window.of(ledger.manifest.modes[-1], request.options) if ledger.manifest else None
+        self.stale = {key for key in ledger.live if self._is_stale(key)}
+        logs = [*request.logs, *self._sources_of_damaged_parts()]
+        excluded = ruled_out([log.source for log in logs if log.is_file], request.options)
+        self._excluded = {log.name for log in logs if log.is_file and log.source in excluded}
+        self._tables = {log.table for log in logs if log.table}
+        logs = [log for log in logs if log.name not in self._excluded]
+
+        untouched = {log.name: ledger.inputs[log.name].digest for log in logs if self._is_untouched(log)}
+        self.logs = inputs.identified(
+            [log for log in logs if log.name not in untouched], self._options, receipts
+        )
+        """Those that are new or touched."""
+        self.held, self.longer = ledger.held(self.logs, self._options)
+        self.holders: dict[str, list[str]] = defaultdict(list)
+        """The names of the files that have each content, or start with it."""
+        for name, key in untouched.items():
+            for held in ledger.chain(key):
+                self.holders[held].append(name)
+        for log in self.logs:
+            for held in self.held[log.key]:
+                self.holders[held].append(log.name)
+        self.holders = dict(self.holders)
+        self.released, self.endangered = self._fates([key for key in ledger.live if key not in self.holders])
+        self.reads = self._reads()
+        changed = {name for read in self.reads for name in read.names}
+        correctable = {
+            key for name in changed for last in ledger.borne_by(name) for key in ledger.chain(last)
+        }
+        self.check_nothing_is_lost(self.endangered - correctable)
+
+    @property
+    def staying(self) -> list[Part]:
+        """The stored parts that stay, unless a log proves to correct them."""
+        going = {*self.released, *self.endangered, *(key for read in self.reads for key in read.again)}
+        return [part for key, part in self.ledger.live.items() if key not in going]
+
+    def _is_stale(self, key: str) -> bool:
+        request, content, part = self.request, self.ledger.contents[key], self.ledger.live[key]
+        if request.anew or content.part in request.damage or (request.feed and request.feed.forced):
+            return True
+        if content.options != self.options_digest:
+            return True
+        window = self.window
+        return bool(
+            window
+            and (window.lacks_rows(part, content.period) or window.splits_a_slice(part, content.period))
+        )
+
+    def _sources_of_damaged_parts(self) -> list[Log]:
+        """The files that an append doesn't name, but needs to mend the store."""
+        if self.request.feed or not self._options.append:
+            return []
+        contents = self.ledger.contents.values()
+        spoilt = [each for each in contents if each.part in self.request.damage]
+        names = {each.name for each in spoilt if each.options in (None, self.options_digest)}
+        names -= {log.name for log in self.request.logs}
+        return [log for name in sorted(names) if (log := existing(name, self._options))]
+
+    def _is_untouched(self, log: Log) -> bool:
+        """Whether the store has all that it needs of a file, by the file's stamp."""
+        last, request = self.ledger.inputs.get(log.name), self.request
+        if not (last and log.stamp and (last.stamp, last.options) == (log.stamp, self.options_digest)):
+            return False
+        if last.digest in self.ledger.live:
+            return self.stale.isdisjoint(self.ledger.chain(last.digest))
+        # It added nothing, perhaps for the sake of a content that is about to go.
+        return not (request.anew or request.damage or self._options.overwrite or self._has_another_input())
+
+    def _has_another_input(self) -> bool:
+        feed, manifest = self.request.feed, self.ledger.manifest
+        return bool(feed and manifest and (not manifest.origin or manifest.origin.input != feed.origin.input))
+
+    def _fates(self, absent: list[str]) -> tuple[set[str], set[str]]:
+        """Among the live contents that no log has: those to drop, and those that can neither go nor stay."""
+        ledger, request, options, feed = self.ledger, self.request, self._options, self.request.feed
+        if options.overwrite:
+            return set(absent), set()
+        released = {key for key in absent if self._has_left_its_table(key)}
+        if not feed and not options.append:  # such an ingest replaces what its files last had
+            last = (ledger.inputs[log.name].digest for log in request.logs if log.name in ledger.inputs)
+            released.update(set(absent).intersection(key for each in last for key in ledger.chain(each)))
+        spoilt = {key for key in absent if ledger.contents[key].part in request.damage}
+        leaving = set(absent) if request.anew else set(spoilt)
+        if feed and not options.append and self._has_another_input():
+            names = {ledger.contents[key].name for key in absent}
+            names = {name for name in names if not paths.matches(feed.patterns, feed.folder, name)}
+            leaving.update(key for key in absent if ledger.contents[key].name in names)
+        leaving -= released
+        seen = {log.name for log in request.logs} - self._excluded
+        names = {ledger.contents[key].name for key in leaving} - seen if feed else self._excluded
+        elsewhere = [key for key in leaving if ledger.contents[key].name in names]
+        released |= ledger.in_files(elsewhere, options) | (
+            spoilt if options.on_conflict == "replace" else set()
+        )
+        return released, leaving - released
+
+    def _has_left_its_table(self, key: str) -> bool:
+        content = self.ledger.contents[key]
+        inside = any(content.table == table or content.name.startswith(f"{table}/") for table in self._tables)
+        return inside and content.name not in self._excluded
+
+    def _reads(self) -> list[Read]:
+        ledger, changed, shorter = self.ledger, defaultdict(list), defaultdict(list)
+        for log in self.logs:
+            last = ledger.inputs.get(log.name)
+            if not last or last.digest != log.key:
+                changed[log.key].append(log.name)
+                if log.key in self.longer:
+                    shorter[self.longer[log.key].key].append(log.name)
+        reads, first = [], {log.key: log for log in reversed(self.logs)}
+        for log in self.logs:
+            if first[log.key] is not log or log.length == 0:
+                continue
+            held, diverged = self.held[log.key], self._diverges(log, changed[log.key])
+            if log.key in self.longer and not diverged:
+                continue
+            usable = [key for key in held if key in ledger.live or not self._options.overwrite]
+            kept = resumed_after(
+                usable, ledger.contents, self.stale, log.length, log.resume[0] if log.resume else 0
+            )
+            again = [key for key in usable[len(kept) :] if key in ledger.live]
+            if diverged:
+                spoilt = self.request.anew or self.request.damage
+                kept, again = [], [key for key in usable if key in ledger.live and spoilt]
+            if log.key in kept:
+                continue
+            parent = kept[-1] if kept else None
+            resume = ledger.contents[parent].resume if parent else None
+            tail = log.tail(resume, ledger.rows(kept)) if resume else log
+            # What continues a content corrects no other, whichever name it has come to have.
+            continues = (kept or again) and not diverged
+            names = ([], []) if continues else (changed[log.key], shorter[log.key])
+            reads.append(Read(tail, parent, again, *names))
+        return reads
+
+    def _diverges(self, log: Log, names: list[str]) -> bool:
+        """Whether a file has gone back on what it last had, so that all its rows must be compared with those.
+
+        It has an earlier part of that but not the rest, or again has what a correction had replaced.
+        """
+        ledger, held = self.ledger, set(self.held[log.key])
+        borne = {key for name in names for key in ledger.borne_by(name)}
+        lost = borne - held - self.released
+        if log.key in ledger.contents and log.key not in ledger.live:
+            return bool(lost)
+        return any(held.intersection(ledger.chain(key)) for key in lost)
+
+    def check_nothing_is_lost(self, keys: set[str]) -> None:
+        """Stop if any of these endangered contents has events."""
+        if any(self.ledger.live[key].rows.kept for key in keys):
+            raise self._loss(keys)
+
+    def _loss(self, keys: set[str]) -> TensorthawError:
+        request, contents, store = self.request, self.ledger.contents, shown(self.ledger.store)
+        spoilt = {key for key in keys if contents[key].part in request.damage}
+        names = sorted({contents[key].name for key in spoilt or keys})
+        files = ", ".join(names[:_LISTED]) + (
+            f" and {len(names) - _LISTED:,} more" if names[_LISTED:] else ""
+        )
+        events = f"{self.ledger.rows(spoilt or keys).kept:,} events of {files}"
+        if spoilt:
+            return DataError(
+                f"{store}: {request.damage[contents[min(spoilt)].part or '']} is missing or damaged, and the "
+                f"{events} are lost with it, as no file has them any more. Restore the store or those files "
+                'from a copy, or set on_conflict to "replace" for one run to go on without these events.'
+            )
+        if not request.feed:
+            return ConfigError(
+                f"{store} holds the {events}, which this ingest would drop. Set append to add to them, or "
+                "overwrite to replace them."
+            )
+        keeping = "Undo the change or choose another output" if request.anew else "Set append"
+        return ConfigError(
+            f"{request.anew or 'The input has changed'}, so {store} would be made anew, but no file has its "
+            f"{events} any more. {keeping} to keep them, or set overwrite for one run to drop them."
+        )

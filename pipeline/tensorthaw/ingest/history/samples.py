@@ -1,0 +1,84 @@
+"""A systematic sample of a file's rows, by which they are recognised after the file is gone."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+SAMPLED_ROWS = 64
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+Column = tuple[pa.Array | pa.ChunkedArray | None, np.ndarray]
+"""Labels and each row's place among them, or None and each row's number."""
+
+
+@dataclass(frozen=True, eq=False)
+class RowSample:
+    """Evenly spaced rows of `rows` in all, with the first and the last. Times are whole seconds."""
+
+    rows: int
+    first: int
+    last: int
+    """The least and the greatest time of all the rows."""
+    positions: np.ndarray
+    times: np.ndarray
+    hashes: np.ndarray
+    """Of the rows' cells in the modes."""
+
+    @classmethod
+    def joined(cls, samples: Sequence[RowSample]) -> RowSample | None:
+        """Of the rows of several, end to end."""
+        if len(samples) < 2:
+            return samples[0] if samples else None
+        *starts, rows = accumulate((each.rows for each in samples), initial=0)
+        positions = np.concatenate([each.positions + at for each, at in zip(samples, starts, strict=True)])
+        picked = np.unique(np.searchsorted(positions, evenly_spaced(rows)).clip(max=len(positions) - 1))
+        return cls(
+            rows,
+            min(each.first for each in samples),
+            max(each.last for each in samples),
+            positions[picked],
+            np.concatenate([each.times for each in samples])[picked],
+            np.concatenate([each.hashes for each in samples])[picked],
+        )
+
+    def encode(self) -> str:
+        steps = [np.diff(column, prepend=0) for column in (self.positions, self.times)]
+        numbers = np.concatenate([[self.rows, self.first, self.last], *steps, self.hashes]).astype("<i8")
+        return base64.b64encode(zlib.compress(numbers.view(np.uint8).reshape(-1, 8).T.tobytes())).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> RowSample:
+        planes = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).reshape(8, -1)
+        numbers = np.frombuffer(planes.T.tobytes(), "<i8")
+        (rows, first, last), (positions, times, hashes) = numbers[:3].tolist(), numbers[3:].reshape(3, -1)
+        return cls(rows, first, last, positions.cumsum(), times.cumsum(), hashes)
+
+
+def evenly_spaced(rows: int) -> np.ndarray:
+    """The positions to sample among so many rows."""
+    return np.unique(np.linspace(0, rows - 1, SAMPLED_ROWS).round().astype(np.int64))
+
+
+def seconds_of(instants: np.ndarray, unit: str) -> np.ndarray:
+    return instants.astype(np.int64) // (10**9 if unit == "ns" else 10**6)
+
+
+def row_hashes(rows: int, columns: Sequence[Column]) -> np.ndarray:
+    """32 bits a row, which are the same in every run and on every machine."""
+    mixed = np.zeros(rows, np.uint64)
+    for labels, cells in columns:
+        if labels is None:
+            bits = cells.astype(np.float64).view(np.uint64)
+        else:
+            places, which = np.unique(cells, return_inverse=True)
+            texts = labels.take(places).to_pylist()
+            bits = np.array([zlib.crc32(str(text).encode()) for text in texts], np.uint64)[which]
+        mixed = (mixed ^ (mixed >> np.uint64(32)) ^ bits) * _MULTIPLIER
+    return (mixed >> np.uint64(32)).astype(np.int64)
