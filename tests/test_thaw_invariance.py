@@ -1,9 +1,7 @@
 """A whole run of `thaw` gives the same windows, rank and components, however the data is written down."""
 
+import itertools
 import json
-import os
-import signal
-import threading
 
 import numpy as np
 import pandas as pd
@@ -90,30 +88,29 @@ def test_an_array_with_time_first_gives_the_answer_of_its_log():
     assert {row["at"] for row in facts["model"]["changes"]} == {"2024-01-31", "2024-03-11"}
 
 
-@pytest.mark.parametrize("share", [0.3, 0.8])
-def test_an_interrupted_run_ends_with_the_same_answer(share, monkeypatch):
-    keys, put, stop_at, over = [], Journal.put, [], threading.Event()
+def test_an_interrupted_run_ends_with_the_same_answer(monkeypatch):
+    log, put, turns = payments(1, cents=True), Journal.put, itertools.count(1)
+    wanted = thaw_log(log, "whole")
 
-    def watched(self, key, value):
-        put(self, key, value)
-        keys.append(key)
-        if len(keys) in stop_at:
-            os.kill(os.getpid(), signal.SIGINT)
-            over.wait(30)
-            raise SystemExit
+    def interrupting(journal, key, value):
+        put(journal, key, value)
+        if next(turns) in (3, 20):
+            raise KeyboardInterrupt
 
-    monkeypatch.setattr(Journal, "put", watched)
-    monkeypatch.setattr("tensorthaw.jobs.execution._STOP_SECONDS", 0)
-    wanted = thaw_log(payments(1, cents=True), "whole")
-    stop_at.append(int((1 + share) * len(keys)))
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # it is ignored in the background
-    try:
+    monkeypatch.setattr(Journal, "put", interrupting)
+    for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
-            thaw_log(payments(1, cents=True), "cut")
-    finally:
-        over.set()
-        signal.signal(signal.SIGINT, handler)
-    assert_alike(thaw_log(payments(1, cents=True), "cut"), wanted)
+            thaw_log(log, "cut")
+    assert_alike(thaw_log(log, "cut"), wanted)
+
+
+def test_a_log_with_time_alone_has_windows_and_one_without_time_has_none():
+    log = payments(0, cents=False)
+    log[(log.who < 8) | (log.when < "2024-01-31")].to_csv("x.csv", index=False)
+    series = thaw("x.csv", "series", "--time", "when")[0]["levels"]
+    assert series.best.partition.edges.tolist() == [0, 30, DAYS]
+    facts = thaw("x.csv", "timeless", "--modes", "who,shop")[1]
+    assert (facts["levels"]["windows"], facts["levels"]["reason"]) == ({}, "No mode is known to be time.")
 
 
 def patients():

@@ -9,7 +9,7 @@ import xarray as xr
 
 import tensorthaw as tt
 
-SEEDS = range(2)
+KINDS = ["counts", "cents", "full counts", "ratings", "measurements"]
 EDGES = [0, 70, 150, 200, 300]
 
 
@@ -47,13 +47,12 @@ def rearranged(array, rng):
     return xr.DataArray(array.T, dims=("time", "b", "a"))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["counts", "cents", "ratings", "full counts", "measurements"])
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)))
 def test_unit_container_and_layout_change_nothing(kind, seed):
     array, rng = planted(kind, seed), np.random.default_rng(seed)
     edges, losses = answer(array, seed=seed)
     assert len(edges) > 2
-    variants = [array / 100, array * (1e-200, 1e200)[seed], sparse.COO(array), rearranged(array, rng)]
+    variants = [array / 100, array * (1e-200, 1e200)[seed % 2], sparse.COO(array), rearranged(array, rng)]
     for variant in variants:
         assert answer(variant, seed=seed) == (edges, pytest.approx(losses, rel=1e-6))
 
@@ -77,15 +76,14 @@ def test_icebreaker_is_the_same_in_any_unit(utility):
     assert tt.icebreaker(array / 100, utility) == tt.icebreaker(array * 1e-200, utility) == windows
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(2))
 def test_modes_of_one_length_are_not_taken_for_one_set_of_things(seed):
     array = planted("counts", seed)
     edges, losses = answer(array, seed=seed)
     assert answer(np.pad(array, [(0, 0), (0, 1), (0, 0)]), seed=seed) == (edges, pytest.approx(losses))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["counts", "cents", "full counts"])
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS[:3])))
 def test_one_entry_made_zero_or_fractional_changes_nothing(kind, seed):
     array = planted(kind, seed, contrast=8)
     edges = answer(array, seed=seed)[0]

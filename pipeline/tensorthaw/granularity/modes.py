@@ -22,7 +22,9 @@ def time_mode(axes: Sequence[Axis]) -> int | None:
         axis, name = axes[k], axes[k].name.casefold()
         return axis.has_dates, name == "time", axis.is_time, name in _TIME_NAMES
 
-    candidates = [k for k, axis in enumerate(axes) if axis.ordered and any(evidence(k))]
+    # A log without time has a single undated slice in its place.
+    possible = (k for k, axis in enumerate(axes) if axis.ordered and (len(axis) > 1 or axis.has_dates))
+    candidates = [k for k in possible if any(evidence(k))]
     return max(reversed(candidates), key=evidence, default=None)
 
 

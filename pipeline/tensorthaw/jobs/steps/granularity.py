@@ -128,9 +128,11 @@ class Granularity(Screening):
 
     def _skip(self, x: Tensor) -> Outcome:
         """The outcome for a tensor without time, whose neighbouring slices may have nothing in common."""
-        reason = f"None of the modes ({', '.join(map(short, x.dims))}) is known to be time"
-        if any(axis.ordered for axis in x.axes):
-            reason += ". If one has an order, name it with mode (--mode) to cut it into windows"
+        reason = "No mode is known to be time"
+        if ordered := [short(axis.name) for axis in x.axes if axis.ordered and len(axis) > 1]:
+            reason += (
+                f". If the order of a mode means something, name it with mode (--mode): {', '.join(ordered)}"
+            )
         if self.method != "auto" or self.widths:
             raise ConfigError(f"There is no mode to cut into windows. {reason}.")
         facts = {
