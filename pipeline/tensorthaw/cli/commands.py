@@ -151,8 +151,11 @@ def status(arguments: Namespace) -> Reply:
     result: dict[str, Any] = {"output": shown(job.output), "inputs": [], "steps": []}
     for item in planned:
         result[job.place(item.name)[0]].append(_state(item))
+    summary = output.summary() or {}
+    pages = [item.step.publishes for item in planned if item.step.publishes]
+    shown_whole = bool(summary) and all(map(output.folder.read, pages))
     # A step that finished in a run that failed is still waiting to be published.
-    result["up_to_date"] = all(
+    result["up_to_date"] = shown_whole and all(
         item.result and output.published(item.name) == item.result and output.shows(item.result)
         for item in planned
     )
@@ -160,7 +163,7 @@ def status(arguments: Namespace) -> Reply:
     lines = aligned([["step", "use", "status", "because"], *rows])
     result["ahead"] = [name for name in stores.ahead(output) if name in job.steps]
     lines += map(stores.describe_ahead, result["ahead"])
-    if outdated := [name for name in (output.summary() or {}).get("outdated", ()) if name in job.steps]:
+    if outdated := [name for name in summary.get("outdated", ()) if name in job.steps]:
         lines.append(stores.describe_outdated(outdated))
     result["last_run"] = last = history.last_run(output)
     if last:

@@ -112,7 +112,7 @@ class Results:
             store = min(spare, key=lambda it: len(output.folder.sizes(f"{name}/{it}")))
         stores.claim(output, name, store)
         try:
-            yield Store(output.path(name, store), not item.forced, item.forced)
+            yield Store(output.path(name, store), item.forced)
         except Exception:
             with suppress(TensorthawError):
                 stores.release(output, name, store)

@@ -65,7 +65,6 @@ class Store:
     """Where a step keeps a tensor."""
 
     path: str
-    extend: bool = False
     forced: bool = False
     """Whether the run is forced, so that the step should take no file for unchanged by its stamps."""
 
@@ -137,14 +136,10 @@ class Step(Settings):
     def permit(self, code: bool) -> None:
         """Refuse settings that would run the user's code, unless that is allowed."""
 
-    def lineage(self) -> str:
-        """For a step whose store can grow: the settings that must stay the same meanwhile."""
-        return ""
-
     def stamp(self, store: str) -> str | None:
         """For a step with a store: something quick to read that changes when the store does.
 
-        A store that is absent or damaged has a stamp too.
+        A store that is absent or damaged has a stamp too. No setting bears on it.
         """
         raise NotImplementedError
 
@@ -174,10 +169,6 @@ class Step(Settings):
         `files` are those that the job names now, if it still has the step.
         """
         return 0
-
-    def revert(self, store: str, stamp: str | None) -> bool:
-        """For a step whose store can grow: undo its last change, if it had that stamp before. Tell if so."""
-        return False
 
     def locate(self, base: Path) -> list[str]:
         """The files and stores outside the job that the step reads."""

@@ -18,12 +18,6 @@ log = logging.getLogger(__name__)
 
 _DELETING = b"deleting"
 
-if "keeps_history" not in vars(_events := INPUTS["events"]):  # until the step has these itself
-    from tensorthaw.jobs.folder import Folder
-
-    _events.keeps_history = True
-    _events.written = classmethod(lambda _, store: sorted(Folder(store).sizes("")))  # type: ignore
-
 
 def kind_of(store: str) -> type[Step]:
     """The kind of step that writes a store of that name. The store's own step may have left the job."""
