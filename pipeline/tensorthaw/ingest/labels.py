@@ -46,7 +46,7 @@ class Ids(Parser):
 
 def spelling(labels: pa.Array) -> str | None:
     """Whether the numerals among the labels are all "pointed", or some are "bare", or they are "neither"."""
-    if pa.types.is_integer(labels.type):
+    if pa.types.is_integer(labels.type) or (len(labels) > _TRIED and spelling(labels[:_TRIED]) == "bare"):
         return "bare"
     if not pc.any(pc.ends_with(labels, ".0")).as_py():  # then a few tell
         labels = pa.concat_arrays([labels[:_TRIED], labels.filter(pc.ascii_is_decimal(labels))[:_TRIED]])

@@ -67,7 +67,8 @@ class Reading:
             found[f"assumed {key}"] = self.chosen[key]
         if self.parsers.times.is_undated:
             first, last = self.parsers.times.years.ends(self.chosen["year"])
-            found |= {"first day": str(first), "last day": str(last), "given year": str(self._options.year)}
+            found |= {"first day": str(first), "last day": str(last)}
+            found |= {"given year": str(self._options.year)} if self._options.year else {}
         return dict(sorted(found.items()))
 
     @property
