@@ -114,7 +114,7 @@ def test_a_job_outlives_a_renamed_column_and_a_changed_table_of_names(trips, tmp
         assert main(["run", str(tmp_path / "job.yaml")]) == 0
         [table] = (tmp_path / "out" / "model").rglob("*station*.csv")
         assert north in (tmp_path / "out" / "report.html").read_text()
-        [store] = (tmp_path / "out").rglob("events.zarr")
+        store = tmp_path / "out" / "trips" / "events.zarr"
         return pd.read_csv(table, dtype=str).iloc[:, 0].tolist(), tt.open_tensor(store).sum()
 
     monkeypatch.chdir(trips)
@@ -134,4 +134,4 @@ def test_thaw_takes_a_log_with_no_time_or_no_mode(trips, capsys, flags, dims):
     assert main(["thaw", "logs", "--out", "out", "--max-rank", "3", "--json", *flags.split()]) == 0
     results = json.loads(capsys.readouterr().out)["results"]
     assert results["data"]["dims"] == dims
-    assert results["model"]["rank"] == (1 if "time" in dims else 2)
+    assert results["model"]["rank"] == (None if "time" in dims else 2)  # the series is flat

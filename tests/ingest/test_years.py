@@ -53,7 +53,7 @@ def test_nights_give_what_one_ingest_gives(tmp_path, copied, year):
 
 
 def test_files_of_several_years_are_dated_each_by_its_own_date(tmp_path):
-    times = [datetime(year, 3, 4, 9) for year in (2021, 2022, 2024)]
+    times = [datetime(year, 3, 4, year % 24) for year in (2021, 2022, 2024)]
     paths = [log(tmp_path / f"{time.year}.csv", [time], time + timedelta(3)) for time in times]
     assert times_of(tt.ingest_events(paths, tmp_path / "s", **OPTIONS)) == times
 
