@@ -6,6 +6,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.autoten import pick
 from tensorthaw.decompose.observed import Lattice, Masked
+from tensorthaw.decompose.starts import grown
 from tensorthaw.kernels import lanes
 from tests.oracles import cp as oracle
 
@@ -95,6 +96,19 @@ def test_groups_that_never_meet_are_all_found(seed):
     labels = size * groups + generator.integers(size, size=(2, events))
     block = SparseBlock.of([*labels, times], np.ones(events), (rank * size, rank * size, 3 * rank))
     assert tt.select_rank(tt.Tensor.of(block), loss="poisson", seed=seed).rank == rank
+
+
+def test_a_rank_that_was_stuck_is_fitted_again(monkeypatch):
+    """The third component is made to start as a copy of the second, from which it gains nothing."""
+
+    def stuck(factors, *rest):
+        if factors and factors[0].shape[1] == 2:
+            return [factor[:, [0, 1, 1]] for factor in factors]
+        return grown(factors, *rest)
+
+    monkeypatch.setattr("tensorthaw.decompose.rank.grown", stuck)
+    rates = 20 * oracle.full([np.repeat(np.eye(3), 6, axis=0)] * 3)
+    assert tt.select_rank(np.random.default_rng(0).poisson(rates), 6, nonnegative=True).rank == 3
 
 
 @pytest.mark.parametrize(

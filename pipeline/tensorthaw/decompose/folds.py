@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,6 +45,15 @@ class Fold:
         if baseline <= 1e-10 * (unseen.total if problem.loss == "poisson" else unseen.sqnorm):
             return None
         return cls(train, test, baseline, prior)
+
+    def chance_gain(self, score: float) -> float:
+        """The standard deviation of what a spare Poisson component adds to a score, or 0 for least squares.
+
+        In deviance it is about the root of the component's number of parameters, times the dispersion: the
+        value of one event, or less if the data varies less about the fit than counts do.
+        """
+        dispersion = min(self.prior / self.baseline, max(1 - score, 0) / self.test.x.nnz)
+        return math.sqrt(sum(self.train.x.shape)) * dispersion
 
     def scored(self, *starts: Factors) -> Steps[tuple[Factors, float]]:
         """The best fit from those starts, and the share of the baseline that it removes."""

@@ -16,7 +16,7 @@ from tensorthaw.decompose.observed import Lattice
 from tensorthaw.decompose.operand import Factors
 from tensorthaw.decompose.passes import Steps, together
 from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.starts import grown, split, widened
+from tensorthaw.decompose.starts import grown, pruned, split, widened
 from tensorthaw.decompose.values import value_scale
 from tensorthaw.decompose.view import run, side_by_side
 from tensorthaw.tensor import Tensor
@@ -26,6 +26,7 @@ _FOLDS = 5
 _LEAST_FOLDS = 3  # for a median to outvote one poor fit
 _PATIENCE = 3  # ranks in a row that predict no better, after which a fold stops
 _NEGLIGIBLE = 1e-3  # of all that the best rank explains
+_NOTABLE = 0.01
 _SIGNIFICANT = 3.0
 
 
@@ -52,10 +53,14 @@ class RankChoice(Viewable):
 
 @dataclass(frozen=True)
 class _Path:
-    """One fold's scores at ranks 1, 2, ..., and the fits, if they are a sample's and so still needed."""
+    """One fold's scores at ranks 1, 2, ..., and the fits, if they are a sample's and so still needed.
+
+    `noise` is how much of a gain in score may be chance.
+    """
 
     scores: list[float]
     fits: list[Factors]
+    noise: float = 0.0
 
 
 def select_rank(
@@ -87,7 +92,10 @@ def select_rank(
         own = Lattice(tuple(map(np.take, colours.colours, slices)), colours.kept)
     shared = sample, own, prior, max_rank, seed, slices is not None
     paths = engine.map(_path, range(_FOLDS), *shared, label="Choosing the rank")
-    choice = _chosen([path.scores for path in paths], max_rank, loss)
+    # The spread of so few folds can be far too small, so two standard errors of chance set a floor. Each pair
+    # of folds shares its chance agreements, which doubles the variance of their mean.
+    least_gain = 2 * float(np.median([path.noise for path in paths])) * math.sqrt(2 / _FOLDS)
+    choice = _chosen([path.scores for path in paths], max_rank, loss, least_gain)
     if slices is None:
         return choice
     steps = _on_all(problem, colours, prior, paths, slices, choice.rank or 1, max_rank, seed)
@@ -100,7 +108,8 @@ def _path(
     """Each fit is grown from the one before.
 
     A new Poisson component may fade where the model is right already, though an old one stands for two. So
-    when the gains first end, each old one is split in turn.
+    when the gains first end, each old one is split in turn. If a rank gains far more than the one before,
+    that one may have been stuck in a local optimum, and is fitted again from above.
     """
 
     def steps() -> Steps[_Path]:
@@ -119,9 +128,21 @@ def _path(
             stalled = rank > 0 and score <= enough
             path.scores.append(score)
             path.fits.extend([factors] * keep)
-        return path
+            above = factors
+            while rank > 1 and _leaps(*path.scores[rank - 2 : rank + 1]):
+                rank -= 1
+                above, score = yield from fold.scored(pruned(above))
+                if score <= path.scores[rank]:
+                    break
+                path.scores[rank], path.fits[rank : rank + 1] = score, [above] * keep
+        return _Path(path.scores, path.fits, fold.chance_gain(max(path.scores))) if fold else path
 
     return run(problem, steps(), colours)
+
+
+def _leaps(first: float, second: float, third: float) -> bool:
+    """Whether the third of three ranks' scores gains notably, and over twice what the second does."""
+    return third - second > max(2 * (second - first), _NOTABLE * abs(third))
 
 
 def _on_all(
@@ -173,7 +194,7 @@ def _lengthened(scores: list[float], count: int) -> list[float]:
     return (scores + scores[-1:] * count)[:count]
 
 
-def _chosen(folds: list[list[float]], max_rank: int, loss: str) -> RankChoice:
+def _chosen(folds: list[list[float]], max_rank: int, loss: str, least_gain: float = 0.0) -> RankChoice:
     folds = [scores for scores in folds if scores]
     if len(folds) < _LEAST_FOLDS:
         return RankChoice(
@@ -191,7 +212,7 @@ def _chosen(folds: list[list[float]], max_rank: int, loss: str) -> RankChoice:
         )
         return RankChoice(None, reason, scores)
     gap, gap_error = _middle(table[:, [best]] - table)
-    chosen = int(np.argmax(gap <= np.maximum(gap_error, _NEGLIGIBLE * score[best])))
+    chosen = int(np.argmax(gap <= np.maximum(gap_error, max(least_gain, _NEGLIGIBLE * score[best]))))
     reason = f"Rank {chosen + 1} removes {score[chosen]:.1%} of a constant model's held-out {measure}"
     if chosen:
         reason += f", against {score[chosen - 1]:.1%} at rank {chosen}"

@@ -49,18 +49,23 @@ def split(factors: Factors, component: int, generator: np.random.Generator) -> l
     return list(map(halved, factors))
 
 
+def pruned(factors: Factors) -> list[np.ndarray]:
+    """The factors without the component that the others can best stand in for."""
+    gram = np.prod([factor.T @ factor for factor in factors], axis=0)
+    # One over the inverse's diagonal is each component's squared distance from the span of the others.
+    inverse = np.linalg.inv(gram + (1e-12 * gram.trace() or 1) * np.eye(len(gram)))
+    return [np.delete(factor, inverse.diagonal().argmax(), axis=1) for factor in factors]
+
+
 def replacements(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[Factors]:
-    """Two starts with a new component in place of the one that the others can best stand in for.
+    """Two starts with a new component in place of the least useful.
 
     In the first it is random. So it is in the second, except under the Poisson loss, where a group with no
     component of its own shares another's: there the heaviest is split.
     """
-    gram = np.prod([factor.T @ factor for factor in factors], axis=0)
-    # One over the inverse's diagonal is each component's squared distance from the span of the others.
-    inverse = np.linalg.inv(gram + (1e-12 * gram.trace() or 1) * np.eye(len(gram)))
-    kept = [np.delete(factor, inverse.diagonal().argmax(), axis=1) for factor in factors]
+    kept = pruned(factors)
     first = grown(kept, problem, generator, everywhere=True)
-    if problem.loss == "gaussian" or len(gram) == 1:
+    if problem.loss == "gaussian" or not kept[0].size:
         return [first, grown(kept, problem, generator, everywhere=True)]
     return [first, split(kept, int(np.prod([it.sum(axis=0) for it in kept], axis=0).argmax()), generator)]
 
