@@ -68,6 +68,10 @@ def test_one_event_is_too_little():
     assert "too little" in tt.select_rank(np.ones((1, 1, 1)), 3, loss="poisson").reason
 
 
+def test_a_single_series_has_rank_one():
+    assert tt.select_rank(np.array([[[100, 600, 100]]]), loss="poisson").rank == 1
+
+
 def test_the_reason_says_when_max_rank_binds():
     array, _ = oracle.planted_counts(0, (20, 20, 20), 4, 20_000)
     assert "raise max_rank" in tt.select_rank(array, 2, loss="poisson").reason

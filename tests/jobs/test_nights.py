@@ -146,3 +146,21 @@ def test_each_check(check, passing, failing):
     [failure] = failures(Checks(**check), {"good": passing, "bad": failing})
     assert failure.startswith('"bad": ')
     assert next(iter(check)) in failure
+
+
+def test_a_label_with_no_event_left_is_gone_from_the_report_and_the_tables(history):
+    path = history / "logs" / "20.csv"
+    rows = path.read_text()
+    path.write_text(rows + "".join(f"\nzelda,B{k % 6},2024-02-0{1 + k % 8}T10:00" for k in range(90)))
+    steps = {"model": {"use": "cp", "of": "log", "rank": 2}, "report": {"use": "report", "of": ["model"]}}
+    job = {"events": "logs/*.csv", "modes": ["who", "what"], "time": "when", "resolution": "1d"}
+    (history / "job.yaml").write_text(json.dumps({"output": "out", "inputs": {"log": job}, "steps": steps}))
+
+    def naming():
+        tt.run_job(history / "job.yaml")
+        files = (it for it in (history / "out").rglob("*") if it.name in ("report.html", "factor_who.csv"))
+        return {file.name for file in files if "zelda" in file.read_text()}
+
+    assert naming() == {"report.html", "factor_who.csv"}
+    path.write_text(rows)
+    assert naming() == set()

@@ -26,7 +26,7 @@ _FOLDS = 5
 _LEAST_FOLDS = 3  # for a median to outvote one poor fit
 _PATIENCE = 3  # ranks in a row that predict no better, after which a fold stops
 _NEGLIGIBLE = 1e-3  # of all that the best rank explains
-_NOTABLE = 0.01
+_NOTABLE = 5e-3  # likewise: a gain that is never put down to chance, lest weak components be lost
 _SIGNIFICANT = 3.0
 
 
@@ -82,6 +82,8 @@ def select_rank(
     checked_rank("max_rank", max_rank)
     x = x.resident()
     problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit)
+    if sum(size > 1 for size in problem.x.shape) == 1:
+        return RankChoice(1, "Rank 1: the data is a single series, which is its own component.", ())
     prior = 0.0
     if loss == "poisson":
         event = 1.0 if transform else value_unit or value_scale(x).unit
@@ -212,7 +214,8 @@ def _chosen(folds: list[list[float]], max_rank: int, loss: str, least_gain: floa
         )
         return RankChoice(None, reason, scores)
     gap, gap_error = _middle(table[:, [best]] - table)
-    chosen = int(np.argmax(gap <= np.maximum(gap_error, max(least_gain, _NEGLIGIBLE * score[best]))))
+    negligible = np.clip(least_gain, _NEGLIGIBLE * score[best], _NOTABLE * score[best])
+    chosen = int(np.argmax(gap <= np.maximum(gap_error, negligible)))
     reason = f"Rank {chosen + 1} removes {score[chosen]:.1%} of a constant model's held-out {measure}"
     if chosen:
         reason += f", against {score[chosen - 1]:.1%} at rank {chosen}"
