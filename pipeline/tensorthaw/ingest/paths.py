@@ -66,7 +66,7 @@ def _patterns(paths: Paths) -> list[str]:
     for pattern in patterns:
         if not isinstance(pattern, str | os.PathLike):
             raise ConfigError(f"An input is a path or a URL, not a {type(pattern).__name__}.")
-    return list(map(os.fspath, patterns))
+    return [os.fspath(pattern) for pattern in patterns]
 
 
 def _anchored(pattern: str, base: Location | None) -> tuple[str, str]:

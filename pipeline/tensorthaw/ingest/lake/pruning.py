@@ -36,7 +36,7 @@ def ruled_out(files: Sequence[InputFile], options: EventOptions) -> set[str]:
         if some := [at for at, row in enumerate(cells) if name in row]:
             out[some] |= _fails(name, [cells[at][name] for at in some], condition, options)
     if options.start or options.end:
-        for names in {tuple(options.time), tuple(options.time[:1] if len(options.time) == 2 else ())} - {()}:
+        for names in {tuple(options.time), tuple(options.time[:1])}:
             if some := [at for at, row in enumerate(cells) if set(options.time) & set(row) == set(names)]:
                 keys = {name: [cells[at][name] for at in some] for name in names}
                 out[some] |= _outside_period(keys, options)
@@ -73,7 +73,7 @@ def _outside_period(keys: dict[str, list[str]], options: EventOptions) -> np.nda
     parser = Times(parsing, "us")
     times = parser.read(pa.table(keys))
     verdict = parser.verdict()
-    if verdict.doubt or set(parser.evidence().used) - set(verdict.possible[:1]):
+    if verdict.doubt or parser.years.days or set(parser.evidence().used) - set(verdict.possible[:1]):
         return False
     start, end = (bound(option, options, "us", parser.reading == "offset") for option in ("start", "end"))
     early = start is not None and times + after < start

@@ -63,7 +63,7 @@ def _guessed(columns: list[Column], given: dict[str, Any]) -> tuple[dict[str, An
     times = time_guesses(columns, given.get("time_format"))
     time = _chosen_time(times, given)
     taken = {column.name for each in times for column in each.columns if each.is_calendar or each is time}
-    taken |= {*_listed(given.get("time", [])), given.get("value")}
+    taken |= {*_listed(given.get("time", [])), given.get("value", "")}
     rest = [column for column in columns if column.name not in taken and not is_clock(column)]
     values = [column for column in rest if column.name.lower() in _VALUE_NAMES and column.numeric][:1]
     settings: dict[str, Any] = {"modes": given.get("modes")}
@@ -87,7 +87,7 @@ def _guessed(columns: list[Column], given: dict[str, Any]) -> tuple[dict[str, An
         settings |= {"resolution": time.rounded} if time.rounded else {}
     if values and values[0].name not in _listed(settings["modes"]):
         settings["value"] = values[0].name
-    return settings, time and time.doubt
+    return settings, time.doubt if time else None
 
 
 def _chosen_time(times: list[TimeGuess], given: dict[str, Any]) -> TimeGuess | None:

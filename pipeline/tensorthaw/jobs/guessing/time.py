@@ -80,6 +80,7 @@ def time_guesses(columns: Sequence[Column], time_format: str | None = None) -> l
             not first.is_named(_LATER_WORD),
             first.blank_share < 0.01,
             guess.has_clock,
+            len(guess.columns) > 1 and not guess.has_clock,
             first.is_named(_START_WORD),
             first.is_named(_TIME_WORD),
         )
