@@ -1,5 +1,6 @@
 """Times that lack their year."""
 
+import gzip
 import os
 from datetime import UTC, datetime, timedelta
 
@@ -81,3 +82,21 @@ def test_what_nothing_dates_is_refused(tmp_path):
     leap = log(tmp_path / "b.csv", [datetime(2024, 2, 29)], datetime(2026, 1, 1))
     with pytest.raises(tt.DataError, match=r"Feb 29.*2025.*Set year"):
         tt.ingest_events(leap, tmp_path / "s", **OPTIONS)
+
+
+def test_a_syslog_grows_is_cut_and_rotates_over_new_year(tmp_path):
+    live, store = tmp_path / "syslog", tmp_path / "s"
+    lines = [f"{time:%b %e %X} web sshd[1]: accepted\n" for time in [*EVE, EVE[2] + timedelta(1)]]
+
+    def night(text, written):
+        live.write_text(text)
+        os.utime(live, (written.replace(tzinfo=UTC).timestamp(),) * 2)
+        return times_of(
+            tt.ingest_events(tmp_path / "syslog*", store, time="time", resolution="1min", append=True)
+        )
+
+    assert night(lines[0] + lines[1][:11], EVE[1]) == EVE[:1]
+    assert night("".join(lines[:3]), EVE[2]) == EVE
+    (tmp_path / "syslog.1.gz").write_bytes(gzip.compress(live.read_bytes()))
+    assert night(lines[3], EVE[2] + timedelta(1)) == [*EVE, EVE[2] + timedelta(1)]
+    assert tt.open_tensor(store).sum() == 4

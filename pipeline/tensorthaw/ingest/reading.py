@@ -88,7 +88,7 @@ class Reading:
         if times.unclear:
             raise DataError(f"{name}, column {quoted(times.column)}: {times.unclear}")
         abandoned = any(each.abandoned for each in self.scans)
-        before = getattr(self.log, "before", Rows())
+        before = self.log.before
         if not abandoned and not before.read:
             check_count(name, rows.read, self.scans[0].stated)
         if abandoned or (rows.rejected and self._too_many_rejected(before)):
