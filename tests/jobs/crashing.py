@@ -42,8 +42,8 @@ steps:
   shared: {use: mutual_information, a: points, b: points, samples: 10}
   report: {use: report, of: [model, exact]}
 """
-NIGHTS = [{"a": (80, 1), "b": (80, 2)}, {"c": (80, 3), "a": (120, 1)}, {"b": None, "d": (80, 5)}]
-"""The rows and the seed of each file that comes or grows, or None for one that goes."""
+NIGHTS = [{"a": 1, "b": 2}, {"c": 3, "a": 4}, {"b": None, "d": 5}]
+"""The seed of each file that comes or grows, or None for one that goes."""
 WRITES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link")
 
 
@@ -130,7 +130,8 @@ def main(seed):
         events, before = ledger() if out.exists() else None, published(out)
         for name, content in night.items():
             if content:
-                write_log(Path(f"{name}.csv"), *content)
+                path, rows = Path(f"{name}.csv"), write_log(Path("rows"), 80, content).read_text()
+                path.write_text(path.read_text() + rows.partition("\n")[2] if path.exists() else rows)
             else:
                 os.rename(f"{name}.csv", f"{name}.old")
         if before:

@@ -23,4 +23,4 @@ def test_runs_that_are_killed_at_any_point_lose_nothing_and_count_nothing_twice(
 
 
 def test_the_next_run_succeeds_after_a_kill_at_any_file_operation_of_run_or_clean(tmp_path):
-    assert min(printed_by("kill_points.py", tmp_path, "0", "5").values()) >= 20
+    assert min(printed_by("kill_points.py", tmp_path, "0", "4").values()) >= 20

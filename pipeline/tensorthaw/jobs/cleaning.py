@@ -31,18 +31,19 @@ def clean(job: Job, *, drop_events: bool = False) -> Cleaned:
         return Cleaned()
     with output.locked(frees_space=True):
         owners = Owners(job, output)
-        if not (mine := owners.mine()):
+        marked = [name for name in job.steps if output.copy(name) == Record(name)]
+        if not (mine := {*owners.mine(), *marked} - {*owners.others()}):
             return Cleaned(others=owners.others())
         with suppress(TensorthawError):
             owners.save()
         stores.finish_deleting(output)
-        pages = [name for name in mine if name in (SUMMARY, PAGE)]
+        pages = [name for name in (SUMMARY, PAGE) if name in mine]
         # Inputs go last, since they tell whose the rest is if no owner is on record.
-        steps = sorted(set(mine) - {*pages}, key=lambda it: (it in job.steps and job.steps[it].is_input, it))
+        steps = sorted(mine - {*pages}, key=lambda it: (it in job.steps and job.steps[it].is_input, it))
         kept = {} if drop_events else {it: n for it in steps if (n := _irreplaceable(job, output, it))}
         output.folder.remove([*pages, *[RUNS] * (not owners.others()), f"{LOCKS}/drafts"])
         removed = [name for name in steps if name not in kept and _remove_step(output, name)]
-        owners.forget([name for name in mine if not output.folder.names(name)])
+        owners.forget_removed()
         with suppress(TensorthawError):
             owners.save()
     return Cleaned([*pages, *sorted(removed)], kept, owners.others())

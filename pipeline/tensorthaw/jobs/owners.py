@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,8 +42,9 @@ class Owners:
     def take(self, names: Iterable[str]) -> None:
         self._owners |= dict.fromkeys(names, self._me)
 
-    def forget(self, names: Collection[str]) -> None:
-        self._owners = {name: owner for name, owner in self._owners.items() if name not in names}
+    def forget_removed(self) -> None:
+        left = _written(self._output)
+        self._owners = {name: owner for name, owner in self._owners.items() if name in left}
 
     def save(self) -> None:
         if not self._owners:
@@ -83,7 +84,8 @@ class Owners:
 
 
 def _written(output: Output) -> list[str]:
-    """The files at the top that are ours, and the steps that have left anything."""
+    """The files at the top that are ours, and the steps that have left more than a mark."""
     steps = {name for key in (RESULTS, STORES, JOURNALS) for name in output.folder.names(key)}
-    steps |= {name for name in output.folder.kinds().keys() - steps if output.copy(name)}
+    copies = filter(None, map(output.copy, output.folder.kinds().keys() - steps))
+    steps |= {copy.name for copy in copies if copy.id or copy.files}
     return [*filter(output.owns, (SUMMARY, PAGE)), *sorted(steps)]
