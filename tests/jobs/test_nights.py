@@ -23,11 +23,10 @@ def write_days(folder, first, last, rates, name=None):
 
 
 def night(folder, levels=None, **more):
+    log = {"events": "logs/*.csv", "modes": ["who", "what"], "time": "when", "resolution": "1h"}
     job = {
         "output": "out",
-        "inputs": {
-            "log": {"events": "logs/*.csv", "modes": ["who", "what"], "time": "when", "resolution": "1h"}
-        },
+        "inputs": {"log": log | {"on_conflict": "replace"}},
         "steps": {
             "levels": {"use": "granularity", "of": "log", **(levels or {"method": "changepoints"})},
             "model": {"use": "cp", "of": "levels", "max_rank": 5},
@@ -143,7 +142,7 @@ def test_a_failed_check_keeps_the_last_good_outputs(history):
     ],
 )
 def test_each_check(check, passing, failing):
-    [failure] = failures(Checks(**check), {"good": passing, "bad": failing})
+    [failure] = failures(Checks(**check), {"good": passing, "bad": failing}, tensor=tt.open_tensor)
     assert failure.startswith('"bad": ')
     assert next(iter(check)) in failure
 
