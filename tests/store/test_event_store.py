@@ -102,8 +102,8 @@ def test_a_bad_chunk_is_named(tmp_path, pattern, state):
 @pytest.mark.parametrize(
     ("key", "old", "new", "message"),
     [
-        ("manifests/0000000001.json", '"format":1', '"format":2', "Upgrade"),
-        ("zarr.json", '"format": 1', '"format": 2', "Upgrade"),
+        ("manifests/0000000001.json", '"format":2', '"format":3', "Upgrade"),
+        ("zarr.json", '"format": 2', '"format": 3', "Upgrade"),
         ("manifests/0000000001.json", '"1h"', '"2h"', "0000000001.json is damaged"),
         ("manifests/0000000001.json", "}", "", "0000000001.json is damaged"),
     ],
@@ -112,9 +112,13 @@ def test_a_newer_or_damaged_manifest_is_refused(tmp_path, key, old, new, message
     add(tmp_path, 0)
     path = tmp_path / "s" / key
     path.write_text(path.read_text().replace(old, new))
-    for use in (lambda: open_events(tmp_path / "s"), lambda: add(tmp_path, 1)):
+    with pytest.raises(tt.DataError, match=message):
+        open_events(tmp_path / "s")
+    if message == "Upgrade":
         with pytest.raises(tt.DataError, match=message):
-            use()
+            add(tmp_path, 1)
+    else:
+        assert cells(add(tmp_path, 1)) == counted(rows(0) + rows(1), "h")
 
 
 def test_what_is_not_ours_is_left_alone(tmp_path):
@@ -195,9 +199,9 @@ def test_of_two_writers_one_wins(tmp_path, store):
 
 def test_a_reader_keeps_its_generation_for_one_more_write(tmp_path, store):
     old = add(tmp_path, 0, store)
-    tt.ingest_events(saved(tmp_path / "0.csv", rows(1)), store, **OPTIONS)
+    tt.ingest_events(saved(tmp_path / "0.csv", rows(1)), store, on_conflict="replace", **OPTIONS)
     assert cells(old) == counted(rows(0), "h")
-    tt.ingest_events(saved(tmp_path / "0.csv", rows(2)), store, **OPTIONS)
+    tt.ingest_events(saved(tmp_path / "0.csv", rows(2)), store, on_conflict="replace", **OPTIONS)
     with pytest.raises(tt.RetryableError, match="Open it again"):
         old.block()
     assert cells(open_events(store)) == counted(rows(2), "h")

@@ -83,10 +83,16 @@ class Log:
             return read_table(self.source, piece)
         if piece == WHOLE and self.pieces:
             piece = self.pieces[0]._replace(stop=None)
+        if self.resume and piece.stop is None:  # a live log may have grown since it was hashed
+            piece = piece._replace(stop=self.length)
         return read_input(self.source, options, piece)
 
     def check_unchanged(self, options: EventOptions) -> None:
-        if self.is_file and self.source.refreshed().mark != self.source.mark:
+        """Refuse a file that has changed since it was listed, unless it is plain text that has only grown."""
+        if not self.is_file or self.source.refreshed().mark == self.source.mark:
+            return
+        plain = self.resume and self.length == self.source.size
+        if not plain or prefix_digests((self.source, self.ranges, [self.length or 0])) != [list(self.ranges)]:
             raise RetryableError(f"{self.name} changed while it was read. Ingest it once it is complete.")
 
     def tail(self, resume: tuple[int, int], before: Rows) -> Log:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.ingest import pieces
+from tensorthaw.ingest import pieces, reading
 from tensorthaw.ingest.events import ingest
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.store.read import describe
@@ -99,6 +99,22 @@ def test_a_cut_time_waits_and_is_then_read_without_the_rows_before_it():
     done = night({"d.csv": log(ONE)})
     assert (done.rows_read, counts(done)) == (100, (100, 0, 0))
     assert holds(done.tensor, ONE)
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_log_may_grow_while_it_is_read_but_not_be_replaced(monkeypatch, rotated):
+    def scan_meanwhile(*arguments, scan=reading.scan):
+        Path("logs/d.csv").write_bytes(log(TWO if rotated else ONE))
+        return scan(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(reading, "scan", scan_meanwhile)
+        if rotated:
+            with pytest.raises(tt.RetryableError, match="changed while"):
+                night({"d.csv": log(ONE[:300])})
+        else:
+            assert holds(night({"d.csv": log(ONE[:301])[:-6]}).tensor, ONE[:300])
+    assert holds(night({}).tensor, TWO if rotated else ONE)
 
 
 def test_a_whole_last_row_without_its_line_end_is_provisional():

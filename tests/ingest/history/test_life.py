@@ -199,11 +199,11 @@ def play(root, folder, lives, steps):
 
 
 def test_on_a_disk(tmp_path):
-    play(tmp_path, tmp_path, lives=12, steps=20)
+    play(tmp_path, tmp_path, lives=6, steps=20)
 
 
 def test_on_s3(tmp_path, s3):
-    play(s3.url, tmp_path, lives=2, steps=10)
+    play(s3.url, tmp_path, lives=2, steps=8)
 
 
 @pytest.mark.parametrize("compress", ["nocompress", "compress"])

@@ -33,7 +33,7 @@ def contents(manifest: Manifest) -> dict[str, Content]:
 
 
 def former_folder(names: Sequence[str], folder: str, logs: Sequence[Log]) -> str | None:
-    """Where a job lay before it was moved to `folder`, going by a vanished file with a log's relative path."""
+    """Where a job lay before its move to `folder`, going by a vanished file with a log's relative path."""
     if any(name.startswith(folder + os.sep) for name in names):
         return None
     for path in (log.name.removeprefix(folder) for log in logs if log.name.startswith(folder + os.sep)):
