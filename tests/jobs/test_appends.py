@@ -79,6 +79,16 @@ def test_retention_may_compress_and_delete_every_file():
         night(events="typo/*.csv")
 
 
+def test_two_files_that_grew_from_one_share_its_events_also_when_they_are_read_again():
+    write(2, DAYS[2] + DAYS[3][:50])
+    write(3, DAYS[2] + DAYS[3][50:])
+    assert night() == (100, 0, 0)
+    assert night(force=True) == (0, 400, 0)
+    night(resolution="1d")
+    night()
+    assert stores(ALL + DAYS[3])
+
+
 def test_an_empty_file_fails_no_night():
     Path("logs/3.csv").touch()
     assert night() == (0, 0, 0)

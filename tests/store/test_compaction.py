@@ -26,7 +26,7 @@ def test_many_overlapping_files_make_segments_apart_and_one_can_still_be_correct
     for k, some in enumerate(files):
         saved(tmp_path / f"{k}.csv", some)
     for _ in range(2):
-        x = tt.ingest_events(tmp_path / "*.csv", tmp_path / "s", **OPTIONS)
+        x = tt.ingest_events(tmp_path / "*.csv", tmp_path / "s", on_conflict="replace", **OPTIONS)
         assert cells(x) == counted([row for some in files for row in some], "h")
         assert depth(newest(tmp_path / "s").segments) == 1
         files[7] = rows(99, 20, 50, 100)

@@ -95,6 +95,11 @@ class Log:
         if not plain or prefix_digests((self.source, self.ranges, [self.length or 0])) != [list(self.ranges)]:
             raise RetryableError(f"{self.name} changed while it was read. Ingest it once it is complete.")
 
+    def up_to(self, key: str, content: Content) -> Log:
+        """Its start, which is the content with that key."""
+        facts: dict[str, Any] = {"length": content.size, "head": content.head, "resume": content.resume}
+        return replace(self, key=key, digest=digest([self.digest, key]), pieces=[WHOLE], **facts)
+
     def tail(self, resume: tuple[int, int], before: Rows) -> Log:
         """Its rows after so many bytes and lines."""
         pieces = after(self.pieces, *resume)

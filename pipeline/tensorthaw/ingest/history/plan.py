@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from tensorthaw.errors import ConfigError, DataError, TensorthawError
 from tensorthaw.ingest import inputs, paths
@@ -188,14 +188,34 @@ class Plan:
                 kept, again = [], [key for key in usable if key in ledger.live and spoilt]
             if log.key in kept:
                 continue
-            parent = kept[-1] if kept else None
-            resume = ledger.contents[parent].resume if parent else None
-            tail = log.tail(resume, ledger.rows(kept)) if resume else log
             # What continues a content corrects no other, whichever name it has come to have.
             continues = (kept or again) and not diverged
             names = ([], []) if continues else (changed[log.key], shorter[log.key])
-            reads.append(Read(tail, parent, again, *names))
-        return reads
+            reads.append(Read(log, kept[-1] if kept else None, again, *names))
+        return [self._past_its_parent(read) for read in self._sharing(reads)]
+
+    def _sharing(self, reads: list[Read]) -> Iterator[Read]:
+        """The same, but a content that several logs have grown from is read once, and apart from them."""
+        readers, done = Counter(key for read in reads for key in read.again), set()
+        for read in reads:
+            parent, start = read.parent, 0
+            for end, key in enumerate(read.again, 1):
+                content = self.ledger.contents[key]
+                if readers[key] > 1 and content.resume and key != read.log.key:
+                    if key not in done:
+                        yield Read(read.log.up_to(key, content), parent, read.again[start:end], [], [])
+                    done.add(key)
+                    parent, start = key, end
+            yield replace(read, parent=parent, again=read.again[start:])
+
+    def _past_its_parent(self, read: Read) -> Read:
+        ledger = self.ledger
+        resume = ledger.contents[read.parent].resume if read.parent else None
+        return (
+            replace(read, log=read.log.tail(resume, ledger.rows(ledger.chain(read.parent))))
+            if resume
+            else read
+        )
 
     def _diverges(self, log: Log, names: list[str]) -> bool:
         """Whether a file has gone back on what it last had, so that all its rows must be compared with those.

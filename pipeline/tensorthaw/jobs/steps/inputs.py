@@ -84,7 +84,8 @@ class EventsInput(Step, EventOptions):
         tables = self._tables(context.results.job.base)
         names = {mode: it.model_copy(update={"table": str(tables[mode])}) for mode, it in self.names.items()}
         given = {name: getattr(self, name) for name in EventOptions.model_fields} | {"names": names}
-        return [file for file in context.files if file not in tables.values()], EventOptions(**given)
+        logs = [file for file in context.files if file not in tables.values()]
+        return logs, EventOptions.model_validate(given)
 
     def stamp(self, store: str) -> str | None:
         from tensorthaw.store.files import Files
