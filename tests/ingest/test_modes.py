@@ -134,4 +134,4 @@ def test_thaw_takes_a_log_with_no_time_or_no_mode(trips, capsys, flags, dims):
     assert main(["thaw", "logs", "--out", "out", "--max-rank", "3", "--json", *flags.split()]) == 0
     results = json.loads(capsys.readouterr().out)["results"]
     assert results["data"]["dims"] == dims
-    assert results["model"]["rank"] == (1 if "time" in dims else 2)  # a series is its own component
+    assert results["model"]["rank"] == (None if "time" in dims else 2)  # the series is flat
