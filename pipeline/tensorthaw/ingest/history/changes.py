@@ -35,7 +35,7 @@ class Changes:
         self.contents = {
             key: each
             for key, each in ledger.contents.items()
-            if key not in plan.released and (each.part or not self._options.overwrite)
+            if key not in plan.released and (each.part or not plan.request.forgets)
         }
         self.inputs = ledger.inputs | {
             log.name: Input(digest=log.key, stamp=log.stamp, options=plan.options_digest) for log in plan.logs
@@ -145,7 +145,7 @@ class Changes:
     def _is_known(self, read: Read) -> bool:
         """Whether the store has, or has had corrected, a content that was read only to compare it."""
         known = read.log.key in self._ledger.contents and read.log.key not in read.again
-        return known and not self._options.overwrite
+        return known and not self._plan.request.forgets
 
     def _read_again(self, key: str, name: str, rows: StagedRows) -> None:
         content, part = self._ledger.contents[key], self._ledger.live[key]
@@ -182,7 +182,7 @@ class Changes:
         verdict, keys = judge(new, comparisons, reading.provisional, reading.waiting)
         if verdict is Verdict.NEW and not read.parent and not self._is_known(read):
             # It was read whole, so to add it would repeat the contents that it starts with.
-            keys = [key for key in self._plan.held[read.log.key] if key in self._ledger.live]
+            keys = [key for key in self._plan.held.get(read.log.key, ()) if key in self._ledger.live]
             if keys := [key for key in keys if key not in read.again]:
                 return Verdict.CONFLICT, keys
         return verdict, keys
@@ -214,7 +214,7 @@ class Changes:
             going = (
                 key in plan.released
                 or key in plan.endangered
-                or (self._options.overwrite and not content.part)
+                or (plan.request.forgets and not content.part)
             )
             if (content.size or 0) > (log.length or 0) and content.head.startswith(log.head) and not going:
                 yield key

@@ -36,6 +36,11 @@ class Request:
     mending: bool = False
     """Whether any file of the store is damaged, so that what derives from its parts is made again."""
 
+    @property
+    def forgets(self) -> bool:
+        """Whether the store is to hold just these logs, even any that a correction had replaced."""
+        return self.options.overwrite or not (self.feed or self.options.append)
+
 
 @dataclass(frozen=True)
 class Read:
@@ -178,7 +183,7 @@ class Plan:
             held, diverged = self.held[log.key], self._diverges(log, changed[log.key])
             if log.key in self.longer and not diverged:
                 continue
-            usable = [key for key in held if key in ledger.live or not self._options.overwrite]
+            usable = [key for key in held if key in ledger.live or not self.request.forgets]
             kept = resumed_after(
                 usable, ledger.contents, self.stale, log.length, log.resume[0] if log.resume else 0
             )
