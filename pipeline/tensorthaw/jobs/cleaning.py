@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs import stores
 from tensorthaw.jobs.lock import LOCKS
-from tensorthaw.jobs.output import JOURNALS, PAGE, RESULTS, RUNS, SUMMARY, Output
+from tensorthaw.jobs.output import JOURNALS, PAGE, RESULTS, RUNS, STORES, SUMMARY, Output
 from tensorthaw.jobs.owners import Owners
 from tensorthaw.jobs.plan import locate_step
 from tensorthaw.jobs.record import RECORD, Record
@@ -68,6 +68,7 @@ def _remove_step(output: Output, name: str) -> bool:
     folder.remove([f"{name}/{file}" for file in ours])
     for store in output.stores(name):
         stores.delete(output, name, store)
+    folder.prune(f"{STORES}/{name}")
     if copy and files - ours:  # without a mark, the next run would find a stranger's folder
         with suppress(TensorthawError):
             folder.change([(f"{name}/{RECORD}", Record(name).encode())])
