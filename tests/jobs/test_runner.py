@@ -85,7 +85,7 @@ def test_the_output_may_be_at_any_url(job, tmp_path):
     assert ran(job, f"output={output.root}", "params.rank=1") == ("model", "report")
     assert output.folder.get("model/components.csv").count(b"\n") == 2
     clean(Job.read(job, [f"output={output.root}"]))
-    assert output.folder.sizes("") == {}
+    assert output.folder.sizes_in("") == {}
 
 
 def test_only_what_changed_runs_again(job, monkeypatch):

@@ -24,7 +24,7 @@ class Folder(Files):
         super().__init__(location)
         self.location = location
 
-    def sizes(self, key: str, without: Collection[str | None] = ()) -> dict[str, int]:
+    def sizes_in(self, key: str, without: Collection[str | None] = ()) -> dict[str, int]:
         """The size of each file and link below `key`, but for those names in it. Links are not followed."""
         top = f"{self.root}/{key}".rstrip("/")
         found = {}
@@ -36,7 +36,8 @@ class Folder(Files):
                 found[name] = entry["size"]
             else:
                 found |= {
-                    f"{name}/{below}": size for below, size in self.sizes(f"{key}/{name}".lstrip("/")).items()
+                    f"{name}/{below}": size
+                    for below, size in self.sizes_in(f"{key}/{name}".lstrip("/")).items()
                 }
         return found
 
@@ -72,25 +73,18 @@ class Folder(Files):
                 scratch.mkdir(parents=True)
                 for number, (_, content) in enumerate(contents):
                     _draft(content, scratch / str(number))
+                self.sync_all(f"{drafts}/{scratch.name}")
                 for number, (key, _) in enumerate(contents):
                     _settle(scratch / str(number), Path(self.root, key))
-                    self._sync_parents(key)
+                    self.sync_all(key)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
-    def sync(self, key: str) -> None:
-        """Make a folder and all in it last through a power cut. An object store's writes do so already."""
+    def sync_all(self, key: str) -> None:
+        """Make a file, or all those in a folder, last through a power cut."""
         if self.local:
-            with accessing(self.location, "written"):
-                for folder, _, files in os.walk(Path(self.root, key), topdown=False):
-                    for name in files:
-                        _sync_file(Path(folder, name))
-                    _sync_folder(Path(folder))
-                self._sync_parents(key)
-
-    def _sync_parents(self, key: str) -> None:
-        for parent in Path(key).parents:
-            _sync_folder(self.root / parent)
+            paths = filter(Path.is_file, [Path(self.root, key), *Path(self.root, key).rglob("*")])
+            self.sync([path.relative_to(self.root).as_posix() for path in paths])
 
     def prune(self, key: str) -> None:
         """Remove the empty folders from `key` down. An object store has none."""
@@ -108,30 +102,13 @@ def _is_plain_file(root: str, key: str) -> bool:
 def _draft(content: Content, draft: Path) -> None:
     if isinstance(content, bytes):
         draft.write_bytes(content)
-        _sync_file(draft)
     elif content and content.is_dir():
         # Not `copytree`, whose errors have lost their numbers.
         draft.mkdir()
         for part in content.iterdir():
             _draft(part, draft / part.name)
-        _sync_folder(draft)
     elif content:
         shutil.copyfile(content, draft)
-        _sync_file(draft)
-
-
-def _sync_file(path: Path) -> None:
-    with path.open("r+b") as file:  # Windows flushes only what is open for writing
-        os.fsync(file.fileno())
-
-
-def _sync_folder(path: Path) -> None:
-    with suppress(OSError):  # Windows and some network file systems can't
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def _settle(draft: Path, path: Path) -> None:

@@ -127,7 +127,7 @@ class Output:
         """A local folder with that result."""
         key = self.key(record)
         if not (self._scratch / key).exists():
-            files = list(self.folder.sizes(key))
+            files = list(self.folder.sizes_in(key))
             contents = self.folder.get_all([f"{key}/{file}" for file in files])
             draft = Folder(str(self._scratch / DRAFTS / secrets.token_hex(6)))
             draft.put(dict(zip(files, contents, strict=True)))
@@ -165,9 +165,9 @@ class Output:
     def seal(self, record: Record) -> Record:
         """Declare a result finished. Its record is written last, so a folder with one is whole."""
         key = self.key(record)
-        record = dataclasses.replace(record, files=Folder(str(self._scratch)).sizes(key))
+        record = dataclasses.replace(record, files=Folder(str(self._scratch)).sizes_in(key))
         self.lock.check()
-        self.folder.sync(key)
+        self.folder.sync_all(key)
         if not self.folder.local:
             self.folder.put({f"{key}/{it}": (self._scratch / key / it).read_bytes() for it in record.files})
             (self._scratch / key / RECORD).write_bytes(record.encode())
@@ -176,7 +176,7 @@ class Output:
 
     def is_unused(self) -> bool:
         """Whether no run has left anything."""
-        return not any(self.folder.sizes(key) for key in (RESULTS, STORES, JOURNALS))
+        return not any(self.folder.sizes_in(key) for key in (RESULTS, STORES, JOURNALS))
 
     def keep_only(self, name: str, *records: Record | None) -> None:
         """Delete the step's other results."""
@@ -188,7 +188,7 @@ class Output:
         return {*self.folder.names(f"{STORES}/{name}"), *([copy.store] if copy and copy.store else [])}
 
     def files(self, name: str) -> dict[str, int]:
-        return self.folder.sizes(name, without=self.stores(name))
+        return self.folder.sizes_in(name, without=self.stores(name))
 
     def in_the_way(self, *names: str) -> ConfigError:
         return ConfigError(

@@ -66,7 +66,7 @@ class Record:
 
     def damage(self, folder: Location) -> str | None:
         """One of its files that is missing from `folder` or has changed its size, if any has."""
-        sizes = Folder(str(folder)).sizes("", without=[self.store])
+        sizes = Folder(str(folder)).sizes_in("", without=[self.store])
         return next((name for name, size in self.files.items() if sizes.get(name) != size), None)
 
 

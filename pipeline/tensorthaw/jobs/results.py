@@ -66,7 +66,7 @@ class Results:
             if store:
                 told |= {"store": store.name, "stamp": item.step.stamp(store.path)}
             if store and not item.step.keeps_history:
-                self._output.folder.sync(f"{name}/{store.name}")
+                self._output.folder.sync_all(f"{name}/{store.name}")
                 told["store_bytes"] = stores.stored_bytes(self._output, name, store.name)
             seconds = round(time.perf_counter() - started, 3)
             record = dataclasses.replace(
@@ -109,7 +109,7 @@ class Results:
             spare = [it for it in item.step.stores if not last or it != last.store]
             for store in spare:
                 stores.delete(output, name, store)
-            store = min(spare, key=lambda it: len(output.folder.sizes(f"{name}/{it}")))
+            store = min(spare, key=lambda it: len(output.folder.sizes_in(f"{name}/{it}")))
         stores.claim(output, name, store)
         try:
             yield Store(output.path(name, store), item.forced)

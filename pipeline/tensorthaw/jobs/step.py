@@ -159,7 +159,9 @@ class Step(Settings):
         folder, arrays = Folder(store), []
         with suppress(ValueError, LookupError, TypeError):
             arrays = json.loads(folder.get("zarr.json") or b"")["attributes"]["tensorthaw"]["arrays"]
-        files = [f"{name}/{it}" for name in arrays for it in folder.sizes(name) if _OF_AN_ARRAY.fullmatch(it)]
+        files = [
+            f"{name}/{it}" for name in arrays for it in folder.sizes_in(name) if _OF_AN_ARRAY.fullmatch(it)
+        ]
         return [*files, "zarr.json"]
 
     @classmethod

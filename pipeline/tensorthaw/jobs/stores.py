@@ -26,7 +26,7 @@ def kind_of(store: str) -> type[Step]:
 
 def claim(output: Output, name: str, store: str) -> None:
     """Mark a store as ours."""
-    if store not in output.stores(name) and output.folder.sizes(f"{name}/{store}"):
+    if store not in output.stores(name) and output.folder.sizes_in(f"{name}/{store}"):
         raise output.in_the_way(name, store)
     output.lock.check()
     output.folder.change([(f"{STORES}/{name}/{store}", b"")])
@@ -34,7 +34,7 @@ def claim(output: Output, name: str, store: str) -> None:
 
 def release(output: Output, name: str, store: str) -> None:
     """Give up the claim to a store, if its folder is empty."""
-    if not output.folder.sizes(f"{name}/{store}"):
+    if not output.folder.sizes_in(f"{name}/{store}"):
         output.folder.prune(name)
         output.folder.remove([f"{STORES}/{name}/{store}"])
 
@@ -71,7 +71,7 @@ def finish_deleting(output: Output) -> None:
 
 
 def stored_bytes(output: Output, name: str, store: str) -> int:
-    sizes = output.folder.sizes(f"{name}/{store}")
+    sizes = output.folder.sizes_in(f"{name}/{store}")
     return sum(sizes.get(file, 0) for file in kind_of(store).written(output.path(name, store)))
 
 
