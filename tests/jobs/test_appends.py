@@ -89,6 +89,18 @@ def test_two_files_that_grew_from_one_share_its_events_also_when_they_are_read_a
     assert stores(ALL + DAYS[3])
 
 
+def test_a_backup_does_not_bring_back_the_last_row_that_a_correction_removed():
+    write(2, wrong := [*DAYS[2], ("a1", "b1", 2_272_147_200)])
+    night()
+    write(2)
+    write("backup", wrong)
+    assert night() == (0, 100, 1)
+    assert night(force=True) == (0, 300, 0)
+    write(2, DAYS[2] + DAYS[3])
+    assert night() == (100, 0, 0)
+    assert stores(ALL + DAYS[3])
+
+
 def test_an_empty_file_fails_no_night():
     Path("logs/3.csv").touch()
     assert night() == (0, 0, 0)

@@ -138,6 +138,15 @@ def test_a_correction_removes_a_label_and_a_stray_date_and_the_older_copy_stays_
     assert holds(night({"d.csv": log(wrong)}).tensor, wrong + TWO + THREE)  # the correction is undone
 
 
+def test_a_file_that_grew_is_corrected_twice_past_its_first_state():
+    night({"d.csv": log(ONE[:100])})
+    night({"d.csv": log(ONE)})
+    for places in ([200], [200, 300]):
+        fixed = relabelled(ONE, *places)
+        assert holds(night({"d.csv": log(fixed), "old.part": log(ONE[:100])}).tensor, fixed)
+    assert holds(night({"new.part": log(fixed[:250]), "older.part": log(ONE[:350])}).tensor, fixed)
+
+
 def test_a_correction_beside_its_backup_and_in_a_grown_part():
     night({"d.csv": log(ONE[:200])})
     night({"d.csv": log(ONE)})

@@ -113,10 +113,11 @@ class Changes:
             keys = self._answered(read, keys)
         if not keys and self._is_known(read):
             return
-        for key in (key for last in keys for key in ledger.chain(last) if key in ledger.live):
-            self._successors[key], self.pruning = log.name, True
-            if key in self.contents and self.contents[key].part == ledger.contents[key].part:
-                self.contents[key] = ledger.contents[key].model_copy(update={"part": None})
+        for key in keys:
+            self._retire(key, log.name)
+        for key in self._plan.held.get(log.key, ()) if keys else ():
+            if key in self.contents and not self.contents[key].part:
+                del self.contents[key]  # it is the start of what counts now
         for key in read.again:
             self._read_again(key, log.name, rows)
         if not reading.rows.read:
@@ -142,10 +143,21 @@ class Changes:
             period=(self._options.start, self._options.end),
         )
 
+    def _retire(self, last: str, successor: str) -> None:
+        """Drop the rows of a content and of those that it grew from, and remember it as corrected."""
+        ledger, self.pruning = self._ledger, True
+        for key in filter(ledger.live.__contains__, ledger.chain(last)):
+            self._successors[key] = successor
+            if key in self.contents and self.contents[key].part == ledger.contents[key].part:
+                del self.contents[key]
+        sample = ledger.sample(ledger.chain(last))
+        remembered = {"part": None, "parent": None, "sample": sample.encode() if sample else ""}
+        self.contents.setdefault(last, ledger.contents[last].model_copy(update=remembered))
+
     def _is_known(self, read: Read) -> bool:
         """Whether the store has, or has had corrected, a content that was read only to compare it."""
-        known = read.log.key in self._ledger.contents and read.log.key not in read.again
-        return known and not self._plan.request.forgets
+        key = read.log.key
+        return key in self._plan.held.get(key, ()) and key not in read.again
 
     def _read_again(self, key: str, name: str, rows: StagedRows) -> None:
         content, part = self._ledger.contents[key], self._ledger.live[key]
@@ -212,9 +224,7 @@ class Changes:
         for key in dict.fromkeys([*self._siblings[log.scope, read.parent], *borne]):
             content = self._ledger.contents[key]
             going = (
-                key in plan.released
-                or key in plan.endangered
-                or (plan.request.forgets and not content.part)
+                key in plan.released or key in plan.endangered or (plan.request.forgets and not content.part)
             )
             if (content.size or 0) > (log.length or 0) and content.head.startswith(log.head) and not going:
                 yield key

@@ -80,6 +80,7 @@ class Plan:
         )
         """Those that are new or touched."""
         self.held, self.longer = ledger.held(self.logs, self._options)
+        self._without_the_corrected()
         self.holders: dict[str, list[str]] = defaultdict(list)
         """The names of the files that have each content, or start with it."""
         for name, key in untouched.items():
@@ -183,14 +184,13 @@ class Plan:
             held, diverged = self.held[log.key], self._diverges(log, changed[log.key])
             if log.key in self.longer and not diverged:
                 continue
-            usable = [key for key in held if key in ledger.live or not self.request.forgets]
             kept = resumed_after(
-                usable, ledger.contents, self.stale, log.length, log.resume[0] if log.resume else 0
+                held, ledger.contents, self.stale, log.length, log.resume[0] if log.resume else 0
             )
-            again = [key for key in usable[len(kept) :] if key in ledger.live]
+            again = [key for key in held[len(kept) :] if key in ledger.live]
             if diverged:
                 spoilt = self.request.anew or self.request.damage
-                kept, again = [], [key for key in usable if key in ledger.live and spoilt]
+                kept, again = [], [key for key in held if key in ledger.live and spoilt]
             if log.key in kept:
                 continue
             # What continues a content corrects no other, whichever name it has come to have.
@@ -228,11 +228,37 @@ class Plan:
         It has an earlier part of that but not the rest, or again has what a correction had replaced.
         """
         ledger, held = self.ledger, set(self.held[log.key])
-        borne = {key for name in names for key in ledger.borne_by(name)}
-        lost = borne - held - self.released
-        if log.key in ledger.contents and log.key not in ledger.live:
-            return bool(lost)
+        if held - ledger.live.keys():
+            return self._undoes_a_correction(log, names)
+        lost = {key for name in names for key in ledger.borne_by(name)} - held - self.released
+        if longer := self.longer.get(log.key):
+            held.update(self.held[longer.key])
         return any(held.intersection(ledger.chain(key)) for key in lost)
+
+    def _undoes_a_correction(self, log: Log, names: list[str]) -> bool:
+        """Whether one of the names last had a live content of the time of a corrected one in the log."""
+        ledger = self.ledger
+        old = ledger.sample(key for key in self.held[log.key] if key not in ledger.live)
+        last = [ledger.inputs[name].digest for name in names if name in ledger.inputs]
+        samples = (ledger.sample(ledger.chain(key)) for key in last if key in ledger.live)
+        return any(old and new and old.first <= new.last and new.first <= old.last for new in samples)
+
+    def _without_the_corrected(self) -> None:
+        """Keep an older copy from standing in for its correction, which may be the start of it."""
+        ledger, outdated = self.ledger, set()
+        for key in {log.key for log in self.logs}:
+            held = self.held[key]
+            live = [each for each in held if each in ledger.live]
+            names = {log.name for log in self.logs if log.key == key} if live != held else set()
+            grown = any(each in live for name in names for each in ledger.borne_by(name))
+            if self.request.forgets or grown:
+                self.held[key] = live
+            elif live != held and held[-1] not in live:
+                self.held[key] = held[-1:]
+                outdated.add(key)
+        self.longer = {
+            key: log for key, log in self.longer.items() if log.key not in outdated or key not in ledger.live
+        }
 
     def check_nothing_is_lost(self, keys: set[str]) -> None:
         """Stop if any of these endangered contents has events."""
