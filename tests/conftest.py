@@ -13,6 +13,15 @@ settings.load_profile("seeded")
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+@pytest.fixture(autouse=True)
+def own_config():
+    """What a test changes by `tt.config` ends with the test."""
+    import tensorthaw as tt
+
+    with tt.config():
+        yield
+
+
 def lacking(what):
     """Skip a test that needs `what`, except in CI, which must have everything."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")

@@ -21,8 +21,7 @@ def test_any_chunking_gives_the_window_sums_in_blocks_of_whole_windows(seed, den
     array = rng.integers(-1, 3, shape) * (rng.random(shape) < density)
     partition = tt.Partition(np.unique([0, shape[mode], *rng.integers(shape[mode], size=rng.integers(20))]))
     expected = np.add.reduceat(array, partition.edges[:-1], mode)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", room)
+    with tt.config(task_bytes=room):
         source = chunked(array, rng.integers(40, size=rng.integers(25))).coarsen(partition, mode).source
     spans = [0, expected.shape[-1]] if source.spans is None else source.spans
     assert (spans[0], spans[-1], len(spans)) == (0, expected.shape[-1], len(source) + 1)
@@ -32,9 +31,9 @@ def test_any_chunking_gives_the_window_sums_in_blocks_of_whole_windows(seed, den
         assert np.array_equal(block.values, wanted.values)
 
 
-def test_only_a_large_result_stays_in_blocks(monkeypatch):
+def test_only_a_large_result_stays_in_blocks():
     x = chunked(np.ones((4, 4, 200)), range(0, 200, 10))
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", x.source.nbytes // 5)
+    tt.config(task_bytes=x.source.nbytes // 5)
     fine, coarse = (x.coarsen(tt.Partition.fixed(200, width)) for width in (3, 70))
     assert not fine.small
     assert fine.sum() == coarse.sum() == 3200
@@ -77,11 +76,10 @@ def test_dense_sums_are_the_same_however_the_tensor_is_held(seed, dtype, gaps, m
         array[rng.random(shape) < gaps] = np.nan
     partition = tt.Partition(np.unique([0, shape[mode], *rng.integers(shape[mode], size=rng.integers(12))]))
     expected = dense_sums(array, partition, mode)
-    with pytest.MonkeyPatch.context() as patch:
+    sizes = tt.config(block_bytes=1000, task_bytes=0 if "large" in held else 2**28)
+    with sizes, pytest.MonkeyPatch.context() as patch:
         patch.setattr("tensorthaw.coarsening.dense._COPY_ENTRIES", rng.choice([10, 200, 10**4]))
         patch.setattr("tensorthaw.kernels.windows._THREAD_ENTRIES", rng.choice([30, 10**4]))
-        patch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 1000)
-        patch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 0 if "large" in held else 2**28)
         if "stored" in held:
             x = tt.open_tensor(zarr.create_array({}, data=array, chunks=(4, 4, 8), compressors=None))
         else:
@@ -93,9 +91,9 @@ def test_dense_sums_are_the_same_however_the_tensor_is_held(seed, dtype, gaps, m
     np.testing.assert_allclose(coarse.gather(indices), expected[np.ix_(*indices)], atol=1e-9)
 
 
-def test_workers_write_large_dense_sums_to_a_store(tmp_path, monkeypatch, everywhere):
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
-    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**16)
+def test_workers_write_large_dense_sums_to_a_store(tmp_path, everywhere):
+    tt.config(task_bytes=2**10)
+    tt.config(block_bytes=2**16)
     x = tt.open_tensor(tt.synthetic.VirtualStore((40, 50, 60), (2, 2, 2), chunks=(16, 16, 16)))
     partition, stores = tt.Partition([0, 1, 20, 33, 60]), iter(tmp_path / name for name in "abcd")
     for stored in everywhere(lambda: tt.write_coarse(x, partition, next(stores))):
@@ -103,9 +101,9 @@ def test_workers_write_large_dense_sums_to_a_store(tmp_path, monkeypatch, everyw
     assert tt.open_tensor(tmp_path / "d").coords["mode_2"].tolist() == [0, 1, 20, 33]
 
 
-def test_a_changed_dense_tensor_is_still_read_in_parts(monkeypatch):
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
-    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**14)
+def test_a_changed_dense_tensor_is_still_read_in_parts():
+    tt.config(task_bytes=2**10)
+    tt.config(block_bytes=2**14)
     array, partition, sizes = np.random.default_rng(0).random((32, 32, 32)), tt.Partition.fixed(32, 2), []
     x = tt.open_tensor(zarr.create_array({}, data=array, chunks=(8, 8, 8)))
     changed = x.apply(lambda values, indices: (sizes.append(values.size), values * indices[2])[1])
@@ -115,9 +113,9 @@ def test_a_changed_dense_tensor_is_still_read_in_parts(monkeypatch):
     np.testing.assert_allclose(coarse.load(), expected)
 
 
-def test_large_dense_sums_take_the_memory_of_a_block(monkeypatch):
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**20)
-    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**18)
+def test_large_dense_sums_take_the_memory_of_a_block():
+    tt.config(task_bytes=2**20)
+    tt.config(block_bytes=2**18)
     x = tt.open_tensor(tt.synthetic.VirtualStore((128, 128, 256), (2, 2, 2), chunks=(32, 32, 32)))
     with tt.threads(1):
         total = x.coarsen([0, 256]).sum()  # imports are not part of it

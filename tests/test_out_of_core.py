@@ -94,8 +94,8 @@ WORK = {
 
 
 @pytest.mark.parametrize("kind", WORK)
-def test_a_killed_worker_changes_nothing(kind, cluster, events, tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", events.source.nbytes // 2)
+def test_a_killed_worker_changes_nothing(kind, cluster, events, tmp_path):
+    tt.config(task_bytes=events.source.nbytes // 2)
     expected = WORK[kind](tt.Tensor(events.source, events.axes), tmp_path / "threads")
     with Client(cluster) as client:
         before = workers_of(client)

@@ -42,6 +42,7 @@ _AS_THEY_ARE = {
     "Tensor": "tensor",
     "TensorthawError": "errors",
     "TuckerModel": "model",
+    "config": "configuration",
     "coverage_entropy": "decompose.quality",
     "ingest_events": "ingest.events",
     "load": "jobs.loading",

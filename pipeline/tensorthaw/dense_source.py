@@ -10,11 +10,10 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock, Summary
+from tensorthaw.configuration import limits
 from tensorthaw.grid import Box, Grid, edges, grown, ranges
 from tensorthaw.source import Source
 
-BLOCK_BYTES = 2**24
-_LEAST_TASK_BYTES = 2**22
 _MAX_TASKS = 512
 
 
@@ -28,7 +27,7 @@ class DenseSource(Source):
     def __init__(self, shape: Sequence[int], dtype: np.dtype, tiles: Sequence[int]) -> None:
         self.shape, self.dtype, self.tiles = tuple(map(int, shape)), dtype, tuple(map(int, tiles))
         self.nbytes = math.prod(self.shape) * dtype.itemsize
-        self.grid = Grid(self.shape, grown(self.tiles, self.shape, BLOCK_BYTES // dtype.itemsize))
+        self.grid = Grid(self.shape, grown(self.tiles, self.shape, limits().block_bytes // dtype.itemsize))
 
     @abstractmethod
     def pick(self, indices: Sequence[np.ndarray]) -> np.ndarray:
@@ -62,7 +61,11 @@ class DenseSource(Source):
         counts = tuple(len(cut) - 1 for cut in cuts)
         cost = self.cost(indices)
         # Enough tasks for this machine's threads if they are worth starting, and more if they are long.
-        tasks = max(1, min(cost // _LEAST_TASK_BYTES, 4 * engine.thread_count()), cost // (2 * BLOCK_BYTES))
+        tasks = max(
+            1,
+            min(cost // limits().gather_task_bytes, 4 * engine.thread_count()),
+            cost // (2 * limits().block_bytes),
+        )
         grid = Grid(counts, grown((1,) * len(counts), counts, math.prod(counts) / min(tasks, _MAX_TASKS)))
         return [
             tuple(slice(cut[side.start], cut[side.stop]) for cut, side in zip(cuts, box, strict=True))

@@ -14,6 +14,7 @@ from tensorthaw import engine
 from tensorthaw.axes import Axis, Calendar, Steps
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsened
+from tensorthaw.configuration import limits
 from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError
 from tensorthaw.kernels.entries import sort_order
@@ -24,8 +25,6 @@ from tensorthaw.viewable import Viewable
 
 T = TypeVar("T")
 
-ONE_TASK_BYTES = 2**28
-"""A stored tensor up to this size is read into one task. A larger one is folded block by block."""
 _EAGER_LABELS = 2**22
 _SAFE_EXPONENT = 64
 
@@ -135,7 +134,7 @@ class Tensor(Viewable):
     @property
     def small(self) -> bool:
         """Whether one task can hold all of it."""
-        return len(self.source) == 1 or self.source.nbytes <= ONE_TASK_BYTES
+        return len(self.source) == 1 or self.source.nbytes <= limits().task_bytes
 
     def block(self) -> Block:
         """All of it as one block in this process's memory."""
@@ -183,7 +182,7 @@ class Tensor(Viewable):
         The result is in memory, unless it is large: then its blocks are summed as they are read.
         """
         windows, mode, axes = self.windowed(partition, mode)
-        return Tensor(coarsened(self.source, windows, mode, ONE_TASK_BYTES), axes)
+        return Tensor(coarsened(self.source, windows, mode, limits().task_bytes), axes)
 
     def windowed(
         self, partition: Partition | ArrayLike, mode: int | str

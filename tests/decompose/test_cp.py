@@ -163,12 +163,12 @@ def test_an_iteration_takes_the_fewest_passes(loss, passes):
 
 @pytest.mark.parametrize("form", ["dense blocks", "sparse slabs"])
 @pytest.mark.parametrize("options", [{}, {"nonnegative": True}, {"loss": "poisson"}])
-def test_a_large_fit_starts_from_a_sample_and_equals_the_one_in_memory(form, options, monkeypatch):
+def test_a_large_fit_starts_from_a_sample_and_equals_the_one_in_memory(form, options):
     array, factors = oracle.planted_counts(0, (20, 25, 600), 3, 300_000)
     exact = tt.cp(array, 3, **options)
     x, whole = oracle.stored(array, form), oracle.stored(array, form.split()[0])
     x.source.nbytes = whole.source.nbytes
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", x.source.nbytes // 3)
+    tt.config(task_bytes=x.source.nbytes // 3)
     model = tt.cp(x, 3, **options)
     assert model.objective == pytest.approx(exact.objective, rel=1e-5)
     assert np.allclose(dense(model), dense(tt.cp(whole, 3, **options)), atol=1e-6)

@@ -86,12 +86,12 @@ def test_autoten_gives_the_rank_of_the_data(kind):
 
 @pytest.mark.parametrize("noise", [0, 0.1])
 @pytest.mark.parametrize("seed", range(2))
-def test_autoten_stops_at_the_planted_rank_on_both_sides_of_one_task(noise, seed, monkeypatch):
+def test_autoten_stops_at_the_planted_rank_on_both_sides_of_one_task(noise, seed):
     generator, shape = np.random.default_rng(seed), (40, 42, 44)
     array = oracle.full([generator.normal(size=(size, RANK)) for size in shape])
     array += noise * generator.normal(size=shape)
     for limit in (array.nbytes, array.nbytes - 1):
-        monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", limit)
+        tt.config(task_bytes=limit)
         assert tt.autoten(array, MAX_RANK, seed=seed, max_iter=100).rank == RANK
 
 
@@ -99,17 +99,20 @@ def test_autoten_stops_at_the_planted_rank_on_both_sides_of_one_task(noise, seed
 @pytest.mark.parametrize(
     ("switch", "value", "form"),
     [
-        ("tensor.ONE_TASK_BYTES", 2**16, "sparse"),
-        ("tensor.ONE_TASK_BYTES", 2**15, "dense"),
-        ("decompose.compression._LEAST_WORK", 0, "dense"),
-        ("decompose.view._WORTH_THREADS", 0, "sparse"),
-        ("decompose.values._SAMPLE", 500, "dense"),
+        ("task_bytes", 2**16, "sparse"),
+        ("task_bytes", 2**15, "dense"),
+        ("decompose.cp.compression._LEAST_WORK", 0, "dense"),
+        ("decompose.cp.view._WORTH_THREADS", 0, "sparse"),
+        ("preprocess.values._SAMPLE", 500, "dense"),
     ],
 )
 def test_size_chooses_only_the_schedule(switch, value, form, loss, monkeypatch):
     array, options = oracle.planted_counts(1, SHAPE, RANK, 200_000)[0], LOSSES[loss]
     model = tt.cp(array, RANK, **options)
-    monkeypatch.setattr(f"tensorthaw.{switch}", value)
+    if "." in switch:
+        monkeypatch.setattr(f"tensorthaw.{switch}", value)
+    else:
+        tt.config(**{switch: value})
     x = oracle.stored(array, form)
     assert tt.select_rank(x, MAX_RANK, **options).rank == RANK
     assert oracle.congruence(tt.cp(x, RANK, **options).factors, model.factors) > 0.999

@@ -25,7 +25,7 @@ SHAPE = (40, 40, 12)
 def large(monkeypatch):
     """Stores an array of `SHAPE` in blocks, at three times the size of a task."""
     nbytes = 32 * np.prod(SHAPE)
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", nbytes // 3)
+    tt.config(task_bytes=nbytes // 3)
 
     def stored(array, form="sparse slabs"):
         x = oracle.stored(array, form)
@@ -114,7 +114,7 @@ def test_a_fold_in_blocks_equals_the_one_in_memory(form, missing, loss, large, m
         return fold.baseline, score, oracle.full(factors)
 
     found = scored(large(array, form))
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**28)
+    tt.config(task_bytes=2**28)
     assert all(map(np.allclose, found, scored(tt.Tensor.of(array))))
 
 

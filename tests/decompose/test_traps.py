@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw import tensor
 from tensorthaw.axes import Calendar, Labels
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.decompose.survey import Diagonal
@@ -119,11 +118,11 @@ def test_a_few_strong_cells_are_structure_and_not_giants():
     assert not tt.screen(log(*((1, 2 + k, 40 * YEAR, 100) for k in range(8)))).traps
 
 
-def test_each_trap_can_be_kept_and_blocks_give_what_one_block_does(monkeypatch, everywhere):
+def test_each_trap_can_be_kept_and_blocks_give_what_one_block_does(everywhere):
     extra = (1, 2, 0, 1), (1, 2, 40 * YEAR, 1000), *((0, 29, 40 * YEAR + day, 9) for day in range(300))
     whole = tt.screen(log(*extra, recipients=PEOPLE[::-1]))
     assert settings(whole) == ["trim_dates", "drop_diagonal", "align_modes", "cap_cells"]
-    monkeypatch.setattr(tensor, "ONE_TASK_BYTES", 2**12)
+    tt.config(task_bytes=2**12)
     x = log(*extra, recipients=PEOPLE[::-1], blocks=40)
     assert tt.screen(x, **dict.fromkeys(settings(whole), False)).x is x
     for parts in everywhere(lambda: tt.screen(x)):

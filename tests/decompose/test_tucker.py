@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw import tensor
 from tensorthaw.blocks import DenseBlock, SparseBlock
 from tensorthaw.decompose.operand import Operand
 from tensorthaw.source import Memory
@@ -26,7 +25,7 @@ def in_blocks(data, is_sparse=False):
 
 @pytest.fixture
 def nothing_fits_a_task(monkeypatch):
-    monkeypatch.setattr(tensor, "ONE_TASK_BYTES", 0)
+    tt.config(task_bytes=0)
 
 
 @given(

@@ -128,9 +128,9 @@ def test_large_chunks_are_sampled_by_slabs_by_default():
     assert sampler.Sampler(x, (3, 3, 3), None, None, 0).first().slabs == (10, 10, 10)
 
 
-def test_smooth_data_gets_more_slabs_or_a_wide_interval(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampler, "_CHUNK_BYTES", 0)
-    monkeypatch.setattr(sampler, "_CHUNKS", 100)
+def test_smooth_data_gets_more_slabs_or_a_wide_interval(tmp_path):
+    tt.config(sample_bytes=0)
+    tt.config(sample_chunks=100)
     data = oracle.waves((400, 400), 14)
     store, truth = stored(data, tmp_path, (16, 16)), oracle.residual(data, (8, 8), sweeps=0)
     free, capped = (tt.estimate_residual(store, 8, samples=samples) for samples in (None, 80))
@@ -207,9 +207,9 @@ def test_bad_options_are_named(decaying, options):
         tt.estimate_residual(decaying, 3, **options)
 
 
-def test_a_few_smooth_components_are_found_under_a_cap(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampler, "_CHUNK_BYTES", 0)
-    monkeypatch.setattr(sampler, "_CHUNKS", 100)
+def test_a_few_smooth_components_are_found_under_a_cap(tmp_path):
+    tt.config(sample_bytes=0)
+    tt.config(sample_chunks=100)
     random = np.random.default_rng(0)
     waves = np.cos(np.outer(np.linspace(0, np.pi, 400), np.arange(1, 6)))
     store = stored(waves @ waves.T + 0.1 * random.standard_normal((400, 400)), tmp_path, (16, 16))

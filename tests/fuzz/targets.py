@@ -54,7 +54,7 @@ def numbers(data):
 
 def tns(data):
     x = tt.open_tensor(_saved("x.tns", data))
-    assert (x.block().coords.T < x.shape).all()
+    assert (x.shape > x.block().coords.T).all()
 
 
 def netcdf(data):

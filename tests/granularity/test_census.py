@@ -66,7 +66,7 @@ def test_the_projection_matches_the_oracle(form, events, mode):
 def test_a_change_too_faint_for_the_sample_is_found_in_three_passes(monkeypatch):
     x, reads = faint(), []
     assert len(by_the_sample_alone(x).best.partition) == 1
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", x.source.nbytes // 2)
+    tt.config(task_bytes=x.source.nbytes // 2)
     monkeypatch.setattr(drawing, "STAND_IN_BYTES", x.source.nbytes // 4)
     assert x.nnz > 80 * drawing.MAX_EVENTS
     read = x.source.read
@@ -81,9 +81,9 @@ def test_a_change_too_faint_for_the_sample_is_found_in_three_passes(monkeypatch)
     assert np.dot(boundary.changes, lower) == pytest.approx(-8, abs=2)
 
 
-def test_a_cluster_finds_the_same_faint_change(two_workers, monkeypatch):
+def test_a_cluster_finds_the_same_faint_change(two_workers):
     x = faint()
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", x.source.nbytes // 2)
+    tt.config(task_bytes=x.source.nbytes // 2)
     here = tt.search_granularity(x, method="changepoints")
     with Client(two_workers):
         assert tt.search_granularity(x, method="changepoints") == here

@@ -55,20 +55,20 @@ def test_a_split_of_measurements_has_means_and_is_missing_outside_the_data():
 
 
 @pytest.mark.parametrize("zone", [ZONE, "Antarctica/Troll"])  # where clocks go back by two hours
-def test_a_large_sparse_tensor_is_split_block_by_block(monkeypatch, zone):
+def test_a_large_sparse_tensor_is_split_block_by_block(zone):
     x = log(np.random.default_rng(1).integers(2000, size=5000), 2000, resolution="15min")
     axes = [*x.axes[:2], dataclasses.replace(x.axes[2], timezone=zone)]
     expected = tt.split_cycle(tt.Tensor(x.source, axes))
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**12)
+    tt.config(task_bytes=2**12)
     split = tt.split_cycle(tt.Tensor(chunked(x.block().to_dense(), range(0, 2000, 7)).source, axes))
     assert split.small == (zone != ZONE)
     assert (split.nnz, split.norm()) == (expected.nnz, expected.norm())
     assert np.array_equal(split.block().to_dense(), expected.block().to_dense())
 
 
-def test_a_large_dense_tensor_is_split_as_it_is_read(monkeypatch):
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
-    monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**11)
+def test_a_large_dense_tensor_is_split_as_it_is_read():
+    tt.config(task_bytes=2**10)
+    tt.config(block_bytes=2**11)
     rng, times = np.random.default_rng(0), pd.date_range("2020-01-01 05:20", periods=400, freq="20min")
     values = np.where(rng.random((3, 400, 2)) < 0.3, np.nan, rng.random((3, 400, 2)))
     data = xr.DataArray(values, {"time": times}, ("a", "time", "b"))
@@ -84,7 +84,7 @@ def test_a_large_dense_tensor_is_split_as_it_is_read(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["counts", "full counts", "cents", "measurements"])
 @pytest.mark.parametrize("large", [False, True])
-def test_a_split_is_the_same_dense_or_sparse(kind, large, monkeypatch):
+def test_a_split_is_the_same_dense_or_sparse(kind, large):
     rng, shape = np.random.default_rng(0), (200, 3, 2)
     values = {
         "counts": rng.poisson(0.2, shape),
@@ -95,8 +95,8 @@ def test_a_split_is_the_same_dense_or_sparse(kind, large, monkeypatch):
     times = pd.date_range("2020-01-01 05:15", periods=200, freq="15min")
     data = xr.DataArray(values, {"time": times}, ("time", "a", "b"))
     if large:
-        monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**10)
-        monkeypatch.setattr("tensorthaw.dense_source.BLOCK_BYTES", 2**10)
+        tt.config(task_bytes=2**10)
+        tt.config(block_bytes=2**10)
     dense, other = tt.split_cycle(data.chunk(time=30)), tt.split_cycle(data.copy(data=sparse.COO(values)))
     whole = [np.arange(size) for size in dense.shape]
     np.testing.assert_allclose(dense.gather(whole), other.gather(whole))

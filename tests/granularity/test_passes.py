@@ -94,26 +94,26 @@ def test_a_window_over_many_blocks_and_empty_ones():
 
 @pytest.mark.parametrize("form", ["dense", "dense blocks", "sparse blocks", "sparse slabs"])
 @pytest.mark.parametrize("mode", range(3))
-def test_blocks_that_are_not_ranges_of_the_mode(monkeypatch, form, mode):
+def test_blocks_that_are_not_ranges_of_the_mode(form, mode):
     array = np.moveaxis(random(mode, (6, 5, 120), 0.1), 2, mode)
     if form.startswith("dense"):
         array[array == 1] = np.nan
     serial = outcomes(Tensor.of(array), mode=mode)
-    monkeypatch.setattr("tensorthaw.granularity.slabs.SLAB_ENTRIES", 150)
+    tt.config(scan_entries=150)
     assert len(module.Slabs.of(stored(array, form), mode)) > 1
     assert outcomes(stored(array, form), mode=mode) == serial
 
 
 @pytest.mark.parametrize("form", ["dense", "dense blocks"])
 @pytest.mark.parametrize("seed", range(6))
-def test_full_slices_are_scanned_as_matrices_with_the_oracles_edges(monkeypatch, form, seed):
+def test_full_slices_are_scanned_as_matrices_with_the_oracles_edges(form, seed):
     sides = [(16, 20), (40, 35), (3, 10, 9), (300,), (36, 50), (50, 6)][seed]
     array, mode = random(seed, (*sides, 60), 0.9), seed % (len(sides) + 1)
     array[..., 0], array[..., 31] = 0, -array[..., 30]
     array[..., 40] = 1000  # of rank 1, so the rank falls
     array = np.where(array == 2, np.nan, array).astype(["f8", "f4"][seed % 2])
     array = np.moveaxis(np.nan_to_num(array).astype(int) if seed == 3 else array, -1, mode)
-    monkeypatch.setattr("tensorthaw.granularity.slabs.SLAB_ENTRIES", array.size // 3)
+    tt.config(scan_entries=array.size // 3)
     x, utilities = stored(array, form), (*PAPER[:4], "degree", np.linalg.norm)
     assert module.Slabs.of(x, mode).full
     for utility, found in zip(utilities, outcomes(x, utilities, mode), strict=True):
@@ -174,7 +174,7 @@ def test_an_event_store_on_a_cluster(two_workers, tmp_path, monkeypatch):
         (tmp_path / f"{k}.csv").write_text("\n".join(["a,b,time", *lines]))
         options = {"modes": ["a", "b"], "time": "time", "resolution": "1h", "append": k > 0}
         tt.ingest_events(tmp_path / f"{k}.csv", store, **options)
-    monkeypatch.setattr("tensorthaw.store.segments.BLOCK_ENTRIES", 500)
+    tt.config(block_entries=500)
     x = tt.open_tensor(store)
     assert len(x.source) > 2
     serial = outcomes(x.resident(), ALL[:-1])

@@ -123,7 +123,7 @@ def test_the_same_everywhere(x, everywhere):
 @pytest.fixture
 def large(x, monkeypatch):
     """The same entries, as if they and their first levels were too many for a task."""
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", x.source.nbytes // 2)
+    tt.config(task_bytes=x.source.nbytes // 2)
     return chunked(x.block().to_dense(), range(0, 200, 45))
 
 

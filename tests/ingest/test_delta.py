@@ -195,7 +195,7 @@ def test_a_real_table(shared, tmp_path):
         assert totals(tt.ingest_events(table, tmp_path / time, time=time, **options)) == days
 
 
-def test_workers_get_the_keys_and_the_deleted_rows(tmp_path, one_worker, monkeypatch):
+def test_workers_get_the_keys_and_the_deleted_rows(tmp_path, one_worker):
     from distributed import Client
 
     table = tmp_path / "t"
@@ -203,6 +203,6 @@ def test_workers_get_the_keys_and_the_deleted_rows(tmp_path, one_worker, monkeyp
         table, events(1, 40), partition_by=["site"], configuration={"delta.enableDeletionVectors": "true"}
     )
     hide(table, [1, 2])
-    monkeypatch.setattr("tensorthaw.ingest.inputs.SMALL_BYTES", 0)
+    tt.config(local_input_bytes=0)
     with Client(one_worker):
         assert totals(tt.ingest_events(table, tmp_path / "s", **OPTIONS)) == expected(table)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import tensorthaw as tt
-from tensorthaw.ingest import labels, pieces, text
+from tensorthaw.ingest import labels, pieces
 from tensorthaw.ingest.events import ingest
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand
@@ -36,8 +36,7 @@ def test_equals_the_oracle(tmp_path_factory, rows, unit, timezone, undirected, s
     rows = [*rows, ("7", "10", day(1), 1)]
     path = saved(folder / "log.csv", [(a, b, f"{t.isoformat()}Z", v) for a, b, t, v in rows])
     links = {"timezone": timezone, "undirected": undirected, "self_loops": self_loops}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK", 40 + block)
+    with pytest.MonkeyPatch.context() as patch, tt.config(text_block_bytes=40 + block):
         shrink(patch, 8)
         x = tt.ingest_events(
             path, folder / "s", modes=["a", "b"], time="t", value="v", resolution=unit, **links
@@ -142,8 +141,8 @@ def test_labels_that_are_sorted_as_numbers_are_in_the_order_of_their_code_points
     assert [words[k] for k in order] == sorted(words)
 
 
-def test_too_many_labels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(labels, "MAX_LABELS", 2)
+def test_too_many_labels_are_refused(tmp_path):
+    tt.config(max_labels=2)
     with pytest.raises(tt.DataError, match='"a" has over 2 labels'):
         from_text(tmp_path, "a,t\nx,1\ny,1\nz,1\n")
 

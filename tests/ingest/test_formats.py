@@ -56,8 +56,8 @@ COLUMNS = ["host", "time"]
 
 @pytest.mark.parametrize("kind", [*LINE_FORMATS, *DOCUMENTS])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_two_pieces_cut_at_any_line_give_the_whole(tmp_path, monkeypatch, kind, pack):
-    monkeypatch.setattr(text, "BLOCK", 50)
+def test_two_pieces_cut_at_any_line_give_the_whole(tmp_path, kind, pack):
+    tt.config(text_block_bytes=50)
     content = (LINE_FORMATS | DOCUMENTS)[kind].replace("\n", "\r\n").encode()
     whole = read(path := tmp_path / "log", COLUMNS, pack(content))
     assert (whole.rows, whole.broken) == (ROWS, [])

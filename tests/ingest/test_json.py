@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw.ingest import text
 from tests.oracles.formats import read
 
 KEYS = st.sampled_from(["a", "b", "ab", "é/", ""])
@@ -35,8 +34,7 @@ def test_values_are_those_that_the_json_module_wrote(tmp_path_factory, objects, 
         "array": json.dumps(objects, **style),
         "records": json.dumps({"about": {"Records": [1]}, "Records": objects, "more": ["x"]}, **style),
     }[form]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK", block)
+    with tt.config(text_block_bytes=block):
         found = read(tmp_path_factory.mktemp("log") / "log", PATHS, content, optional=PATHS)
     assert found.rows == [tuple(cell(each, path, **style) for path in PATHS) for each in objects]
 
@@ -95,8 +93,8 @@ def test_documents(tmp_path):
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 999), (500, 500), (2, 2)])
-def test_a_key_that_is_renamed_stops_unless_it_has_an_alias(tmp_path, monkeypatch, before, after):
-    monkeypatch.setattr(text, "BLOCK", 999)
+def test_a_key_that_is_renamed_stops_unless_it_has_an_alias(tmp_path, before, after):
+    tt.config(text_block_bytes=999)
     path, content = (
         tmp_path / "log",
         lines([{"t": 1, "user": "x"}] * before + [{"t": 2, "login": "y"}] * after),

@@ -17,9 +17,8 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import tensorthaw as tt
-from tensorthaw.ingest import inputs, numbering, pieces, reading, shuffle, staging, text
+from tensorthaw.ingest import numbering, pieces, reading, staging, text
 from tensorthaw.ingest.spelling import Written
-from tensorthaw.store import compaction, segments
 from tensorthaw.store.manifest import newest
 from tensorthaw.synthetic.logs import write_logs
 from tests.oracles.events import cells, counted, day, from_text, saved, shrink
@@ -104,7 +103,7 @@ def test_one_bad_time_takes_few_others_the_slow_way(tmp_path, monkeypatch):
 @pytest.mark.parametrize("ids", [[3, -2, 10], [10**17, -(10**17), 5], [2**63 - 1, 7, 8]])
 def test_integers_are_the_labels_that_their_text_is(tmp_path, monkeypatch, ids):
     shrink(monkeypatch, 4)
-    monkeypatch.setattr(numbering, "_GATHERED_BYTES", 0)
+    tt.config(label_task_bytes=0)
     rows = [(ids[k % 3], ids[k % 2], day(1 + k % 9), 1) for k in range(40)]
     parquet.write_table(
         pa.table(list(zip(*rows, strict=True)), list("abtv")), tmp_path / "1.log", row_group_size=4
@@ -120,7 +119,7 @@ def test_integers_are_the_labels_that_their_text_is(tmp_path, monkeypatch, ids):
 @pytest.mark.parametrize("unit", ["h", "s"])
 def test_many_ranges_are_dealt_in_rounds_and_read_in_few_parts(tmp_path, monkeypatch, unit):
     shrink(monkeypatch, 50)
-    monkeypatch.setattr(numbering, "_GATHERED_BYTES", 0)
+    tt.config(label_task_bytes=0)
     rng = np.random.default_rng(0)
     times = np.datetime64("2020-01-01", "s") + rng.integers(20 * 86_400, size=1500)
     table = pa.table([*rng.integers(9, size=(2, 1500)).astype(str), times, np.ones(1500)], list("abtv"))
@@ -128,7 +127,7 @@ def test_many_ranges_are_dealt_in_rounds_and_read_in_few_parts(tmp_path, monkeyp
     monkeypatch.setattr(staging, "get", lambda store, blobs: reads.extend(blobs) or get(store, blobs))
     counts = []
     for fan in (512, 6):
-        monkeypatch.setattr(shuffle, "_FAN_OUT", fan)
+        tt.config(shuffle_fan_out=fan)
         reads.clear()
         x = tt.ingest_events(table, tmp_path / str(fan), modes=["a", "b"], time="t", resolution=f"1{unit}")
         assert cells(x) == counted(zip(*table.to_pydict().values(), strict=True), unit)
@@ -147,11 +146,11 @@ def test_empty_row_groups_are_nothing(tmp_path, monkeypatch):
     assert cells(x) == {("x", day(1)): 2, ("y", day(2)): 2}
 
 
-def test_the_store_is_the_same_everywhere(tmp_path, monkeypatch, everywhere):
+def test_the_store_is_the_same_everywhere(tmp_path, everywhere):
     # Only the sizes that the client decides by, since the workers keep their own.
-    monkeypatch.setattr(inputs, "SMALL_BYTES", 0)
-    monkeypatch.setattr(compaction, "SEGMENT_ENTRIES", 3000)
-    monkeypatch.setattr(segments, "BLOCK_ENTRIES", 3000)
+    tt.config(local_input_bytes=0)
+    tt.config(segment_entries=3000)
+    tt.config(block_entries=3000)
     logs = write_logs(tmp_path / "logs", 20_000, labels=(9, 30), hours=200, files=7)
     stores = iter(tmp_path / name for name in "abcd")
     results = everywhere(lambda: tt.ingest_events(logs.paths, next(stores), **HOURLY))

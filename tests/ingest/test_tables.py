@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw.ingest import text
 from tensorthaw.ingest.columns import Wanted
 from tensorthaw.ingest.delimited import read_delimited
 from tensorthaw.ingest.lines import Text
@@ -128,8 +127,7 @@ def test_cells_and_lines_survive_any_cut_into_blocks(rows, separator, quoting, b
     for row in rows:
         lines.append(written.getvalue().count("\n") + 1)
         writer.writerow(row)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "BLOCK", block)
+    with tt.config(text_block_bytes=block):
         log = Text(io.BytesIO(written.getvalue().encode()), "log")
         batches = list(read_delimited(log, Wanted(["r", "p"])))
     assert [row for batch in batches for row in batch.table.to_pylist()] == [

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.axes import Steps
-from tensorthaw.ingest import scan, spelling, text
+from tensorthaw.ingest import spelling
 from tensorthaw.ingest.epochs import NAT
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.times import Times
@@ -129,9 +129,9 @@ def test_many_times_are_read_as_a_few_are(monkeypatch, pattern):
     np.testing.assert_array_equal(*found)
 
 
-def test_the_order_is_settled_by_the_last_row_or_another_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK", 20)
-    monkeypatch.setattr(scan, "RUN_ROWS", 2)
+def test_the_order_is_settled_by_the_last_row_or_another_file(tmp_path):
+    tt.config(text_block_bytes=20)
+    tt.config(run_rows=2)
     assert read(tmp_path, ["01/02/2020"] * 20 + ["01/13/2020"]) == [day(2)] * 20 + [day(13)]
     assert read(tmp_path, ["2020-01-01"] * 20 + ["13/01/2020"]) == [day(1)] * 20 + [day(13)]
     paths = [saved(tmp_path / f"{k}.txt", [("x", f"01/{k:02}/2020")], "at") for k in (2, 13, 3)]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.ingest import pieces, text, tns
+from tensorthaw.ingest import pieces, tns
 from tensorthaw.ingest.tns import read_tns
 from tests.oracles.events import cells, shrink
 
@@ -80,7 +80,7 @@ def test_faults_are_named(tmp_path, content, message):
 def entries(monkeypatch):
     """Lines that repeat cells all through, and that make many blocks and pieces."""
     shrink(monkeypatch, 200)
-    monkeypatch.setattr(text, "BLOCK", 500)
+    tt.config(text_block_bytes=500)
     monkeypatch.setattr(pieces, "RANGE", 2000)
     lines = [f"{i} {j} {k} {v}\n" for i, j, k, v in np.random.default_rng(0).integers(1, 7, size=(900, 4))]
     lines[400] = f"  {lines[400][:-1]} # note\n"

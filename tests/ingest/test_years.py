@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.ingest import scan
 from tests.oracles.events import cells
 
 OPTIONS = {"time": "t", "resolution": "1min"}
@@ -34,8 +33,8 @@ def test_new_year_is_crossed_whenever_the_file_was_copied(tmp_path, caplog, late
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_a_given_year_is_that_of_the_first_event(tmp_path, monkeypatch, step):
-    monkeypatch.setattr(scan, "RUN_ROWS", 1)
+def test_a_given_year_is_that_of_the_first_event(tmp_path, step):
+    tt.config(run_rows=1)
     times = [datetime(2003, 6, 20) + timedelta(k) for k in range(0, 360, 2)]
     assert datetime(2004, 2, 29) in times
     path = log(tmp_path / "a.csv", times[::step], datetime(2026, 7, 1))

@@ -9,7 +9,6 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.ingest import inputs
 from tensorthaw.jobs.steps.inputs import EventsInput
-from tensorthaw.store import compaction
 from tensorthaw.store.manifest import newest
 from tests.oracles.history import events, holds, log
 
@@ -23,7 +22,7 @@ ALL = [row for rows in DAYS[:3] for row in rows]
 def _three_days(tmp_path, monkeypatch):
     (tmp_path / "project/logs").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setattr(compaction, "SEGMENT_ENTRIES", 80)
+    tt.config(segment_entries=80)
     Path("job.yaml").write_text(JOB)
     for day in range(3):
         write(day)

@@ -35,8 +35,8 @@ def test_a_sample_of_a_vast_store_is_priced_by_its_slabs():
     assert read <= price.bytes_read <= 2 * read
 
 
-def test_a_pass_has_the_tasks_that_were_planned(tmp_path, monkeypatch):
-    monkeypatch.setattr("tensorthaw.tensor.ONE_TASK_BYTES", 2**20)
+def test_a_pass_has_the_tasks_that_were_planned(tmp_path):
+    tt.config(task_bytes=2**20)
     job = of_an_array(tmp_path, 200, {"tucker": {"use": "tucker", "of": "x", "ranks": 2, "max_iter": 1}})
     [(_, price, real)] = priced_and_real(job)
     assert (price.tasks, price.bytes_read) == (real.tasks, 4 * 200**3)

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import pytest
 
+import tensorthaw as tt
 from tensorthaw.errors import RetryableError
-from tensorthaw.jobs import lock
 from tensorthaw.jobs.folder import Folder
 from tensorthaw.jobs.lock import LOCKS, Lock
 
@@ -38,7 +38,7 @@ def test_a_dead_process_loses_its_lock_at_once_even_if_its_number_is_in_use_agai
             assert claim(folder)[1]["started"] > 0
 
 
-def test_a_lock_from_another_host_holds_until_its_lease_ends(folder, monkeypatch):
+def test_a_lock_from_another_host_holds_until_its_lease_ends(folder):
     left_behind(folder, host="elsewhere")
     with pytest.raises(RetryableError, match=r"on elsewhere.*lapses within 1[12]\d s"), Lock(folder).held():
         pass
@@ -55,8 +55,8 @@ def test_a_host_of_the_same_name_is_not_taken_for_this_one(folder, machine):
         pass
 
 
-def test_the_lease_is_renewed_and_a_run_that_has_lost_it_stops(folder, monkeypatch):
-    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.3)
+def test_the_lease_is_renewed_and_a_run_that_has_lost_it_stops(folder):
+    tt.config(lease_seconds=0.3)
     mine = Lock(folder)
     with mine.held():
         first, deadline = claim(folder), time.monotonic() + 30

@@ -94,7 +94,7 @@ def test_a_scheduler_and_workers_that_share_only_the_object_store(s3, add, tmp_p
         with Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=60)
             with monkeypatch.context() as patch:  # so that even these few rows go to the workers
-                patch.setattr("tensorthaw.ingest.inputs.SMALL_BYTES", 0)
+                tt.config(local_input_bytes=0)
                 patch.setattr("tensorthaw.ingest.write.Generation._is_small", lambda *_: False)
                 assert main(["run", "job.yaml", "--cluster", address, "--json"]) == 0
             # Only a worker that has parsed a log has this module.

@@ -9,7 +9,8 @@ import pytest
 import zarr
 
 import tensorthaw as tt
-from tensorthaw.jobs import fingerprint, history, runner
+from tensorthaw.configuration import limits
+from tensorthaw.jobs import history, runner
 from tensorthaw.jobs.cleaning import clean
 from tensorthaw.jobs.cluster import Capacity, Cluster
 from tensorthaw.jobs.costs import check_fit, costs
@@ -101,9 +102,9 @@ def test_only_what_changed_runs_again(job, monkeypatch):
     assert ran(job) == ("model", "report")
 
 
-@pytest.mark.parametrize("hashed", [fingerprint.MAX_HASHED_BYTES, 0])
-def test_a_change_that_keeps_the_size_and_the_time_is_noticed(job, monkeypatch, hashed):
-    monkeypatch.setattr(fingerprint, "MAX_HASHED_BYTES", hashed)
+@pytest.mark.parametrize("hashed", [limits().hashed_bytes, 0])
+def test_a_change_that_keeps_the_size_and_the_time_is_noticed(job, hashed):
+    tt.config(hashed_bytes=hashed)
     tt.run_job(job)
     path = job.with_name("x.npy")
     status = path.stat()
@@ -131,8 +132,8 @@ def test_a_changed_chunk_of_a_store_is_noticed(job, tmp_path, remote):
     assert ran(job, source) == ALL
 
 
-def test_a_store_too_large_to_list_is_never_taken_for_unchanged(job, tmp_path, monkeypatch):
-    monkeypatch.setattr(fingerprint, "MAX_FILES", 3)
+def test_a_store_too_large_to_list_is_never_taken_for_unchanged(job, tmp_path):
+    tt.config(max_files=3)
     zarr.create_array(tmp_path / "x.zarr", data=low_rank(), chunks=(6, 5, 4))
     assert ran(job, "inputs.data.tensor=x.zarr") == ran(job, "inputs.data.tensor=x.zarr") == ALL
 
@@ -230,8 +231,8 @@ def test_a_sweep_runs_side_by_side_and_a_further_value_runs_alone(job, out, monk
     assert (out / "model-3/components.csv").read_text().count("\n") == 4
 
 
-def test_each_run_leaves_a_record_and_only_the_latest_are_kept(job, out, monkeypatch):
-    monkeypatch.setattr(history, "KEPT", 2)
+def test_each_run_leaves_a_record_and_only_the_latest_are_kept(job, out):
+    tt.config(kept_runs=2)
     for rank in (1, 2, 3):
         ran(job, f"params.rank={rank}", until="model")
     records = [strict_json(path.read_text()) for path in sorted((out / ".tensorthaw/runs").iterdir())]

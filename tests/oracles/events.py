@@ -9,8 +9,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import tensorthaw as tt
-from tensorthaw.ingest import inputs, pieces, runs, scan
-from tensorthaw.store import chunks, compaction, segments
+from tensorthaw.ingest import runs
 
 
 def slice_start(moment, unit, timezone=None):
@@ -93,13 +92,13 @@ def from_text(folder, text, name="log.csv", **options):
 
 def shrink(patch, entries):
     """Make every size of the ingest small, so that a few rows take the ways that a billion do."""
-    patch.setattr(inputs, "SMALL_BYTES", 0)
-    patch.setattr(pieces, "PIECE_ROWS", entries)
-    patch.setattr(scan, "RUN_ROWS", entries)
+    tt.config(local_input_bytes=0)
+    tt.config(piece_rows=entries)
+    tt.config(run_rows=entries)
     patch.setattr(runs, "_ROWS_A_POINT", -(-entries // 512))
-    patch.setattr(compaction, "SEGMENT_ENTRIES", entries)
-    patch.setattr(segments, "BLOCK_ENTRIES", 5 * entries // 4)
-    patch.setattr(chunks, "CHUNK", entries // 2)
+    tt.config(segment_entries=entries)
+    tt.config(block_entries=5 * entries // 4)
+    tt.config(chunk_entries=entries // 2)
 
 
 def content(store):

@@ -12,7 +12,6 @@ import zarr
 
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.store import chunks, compaction, segments
 from tensorthaw.store.location import shown
 from tensorthaw.store.manifest import checksum, newest
 from tensorthaw.store.read import describe, is_event_store, open_events
@@ -33,14 +32,14 @@ def add(folder, seed, store=None):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK", 7)
-    monkeypatch.setattr(segments, "BLOCK_ENTRIES", 40)
-    monkeypatch.setattr(compaction, "SEGMENT_ENTRIES", 32)
+    tt.config(chunk_entries=7)
+    tt.config(block_entries=40)
+    tt.config(segment_entries=32)
 
 
 @pytest.mark.parametrize("chunk", [7, 1000])
-def test_blocks_are_sorted_ranges_of_time_of_bounded_size(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr(chunks, "CHUNK", chunk)
+def test_blocks_are_sorted_ranges_of_time_of_bounded_size(tmp_path, chunk):
+    tt.config(chunk_entries=chunk)
     for seed in range(4):
         x = add(tmp_path, seed)
     blocks = [x.source.read(index) for index in range(len(x.source))]
@@ -66,8 +65,8 @@ def test_workers_read_for_themselves(tmp_path, everywhere):
     assert everywhere(lambda: open_events(tmp_path / "s").block().values.sum()) == [total] * 4
 
 
-def test_zarr_and_xarray_read_it_without_us(tmp_path, monkeypatch):
-    monkeypatch.setattr(compaction, "SEGMENT_ENTRIES", 1000)
+def test_zarr_and_xarray_read_it_without_us(tmp_path):
+    tt.config(segment_entries=1000)
     files = [saved(tmp_path / f"{k}.csv", rows(0)[k:]) for k in (0, 9)]
     tt.ingest_events(files, tmp_path / "s", **OPTIONS)
     manifest = json.loads((tmp_path / "s/manifests/0000000001.json").read_text())
@@ -138,8 +137,8 @@ def test_what_is_not_ours_is_left_alone(tmp_path):
 
 @pytest.mark.parametrize("existing", [False, True])
 def test_a_full_disk_at_any_write_changes_nothing(tmp_path, monkeypatch, existing):
-    monkeypatch.setattr(chunks, "CHUNK", 1000)
-    monkeypatch.setattr(compaction, "SEGMENT_ENTRIES", 1000)
+    tt.config(chunk_entries=1000)
+    tt.config(segment_entries=1000)
     if existing:
         add(tmp_path, 0)
     before = content(tmp_path / "s")

@@ -6,7 +6,6 @@ import pytest
 from distributed import Client
 
 import tensorthaw as tt
-from tensorthaw.store import location
 from tensorthaw.store.manifest import newest
 from tensorthaw.store.read import describe
 from tensorthaw.store.transaction import Transaction
@@ -19,7 +18,7 @@ HOURLY = {"modes": ["mode_0", "mode_1"], "time": "time", "resolution": "1h", "ap
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(location, "PAUSES", (0.01,) * 3)
+    tt.config(retry_pauses=(0.01,) * 3)
 
 
 def logs_and_cells(s3, folder, events=200, files=2, **options):

@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
+import tensorthaw as tt
 from tensorthaw.errors import DataError, RetryableError
-from tensorthaw.store import location
 from tensorthaw.store.location import PassingError, details, explained
 
 
@@ -52,7 +52,7 @@ def test_a_frozen_server_is_named_at_each_timeout_and_soon_given_up(s3, monkeypa
     from s3fs import S3FileSystem
 
     monkeypatch.setattr(S3FileSystem, "read_timeout", 0.2)
-    monkeypatch.setattr(location, "PAUSES", (0,) * 6)
+    tt.config(retry_pauses=(0,) * 6)
     monkeypatch.delenv("AWS_MAX_ATTEMPTS")
     with socket.create_server(("127.0.0.1", 0), backlog=64) as frozen:
         for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw import engine, tensor
+from tensorthaw import engine
+from tensorthaw.configuration import limits
 from tensorthaw.decompose.compression import Compression
 from tensorthaw.decompose.observed import Everything, Lattice, Masked, Observed
 from tensorthaw.decompose.operand import compact, slices_with_data
@@ -109,7 +110,7 @@ class Problem:
     @property
     def large(self) -> bool:
         """Whether it is too large for the hundreds of sweeps that fits from random starts take."""
-        return self.x.source.nbytes > tensor.ONE_TASK_BYTES
+        return self.x.source.nbytes > limits().task_bytes
 
     @property
     def at_hand(self) -> bool:
@@ -126,7 +127,7 @@ class Problem:
             return self, None
         entries, rows = (x.nnz if x.sparse else x.size), sum(x.shape[:-1])
         wanted = np.clip(_ENTRIES_A_ROW * rows, *_SAMPLE_ENTRIES) * (1 if x.sparse else _DENSE_DISCOUNT)
-        wanted = min(wanted, tensor.ONE_TASK_BYTES * entries / x.source.nbytes / 2)
+        wanted = min(wanted, limits().task_bytes * entries / x.source.nbytes / 2)
         # Slices of the last mode go first, since the fit of all the data begins by solving for them.
         sizes = [*x.shape[:-1], min(x.shape[-1], max(_LEAST_SLICES, int(x.shape[-1] * wanted / entries)))]
         while entries * (math.prod(sizes) / x.size) > wanted and max(sizes) > 1:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tensorthaw.configuration import limits
 from tensorthaw.engine.allocator import relax_in_worker
 from tensorthaw.engine.context import as_task, in_task
 from tensorthaw.errors import RetryableError
@@ -95,8 +96,9 @@ def _held(sealed: _Sealed) -> _Sealed:
 
 def _run(item: _Sealed | list[_Weighed], common: _Sealed) -> Any:
     relax_in_worker()
-    function, shared = common.value
-    return as_task(function, item.value if isinstance(item, _Sealed) else [it.value for it in item], *shared)
+    config, function, shared = common.value
+    value = item.value if isinstance(item, _Sealed) else [it.value for it in item]
+    return as_task(config, function, value, *shared)
 
 
 def _merged(merge: _Sealed, *parts: Any) -> Any:
@@ -112,7 +114,7 @@ class Graph:
         self._tasks: dict[Any, Any] = {}
         self._token = uuid.uuid4().hex
         # As a task's result, unlike scattered data, what is shared survives the loss of every worker.
-        common = TaskRef(self._add("shared", _held, _Sealed.of((function, shared))))
+        common = TaskRef(self._add("shared", _held, _Sealed.of((limits(), function, shared))))
         # Dask sends a task to a worker that has one of its inputs, unless it is marked as a producer of data.
         # Without the mark, all would queue on the one worker that holds what is shared.
         self.leaves = [

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorthaw import configuration
 from tensorthaw.errors import whole_number
 
 T = TypeVar("T")
@@ -124,6 +125,6 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
-def as_task(function: Callable[..., T], *arguments: Any) -> T:
-    with setting(in_task, True), serial_blas:
+def as_task(config: configuration.Config, function: Callable[..., T], *arguments: Any) -> T:
+    with setting(in_task, True), setting(configuration.active, config), serial_blas:
         return function(*arguments)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+from tensorthaw.configuration import limits
 from tensorthaw.engine.context import as_task, in_task, setting, thread_count
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ def results(
     flying: deque[Future[T]] = deque()
     try:
         for item in items:
-            flying.append(_pool(os.getpid(), count).submit(as_task, function, item, *shared))
+            flying.append(_pool(os.getpid(), count).submit(as_task, limits(), function, item, *shared))
             if len(flying) > 4 * count:
                 yield flying.popleft().result()
         while flying:
@@ -49,7 +50,7 @@ def spread(function: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
         finally:
             deque(turns, maxlen=0)  # after a failure or an interrupt, no other thread starts another piece
 
-    helpers = [_pool(os.getpid(), thread_count()).submit(as_task, work) for _ in range(count - 1)]
+    helpers = [_pool(os.getpid(), thread_count()).submit(as_task, limits(), work) for _ in range(count - 1)]
     try:
         with setting(in_task, True):
             work()

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import Summary
+from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker import MAX_ITER
 from tensorthaw.errors import MAX_REPEATS, BudgetError, ConfigError, whole_number
 from tensorthaw.estimate.sample import Design, Draw
@@ -22,7 +23,6 @@ A_RANK = 3
 _LEAST, _LEAST_SLABS = 6, 5
 _DEFAULT, _DEFAULT_A_RANK, _DEFAULT_ENTRIES = 80, 4, 2**22
 _IN_SLABS, _IN_SLABS_ENTRIES = 128, 2**21  # the default where more indices cost no more bytes
-_CHUNKS, _CHUNK_BYTES = 1000, 2**27  # a sample may touch that many chunks, or more within that many bytes
 _OTHER_PASSES = 6  # at most, for the summary, the occupied slices and the start
 _WHOLE_BYTES = 2**30  # a dense tensor that no sample can represent is read whole up to this size
 
@@ -170,7 +170,7 @@ class Sampler:
         modes = zip(self._design(sizes, slabs).slabs, self.x.shape, self._chunks, strict=True)
         chunks = math.prod(min(count, -(-size // side)) for count, size, side in modes)
         nbytes = chunks * math.prod(self._chunks) * self.x.source.nbytes // self.x.size
-        return chunks > _CHUNKS and nbytes > _CHUNK_BYTES
+        return chunks > limits().sample_chunks and nbytes > limits().sample_bytes
 
     def _next(self, design: Design) -> list[list[Draw]]:
         draw = design.draw_independently if self.plain else design.draw

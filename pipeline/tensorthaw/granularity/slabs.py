@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock
+from tensorthaw.configuration import limits
 from tensorthaw.kernels.scans.custom import WHOLE_MATRIX
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
 
-SLAB_ENTRIES = 2**22
 _MARKS_A_SLAB = 1024
 _FULL, _FEWEST = 1 / 8, 128  # the share of non-zeros, and their number a slice, from which BLAS is quicker
 
@@ -64,11 +64,11 @@ class Slabs:
         full = not x.sparse and x.nnz >= max(_FULL * x.size, _FEWEST * size) and x.size <= WHOLE_MATRIX * size
         if source.spans is not None and mode == x.ndim - 1:
             return cls(source, mode, source.spans, np.stack([source.spans[:-1], source.spans[1:]], 1), full)
-        if x.nnz + x.summary.missing <= SLAB_ENTRIES:
+        if x.nnz + x.summary.missing <= limits().scan_entries:
             return cls(source, mode, np.array([0, size]), np.tile([0, size], (len(source), 1)), full)
-        stride = max(SLAB_ENTRIES // _MARKS_A_SLAB, 1)
+        stride = max(limits().scan_entries // _MARKS_A_SLAB, 1)
         reach, marks = zip(*x.fold(_surveyed, list.__add__, mode, stride), strict=True)
-        starts = np.sort(np.concatenate(marks))[:: SLAB_ENTRIES // stride]
+        starts = np.sort(np.concatenate(marks))[:: limits().scan_entries // stride]
         return cls(source, mode, np.unique([0, *starts[1:], size]), np.array(reach), full)
 
     def __len__(self) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import RetryableError
 from tensorthaw.ingest.columns import Batch
 from tensorthaw.ingest.lake.files import InputFile
@@ -36,8 +37,6 @@ from tensorthaw.store import tasks
 from tensorthaw.store.location import is_private, is_url, shown
 from tensorthaw.store.manifest import Content, Rows, digest
 
-SMALL_BYTES = 2**24
-"""Inputs up to this size are not worth a cluster's round trips."""
 _CHOOSING_ROWS = {"time", "time_format", "year", "decimal", "encoding", "sheet", "where"}
 _CHOOSING_ROWS |= {"format", "pattern", "separator", "file_column"}
 _CHECKSUM = 8  # letters
@@ -191,7 +190,7 @@ def are_near(logs: Iterable[Log], store: str) -> bool:
     """Whether this process should read the logs: they are small, or they or the store are only here."""
     logs = list(logs)
     private = is_private(store) or any(not log.is_file or is_private(log.source) for log in logs)
-    return private or sum(log.size or 0 for log in logs) <= SMALL_BYTES
+    return private or sum(log.size or 0 for log in logs) <= limits().local_input_bytes
 
 
 def file_name(path: str) -> str:

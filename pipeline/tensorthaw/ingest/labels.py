@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.dictionaries import dictionary_encode
 from tensorthaw.ingest.numbers import Parser, Verdict, factorised, floats
@@ -14,7 +15,6 @@ from tensorthaw.ingest.text import quoted
 from tensorthaw.kernels import entries
 
 MISSING = "(missing)"
-MAX_LABELS = 50_000_000
 _WHOLE = r"-?(?:0|[1-9]\d*)"
 _NUMERAL = r"[+-]?\d+(\.\d+)?"
 _MANY, _SHORT = 1000, 40
@@ -178,8 +178,8 @@ def _text_order(labels: pa.Array) -> np.ndarray:
 
 
 def _check_count(name: str, count: int) -> None:
-    if count > MAX_LABELS:
+    if count > limits().max_labels:
         raise DataError(
-            f"{quoted(name)} has over {MAX_LABELS:,} labels, which is the limit. A column that numbers the "
-            "rows makes no mode: choose another."
+            f"{quoted(name)} has over {limits().max_labels:,} labels, which is the limit. A column that "
+            "numbers the rows makes no mode: choose another."
         )

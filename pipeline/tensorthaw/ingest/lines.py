@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw import engine
+from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
 from tensorthaw.ingest import text
 
@@ -135,7 +136,7 @@ class Text:
                 decoder.setstate((b"", decoder.getstate()[1]))
             self._file.seek(start)
             left = sys.maxsize if stop is None else stop - start
-            while left and (chunk := self._file.read(min(text.BLOCK, left))):
+            while left and (chunk := self._file.read(min(limits().text_block_bytes, left))):
                 left -= len(chunk)
                 yield decoder.decode(chunk).encode() if recode else chunk
         except UnicodeError as error:

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorthaw.configuration import limits
 from tensorthaw.ingest import staging
 from tensorthaw.ingest.labels import lookalikes, order, union, without_point
 from tensorthaw.ingest.staging import Blob
@@ -21,7 +22,6 @@ from tensorthaw.store import chunks, tasks
 from tensorthaw.store.manifest import Array
 from tensorthaw.store.writer import Writer
 
-_GATHERED_BYTES = 2**26
 _FAN_IN = 4
 _PLACE = np.dtype("<i4")
 
@@ -83,7 +83,7 @@ def _groups(blobs: list[Blob]) -> list[list[Blob]]:
     groups: list[list[Blob]] = [[]]
     size = 0
     for blob in blobs:
-        if len(groups[-1]) >= _FAN_IN and size >= _GATHERED_BYTES:
+        if len(groups[-1]) >= _FAN_IN and size >= limits().label_task_bytes:
             groups.append([])
             size = 0
         groups[-1].append(blob)

@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tensorthaw.configuration import limits
 from tensorthaw.ingest.columns import HEAD_ROWS
 from tensorthaw.ingest.staging import Receipt
 from tensorthaw.ingest.text import PARQUET, WORKBOOK, is_packed, opened, read_range, unpacked
@@ -20,7 +21,6 @@ from tensorthaw.store.location import shown
 from tensorthaw.store.manifest import checksum
 
 RANGE = 2**25
-PIECE_ROWS = 10**6
 _SEARCHED = 2**20
 _HEADS = [2**power for power in range(4, 17)]
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|iso8859")  # where a line feed's or a quote's byte is just that
@@ -195,7 +195,7 @@ def file_pieces(stretches: Sequence[Stretch], size: int | None) -> list[Piece]:
     if stretches and (groups := stretches[0].groups):
         cuts, rows = [(0, 0)], 0
         for number, count in enumerate(groups):
-            if rows - cuts[-1][1] >= PIECE_ROWS:
+            if rows - cuts[-1][1] >= limits().piece_rows:
                 cuts.append((number, rows))
             rows += count
         return _between(cuts, len(groups))
@@ -209,7 +209,7 @@ def file_pieces(stretches: Sequence[Stretch], size: int | None) -> list[Piece]:
 
 
 def frame_pieces(rows: int) -> list[Piece]:
-    return _between([(start, start) for start in range(0, rows, PIECE_ROWS)], rows)
+    return _between([(start, start) for start in range(0, rows, limits().piece_rows)], rows)
 
 
 def _between(cuts: list[tuple[int, int]], end: int) -> list[Piece]:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw import engine
+from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest import faults, runs
 from tensorthaw.ingest.columns import Batch
@@ -34,7 +35,6 @@ from tensorthaw.ingest.unended import time_forms
 from tensorthaw.store.manifest import Rows
 from tensorthaw.store.writer import Writer
 
-RUN_ROWS = 2**20
 _RUN_BYTES = 2**27
 USUAL_SHARE = 0.0005
 """Of a large file's rows, those that may be unreadable by default."""
@@ -279,6 +279,6 @@ def _group(batches: Iterator[Batch]) -> list[Batch]:
     for batch in batches:
         group.append(batch)
         rows, size = rows + len(batch.lines) + len(batch.broken), size + batch.table.nbytes
-        if rows >= RUN_ROWS or size >= _RUN_BYTES or batch.unended:
+        if rows >= limits().run_rows or size >= _RUN_BYTES or batch.unended:
             break
     return group

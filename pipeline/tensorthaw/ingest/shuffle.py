@@ -13,17 +13,17 @@ from itertools import chain, count, pairwise
 
 import numpy as np
 
+from tensorthaw.configuration import limits
 from tensorthaw.ingest import staging
 from tensorthaw.ingest.coding import Coder, Packing, Staged
 from tensorthaw.ingest.staging import Blob
 from tensorthaw.kernels.entries import sort_order
-from tensorthaw.store import compaction, tasks
+from tensorthaw.store import tasks
 from tensorthaw.store.compaction import Plan, Range
 from tensorthaw.store.entries import Entries
 from tensorthaw.store.manifest import Segment
 from tensorthaw.store.writer import Writer
 
-_FAN_OUT = 512
 # A blob whose key is given by its number. They are many, so they travel as arrays of these.
 _SHARE = np.dtype([("file", "u4"), ("start", "u4"), ("stop", "u4"), ("checksum", "S8")])
 _NONE = np.empty(0, _SHARE)
@@ -82,7 +82,7 @@ def _dealt(
     runs: list[Staged], starts: np.ndarray, stock: _Stock, here: bool
 ) -> tuple[_Stock, list[np.ndarray]]:
     """Each range's shares of the runs. Every round cuts each band of ranges into narrower ones."""
-    rounds = next(k for k in count(1) if _FAN_OUT**k >= len(starts))
+    rounds = next(k for k in count(1) if limits().shuffle_fan_out ** k >= len(starts))
     fan = next(k for k in count(1) if k**rounds >= len(starts))
     bands: list[Supply] = [(runs, _NONE)]
     for stride in (fan**k for k in reversed(range(rounds))):
@@ -132,7 +132,7 @@ def _merge(job: tuple[Range, Supply], stock: _Stock) -> list[Segment]:
 def _groups(sizes: Sequence[int]) -> list[slice]:
     cuts, held = [], 0
     for at, size in enumerate(sizes):
-        if not at or held + size > 1.1 * compaction.SEGMENT_ENTRIES:
+        if not at or held + size > 1.1 * limits().segment_entries:
             cuts.append(at)
             held = 0
         held += size

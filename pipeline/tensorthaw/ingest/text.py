@@ -19,8 +19,6 @@ from tensorthaw.errors import DataError
 from tensorthaw.ingest.compression import DamagedStreamError, decompressed, is_compressed
 from tensorthaw.store.location import Location, accessing, locate, shown
 
-BLOCK = 2**20
-"""How many bytes of text are read and parsed at once."""
 PARQUET = b"PAR1"
 WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
 _READ_AHEAD = 2**22  # an object store's own is far more than a task needs of a file's head

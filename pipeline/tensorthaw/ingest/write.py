@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorthaw.configuration import limits
 from tensorthaw.ingest import numbering, rare, shuffle
 from tensorthaw.ingest.coding import Coder, Staged
 from tensorthaw.ingest.faults import write_rejected
@@ -15,7 +16,7 @@ from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.reading import Reading
 from tensorthaw.ingest.staging import Blob
 from tensorthaw.ingest.survey import Survey
-from tensorthaw.store import chunks, compaction, tasks
+from tensorthaw.store import chunks, tasks
 from tensorthaw.store.compaction import Plan
 from tensorthaw.store.entries import read_columns
 from tensorthaw.store.location import is_private
@@ -83,7 +84,7 @@ class Generation:
         self.modes = [self._sized(mode) for mode in self._modes] if self._shown else []
 
     def _is_small(self, entries: float) -> bool:
-        return is_private(self._writer.store) or entries <= compaction.SEGMENT_ENTRIES
+        return is_private(self._writer.store) or entries <= limits().segment_entries
 
     def _run(self, function: Callable[..., T], jobs: Sequence[Any], label: str) -> list[T]:
         return tasks.run(function, jobs, self._writer, label=label, here=self._here)

@@ -17,6 +17,7 @@ from contextlib import nullcontext
 from importlib import import_module
 
 from tensorthaw import engine
+from tensorthaw.configuration import limits
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.engine.context import peak_memory
 from tensorthaw.jobs import shutdown
@@ -26,7 +27,6 @@ from tensorthaw.jobs.costs import check_fit, costs
 from tensorthaw.jobs.plan import Planned
 from tensorthaw.jobs.results import Results
 from tensorthaw.jobs.sizes import Cost
-from tensorthaw.tensor import ONE_TASK_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -80,15 +80,14 @@ def _starts_at_once(item: Planned, cost: Cost) -> bool:
     """An input that this process reads by itself doesn't wait for the cluster."""
     if not (item.step.is_input and cost.bytes_read):
         return item.step.is_input
-    from tensorthaw.ingest.inputs import SMALL_BYTES
 
-    return cost.bytes_read <= SMALL_BYTES
+    return cost.bytes_read <= limits().local_input_bytes
 
 
 def _fits(item: Planned, running: Mapping[str, object], prices: Mapping[str, Cost]) -> bool:
     """A large step fills the cluster by itself."""
     together = [prices[name] for name in (item.name, *running)]
-    small = all(it.bytes_read <= ONE_TASK_BYTES for it in together)
+    small = all(it.bytes_read <= limits().task_bytes for it in together)
     light = len(together) <= AT_ONCE and sum(it.peak_memory for it in together) <= _SHARED_MEMORY
     return not running or (small and light)
 

@@ -10,13 +10,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.store.location import accessing, details, is_url, locate, retried, shown
 
-MAX_HASHED_BYTES = 2**28
-MAX_FILES = 100_000
-"""In one store. Listing more would take longer than many a step."""
 _STAMPS = ("size", "ETag", "etag", "LastModified", "mtime", "updated", "created", "Content-MD5")
 
 
@@ -52,7 +50,7 @@ def fingerprint(locations: list[str], known: Mapping[str, str]) -> Fingerprint:
     fresh = [at for at in locations if stamps[at] not in known]
     hashes = {stamp: known.get(stamp, stamp) for stamp in stamps.values()}
     for at in fresh:
-        if nbytes <= MAX_HASHED_BYTES and not is_url(at) and not _is_in_a_table(at):
+        if nbytes <= limits().hashed_bytes and not is_url(at) and not _is_in_a_table(at):
             hashes[stamps[at]] = _content(at, listings[at])
     return Fingerprint(digest(list(hashes.values())), nbytes, True, hashes, fresh)
 
@@ -82,8 +80,8 @@ def _listed(location: str) -> list[_File]:
         return [_File(str(location), location.size or 0, location.mark and (location.mark, location.scope))]
     with accessing(location, "read"):
         found = _remote(location) if is_url(location) else _local(location)
-        entries = list(itertools.islice(found, MAX_FILES + 1))
-        if len(entries) > MAX_FILES:
+        entries = list(itertools.islice(found, limits().max_files + 1))
+        if len(entries) > limits().max_files:
             return []
         return sorted(map(_remote_file if is_url(location) else _local_file, entries))
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
+from tensorthaw.configuration import limits
 from tensorthaw.engine.context import peak_memory
 from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs.output import RUNS, Output
@@ -20,7 +21,6 @@ from tensorthaw.jobs.record import FORMAT, Record, now, to_json
 from tensorthaw.jobs.schema import Job
 from tensorthaw.jobs.step import Changes
 
-KEPT = 100
 _LIBRARIES = ("tensorthaw", "numpy", "scipy", "numba", "dask", "distributed", "zarr", "xarray", "pyarrow")
 
 
@@ -82,7 +82,7 @@ class Run:
                 folder.remove([self._key])
                 return
             folder.change([(self._key, f"{to_json(record)}\n".encode())])
-            folder.remove([f"{RUNS}/{name}" for name in sorted(folder.names(RUNS))[:-KEPT]])
+            folder.remove([f"{RUNS}/{name}" for name in sorted(folder.names(RUNS))[: -limits().kept_runs]])
 
 
 def last_run(output: Output) -> dict[str, Any] | None:

@@ -21,11 +21,11 @@ from typing import Any
 
 import psutil
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import BudgetError, DataError, RetryableError, TensorthawError
 from tensorthaw.jobs.folder import STATE, Folder
 from tensorthaw.store.location import shown
 
-LEASE_SECONDS = 120.0
 LOCKS = f"{STATE}/locks"
 _RENEWALS = 6  # in a lease
 _ATTEMPTS = 4
@@ -86,12 +86,12 @@ class Lock:
 
     def _claim(self) -> None:
         claim = {"host": socket.gethostname(), "pid": os.getpid(), **_process_table()}
-        times = {"started": psutil.Process().create_time(), "expires": time.time() + LEASE_SECONDS}
+        times = {"started": psutil.Process().create_time(), "expires": time.time() + limits().lease_seconds}
         self._folder.change([(self._key, json.dumps(claim | times).encode())], drafts=f"{LOCKS}/drafts")
         self._claimed = True
 
     def _renew(self, ended: threading.Event) -> None:
-        while not ended.wait(LEASE_SECONDS / _RENEWALS if self._claimed else _RETRY_SECONDS):
+        while not ended.wait(limits().lease_seconds / _RENEWALS if self._claimed else _RETRY_SECONDS):
             with suppress(TensorthawError):
                 if self._claimed:
                     self.check()

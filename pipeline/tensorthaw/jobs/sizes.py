@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -37,9 +38,8 @@ class Size:
     @property
     def small(self) -> bool:
         """Whether one task works on all of it."""
-        from tensorthaw.tensor import ONE_TASK_BYTES
 
-        return self.blocks == 1 or self.nbytes <= ONE_TASK_BYTES
+        return self.blocks == 1 or self.nbytes <= limits().task_bytes
 
     @property
     def block(self) -> int:

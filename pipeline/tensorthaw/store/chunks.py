@@ -11,11 +11,11 @@ import numpy as np
 from numcodecs import Blosc, VLenUTF8, blosc
 
 from tensorthaw import engine
+from tensorthaw.configuration import limits
 from tensorthaw.store.files import Files
 from tensorthaw.store.location import Location
 from tensorthaw.store.manifest import Array, checksum, damage, newest, outdated
 
-CHUNK = 2**18
 _BLOSC = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 # As Zarr sets it. Otherwise the main thread would use a pool of Blosc's own, whatever the limit on threads.
 blosc.use_threads = False
@@ -29,7 +29,7 @@ def group(**attributes: Any) -> bytes:
 def encode(path: str, values: np.ndarray, dim: str) -> tuple[Array, dict[str, bytes]]:
     """The record of a new array of numbers or of Python strings, and its files by key."""
     text = values.dtype == object
-    count = -(-len(values) // CHUNK)
+    count = -(-len(values) // limits().chunk_entries)
     size = -(-len(values) // count) if count else 1  # Zarr pads the last chunk, so even sizes waste least
     files = {}
     for index in range(count):

@@ -8,11 +8,11 @@ from itertools import chain, pairwise
 
 import numpy as np
 
+from tensorthaw.configuration import limits
 from tensorthaw.store.entries import Entries, read_entries, write_segment
 from tensorthaw.store.manifest import Segment
 from tensorthaw.store.writer import Writer
 
-SEGMENT_ENTRIES = 2**21
 _GROWTH = 4  # an entry is written again only with several times as many others, and so only a few times
 _TAIL = 8
 _MAX_DEPTH = 16
@@ -39,9 +39,9 @@ class Range:
         for entries in filter(len, chain(self._old(writer.store), new)):
             held.append(entries)
             del entries
-            if sum(map(len, held)) > 2 * SEGMENT_ENTRIES:
+            if sum(map(len, held)) > 2 * limits().segment_entries:
                 held = _summed(held)
-                if sum(map(len, held)) > 1.5 * SEGMENT_ENTRIES:
+                if sum(map(len, held)) > 1.5 * limits().segment_entries:
                     written.append(write_segment(writer, held.pop()))
         return written + [write_segment(writer, entries) for entries in _summed(held)]
 
@@ -102,7 +102,7 @@ class Plan:
         # Today's events get a segment apart from the few late ones, which would stretch it over the past.
         firsts, lasts, _ = _measures(sorted(kept, key=lambda segment: segment.first))
         starts, stops = np.append(-_NEVER, np.maximum.accumulate(lasts) + 1), np.append(firsts, _NEVER)
-        filled = load.within(starts, stops) > min(load.total, SEGMENT_ENTRIES) / _POINTS
+        filled = load.within(starts, stops) > min(load.total, limits().segment_entries) / _POINTS
         fixed = sorted({-_NEVER, _NEVER, *starts[filled].tolist(), *stops[filled].tolist()})
         edges = sorted({*fixed, *(cut for start, stop in pairwise(fixed) for cut in load.cuts(start, stop))})
         firsts, lasts, _ = _measures(taken)
@@ -134,9 +134,9 @@ class _Load:
     def cuts(self, start: int, stop: int) -> list[int]:
         """The ticks that part a range into even segments. A slice that fills one has a cut on each side."""
         low, high = self._before[np.searchsorted(self._ticks, [start, stop])]
-        shares = np.linspace(low, high, int(np.ceil((high - low) / SEGMENT_ENTRIES)) + 1)[1:-1]
+        shares = np.linspace(low, high, int(np.ceil((high - low) / limits().segment_entries)) + 1)[1:-1]
         cuts = self._ticks[np.searchsorted(self._before, shares) - 1]
-        return [*cuts.tolist(), *(cuts[self.within(cuts, cuts + 1) > SEGMENT_ENTRIES] + 1).tolist()]
+        return [*cuts.tolist(), *(cuts[self.within(cuts, cuts + 1) > limits().segment_entries] + 1).tolist()]
 
 
 def _measures(segments: Sequence[Segment]) -> np.ndarray:
@@ -157,7 +157,7 @@ def _samples(segment: Segment) -> Iterator[Sample]:
 def _small_tail(weights: np.ndarray) -> np.ndarray:
     """The latest segments, once there are enough of a like size to make one of."""
     totals, largest = np.cumsum(weights[::-1]), np.maximum.accumulate(weights[::-1])
-    counts = np.flatnonzero((totals <= SEGMENT_ENTRIES) & (_GROWTH * largest <= totals)) + 1
+    counts = np.flatnonzero((totals <= limits().segment_entries) & (_GROWTH * largest <= totals)) + 1
     count = counts[counts >= _TAIL].max(initial=0)
     return np.arange(len(weights)) >= len(weights) - count
 

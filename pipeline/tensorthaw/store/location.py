@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import BudgetError, ConfigError, DataError, RetryableError, TensorthawError
 from tensorthaw.redaction import Secrets, parse_url
 
@@ -19,8 +20,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Location = str | os.PathLike[str]
 
-PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
-"""The seconds to wait before each further attempt."""
 _TIMEOUTS = 3
 """The attempts at a request that gets no answer at all, as each takes long."""
 # Their errors are no OSErrors, and are known by name because these libraries are optional.
@@ -140,11 +139,11 @@ def read_retried(location: Location, call: Callable[[], T]) -> T:
 def pause_after(error: PassingError, attempt: int) -> float:
     """The seconds to wait after that attempt, counted from 0. After the last, the error stands."""
     silent = isinstance(error, NoAnswerError)
-    if attempt >= len(PAUSES) or (silent and attempt + 1 >= _TIMEOUTS):
+    if attempt >= len(limits().retry_pauses) or (silent and attempt + 1 >= _TIMEOUTS):
         raise RetryableError(f"{error} That was attempt {attempt + 1}. Try again later.") from None
     if silent:
         log.warning("%s Trying again.", error)
-    return PAUSES[attempt]
+    return limits().retry_pauses[attempt]
 
 
 def details(location: Location) -> dict[str, Any] | None:

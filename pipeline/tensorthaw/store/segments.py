@@ -10,12 +10,12 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock, Summary
+from tensorthaw.configuration import limits
 from tensorthaw.source import Source
 from tensorthaw.store import chunks
 from tensorthaw.store.entries import read_columns
 from tensorthaw.store.manifest import Manifest, Segment
 
-BLOCK_ENTRIES = 5 * 2**19
 Columns = list[np.ndarray]
 
 
@@ -91,7 +91,7 @@ class Segments(Source):
 
     def _block(self, start: int, stop: int) -> SparseBlock:
         held: list[Columns] = []
-        limit, ordered, last = 2 * BLOCK_ENTRIES, True, start - 1
+        limit, ordered, last = 2 * limits().block_entries, True, start - 1
         for segment in self._within(start, stop):
             if pieces := read_columns(self.store, segment, start, stop):
                 ordered, last = ordered and last < int(pieces[0][-2][0]), int(pieces[-1][-2][-1])
@@ -140,8 +140,8 @@ def _apart(segments: Iterable[Segment]) -> bool:
 
 
 def _cuts(segments: list[Segment]) -> list[int]:
-    """Starts of segments that part blocks of up to BLOCK_ENTRIES, if chunks are even over their time."""
-    if sum(segment.values.length for segment in segments) <= BLOCK_ENTRIES:
+    """Starts of segments that part blocks of up to `block_entries`, if chunks are even over their time."""
+    if sum(segment.values.length for segment in segments) <= limits().block_entries:
         return []
     origin = segments[0].first
     firsts, lasts = (np.concatenate([segment.ticks for segment in segments]) - origin).T
@@ -154,7 +154,7 @@ def _cuts(segments: list[Segment]) -> list[int]:
     before = np.append(held[np.searchsorted(turns, starts)], held[-1])
     cuts, done = [], 0.0
     for start, so_far, with_it in zip(starts[1:], before[1:], before[2:], strict=False):
-        if with_it - done > BLOCK_ENTRIES:
+        if with_it - done > limits().block_entries:
             cuts.append(origin + start)
             done = so_far
     return cuts

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorthaw.axes import Axis, Calendar, Steps, Windows
+from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
 from tensorthaw.partition import Partition
 from tensorthaw.source import Memory, Source
-from tensorthaw.store import compaction, tasks
+from tensorthaw.store import tasks
 from tensorthaw.store.compaction import Plan, Range
 from tensorthaw.store.dense.write import convert
 from tensorthaw.store.entries import Entries, write_segment
@@ -66,7 +67,7 @@ def _write_block(
     if windows is not None:
         block = block.coarsen(windows, mode)
     time = block.coords[-1]
-    cuts = {*np.searchsorted(time, time[:: compaction.SEGMENT_ENTRIES]).tolist(), len(time)}
+    cuts = {*np.searchsorted(time, time[:: limits().segment_entries]).tolist(), len(time)}
     segments = []
     for start, stop in pairwise(sorted(cuts)):
         coords = [row[start:stop] + first for row, first in zip(block.coords, origin, strict=True)]

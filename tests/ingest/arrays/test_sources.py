@@ -14,9 +14,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, Sharding
 from zarr.storage import LocalStore, MemoryStore
 
 import tensorthaw as tt
-from tensorthaw import dense_source
 from tensorthaw.blocks import Summary
-from tensorthaw.store.dense import reader
 from tests.oracles.arrays import Counting, sample, values
 
 SHAPE = (23, 17, 90)
@@ -181,11 +179,8 @@ def converted(folder):
 
 @pytest.fixture(scope="module", params=CASES)
 def opened(request, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
+    with tt.config(block_bytes=2**14, gather_task_bytes=2**14), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for module in (dense_source, reader):
-            patch.setattr(module, "BLOCK_BYTES", 2**14)
-        patch.setattr(dense_source, "_LEAST_TASK_BYTES", 2**14)
         source, expected = CASES[request.param](tmp_path_factory.mktemp("source"))
         yield tt.open_tensor(source), expected.astype("f8")
 

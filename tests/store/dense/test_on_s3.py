@@ -7,7 +7,6 @@ import xarray as xr
 import zarr
 
 import tensorthaw as tt
-from tensorthaw.store import location
 from tensorthaw.store.files import Files
 from tests.oracles.arrays import sample, values
 
@@ -16,7 +15,7 @@ DATA = values((20, 30, 40))
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(location, "PAUSES", (0.01,) * 3)
+    tt.config(retry_pauses=(0.01,) * 3)
 
 
 def upload(s3, folder):

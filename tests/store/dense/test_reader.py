@@ -13,8 +13,6 @@ from zarr.codecs import BytesCodec, ShardingCodec
 from zarr.storage import LocalStore, MemoryStore
 
 import tensorthaw as tt
-from tensorthaw import dense_source
-from tensorthaw.store import location
 from tensorthaw.store.dense import local
 from tests.oracles.arrays import Counting, sample, values
 
@@ -93,7 +91,7 @@ def test_a_store_that_has_gone_is_not_all_fill_values(store):
 
 
 def test_same_result_everywhere(tmp_path, everywhere, monkeypatch):
-    monkeypatch.setattr(dense_source, "BLOCK_BYTES", 2**18)
+    tt.config(block_bytes=2**18)
     zarr.create_array(tmp_path / "x", data=values(SHAPE), chunks=(16, 16, 64), shards=(32, 32, 64))
     np.save(tmp_path / "x.npy", values(SHAPE))
     monkeypatch.chdir(tmp_path)
@@ -129,8 +127,8 @@ def server(tmp_path):
         running.shutdown()
 
 
-def test_over_http_a_failure_is_never_a_fill_value(store, server, monkeypatch):
-    monkeypatch.setattr(location, "PAUSES", (0,))
+def test_over_http_a_failure_is_never_a_fill_value(store, server):
+    tt.config(retry_pauses=(0,))
     x, indices = tt.open_tensor(f"http://me:secret@127.0.0.1:{server.server_port}/x"), sample(SHAPE, 2)
     np.testing.assert_array_equal(x.gather(indices), values(SHAPE)[np.ix_(*indices)])
     for server.status, error in [(503, tt.RetryableError), (403, tt.DataError)]:

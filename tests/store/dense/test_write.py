@@ -15,7 +15,6 @@ from zarr.storage import LocalStore
 
 import tensorthaw as tt
 from tensorthaw.blocks import Summary
-from tensorthaw.store.dense import write
 from tests.oracles.arrays import Counting, sample, values
 
 SHAPE = (41, 35, 50)
@@ -23,7 +22,7 @@ SHAPE = (41, 35, 50)
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(write, "_SHARD_ENTRIES", 2**14)
+    tt.config(shard_entries=2**14)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.fingerprint import digest
 from tensorthaw.jobs.settings import Sides, each_mode
@@ -16,8 +17,6 @@ from tensorthaw.report.sections import Section
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
-
-_SHARD_ENTRIES = 2**22
 
 
 class Convert(Step):
@@ -41,7 +40,7 @@ class Convert(Step):
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         """It holds a shard as it was read, cut into chunks, and compressed."""
-        return size.a_pass(3 * max(size.block, size.of_entries(_SHARD_ENTRIES)))
+        return size.a_pass(3 * max(size.block, size.of_entries(limits().shard_entries)))
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.model import describe

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from tensorthaw.configuration import limits
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
 from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
 from tensorthaw.jobs.sizes import INDEXES, Cost, Size
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 _USUAL, _IN_SLABS = (80, 2**22), (128, 2**21)  # the default sample: its indices a mode, and its most entries
-_CHUNKS, _CHUNK_BYTES, _LEAST_SLABS = 1000, 2**27, 5  # beyond both of the first two, a sample keeps to slabs
+_LEAST_SLABS = 5
 _BYTES_AN_ENTRY = 64  # of a sample, with its unfoldings and residuals
 
 
@@ -51,9 +52,9 @@ class _Sampling(Step):
 
 
 def _slab_bytes(size: Size, counts: list[int], chunks: tuple[int, ...]) -> int:
-    slabs = max(_LEAST_SLABS, round(_CHUNKS ** (1 / len(counts))))
+    slabs = max(_LEAST_SLABS, round(limits().sample_chunks ** (1 / len(counts))))
     needed = [max(slabs, -(-count // chunk) + 1) for count, chunk in zip(counts, chunks, strict=False)]
-    return max(size.gathered(needed), int(INDEXES * _CHUNK_BYTES))
+    return max(size.gathered(needed), int(INDEXES * limits().sample_bytes))
 
 
 class Ranks(_Sampling):
@@ -75,8 +76,8 @@ class Ranks(_Sampling):
         from tensorthaw.report.estimates import of_ranks
 
         x = context.results.tensor(self.of)
-        limits = each_mode(self.max_ranks, x.ndim)
-        search = search_ranks(x, limits, seed=context.seed, **self.passed("max_ranks"))
+        most = each_mode(self.max_ranks, x.ndim)
+        search = search_ranks(x, most, seed=context.seed, **self.passed("max_ranks"))
         save_rank_grid(context.folder, search.table)
         ranks = search.for_target if self.target_error else search.best
         facts = {part.name: getattr(search, part.name) for part in dataclasses.fields(search)}

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.blocks import DenseBlock
-from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
+from tensorthaw.configuration import limits
+from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Box, edges, strides, touched, trailing
 from tensorthaw.store.dense.values import Packing, decoded, decoded_type
@@ -106,7 +107,7 @@ class Computed(Sliced):
 
             scheduler = get_client()  # only the cluster can resolve its futures
         largest = max(math.prod(side.stop - side.start for side in box) for box in boxes)
-        step = max(1, BLOCK_BYTES // (largest * self.dtype.itemsize))
+        step = max(1, limits().block_bytes // (largest * self.dtype.itemsize))
         for start in range(0, len(boxes), step):
             yield from dask.compute(
                 *(self.array[box] for box in boxes[start : start + step]), scheduler=scheduler

@@ -14,7 +14,8 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock
-from tensorthaw.dense_source import BLOCK_BYTES, DenseSource
+from tensorthaw.configuration import limits
+from tensorthaw.dense_source import DenseSource
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Box, Grid, grown, ranges, touched
@@ -69,8 +70,10 @@ class ZarrSource(DenseSource):
         self.chunks = None if layout.raw and isinstance(self.files, LocalFiles) else self.layout.unit
         dtype = decoded_type(layout.dtype, self.packed)
         super().__init__(array.shape, dtype, layout.file)
-        if math.prod(layout.file) * dtype.itemsize > 2 * BLOCK_BYTES:
-            self.grid = Grid(self.shape, grown(self.coarse.unit, self.shape, BLOCK_BYTES // dtype.itemsize))
+        if math.prod(layout.file) * dtype.itemsize > 2 * limits().block_bytes:
+            self.grid = Grid(
+                self.shape, grown(self.coarse.unit, self.shape, limits().block_bytes // dtype.itemsize)
+            )
 
     def cost(self, indices: Sequence[np.ndarray]) -> int:
         units = touched(indices, self.layout.unit) * self.stored_bytes

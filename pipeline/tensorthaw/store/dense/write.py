@@ -17,6 +17,7 @@ from zarr.storage import MemoryStore
 from tensorthaw import engine
 from tensorthaw.axes import Axis, Calendar, Steps, Times, Windows, calendars
 from tensorthaw.blocks import Summary
+from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
 from tensorthaw.grid import Box, Grid, grown, ranges
@@ -30,7 +31,6 @@ from tensorthaw.store.location import Location, absolute, read_retried, shown
 from tensorthaw.tensor import Tensor
 
 _CHUNK_ENTRIES = 2**12
-_SHARD_ENTRIES = 2**22
 _LARGEST_SHARD_ENTRIES = 2**25
 _PROBES = 8
 _WORTH_COMPRESSING = 0.75  # of the size: compression makes every later pass several times slower
@@ -94,7 +94,7 @@ def _chunk(source: Source) -> tuple[int, ...]:
 def _shard(chunk: tuple[int, ...], source: Source) -> tuple[int, ...]:
     """Whole chunks that cover one of the source's, if memory allows, and then as many as make a good file."""
     cover = grown(chunk, tuple(map(min, source.chunks or chunk, source.shape)), _LARGEST_SHARD_ENTRIES)
-    return grown(cover, source.shape, min(_SHARD_ENTRIES, 2**12 * math.prod(chunk)))
+    return grown(cover, source.shape, min(limits().shard_entries, 2**12 * math.prod(chunk)))
 
 
 def _sharding(source: Source, chunk: tuple[int, ...]) -> Sharding:
