@@ -69,9 +69,9 @@ def stage(
         (labels[name]["label"] if name in labels else None, column[picked])
         for name, column in zip(options.modes, columns[1:], strict=True)
     ]
-    ends = seconds_of(np.array([first, last]), unit).tolist()
+    begin, end = seconds_of(np.array([first, last]), unit).tolist()
     rows = RowSample(
-        len(times), *ends, picked, seconds_of(times[picked], unit), row_hashes(len(picked), cells)
+        len(times), begin, end, picked, seconds_of(times[picked], unit), row_hashes(len(picked), cells)
     )
     columns += [] if options.value is None else [numbers[options.value]]
     table = pa.table({str(k): column for k, column in enumerate(columns)})

@@ -174,7 +174,7 @@ class Changes:
     def _judged(
         self, read: Read, reading: Reading, rows: StagedRows, new: RowSample
     ) -> tuple[Verdict, list[str]]:
-        manifest, comparisons, by_cells = self._ledger.manifest, [], []
+        manifest, comparisons, by_cells = self._ledger.manifest, list[Comparison](), list[Comparison]()
         if manifest is None or read.log.table:
             return Verdict.NEW, []
         for key, relation in self._relatives(read, new):

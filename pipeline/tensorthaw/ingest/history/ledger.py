@@ -77,7 +77,7 @@ class Ledger:
         distinct = {log.key: log for log in logs}
         prefixes = inputs.prefixes(list(distinct.values()), self.contents, self.store)
         older = format_1.held(logs, self.contents, self.manifest, options) if self.manifest else {}
-        held, longer = {}, {}
+        held, longer = dict[str, list[str]](), dict[str, Log]()
         for log in sorted(distinct.values(), key=lambda log: log.length or 0):
             found = [*older.get(log.key, ()), *prefixes.get(log.key, ()), log.key]
             held[log.key] = [key for key in found if key in self.contents]

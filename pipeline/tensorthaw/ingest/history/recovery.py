@@ -17,7 +17,7 @@ from tensorthaw.store.transaction import Transaction
 def checked(transaction: Transaction, request: Request) -> tuple[Ledger, Request, list[str]]:
     """The ledger of what is whole in the store, the request to read the rest again, and notes on that."""
     store, manifest, feed = transaction.store, transaction.base, request.feed
-    notes, latest = [], transaction.generation - 1
+    notes, latest, folder = [], transaction.generation - 1, feed.folder if feed else None
     if latest and (manifest.generation if manifest else 0) < latest:
         notes.append(
             f"{shown(store)}: {manifest_key(latest)} is damaged, so the store was made again from "
@@ -33,7 +33,7 @@ def checked(transaction: Transaction, request: Request) -> tuple[Ledger, Request
         else set(damaged_files(store, manifest, bool(feed and feed.forced)))
     )
     if manifest is None or not damaged:
-        return Ledger(store, manifest, feed and feed.folder, request.logs), request, notes
+        return Ledger(store, manifest, folder, request.logs), request, notes
 
     def among(arrays: Sequence[Array]) -> str | None:
         return next((key for array in arrays for key in chunk_checksums(array) if key in damaged), None)
@@ -69,7 +69,7 @@ def checked(transaction: Transaction, request: Request) -> tuple[Ledger, Request
     notes.append(
         f"{shown(store)}: {min(damaged)} was missing or damaged, so the store was mended from the files."
     )
-    ledger = Ledger(store, manifest.model_copy(update=whole), feed and feed.folder, request.logs)
+    ledger = Ledger(store, manifest.model_copy(update=whole), folder, request.logs)
     return ledger, replace(request, damage=damage, mending=True), notes
 
 
