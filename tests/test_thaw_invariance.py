@@ -10,7 +10,7 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.jobs.journal import Journal
+from tensorthaw.jobs.running.journal import Journal
 
 DAYS, EDGES = 120, [0, 30, 70, 120]
 LOG = ("--time", "when", "--resolution", "1d", "--value", "value")

@@ -18,9 +18,9 @@ from pyarrow import csv
 import tensorthaw as tt
 from benchmarks import logs
 from benchmarks.harness import SHARED, chosen, compare, measure, packaged, section
-from tensorthaw.ingest import dates
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.times import Times
+from tensorthaw.ingest.parsing.times import dates
+from tensorthaw.ingest.parsing.times.instants import Times
 from tests.oracles.events import workbook
 
 CORES = ("all",)

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import tensorthaw as tt
 from benchmarks.harness import SHARED, THREADS, chosen, compare, measure, section
 from benchmarks.stores import array_of, by_tensorstore, noisy, stored
-from tensorthaw.decompose.operand import Operand
+from tensorthaw.decompose.operands.operand import Operand
 from tensorthaw.grid import Grid
 
 CORES = ("one", "all")

@@ -11,25 +11,25 @@ from tensorthaw.viewable import Viewable
 
 # Functions whose first argument is a Tensor. In public they take whatever `open_tensor` takes.
 _OF_A_TENSOR = {
-    "autoten": "decompose.autoten",
+    "autoten": "selection.autoten",
     "convert": "store.dense.write",
-    "corcondia": "decompose.quality",
-    "cp": "decompose.cp",
-    "estimate_residual": "estimate.residual",
+    "corcondia": "decompose.corcondia",
+    "cp": "decompose.cp.fit",
+    "estimate_residual": "estimate.tucker.residual",
     "icebreaker": "granularity.icebreaker",
-    "screen": "decompose.traps",
+    "screen": "preprocess.checks",
     "search_granularity": "granularity.search",
-    "search_ranks": "estimate.ranks",
-    "select_rank": "decompose.rank",
+    "search_ranks": "estimate.tucker.ranks",
+    "select_rank": "selection.cp_rank",
     "split_cycle": "granularity.cycles",
-    "tucker": "decompose.tucker",
+    "tucker": "decompose.tucker.fit",
     "write_coarse": "store.write",
 }
 # Functions of several tensors, with the names of those arguments. Numbers and functions pass as they are.
 _OF_TENSORS = {
-    "estimate_quadratic_min": ("estimate.quadratic", "A", "d", "b"),
-    "mutual_information": ("estimate.divergence", "a", "b"),
-    "pearson_divergence": ("estimate.divergence", "p", "q"),
+    "estimate_quadratic_min": ("estimate.quadratic.minimum", "A", "d", "b"),
+    "mutual_information": ("estimate.divergence.estimators", "a", "b"),
+    "pearson_divergence": ("estimate.divergence.estimators", "p", "q"),
 }
 _AS_THEY_ARE = {
     "BudgetError": "errors",
@@ -43,17 +43,17 @@ _AS_THEY_ARE = {
     "TensorthawError": "errors",
     "TuckerModel": "model",
     "config": "configuration",
-    "coverage_entropy": "decompose.quality",
+    "coverage_entropy": "decompose.corcondia",
     "ingest_events": "ingest.events",
-    "load": "jobs.loading",
+    "load": "jobs.outputs.loading",
     "open_tensor": "ingest.arrays",
-    "run_job": "jobs.runner",
+    "run_job": "jobs.running.runner",
     "threads": "engine",
 }
 _MODULES = ("errors", "synthetic")
 NAMES = (*_OF_A_TENSOR, *_OF_TENSORS, *_AS_THEY_ARE, *_MODULES)
 
-Viewable.views = lambda: import_module("tensorthaw.report.views")
+Viewable.views = lambda: import_module("tensorthaw.results.views")
 
 
 @functools.cache

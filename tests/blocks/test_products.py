@@ -11,9 +11,9 @@ from tensorly.tenalg import multi_mode_dot
 import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.blocks import layouts, unfoldings
-from tensorthaw.decompose import observed, rules
-from tensorthaw.decompose.operand import Operand
-from tensorthaw.kernels import lanes, sparse
+from tensorthaw.decompose.cp import observed, updates
+from tensorthaw.decompose.operands.operand import Operand
+from tensorthaw.kernels import simd, sparse
 from tests.oracles import cp as oracle
 
 
@@ -31,7 +31,7 @@ def cases(draw):
 def test_products_equal_the_dense_formulas(form, case):
     array, factors = case
     operand, rank = Operand(oracle.stored(array, form)), factors[0].shape[1]
-    tables, model = [lanes.padded(factor) for factor in factors], oracle.full(factors)
+    tables, model = [simd.padded(factor) for factor in factors], oracle.full(factors)
     matrices = [np.ascontiguousarray(factor[:, : 1 + k]) for k, factor in enumerate(factors)]
     for mode in range(array.ndim):
         assert np.allclose(operand.mttkrp(tables, mode)[:, :rank], oracle.mttkrp(array, factors, mode))
@@ -49,9 +49,9 @@ def test_a_changed_factor_is_never_served_from_the_memo(density, layout):
     array = 1.0 * (generator.random((6, 40, 7)) < density)
     x = oracle.stored(array, "sparse")
     assert isinstance(layouts.arranged(x.block().coords, x.block().values, x.shape), layout)
-    operand, tables = Operand(x), [lanes.padded(generator.random((size, 4))) for size in array.shape]
+    operand, tables = Operand(x), [simd.padded(generator.random((size, 4))) for size in array.shape]
     for changed, mode in generator.integers(0, 3, (30, 2)):
-        tables[changed] = lanes.padded(generator.random((array.shape[changed], 4)))
+        tables[changed] = simd.padded(generator.random((array.shape[changed], 4)))
         assert np.allclose(operand.mttkrp(tables, mode), oracle.mttkrp(array, tables, mode))
 
 
@@ -60,7 +60,7 @@ def test_threads_change_no_bit(form, rank, monkeypatch):
     monkeypatch.setattr(layouts, "_WORK_A_THREAD", 2**16)
     generator = np.random.default_rng(1)
     array = generator.random((130, 140, 150)) * (generator.random((130, 140, 150)) < 0.05)
-    x, tables = oracle.stored(array, form), [lanes.padded(generator.random((n, rank))) for n in array.shape]
+    x, tables = oracle.stored(array, form), [simd.padded(generator.random((n, rank))) for n in array.shape]
     for mode in range(3):
         results = []
         for count in (1, 3):
@@ -80,7 +80,7 @@ def test_logs_are_accurate_over_the_whole_range():
 def test_kernels_are_right_on_a_processor_without_vector_extensions(tmp_path):
     program = """
 import numpy as np
-from tensorthaw.decompose.operand import Operand
+from tensorthaw.decompose.operands.operand import Operand
 from tensorthaw.kernels import lanes
 from tests.oracles import cp as oracle
 generator = np.random.default_rng(0)
@@ -106,7 +106,7 @@ def test_a_matrix_in_either_order_and_any_type_is_multiplied_in_float64(dtype, s
     generator = np.random.default_rng(0)
     matrix = generator.normal(0, 99, shape).astype(dtype)
     for rank in (3, 23, 33):
-        table = lanes.padded(generator.normal(size=(shape[1], rank)))
+        table = simd.padded(generator.normal(size=(shape[1], rank)))
         for laid in (matrix, np.asfortranarray(matrix), np.repeat(matrix, 2, axis=1)[:, ::2]):
             assert np.allclose(unfoldings.times(laid, table, rank), matrix.astype(float) @ table, 1e-12, 1e-9)
 
@@ -126,6 +126,6 @@ def test_a_long_factor_is_updated_in_pieces_as_it_is_whole(nonnegative, monkeypa
     array = np.random.default_rng(0).random((5, 6, 300))
     options = {"nonnegative": nonnegative, "max_iter": 4, "tol": 0}
     whole = tt.cp(array, 3, **options)
-    for module in (rules, observed):
+    for module in (updates, observed):
         monkeypatch.setattr(module, "LONG", 200)
     assert all(map(np.allclose, tt.cp(array, 3, **options).factors, whole.factors))

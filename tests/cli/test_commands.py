@@ -15,7 +15,7 @@ from tensorthaw.cli import main
 from tensorthaw.cli.arguments import flag, parse
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.jobs import cluster
-from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs.spec.job import Job
 from tests.oracles.jobs import PLANTED, contents, low_rank, read_csv, statuses, strict_json, write_log
 
 LOG = ("--modes", "who,what", "--time", "when")

@@ -10,8 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
-from tensorthaw.jobs.history import last_run
-from tensorthaw.jobs.output import Output
+from tensorthaw.jobs.outputs.output import Output
+from tensorthaw.jobs.running.run_log import last_run
 from tests.conftest import lacking
 from tests.oracles.jobs import contents, low_rank, strict_json
 

@@ -5,7 +5,7 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.decompose.cp import suited
+from tensorthaw.decompose.cp.fit import suited
 from tests.oracles import cp as oracle
 
 

@@ -8,7 +8,7 @@ import sparse
 
 import tensorthaw as tt
 from tensorthaw.axes import Labels
-from tensorthaw.decompose.cp import suited
+from tensorthaw.decompose.cp.fit import suited
 from tests.oracles import cp as oracle
 
 SHAPE, RANK, MAX_RANK = (18, 20, 22), 3, 8

@@ -4,8 +4,8 @@ from tensorly.tenalg import khatri_rao
 
 import tensorthaw as tt
 from tensorthaw.blocks.memo import Memo
-from tensorthaw.decompose.observed import Masked
-from tensorthaw.kernels import lanes
+from tensorthaw.decompose.cp.observed import Masked
+from tensorthaw.kernels import simd
 
 
 @pytest.mark.parametrize("hidden", [0, 1e8], ids=["plain", "a component lies in a row's gaps"])
@@ -16,7 +16,7 @@ def test_masked_grams_are_accurate_in_every_row(rank, missing, hidden):
     mask[4] = mask[7, 2] = 0
     factors = [generator.random((size, rank)) for size in mask.shape]
     factors[1][2, 0] += hidden
-    masked, memo, tables = Masked(tt.Tensor.of(mask)), Memo(), list(map(lanes.padded, factors))
+    masked, memo, tables = Masked(tt.Tensor.of(mask)), Memo(), list(map(simd.padded, factors))
     for mode, size in enumerate(mask.shape):
         design = khatri_rao(tables, skip_matrix=mode)
         expected = np.einsum("ic,cr,cs->irs", np.moveaxis(mask, mode, 0).reshape(size, -1), design, design)

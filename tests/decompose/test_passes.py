@@ -7,15 +7,15 @@ import pytest
 from distributed import Client
 
 import tensorthaw as tt
-from tensorthaw.decompose import autoten
-from tensorthaw.decompose.folds import Fold
-from tensorthaw.decompose.observed import Lattice
-from tensorthaw.decompose.parts import Parts
-from tensorthaw.decompose.passes import served, together
-from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.quality import consistency
-from tensorthaw.decompose.solver import race
-from tensorthaw.decompose.view import run
+from tensorthaw.decompose.corcondia import consistency
+from tensorthaw.decompose.cp.multistart import race
+from tensorthaw.decompose.cp.observed import Lattice
+from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.view import run
+from tensorthaw.decompose.operands.parts import Parts
+from tensorthaw.decompose.operands.passes import served, together
+from tensorthaw.selection import autoten
+from tensorthaw.selection.folds import Fold
 from tests.oracles import cp as oracle
 
 SHAPE = (40, 40, 12)
@@ -102,7 +102,7 @@ def test_ranks_and_folds_share_each_read(large, folds, monkeypatch):
     [("sparse slabs", 0), ("sparse blocks", 0), ("dense", 0), ("dense blocks", 0), ("dense blocks", 0.2)],
 )
 def test_a_fold_in_blocks_equals_the_one_in_memory(form, missing, loss, large, monkeypatch):
-    monkeypatch.setattr("tensorthaw.decompose.folds._MAX_ITER", 3)
+    monkeypatch.setattr("tensorthaw.selection.folds._MAX_ITER", 3)
     generator = np.random.default_rng(0)
     array = np.where(generator.random(SHAPE) < missing, np.nan, generator.poisson(2, SHAPE))
     start, colours = [generator.random((size, 2)) for size in SHAPE], Lattice.of(SHAPE, np.ones(5, bool), 0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.decompose.quality import CONVENTIONS
+from tensorthaw.decompose.corcondia import CONVENTIONS
 from tests.oracles import cp as oracle
 
 

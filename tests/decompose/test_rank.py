@@ -4,10 +4,10 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.memo import Memo
-from tensorthaw.decompose.autoten import pick
-from tensorthaw.decompose.observed import Lattice, Masked
-from tensorthaw.decompose.starts import grown
-from tensorthaw.kernels import lanes
+from tensorthaw.decompose.cp.initialization import grown
+from tensorthaw.decompose.cp.observed import Lattice, Masked
+from tensorthaw.kernels import simd
+from tensorthaw.selection.autoten import pick
 from tests.oracles import cp as oracle
 
 
@@ -17,7 +17,7 @@ def test_sums_over_observed_cells_equal_the_plain_sums(shape, rank):
     lattice = Lattice.of(shape, np.arange(5) != 2, seed=0)
     mask = 1.0 * lattice.holds(np.indices(shape))
     generator = np.random.default_rng(0)
-    factors = [lanes.padded(generator.random((size, rank))) for size in shape]
+    factors = [simd.padded(generator.random((size, rank))) for size in shape]
     for observed in (lattice, Masked(tt.Tensor.of(mask))):
         for mode in range(len(shape)):
             rows, design = np.moveaxis(mask, mode, 0).reshape(shape[mode], -1), oracle.design(factors, mode)
@@ -110,7 +110,7 @@ def test_a_rank_that_was_stuck_is_fitted_again(monkeypatch):
             return [factor[:, [0, 1, 1]] for factor in factors]
         return grown(factors, *rest)
 
-    monkeypatch.setattr("tensorthaw.decompose.rank.grown", stuck)
+    monkeypatch.setattr("tensorthaw.selection.cp_rank.grown", stuck)
     rates = 20 * oracle.full([np.repeat(np.eye(3), 6, axis=0)] * 3)
     assert tt.select_rank(np.random.default_rng(0).poisson(rates), 6, nonnegative=True).rank == 3
 

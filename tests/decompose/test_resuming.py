@@ -63,7 +63,7 @@ def test_a_fit_takes_no_checkpoint_of_another():
 def test_the_rank_of_a_large_block_resumes_to_the_same_scores(choose, monkeypatch):
     """Its fits run on threads, in no fixed order, and only those of the calling thread keep checkpoints."""
     tt.config(task_bytes=COUNTS.nbytes - 1)
-    monkeypatch.setattr("tensorthaw.decompose.view._WORTH_THREADS", 0)
+    monkeypatch.setattr("tensorthaw.decompose.cp.view._WORTH_THREADS", 0)
     uninterrupted = Stopping()
     with tt.threads(1), engine.journalling(uninterrupted):
         expected = choose()

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.decompose.compression import Compressed, Compression
-from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.solver import best_of, polished, race
-from tensorthaw.decompose.starts import random_start
-from tensorthaw.decompose.view import run
-from tensorthaw.kernels import lanes
+from tensorthaw.decompose.cp.compression import Compressed, Compression
+from tensorthaw.decompose.cp.initialization import random_start
+from tensorthaw.decompose.cp.multistart import best_of, polished, race
+from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.view import run
+from tensorthaw.kernels import simd
 from tests.oracles import cp as oracle
 
 
@@ -44,7 +44,7 @@ def test_stability_tells_planted_components_from_noise():
 def test_a_compression_s_products_are_its_tensor_s(shape):
     array = planted(shape, 3, 0)
     operand = Compressed(Compression.of(tt.Tensor.of(array), 3, seed=0))
-    factors = [lanes.padded(np.random.default_rng(size).random((size, 3))) for size in shape]
+    factors = [simd.padded(np.random.default_rng(size).random((size, 3))) for size in shape]
     for mode in range(len(shape)):
         assert np.allclose(operand.mttkrp(factors, mode), oracle.mttkrp(array, factors, mode))
 

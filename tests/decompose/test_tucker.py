@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.blocks import DenseBlock, SparseBlock
-from tensorthaw.decompose.operand import Operand
+from tensorthaw.decompose.operands.operand import Operand
 from tensorthaw.source import Memory
 from tests.oracles import tucker as oracle
 

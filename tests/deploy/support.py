@@ -7,8 +7,9 @@ import psutil
 import pytest
 from ruamel.yaml import YAML
 
-from tensorthaw.jobs import cluster, runner
-from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs import cluster
+from tensorthaw.jobs.running import runner
+from tensorthaw.jobs.spec.job import Job
 
 ROOT = Path(__file__).resolve().parents[2]
 JOB = """\

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.estimate.divergence_fit import ridge_path
-from tensorthaw.estimate.divergence_ratios import Joint
+from tensorthaw.estimate.divergence.ratios import Joint
+from tensorthaw.estimate.divergence.validation import ridge_path
 from tests.oracles.quadratic import divergences
 
 CASES = divergences()

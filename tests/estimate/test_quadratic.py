@@ -6,7 +6,7 @@ import zarr
 from scipy import sparse
 
 import tensorthaw as tt
-from tensorthaw.estimate.quadratic_forms import Form, minima
+from tensorthaw.estimate.quadratic.forms import Form, minima
 from tests.oracles.quadratic import exact_minimum, problems
 
 N = 600

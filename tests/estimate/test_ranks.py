@@ -3,7 +3,7 @@ import pytest
 import sparse
 
 import tensorthaw as tt
-from tensorthaw.estimate import ranks as module
+from tensorthaw.estimate.tucker import ranks as module
 from tests.oracles import tucker as oracle
 
 SHAPE = (70, 80, 60)

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorthaw.estimate.sample import Design, stratified
-from tensorthaw.estimate.variance import relative_variance
+from tensorthaw.estimate.tucker.design import Design, stratified
+from tensorthaw.estimate.tucker.variance import relative_variance
 
 SIZES = st.integers(1, 300) | st.integers(10**9, 10**13)
 

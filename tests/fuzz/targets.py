@@ -10,11 +10,11 @@ from pathlib import Path
 import pyarrow as pa
 
 import tensorthaw as tt
-from tensorthaw.ingest.numbers import Numbers
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.times import Times
-from tensorthaw.jobs.record import Record
-from tensorthaw.jobs.schema import Job
+from tensorthaw.ingest.parsing.numbers import Numbers
+from tensorthaw.ingest.parsing.times.instants import Times
+from tensorthaw.jobs.outputs.record import Record
+from tensorthaw.jobs.spec.job import Job
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures"

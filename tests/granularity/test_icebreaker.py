@@ -7,7 +7,7 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.axes import Labels, Steps
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.decompose.values import value_scale
+from tensorthaw.preprocess.values import value_scale
 from tensorthaw.tensor import Tensor
 from tests.oracles import icebreaker as oracle
 

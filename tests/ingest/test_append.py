@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule
 
 import tensorthaw as tt
-from tensorthaw.ingest import text
-from tensorthaw.store.read import describe
+from tensorthaw.ingest.readers import opening
+from tensorthaw.store.events.read import describe
 from tests.oracles.events import cells, counted, day, saved, shrink
 
 OPTIONS = {"modes": ["a", "b"], "time": "t", "value": "v", "shared_labels": True, "resolution": "1d"}
@@ -73,8 +73,8 @@ def test_known_files_are_not_opened_again(tmp_path, monkeypatch):
     first = saved(tmp_path / "1.csv", [("y", "z", day(5), 1)])
     append(first, tmp_path / "s")
     second = saved(tmp_path / "2.csv", [("x", "y", day(3), 1)])
-    seen, locate = set(), text.locate
-    monkeypatch.setattr(text, "locate", lambda path: seen.add(path) or locate(path))
+    seen, locate = set(), opening.locate
+    monkeypatch.setattr(opening, "locate", lambda path: seen.add(path) or locate(path))
     for _ in range(2):
         x = append(tmp_path / "*.csv", tmp_path / "s")
     assert seen == {str(second)}

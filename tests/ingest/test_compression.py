@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.ingest.text import is_packed, unpacked
+from tensorthaw.ingest.readers.opening import is_packed, unpacked
 from tests.conftest import lacking
 
 PARTS = [bytes(random.Random(seed).choices(b"abc,\n", k=3000)) for seed in range(3)]

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorthaw.ingest.dictionaries import dictionary_encode
-from tensorthaw.kernels import hashing
+from tensorthaw.ingest.parsing.dictionaries import dictionary_encode
+from tensorthaw.kernels.text import hashing
 
 
 def factorized(texts):

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import tensorthaw as tt
-from tensorthaw.ingest import labels, pieces
 from tensorthaw.ingest.events import ingest
 from tensorthaw.ingest.options import EventOptions
+from tensorthaw.ingest.parsing import labels
 from tensorthaw.ingest.paths import expand
+from tensorthaw.ingest.staging import pieces
 from tests.oracles.events import cells, counted, day, from_text, saved, shrink
 
 LABELS = st.sampled_from(["007", "7", "10", "NA", "None", "é", 'a "b"', "x,y", "two\nlines", "#tag"])

@@ -16,11 +16,11 @@ import pytest
 from pyarrow import parquet
 
 import tensorthaw as tt
-from tensorthaw.ingest import text
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.pieces import Piece
-from tensorthaw.ingest.tables import column_names, first_rows, frame_columns, is_cuttable
-from tensorthaw.ingest.tns import read_tns
+from tensorthaw.ingest.readers import opening
+from tensorthaw.ingest.readers.dispatch import column_names, first_rows, frame_columns, is_cuttable
+from tensorthaw.ingest.readers.tns import read_tns
+from tensorthaw.ingest.staging.pieces import Piece
 from tests.oracles.events import from_text, workbook, zipped
 from tests.oracles.formats import read
 
@@ -253,7 +253,7 @@ def test_a_huge_index_names_the_limit(tmp_path, content):
 @pytest.mark.parametrize("length", [True, False])
 def test_a_server_without_ranges(tmp_path, monkeypatch, length):
     pytest.importorskip("aiohttp")
-    monkeypatch.setattr(text, "_READ_AHEAD", 16)
+    monkeypatch.setattr(opening, "_READ_AHEAD", 16)
     written = io.StringIO()
     csv.writer(written).writerows([("a", "t"), *ROWS])
     parquet.write_table(pa.table(list(zip(*ROWS, strict=True)), ["a", "t"]), stored := io.BytesIO())

@@ -11,7 +11,7 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.cli import main
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.store.names import named
+from tensorthaw.store.events.names import named
 from tests.oracles.events import cells, day, saved
 
 

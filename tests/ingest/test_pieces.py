@@ -17,9 +17,12 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 import tensorthaw as tt
-from tensorthaw.ingest import numbering, pieces, reading, staging, text
-from tensorthaw.ingest.spelling import Written
-from tensorthaw.store.manifest import newest
+from tensorthaw.ingest.build import numbering
+from tensorthaw.ingest.parsing.times.spelling import Written
+from tensorthaw.ingest.readers import opening
+from tensorthaw.ingest.staging import blobs as staging
+from tensorthaw.ingest.staging import pieces, reading
+from tensorthaw.store.events.manifest import newest
 from tensorthaw.synthetic.logs import write_logs
 from tests.oracles.events import cells, counted, day, from_text, saved, shrink
 
@@ -190,8 +193,8 @@ def test_a_killed_ingest_resumes_without_reading_finished_files(tmp_path, monkey
     killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "logs", store], check=False)
     assert killed.returncode == -signal.SIGKILL
     assert cells(tt.open_tensor(store)) == old
-    seen, locate = set(), text.locate
-    monkeypatch.setattr(text, "locate", lambda path: seen.add(path) or locate(path))
+    seen, locate = set(), opening.locate
+    monkeypatch.setattr(opening, "locate", lambda path: seen.add(path) or locate(path))
     x = tt.ingest_events(logs.paths, store, append=True, **HOURLY)
     assert seen == set(logs.paths[3:])
     assert cells(x) == cells(tt.ingest_events(logs.paths, tmp_path / "once", **HOURLY))

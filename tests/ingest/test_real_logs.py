@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.store.read import describe
+from tensorthaw.store.events.read import describe
 from tests.conftest import packaged
 from tests.oracles.events import cells
 

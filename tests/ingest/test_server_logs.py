@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw.ingest import expressions
+from tensorthaw.ingest.readers.text import expressions
 from tests.oracles.events import cells, day, from_text
 from tests.oracles.formats import read
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw.ingest.columns import Wanted
-from tensorthaw.ingest.delimited import read_delimited
-from tensorthaw.ingest.lines import Text
+from tensorthaw.ingest.readers.columns import Wanted
+from tensorthaw.ingest.readers.text.delimited import read_delimited
+from tensorthaw.ingest.readers.text.lines import Text
 from tests.oracles.events import cells, day, from_text, workbook, zipped
 
 CLEAN = "a,t,v\né 1,2020-01-13,1.5\n007,2020-01-14,2000\n"

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.axes import Steps
-from tensorthaw.ingest import spelling
-from tensorthaw.ingest.epochs import NAT
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.times import Times
-from tensorthaw.kernels.written_times import read_layout
+from tensorthaw.ingest.parsing.times import spelling
+from tensorthaw.ingest.parsing.times.epochs import NAT
+from tensorthaw.ingest.parsing.times.instants import Times
+from tensorthaw.kernels.text.written_times import read_layout
 from tests.oracles.events import cells, day, from_text, saved
 
 MOMENTS = st.datetimes(datetime(1975, 1, 1), datetime(2060, 1, 1)).map(lambda t: t.replace(microsecond=0))

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.ingest import pieces, tns
-from tensorthaw.ingest.tns import read_tns
+from tensorthaw.ingest.readers import tns
+from tensorthaw.ingest.readers.tns import read_tns
+from tensorthaw.ingest.staging import pieces
 from tests.oracles.events import cells, shrink
 
 

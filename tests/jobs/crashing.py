@@ -17,8 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import tensorthaw as tt
-from tensorthaw.jobs import execution, journal, publishing
-from tensorthaw.jobs.output import Output
+from tensorthaw.jobs.outputs import publishing
+from tensorthaw.jobs.outputs.output import Output
+from tensorthaw.jobs.running import execution, journal
 from tensorthaw.jobs.steps import STEPS
 from tests.oracles.jobs import contents, counted, low_rank, statuses, stored, write_log
 

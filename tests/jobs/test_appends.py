@@ -9,7 +9,7 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.ingest import inputs
 from tensorthaw.jobs.steps.inputs import EventsInput
-from tensorthaw.store.manifest import newest
+from tensorthaw.store.events.manifest import newest
 from tests.oracles.history import events, holds, log
 
 JOB = 'output: out\ninputs: {log: {events: "logs/*.csv", modes: [a, b], time: t, resolution: 1h}}'

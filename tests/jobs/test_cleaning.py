@@ -11,9 +11,9 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.jobs.cleaning import clean
-from tensorthaw.jobs.output import OWNERS, Output
-from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs.outputs.cleaning import clean
+from tensorthaw.jobs.outputs.output import OWNERS, Output
+from tensorthaw.jobs.spec.job import Job
 from tests.oracles.jobs import contents, counted, low_rank, statuses, stored, write_log
 
 JOB = """\

@@ -8,9 +8,9 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.errors import DataError
-from tensorthaw.jobs.draft import draft
-from tensorthaw.jobs.guessing.settings import guess
-from tensorthaw.jobs.schema import Job
+from tensorthaw.ingest.guessing.settings import guess
+from tensorthaw.jobs.spec.draft import draft
+from tensorthaw.jobs.spec.job import Job
 from tests.conftest import packaged
 
 CRIMES = ["Primary Type", "Community Area"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import tensorthaw as tt
-from tensorthaw.jobs import folder
+from tensorthaw.filesystem import folder
 from tests.oracles.jobs import low_rank
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.decompose.rank import RankScore
-from tensorthaw.jobs import journal
-from tensorthaw.jobs.folder import Folder
-from tensorthaw.jobs.journal import Journal
+from tensorthaw.filesystem.folder import Folder
+from tensorthaw.jobs.running import journal
+from tensorthaw.jobs.running.journal import Journal
+from tensorthaw.selection.cp_rank import RankScore
 from tests.oracles.jobs import low_rank, write_log
 
 
@@ -77,7 +77,7 @@ def test_an_interrupted_step_goes_on_from_its_checkpoints(tmp_path, monkeypatch,
             raise SystemExit
 
     monkeypatch.setattr(Journal, "put", watched)
-    monkeypatch.setattr("tensorthaw.jobs.execution._STOP_SECONDS", 0)
+    monkeypatch.setattr("tensorthaw.jobs.running.execution._STOP_SECONDS", 0)
     whole = tt.run_job("job.yaml", overrides=["output=whole"], until="it")["results"]["it"]
     count = len(keys)
     stop_at.append(count + puts)

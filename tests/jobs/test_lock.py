@@ -9,8 +9,8 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.errors import RetryableError
-from tensorthaw.jobs.folder import Folder
-from tensorthaw.jobs.lock import LOCKS, Lock
+from tensorthaw.filesystem.folder import Folder
+from tensorthaw.jobs.outputs.lock import LOCKS, Lock
 
 
 @pytest.fixture(params=["disk", "s3"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.jobs.checks import Checks, failures
+from tensorthaw.jobs.spec.checks import Checks, failures
 from tests.oracles.jobs import read_csv
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.jobs.output import Output
+from tensorthaw.jobs.outputs.output import Output
 from tests.oracles.jobs import contents, counted, statuses, stored, write_log
 
 JOB = """\
@@ -95,10 +95,12 @@ def test_a_scheduler_and_workers_that_share_only_the_object_store(s3, add, tmp_p
             client.wait_for_workers(2, timeout=60)
             with monkeypatch.context() as patch:  # so that even these few rows go to the workers
                 tt.config(local_input_bytes=0)
-                patch.setattr("tensorthaw.ingest.write.Generation._is_small", lambda *_: False)
+                patch.setattr("tensorthaw.ingest.build.generation.Generation._is_small", lambda *_: False)
                 assert main(["run", "job.yaml", "--cluster", address, "--json"]) == 0
             # Only a worker that has parsed a log has this module.
-            assert any(client.run(eval, "'tensorthaw.ingest.scan' in __import__('sys').modules").values())
+            assert any(
+                client.run(eval, "'tensorthaw.ingest.staging.scan' in __import__('sys').modules").values()
+            )
     summary = json.loads(capsys.readouterr().out)
     assert summary["ran_on"] == "Dask, 2 workers"
     assert summary["results"] == tt.run_job("local.yaml")["results"]

@@ -7,9 +7,9 @@ import pytest
 import xarray as xr
 
 import tensorthaw as tt
-from tensorthaw.jobs.cleaning import clean
-from tensorthaw.jobs.inspection import inspect
-from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs.outputs.cleaning import clean
+from tensorthaw.jobs.outputs.inspection import inspect
+from tensorthaw.jobs.spec.job import Job
 from tests.oracles.jobs import counted, stored, write_log
 
 JOB = """\

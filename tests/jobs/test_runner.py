@@ -10,13 +10,13 @@ import zarr
 
 import tensorthaw as tt
 from tensorthaw.configuration import limits
-from tensorthaw.jobs import history, runner
-from tensorthaw.jobs.cleaning import clean
 from tensorthaw.jobs.cluster import Capacity, Cluster
-from tensorthaw.jobs.costs import check_fit, costs
-from tensorthaw.jobs.output import Output
-from tensorthaw.jobs.plan import locate, plan
-from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs.outputs.cleaning import clean
+from tensorthaw.jobs.outputs.output import Output
+from tensorthaw.jobs.planning.costs import check_fit, costs
+from tensorthaw.jobs.planning.plan import locate, plan
+from tensorthaw.jobs.running import run_log, runner
+from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.steps import CP, Report
 from tests.oracles.jobs import contents, low_rank, statuses, strict_json
 
@@ -198,7 +198,7 @@ def test_failed_checks_keep_the_last_good_outputs_and_fail_again_on_a_rerun(job,
         with pytest.raises(tt.DataError, match=r'"model": its fit is 0\.'):
             ran(job, "checks.min_fit=0.7")
         assert contents(out) == before
-        last = history.last_run(Output(out))
+        last = run_log.last_run(Output(out))
         assert (last["outcome"], len(last["failed_checks"])) == ("failed", 1)
     assert ran(job) == ()
 

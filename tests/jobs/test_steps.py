@@ -8,7 +8,7 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.decompose.cp import suited
+from tensorthaw.decompose.cp.fit import suited
 from tests.oracles.jobs import low_rank, read_csv, write_log
 
 LOG = {"events": "log.csv", "modes": ["who", "what"], "time": "when"}

@@ -11,8 +11,8 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.jobs.history import last_run
-from tensorthaw.jobs.output import Output
+from tensorthaw.jobs.outputs.output import Output
+from tensorthaw.jobs.running.run_log import last_run
 from tests.oracles.jobs import counted, low_rank, statuses, stored, write_log
 
 JOB = """\

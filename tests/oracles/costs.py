@@ -15,10 +15,10 @@ from numba.core import event
 
 import tensorthaw as tt
 from tensorthaw import engine
-from tensorthaw.jobs import plan
-from tensorthaw.jobs.costs import costs
-from tensorthaw.jobs.output import RESULTS
-from tensorthaw.jobs.schema import Job
+from tensorthaw.jobs.outputs.output import RESULTS
+from tensorthaw.jobs.planning import plan
+from tensorthaw.jobs.planning.costs import costs
+from tensorthaw.jobs.spec.job import Job
 
 BRIEF = {"max_iter": 3, "tol": 0}
 OF_EVENTS = {

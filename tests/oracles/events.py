@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import tensorthaw as tt
-from tensorthaw.ingest import runs
+from tensorthaw.ingest.staging import runs
 
 
 def slice_start(moment, unit, timezone=None):

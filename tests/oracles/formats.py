@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.pieces import WHOLE
-from tensorthaw.ingest.tables import read_file
+from tensorthaw.ingest.readers.dispatch import read_file
+from tensorthaw.ingest.staging.pieces import WHOLE
 
 
 class Read(NamedTuple):

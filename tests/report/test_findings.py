@@ -5,9 +5,9 @@ import sparse
 import tensorthaw as tt
 from tensorthaw.axes import Steps
 from tensorthaw.decompose.matching import best_matches
-from tensorthaw.decompose.surprises import surprises
 from tensorthaw.granularity import persistence
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.surprises import surprises
 from tensorthaw.report.findings import changes
 from tensorthaw.report.rank_path import rank_path
 from tensorthaw.source import Memory

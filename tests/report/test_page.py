@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorthaw.axes import Calendar, Labels, Steps
-from tensorthaw.jobs.record import plain
+from tensorthaw.formatting import visible
+from tensorthaw.jobs.outputs.record import plain
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
+from tensorthaw.report.charts.series import along, columns
 from tensorthaw.report.components import cards, described
-from tensorthaw.report.courses import along, columns
 from tensorthaw.report.page import render
 from tensorthaw.report.sections import Section, Table
-from tensorthaw.report.text import visible
 from tensorthaw.resolution import Resolution
 
 

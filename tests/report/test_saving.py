@@ -7,9 +7,9 @@ import xarray as xr
 from tensorthaw.axes import Calendar, Labels, Steps
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
-from tensorthaw.report.arrays import read_model, read_windows, save_model, save_windows
 from tensorthaw.report.tables import write_table
 from tensorthaw.resolution import Resolution
+from tensorthaw.results.models import read_model, read_windows, save_model, save_windows
 from tests.oracles.jobs import read_csv
 
 

@@ -11,9 +11,9 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.axes import Calendar, Labels, Steps
-from tensorthaw.report.arrays import read_model, save_model
-from tensorthaw.report.searches import read_search, save_search
 from tensorthaw.resolution import Resolution
+from tensorthaw.results.models import read_model, save_model
+from tensorthaw.results.searches import read_search, save_search
 from tests.oracles.jobs import low_rank, read_csv
 
 KINDS = {

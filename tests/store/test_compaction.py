@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.store import chunks
-from tensorthaw.store.manifest import newest
+from tensorthaw.store.events import chunks
+from tensorthaw.store.events.manifest import newest
 from tests.oracles.events import cells, counted, day, saved, shrink
 
 OPTIONS = {"modes": ["a", "b"], "time": "t", "value": "v", "resolution": "1h", "append": True}

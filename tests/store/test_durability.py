@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.store.files import Files
+from tensorthaw.filesystem.files import Files
 from tests.conftest import lacking
 from tests.oracles.history import OPTIONS, events, holds, log
 

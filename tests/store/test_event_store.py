@@ -12,10 +12,10 @@ import zarr
 
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.store.location import shown
-from tensorthaw.store.manifest import checksum, newest
-from tensorthaw.store.read import describe, is_event_store, open_events
-from tensorthaw.store.transaction import Transaction
+from tensorthaw.filesystem.location import shown
+from tensorthaw.store.events.manifest import checksum, newest
+from tensorthaw.store.events.read import describe, is_event_store, open_events
+from tensorthaw.store.events.transaction import Transaction
 from tests.oracles.events import cells, content, counted, day, saved
 
 OPTIONS = {"modes": ["a", "b"], "time": "t", "value": "v", "resolution": "1h", "append": True}

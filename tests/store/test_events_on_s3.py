@@ -6,9 +6,9 @@ import pytest
 from distributed import Client
 
 import tensorthaw as tt
-from tensorthaw.store.manifest import newest
-from tensorthaw.store.read import describe
-from tensorthaw.store.transaction import Transaction
+from tensorthaw.store.events.manifest import newest
+from tensorthaw.store.events.read import describe
+from tensorthaw.store.events.transaction import Transaction
 from tensorthaw.store.write import write_coarse
 from tensorthaw.synthetic.logs import write_logs
 from tests.oracles.events import cells, shrink

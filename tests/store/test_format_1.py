@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.store.read import describe
+from tensorthaw.store.events.read import describe
 from tests.oracles.events import cells, day
 from tests.oracles.history import MARCH, holds, log
 from tests.oracles.history import OPTIONS as HOURLY

@@ -5,7 +5,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.errors import DataError, RetryableError
-from tensorthaw.store.location import PassingError, details, explained
+from tensorthaw.filesystem.location import PassingError, details, explained
 
 
 def test_an_error_that_quotes_part_of_a_password():

@@ -5,7 +5,7 @@ import tensorthaw as tt
 from tensorthaw.axes import Labels, Steps, Windows
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.source import Memory
-from tensorthaw.store.read import describe
+from tensorthaw.store.events.read import describe
 from tensorthaw.store.write import write_coarse
 from tensorthaw.synthetic.logs import write_logs
 from tests.oracles.events import cells, saved, shrink

@@ -16,7 +16,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.errors import BudgetError
-from tensorthaw.kernels import entries, lanes, sparse
+from tensorthaw.kernels import entries, simd, sparse
 
 Factors = Sequence[np.ndarray]
 Ratios = tuple[list[np.ndarray], float]
@@ -56,14 +56,14 @@ class Rows:
 
     def products(self, tables: Factors) -> np.ndarray:
         width = tables[0].shape[1]
-        out = lanes.table(self.size, width)
-        self._run(sparse.row_products, width, tables, out, lanes.tag(width))
+        out = simd.table(self.size, width)
+        self._run(sparse.row_products, width, tables, out, simd.tag(width))
         return out
 
     def ratios(self, own: np.ndarray, tables: Factors, logs: bool) -> tuple[np.ndarray, float]:
         width = own.shape[1]
-        out, ratios = lanes.table(self.size, width), np.empty(len(self.values))
-        self._run(sparse.row_ratios, 2 * width, tables, own, ratios, out, lanes.tag(width))
+        out, ratios = simd.table(self.size, width), np.empty(len(self.values))
+        self._run(sparse.row_ratios, 2 * width, tables, own, ratios, out, simd.tag(width))
         if not logs:
             return out, 0.0
         sparse.take_logs(ratios)

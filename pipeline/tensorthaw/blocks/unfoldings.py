@@ -10,7 +10,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks.layouts import Factors
 from tensorthaw.blocks.memo import Memo
-from tensorthaw.kernels import dense, lanes
+from tensorthaw.kernels import dense, simd
 
 _PIECE, _MAX_PIECES = 2**19, 8  # entries in a piece. Pieces follow the shape alone, never the threads.
 _FLOATS = {np.dtype(np.float64), np.dtype(np.float32)}
@@ -25,7 +25,7 @@ def mttkrp(data: np.ndarray, factors: Factors, mode: int, memo: Memo) -> np.ndar
 
     def side() -> np.ndarray:
         matrix = data.reshape(rows, -1) if near.start == 0 else data.reshape(-1, rows).T
-        rank = width if width <= _NARROW else lanes.rank(factors[far.start])
+        rank = width if width <= _NARROW else simd.rank(factors[far.start])
         return times(matrix, dense.khatri_rao(factors[far], width), rank)
 
     partial = memo.get(near.start, factors[far], side)
@@ -33,7 +33,7 @@ def mttkrp(data: np.ndarray, factors: Factors, mode: int, memo: Memo) -> np.ndar
         return partial
     before = dense.khatri_rao(factors[near.start : mode], width)
     after = dense.khatri_rao(factors[mode + 1 : near.stop], width)
-    out = lanes.table(data.shape[mode], width)
+    out = simd.table(data.shape[mode], width)
     dense.contract(partial, before, after, out, dense.panel(width))
     return out
 
@@ -66,7 +66,7 @@ def multiplied(data: np.ndarray, matrix: np.ndarray, mode: int) -> np.ndarray:
         return dense.mode_product(data, matrix, mode)
     data, rank = np.ascontiguousarray(data), matrix.shape[1]
     flat = data.reshape(-1, data.shape[-1]) if mode else data.reshape(len(data), -1).T
-    out = times(flat, lanes.padded(matrix), rank)[:, :rank]
+    out = times(flat, simd.padded(matrix), rank)[:, :rank]
     shape = (*data.shape[:mode], rank, *data.shape[mode + 1 :])
     return np.ascontiguousarray(out if mode else out.T).reshape(shape)
 
@@ -88,7 +88,7 @@ def times(matrix: np.ndarray, table: np.ndarray, rank: int) -> np.ndarray:
             out[:, rank:] = 0
         return out
 
-    out, whole = lanes.table(rows, width), slice(0, None)
+    out, whole = simd.table(rows, width), slice(0, None)
     count = matrix.size // _PIECE
     if streams or matrix.dtype == np.float64:  # other types are converted a small piece at a time
         count = min(count, _MAX_PIECES)
@@ -98,7 +98,7 @@ def times(matrix: np.ndarray, table: np.ndarray, rank: int) -> np.ndarray:
     if rows >= depth or 8 * count * width > depth:
         engine.spread(lambda at: piece(at, whole, out[at]), pieces(rows, count))
         return out
-    parts = engine.spread(lambda at: piece(whole, at, lanes.table(rows, width)), pieces(depth, count))
+    parts = engine.spread(lambda at: piece(whole, at, simd.table(rows, width)), pieces(depth, count))
     return np.sum(parts, axis=0, out=out)
 
 

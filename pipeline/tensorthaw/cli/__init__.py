@@ -19,7 +19,7 @@ from tensorthaw import redaction
 from tensorthaw.cli.arguments import parse
 from tensorthaw.cli.terminal import complain, reply
 from tensorthaw.errors import TensorthawError
-from tensorthaw.jobs import shutdown
+from tensorthaw.jobs.running import shutdown
 
 _STOPS = {signal.SIGINT: 130, signal.SIGTERM: 75}
 _GRACE_SECONDS = 6
@@ -42,7 +42,7 @@ def _run(words: list[str], stop: _Stop) -> int:
     try:
         arguments = parse(words)
         from tensorthaw.cli import commands
-        from tensorthaw.jobs.runner import explained
+        from tensorthaw.jobs.running.runner import explained
 
         with explained():
             result, lines = getattr(commands, arguments.command)(arguments)

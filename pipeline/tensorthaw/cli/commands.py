@@ -14,23 +14,26 @@ from typing import Any
 from tensorthaw.cli.arguments import THAW_LEVELS, THAW_MODEL, flag, tensor_settings
 from tensorthaw.cli.terminal import aligned, progress
 from tensorthaw.errors import ConfigError
+from tensorthaw.filesystem.location import absolute, is_url, shown
+from tensorthaw.formatting import counted, size
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.jobs import cleaning, cluster, draft, history, runner, stores
-from tensorthaw.jobs import plan as planning
-from tensorthaw.jobs.costs import check_fit, costs
-from tensorthaw.jobs.document import Document
-from tensorthaw.jobs.output import PAGE, Output
-from tensorthaw.jobs.plain_yaml import Place, Reader
-from tensorthaw.jobs.record import plain
-from tensorthaw.jobs.schema import Job
-from tensorthaw.jobs.sizes import Cost
+from tensorthaw.jobs import cluster
+from tensorthaw.jobs.outputs import cleaning, stores
+from tensorthaw.jobs.outputs.output import PAGE, Output
+from tensorthaw.jobs.outputs.record import plain
+from tensorthaw.jobs.planning import plan as planning
+from tensorthaw.jobs.planning.costs import check_fit, costs
+from tensorthaw.jobs.planning.sizes import Cost
+from tensorthaw.jobs.running import run_log, runner
+from tensorthaw.jobs.spec import draft
+from tensorthaw.jobs.spec.document import Document
+from tensorthaw.jobs.spec.job import Job
+from tensorthaw.jobs.spec.plain_yaml import Place, Reader
 from tensorthaw.jobs.step import Changes, Step
 from tensorthaw.jobs.steps import EventsInput, Ranks, Residual, TensorInput
 from tensorthaw.jobs.steps.inputs import StoredEvents
 from tensorthaw.jobs.steps.screening import TRAPS
 from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES
-from tensorthaw.report.text import counted, size
-from tensorthaw.store.location import absolute, is_url, shown
 
 Reply = tuple[dict[str, Any], list[str]]
 
@@ -165,7 +168,7 @@ def status(arguments: Namespace) -> Reply:
     lines += map(stores.describe_ahead, result["ahead"])
     if outdated := [name for name in summary.get("outdated", ()) if name in job.steps]:
         lines.append(stores.describe_outdated(outdated))
-    result["last_run"] = last = history.last_run(output)
+    result["last_run"] = last = run_log.last_run(output)
     if last:
         lines += [
             f"The last run, of {last['started']}: {last['outcome']}.",
@@ -189,14 +192,14 @@ def clean(arguments: Namespace) -> Reply:
 
 
 def schema(_: Namespace) -> Reply:
-    from tensorthaw.jobs.editor import json_schema
+    from tensorthaw.jobs.spec.json_schema import json_schema
 
     result = json_schema()
     return result, json.dumps(result, indent=2).splitlines()
 
 
 def inspect(arguments: Namespace) -> Reply:
-    from tensorthaw.jobs import inspection
+    from tensorthaw.jobs.outputs import inspection
 
     source = _job(arguments, "out", {"tensor": arguments.path[0], **_given(arguments, tensor_settings())}, {})
     with progress():

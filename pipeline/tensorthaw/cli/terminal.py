@@ -15,7 +15,7 @@ from typing import Any, TextIO
 
 from tensorthaw import redaction
 from tensorthaw.errors import DataError
-from tensorthaw.report.text import visible
+from tensorthaw.formatting import visible
 
 _QUIET_SECONDS = 5.0
 Say = Callable[[str, str], None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw.granularity import heaps
 from tensorthaw.granularity.sample import Entries, Sample
-from tensorthaw.kernels import lanes, predict
+from tensorthaw.kernels import predict, simd
 from tensorthaw.partition import Partition
 
 
@@ -49,11 +49,11 @@ class Model:
 
     @property
     def tag(self) -> tuple[int, ...]:
-        return lanes.tag(self.weights.shape[1])
+        return simd.tag(self.weights.shape[1])
 
     def table(self) -> np.ndarray:
         """The factors stacked, as the kernels take them."""
-        table = lanes.table(sum(map(len, self.factors)), self.weights.shape[1])
+        table = simd.table(sum(map(len, self.factors)), self.weights.shape[1])
         return np.concatenate(self.factors, out=table) if self.factors else table
 
     def at(self, entries: Entries) -> np.ndarray:

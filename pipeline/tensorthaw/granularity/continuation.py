@@ -6,11 +6,11 @@ import dataclasses
 
 import numpy as np
 
-from tensorthaw.decompose.screen import Screen
 from tensorthaw.granularity.fixed import fixed_candidates
 from tensorthaw.granularity.levels import Boundary, Level
 from tensorthaw.granularity.search import search_granularity
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.screening import Screen
 from tensorthaw.tensor import Tensor
 
 # The old time that is searched with the new, to learn components and a penalty from, ends at either limit.

@@ -11,7 +11,7 @@ import numpy as np
 from tensorthaw.granularity.columns import Column, Model, rows_of
 from tensorthaw.granularity.sample import Entries, run_starts
 from tensorthaw.granularity.segmentation import Signal
-from tensorthaw.kernels import lanes, predict, updates
+from tensorthaw.kernels import predict, simd, updates
 
 _LEVEL, _MIXTURE = 0.5, 4.0  # events of prior a row: toward the mean rate, and toward the mean mixture
 _HEDGE = 0.03
@@ -54,14 +54,14 @@ class Counts:
         idle = np.array([_idle_events(entries, *column) for column in zip(free, priors[:, 0], strict=True)])
         table = ahead = start.table()
         labels, cut = table[len(table) - label_firsts[-1] :], firsts[len(timed)]
-        weights, counts = start.weights.copy(), lanes.table(len(lengths), table.shape[1])
+        weights, counts = start.weights.copy(), simd.table(len(lengths), table.shape[1])
         for sweep in range(sweeps if start.rank > 1 else 1):
             counts.fill(0)
             predict.expected_counts(
                 entries.values, starts, rows, ahead, weights, entries.codes, label_firsts, labels,
                 into, counts, counts[cut:], start.tag,
             )  # fmt: skip
-            rows, before, table = into, table, lanes.table(*counts.shape)
+            rows, before, table = into, table, simd.table(*counts.shape)
             predict.densities(counts, firsts, lengths, idle, priors, table, weights, start.tag)
             step = min(_MOMENTUM, sweep / (sweep + 2)) if sweep < sweeps - 1 else 0.0
             ahead = updates.extrapolated(table, before, step, True) if step else table

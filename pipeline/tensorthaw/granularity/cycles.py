@@ -10,12 +10,12 @@ import numpy as np
 
 from tensorthaw.axes import Axis, Calendar, Steps, Windows
 from tensorthaw.blocks import Block, SparseBlock
-from tensorthaw.decompose.values import value_scale
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.granularity.drawing import is_events
 from tensorthaw.granularity.modes import default_mode
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.values import value_scale
 from tensorthaw.resolution import Resolution, wall_clock
 from tensorthaw.source import Mapped, Source
 from tensorthaw.tensor import Tensor

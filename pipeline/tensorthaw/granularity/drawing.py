@@ -12,9 +12,9 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.axes import Axis, Steps, Windows
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock
-from tensorthaw.decompose.values import ValueScale, value_scale
 from tensorthaw.granularity.canonical import canonical_labels
 from tensorthaw.kernels.entries import distinct, positions, sort_order
+from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.tensor import Tensor
 
 MAX_EVENTS, MAX_MEASUREMENTS = 2**20, 2**20

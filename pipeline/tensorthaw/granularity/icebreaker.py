@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tensorthaw.decompose.values import value_scale
 from tensorthaw.errors import BudgetError
 from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.passes import passes
 from tensorthaw.granularity.utilities import Rules, Utility, name_of
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.values import value_scale
 from tensorthaw.tensor import Tensor
 
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.decompose.problem import Problem
-from tensorthaw.decompose.quality import consistency
-from tensorthaw.decompose.solver import race
-from tensorthaw.decompose.starts import random_start
-from tensorthaw.decompose.view import run
+from tensorthaw.decompose.corcondia import consistency
+from tensorthaw.decompose.cp.initialization import random_start
+from tensorthaw.decompose.cp.multistart import race
+from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.view import run
 from tensorthaw.granularity.levels import Level
 from tensorthaw.granularity.rounds import fit_and_consistency
 from tensorthaw.partition import Partition

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.decompose.cp import cp
+from tensorthaw.decompose.cp.fit import cp
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.model import CPModel

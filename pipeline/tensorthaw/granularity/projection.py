@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock
-from tensorthaw.decompose.parts import Stretch
+from tensorthaw.decompose.operands.parts import Stretch
 from tensorthaw.granularity.columns import Model
 from tensorthaw.granularity.sample import FOLDS, Sample
 from tensorthaw.kernels import predict

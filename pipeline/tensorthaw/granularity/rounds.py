@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.decompose import autoten
-from tensorthaw.decompose.cp import checked_rank, cp
-from tensorthaw.decompose.quality import corcondia
-from tensorthaw.decompose.values import value_scale
+from tensorthaw.decompose.corcondia import corcondia
+from tensorthaw.decompose.cp.fit import checked_rank, cp
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, BudgetError, ConfigError, DataError, whole_number
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.passes import passes
 from tensorthaw.granularity.utilities import PAPER, Rules, Utility, check_range, name_of
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.values import value_scale
+from tensorthaw.selection import autoten
 from tensorthaw.tensor import Tensor
 
 T = TypeVar("T")

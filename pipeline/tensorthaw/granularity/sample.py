@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tensorthaw.axes import Axis, Windows
-from tensorthaw.decompose.values import ValueScale
 from tensorthaw.granularity.bursts import bursts, busy_steps, cells
 from tensorthaw.granularity.canonical import uniform_hash
 from tensorthaw.granularity.drawing import Drawn
 from tensorthaw.granularity.reciprocity import undirected
 from tensorthaw.kernels.entries import positions
+from tensorthaw.preprocess.values import ValueScale
 
 FOLDS, GROUPS = 5, 200
 _RUN, _RUNS_A_CELL = 4, 8  # of neighbouring measurements of one cell, which are held out together

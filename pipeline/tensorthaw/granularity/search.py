@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tensorthaw import engine
-from tensorthaw.decompose.cp import checked_rank
+from tensorthaw.decompose.cp.fit import checked_rank
 from tensorthaw.errors import ConfigError, DataError, one_of
 from tensorthaw.granularity import candidates, reasons
 from tensorthaw.granularity.candidates import Candidate

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw.kernels import costs, lanes, segments
+from tensorthaw.kernels import costs, segments, simd
 
 _RUNGS_AN_OCTAVE = 3
 _LOWEST = -12  # the rung of the first penalty, a sixteenth of a nat
@@ -44,8 +44,8 @@ class Signal:
 
 def _running(exposure: np.ndarray, parts: np.ndarray) -> np.ndarray:
     rank = parts.shape[1]
-    sums = np.zeros((len(parts) + 1, lanes.UNIT + lanes.width(rank)))
-    sums[1:, 0], sums[1:, lanes.UNIT : lanes.UNIT + rank] = exposure, parts
+    sums = np.zeros((len(parts) + 1, simd.UNIT + simd.width(rank)))
+    sums[1:, 0], sums[1:, simd.UNIT : simd.UNIT + rank] = exposure, parts
     return np.cumsum(sums, axis=0, out=sums)
 
 

@@ -8,24 +8,24 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.location import Location, shown
 from tensorthaw.ingest import inputs
+from tensorthaw.ingest.build.generation import Generation
 from tensorthaw.ingest.history import recovery, settings
 from tensorthaw.ingest.history.changes import Changes
 from tensorthaw.ingest.history.feed import Feed
 from tensorthaw.ingest.history.ledger import Ledger
 from tensorthaw.ingest.history.plan import Plan, Request
 from tensorthaw.ingest.inputs import Log
-from tensorthaw.ingest.names import read_names
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.staging import Receipts
-from tensorthaw.ingest.survey import Survey
-from tensorthaw.ingest.text import quoted
-from tensorthaw.ingest.write import Generation
-from tensorthaw.store.location import Location, shown
-from tensorthaw.store.manifest import FORMAT, Manifest, Names, Rows
-from tensorthaw.store.read import OTHER, tensor_of
-from tensorthaw.store.transaction import Transaction
-from tensorthaw.store.writer import Writer
+from tensorthaw.ingest.parsing.names import read_names
+from tensorthaw.ingest.readers.opening import quoted
+from tensorthaw.ingest.staging.blobs import Receipts
+from tensorthaw.ingest.staging.survey import Survey
+from tensorthaw.store.events.manifest import FORMAT, Manifest, Names, Rows
+from tensorthaw.store.events.read import OTHER, tensor_of
+from tensorthaw.store.events.transaction import Transaction
+from tensorthaw.store.events.writer import Writer
 from tensorthaw.tensor import Tensor
 
 _log = logging.getLogger(__name__)

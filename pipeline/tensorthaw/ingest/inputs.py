@@ -14,12 +14,15 @@ import pyarrow as pa
 
 from tensorthaw.configuration import limits
 from tensorthaw.errors import RetryableError
-from tensorthaw.ingest.columns import Batch
+from tensorthaw.filesystem.location import is_private, is_url, shown
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.lake.rows import read_input
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand
-from tensorthaw.ingest.pieces import (
+from tensorthaw.ingest.readers.columns import Batch
+from tensorthaw.ingest.readers.dispatch import frame_columns, is_cuttable, is_frame, read_table
+from tensorthaw.ingest.staging.blobs import Receipts
+from tensorthaw.ingest.staging.pieces import (
     WHOLE,
     Piece,
     Stretches,
@@ -31,11 +34,8 @@ from tensorthaw.ingest.pieces import (
     resume_point,
     stretch,
 )
-from tensorthaw.ingest.staging import Receipts
-from tensorthaw.ingest.tables import frame_columns, is_cuttable, is_frame, read_table
 from tensorthaw.store import tasks
-from tensorthaw.store.location import is_private, is_url, shown
-from tensorthaw.store.manifest import Content, Rows, digest
+from tensorthaw.store.events.manifest import Content, Rows, digest
 
 _CHOOSING_ROWS = {"time", "time_format", "year", "decimal", "encoding", "sheet", "where"}
 _CHOOSING_ROWS |= {"format", "pattern", "separator", "file_column"}

@@ -9,10 +9,10 @@ from functools import partial
 from importlib import util
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.location import Location, absolute, accessing, details, is_url, retried, shown
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.lake.selection import Selection
 from tensorthaw.ingest.lake.tree import EVERYTHING, Tree
-from tensorthaw.store.location import Location, absolute, accessing, details, is_url, retried, shown
 
 _PACKAGE = "package://"
 

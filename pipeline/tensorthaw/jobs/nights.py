@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.axes import Calendar
-from tensorthaw.decompose.continuation import Comparison, carried, label_changes, matched
-from tensorthaw.decompose.cp import cp
-from tensorthaw.decompose.values import ValueScale
+from tensorthaw.decompose.cp.fit import cp
+from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.continuation import continued
 from tensorthaw.granularity.levels import Search
-from tensorthaw.jobs.record import Record
+from tensorthaw.jobs.outputs.record import Record
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.tracking import Comparison, carried, label_changes, matched
 from tensorthaw.partition import Partition
-from tensorthaw.report.arrays import read_model, read_windows
+from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.report.levels import totals
-from tensorthaw.report.searches import read_search
-from tensorthaw.report.text import counted, short
+from tensorthaw.results.models import read_model, read_windows
+from tensorthaw.results.searches import read_search
 from tensorthaw.tensor import Tensor
 
 Facts = dict[str, Any]

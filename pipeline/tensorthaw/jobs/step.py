@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Settings, as_list
-from tensorthaw.jobs.sizes import Cost, Size
 
 if TYPE_CHECKING:
-    from tensorthaw.jobs.record import Record
-    from tensorthaw.jobs.schema import Job
+    from tensorthaw.jobs.outputs.record import Record
+    from tensorthaw.jobs.spec.job import Job
     from tensorthaw.report.sections import Section
     from tensorthaw.tensor import Tensor
 
@@ -154,7 +154,7 @@ class Step(Settings):
 
         By default they are those of the Zarr arrays that its root group lists.
         """
-        from tensorthaw.jobs.folder import Folder
+        from tensorthaw.filesystem.folder import Folder
 
         folder, arrays = Folder(store), []
         with suppress(ValueError, LookupError, TypeError):

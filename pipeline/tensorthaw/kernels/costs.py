@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.lanes import UNIT, dot, load, log, multiply_add, splat, tag
+from tensorthaw.kernels.simd import UNIT, dot, load, log, multiply_add, splat, tag
 
 _TAG = tag(UNIT)
 SQUARES = -1.0

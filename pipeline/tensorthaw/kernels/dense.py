@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ndarray, uint64
 
-from tensorthaw.kernels import lanes
+from tensorthaw.kernels import simd
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.lanes import UNIT, load, multiply_add, prefetch, splat, store
+from tensorthaw.kernels.simd import UNIT, load, multiply_add, prefetch, splat, store
 
 
 def khatri_rao(factors: Sequence[ndarray], width: int) -> ndarray:
@@ -19,7 +19,7 @@ def khatri_rao(factors: Sequence[ndarray], width: int) -> ndarray:
 
 @kernel
 def _paired(left: ndarray, right: ndarray) -> ndarray:
-    out = lanes.table(len(left) * len(right), left.shape[1])
+    out = simd.table(len(left) * len(right), left.shape[1])
     for i in range(len(left)):
         for j in range(len(right)):
             for r in range(left.shape[1]):
@@ -35,7 +35,7 @@ def _ones(width: int) -> ndarray:
 @functools.cache
 def panel(width: int) -> tuple[int, ...]:
     """The tag of the columns that these kernels take at a time. Four rows of 12 fill AVX2's registers."""
-    return lanes.tag(12 if width % 12 == 0 else 8 if width % 8 == 0 else 4)
+    return simd.tag(12 if width % 12 == 0 else 8 if width % 8 == 0 else 4)
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.lanes import dot, load, multiply_add, splat, store
+from tensorthaw.kernels.simd import dot, load, multiply_add, splat, store
 
 MAX_RANK = 16
 

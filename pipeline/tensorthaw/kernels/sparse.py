@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.lanes import UNIT, dot, load, log, multiply_add, prefetch, product, splat, store
+from tensorthaw.kernels.simd import UNIT, dot, load, log, multiply_add, prefetch, product, splat, store
 
 Tables = tuple[ndarray, ...]
 _ONE_VECTOR = (0,)  # as a `lanes` tag

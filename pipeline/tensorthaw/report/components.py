@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.axes import Axis, Calendar
+from tensorthaw.formatting import number, short
 from tensorthaw.model import CPModel, Factored, TuckerModel
-from tensorthaw.report.courses import along, column_means, columns, mean_day
+from tensorthaw.report.charts.series import along, column_means, columns, mean_day
 from tensorthaw.report.sections import Bars, Card, Course
 from tensorthaw.report.spans import base_of, names
-from tensorthaw.report.text import number, short
 
 TOP = 8
 ALIKE = 0.85

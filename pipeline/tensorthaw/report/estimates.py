@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorthaw.formatting import size
 from tensorthaw.model import Estimate, TuckerModel, describe
 from tensorthaw.report.sections import Bars, Figure, Plot, Point, Section, Series, Table
-from tensorthaw.report.text import size
 
 if TYPE_CHECKING:
-    from tensorthaw.estimate.ranks import RankSearch
-    from tensorthaw.estimate.residual import ResidualEstimate
+    from tensorthaw.estimate.tucker.ranks import RankSearch
+    from tensorthaw.estimate.tucker.residual import ResidualEstimate
 
 _ROWS, _POINTS = 12, 60
 

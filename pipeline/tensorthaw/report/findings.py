@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.axes import Windows
-from tensorthaw.decompose.surprises import Surprise
+from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Level
 from tensorthaw.granularity.modes import time_mode
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.surprises import Surprise
 from tensorthaw.report.components import ALIKE, MOST_CARDS
 from tensorthaw.report.fits import tag
 from tensorthaw.report.levels import USUAL
 from tensorthaw.report.sections import Figure, Heading, Table
 from tensorthaw.report.spans import base_of, bounds, names
-from tensorthaw.report.text import counted, short
 
 Rows = list[dict[str, Any]]
 _CHANGES = 8

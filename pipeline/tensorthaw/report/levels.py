@@ -11,12 +11,12 @@ import numpy as np
 
 from tensorthaw.axes import Axis, Calendar
 from tensorthaw.blocks import Block, SparseBlock
+from tensorthaw.formatting import short
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.partition import Partition
-from tensorthaw.report.courses import close_up, columns, course
+from tensorthaw.report.charts.series import close_up, columns, course
 from tensorthaw.report.sections import Course, Plot, Point, Series, Table
 from tensorthaw.report.spans import names
-from tensorthaw.report.text import short
 from tensorthaw.tensor import Tensor
 
 USUAL = {"1h": "an hour", "1d": "a day", "1w": "a week", "1mo": "a month"}

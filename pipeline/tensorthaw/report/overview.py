@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tensorthaw.formatting import counted, number, short, size
 from tensorthaw.model import describe
 from tensorthaw.report.levels import USUAL
-from tensorthaw.report.text import counted, number, short, size
 
 Tile = tuple[str, str, str]
 """A caption, a figure, and a note under it."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from tensorthaw.report import drawing
-from tensorthaw.report.text import number, visible
+from tensorthaw.formatting import number, visible
+from tensorthaw.report.charts import geometry
 
 
 def render(
@@ -27,6 +27,6 @@ def render(
         lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "visible": visible}
-    environment.globals["drawing"] = drawing
+    environment.globals["drawing"] = geometry
     page = environment.get_template("report.html")
     return page.render(title=title, tiles=tiles, sections=sections, job=job.splitlines(), version=version)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorthaw.blocks import Block
 from tensorthaw.errors import BudgetError, TensorthawError
-from tensorthaw.estimate.residual import ResidualEstimate, estimate_residual
+from tensorthaw.estimate.tucker.residual import ResidualEstimate, estimate_residual
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.axes import Axis, Calendar, Labels, Times, Windows, calendars
-from tensorthaw.report.text import short
+from tensorthaw.formatting import short
 from tensorthaw.resolution import wall_clock
 
 _DAY = 86_400 * 10**9

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tensorthaw import engine
 from tensorthaw.errors import RetryableError, TensorthawError
-from tensorthaw.store.location import retried
+from tensorthaw.filesystem.location import retried
 
 T = TypeVar("T")
 

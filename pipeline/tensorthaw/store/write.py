@@ -8,17 +8,17 @@ from numpy.typing import ArrayLike
 from tensorthaw.axes import Axis, Calendar, Steps, Windows
 from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
+from tensorthaw.filesystem.location import Location, is_private, shown
 from tensorthaw.partition import Partition
 from tensorthaw.source import Memory, Source
 from tensorthaw.store import tasks
-from tensorthaw.store.compaction import Plan, Range
 from tensorthaw.store.dense.write import convert
-from tensorthaw.store.entries import Entries, write_segment
-from tensorthaw.store.location import Location, is_private, shown
-from tensorthaw.store.manifest import Array, Manifest, Mode, Segment
-from tensorthaw.store.read import tensor_of
-from tensorthaw.store.transaction import Transaction
-from tensorthaw.store.writer import Writer
+from tensorthaw.store.events.compaction import Plan, Range
+from tensorthaw.store.events.entries import Entries, write_segment
+from tensorthaw.store.events.manifest import Array, Manifest, Mode, Segment
+from tensorthaw.store.events.read import tensor_of
+from tensorthaw.store.events.transaction import Transaction
+from tensorthaw.store.events.writer import Writer
 from tensorthaw.tensor import Tensor
 
 

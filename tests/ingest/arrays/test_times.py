@@ -12,8 +12,8 @@ import xarray as xr
 import tensorthaw as tt
 from tensorthaw.axes import Calendar
 from tensorthaw.partition import Partition
-from tensorthaw.report.arrays import read_model, save_model
 from tensorthaw.report.spans import names, spans
+from tensorthaw.results.models import read_model, save_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::cftime.CFWarning", "ignore::xarray.SerializationWarning")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.ingest import pieces, reading
 from tensorthaw.ingest.events import ingest
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.store.read import describe
+from tensorthaw.ingest.staging import pieces, reading
+from tensorthaw.store.events.read import describe
 from tests.oracles.history import HEADER, MARCH, OPTIONS, events, holds, hourly, lines, log
 
 ONE, TWO, THREE = (events(day) for day in range(3))

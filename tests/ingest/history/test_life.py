@@ -21,8 +21,8 @@ from hypothesis.stateful import (
 )
 
 import tensorthaw as tt
-from tensorthaw.store.files import Files
-from tensorthaw.store.transaction import Transaction
+from tensorthaw.filesystem.files import Files
+from tensorthaw.store.events.transaction import Transaction
 from tests.conftest import lacking
 from tests.oracles.history import MARCH, events, holds, lines, log
 

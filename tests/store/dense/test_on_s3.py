@@ -7,7 +7,7 @@ import xarray as xr
 import zarr
 
 import tensorthaw as tt
-from tensorthaw.store.files import Files
+from tensorthaw.filesystem.files import Files
 from tests.oracles.arrays import sample, values
 
 DATA = values((20, 30, 40))

@@ -9,6 +9,7 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from tensorthaw.errors import ConfigError, DataError, one_of
+from tensorthaw.filesystem.location import is_url, locate, read_retried, shown
 from tensorthaw.ingest.arrays.joining import join
 from tensorthaw.ingest.arrays.locations import SPARSE_FILES, TENSOR_FILES, find_tensors, has_ending, open_file
 from tensorthaw.ingest.arrays.matlab import open_mat
@@ -16,7 +17,6 @@ from tensorthaw.ingest.arrays.netcdf import open_classic, open_netcdf4
 from tensorthaw.ingest.arrays.parts import Part
 from tensorthaw.ingest.arrays.sources import source_of
 from tensorthaw.ingest.arrays.variables import refuse_choice
-from tensorthaw.store.location import is_url, locate, read_retried, shown
 from tensorthaw.tensor import Tensor
 
 
@@ -63,7 +63,7 @@ def _is(value: Any, module: str, *classes: str) -> bool:
 def _open_location(location: str, variable: str | None, zeros: str | None) -> Part:
     name = shown(location)
     if has_ending(location, SPARSE_FILES):
-        from tensorthaw.ingest.tns import read_tns
+        from tensorthaw.ingest.readers.tns import read_tns
 
         refuse_choice(variable, name)
         return Part(name, read_tns(location))

@@ -15,9 +15,9 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.files import Files
+from tensorthaw.filesystem.location import shown
 from tensorthaw.grid import Box, Grid, strides
-from tensorthaw.store.files import Files
-from tensorthaw.store.location import shown
 
 T = TypeVar("T")
 

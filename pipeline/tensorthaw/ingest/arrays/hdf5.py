@@ -11,11 +11,11 @@ import h5py
 import numpy as np
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.location import read_retried
 from tensorthaw.grid import Box
 from tensorthaw.ingest.arrays.locations import open_file
 from tensorthaw.store.dense.lazy import Sliced, contiguous_chunks
 from tensorthaw.store.dense.values import Packing
-from tensorthaw.store.location import read_retried
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.files import Files
+from tensorthaw.filesystem.location import Location, absolute, details, is_url, locate, read_retried, shown
 from tensorthaw.ingest.paths import expand
-from tensorthaw.store.files import Files
-from tensorthaw.store.location import Location, absolute, details, is_url, locate, read_retried, shown
 
 SPARSE_FILES = (".tns", ".tns.gz")
 NETCDF_FILES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")

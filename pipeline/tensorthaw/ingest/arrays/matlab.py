@@ -9,11 +9,11 @@ from typing import IO, Any
 import numpy as np
 
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.arrays.parts import Part
 from tensorthaw.ingest.arrays.sources import check, source_of
 from tensorthaw.ingest.arrays.variables import select
 from tensorthaw.source import Source
-from tensorthaw.store.location import shown
 from tensorthaw.tensor import Tensor
 
 _NUMERIC = {"double", "single", "logical", "sparse"} | {

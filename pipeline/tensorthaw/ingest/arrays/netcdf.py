@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.arrays.classic import read_header
 from tensorthaw.ingest.arrays.parts import Part, labelled_part
 from tensorthaw.ingest.arrays.sources import check
 from tensorthaw.ingest.arrays.variables import Variable, choose
 from tensorthaw.store.dense.lazy import Sliced
 from tensorthaw.store.dense.values import Packing, packing
-from tensorthaw.store.location import shown
 
 
 def open_classic(file: IO[bytes], location: str, wanted: str | None) -> Part:

@@ -12,6 +12,7 @@ import zarr
 from zarr.storage import LocalStore, StorePath
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.location import read_retried
 from tensorthaw.ingest.arrays.parts import Part, labelled_part
 from tensorthaw.ingest.arrays.sources import check
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
@@ -20,7 +21,6 @@ from tensorthaw.store.dense.fetch import has_nested_keys, store_at
 from tensorthaw.store.dense.manifest import KIND
 from tensorthaw.store.dense.reader import attributes_of, zarr_source
 from tensorthaw.store.dense.values import Packing, packing
-from tensorthaw.store.location import read_retried
 
 
 def open_zarr(source: Any, variable: str | None, name: str, zeros: str | None = None) -> Part:
@@ -37,7 +37,7 @@ def _opened(source: Any, variable: str | None, name: str, zeros: str | None) -> 
     marker = node.attrs.get("tensorthaw")
     kind = marker.get("kind") if isinstance(marker, dict) else None
     if kind == "events":
-        from tensorthaw.store.read import open_events
+        from tensorthaw.store.events.read import open_events
 
         refuse_choice(variable, name)
         return Part(name, open_events(source if isinstance(source, str) else _location(node, name)))

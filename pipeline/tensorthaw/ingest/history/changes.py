@@ -16,9 +16,9 @@ from tensorthaw.ingest.history.plan import Plan, Read
 from tensorthaw.ingest.history.recurrence import StagedRows
 from tensorthaw.ingest.history.rules import Comparison, Relation, Verdict, judge
 from tensorthaw.ingest.history.samples import RowSample
-from tensorthaw.ingest.reading import Reading
-from tensorthaw.ingest.survey import Survey
-from tensorthaw.store.manifest import Content, Input, Part
+from tensorthaw.ingest.staging.reading import Reading
+from tensorthaw.ingest.staging.survey import Survey
+from tensorthaw.store.events.manifest import Content, Input, Part
 
 
 class Changes:

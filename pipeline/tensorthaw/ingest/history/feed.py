@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tensorthaw.store.location import shown
-from tensorthaw.store.manifest import Origin, digest
+from tensorthaw.filesystem.location import shown
+from tensorthaw.store.events.manifest import Origin, digest
 
 
 @dataclass(frozen=True)

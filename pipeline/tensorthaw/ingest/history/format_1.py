@@ -10,17 +10,17 @@ from functools import partial
 
 import numpy as np
 
-from tensorthaw.ingest import pieces
-from tensorthaw.ingest.columns import HEAD_ROWS
+from tensorthaw.filesystem.location import details
+from tensorthaw.ingest.build.numbering import stored_labels
 from tensorthaw.ingest.history.samples import RowSample, evenly_spaced, row_hashes
 from tensorthaw.ingest.inputs import Log
-from tensorthaw.ingest.numbering import stored_labels
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.text import opened, unpacked
+from tensorthaw.ingest.readers.columns import HEAD_ROWS
+from tensorthaw.ingest.readers.opening import opened, unpacked
+from tensorthaw.ingest.staging import pieces
 from tensorthaw.resolution import Resolution
-from tensorthaw.store.entries import Entries, read_entries
-from tensorthaw.store.location import details
-from tensorthaw.store.manifest import Content, Manifest, Mode, Part, digest
+from tensorthaw.store.events.entries import Entries, read_entries
+from tensorthaw.store.events.manifest import Content, Manifest, Mode, Part, digest
 
 _CHOOSING_ROWS = {"time", "time_format", "decimal", "encoding", "sheet", "where"}
 _CUT_LINES = 3

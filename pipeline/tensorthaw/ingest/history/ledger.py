@@ -14,7 +14,7 @@ from tensorthaw.ingest.history.samples import RowSample
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.store.manifest import Manifest, Rows
+from tensorthaw.store.events.manifest import Manifest, Rows
 
 
 class Ledger:

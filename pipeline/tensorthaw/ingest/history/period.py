@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw.ingest.coding import Coder
+from tensorthaw.ingest.build.coding import Coder
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.times import bound, time_unit
-from tensorthaw.store.entries import read_entries
-from tensorthaw.store.manifest import Mode, Part, Period, Segment
+from tensorthaw.ingest.parsing.times.instants import bound, time_unit
+from tensorthaw.store.events.entries import read_entries
+from tensorthaw.store.events.manifest import Mode, Part, Period, Segment
 
 _NEVER = 2**62
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tensorthaw.errors import ConfigError, DataError, TensorthawError
+from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest import inputs, paths
 from tensorthaw.ingest.history.feed import Feed
 from tensorthaw.ingest.history.ledger import Ledger, existing
@@ -15,9 +16,8 @@ from tensorthaw.ingest.history.rules import resumed_after
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.lake.pruning import ruled_out
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.staging import Receipts
-from tensorthaw.store.location import shown
-from tensorthaw.store.manifest import Part
+from tensorthaw.ingest.staging.blobs import Receipts
+from tensorthaw.store.events.manifest import Part
 
 _LISTED = 3
 

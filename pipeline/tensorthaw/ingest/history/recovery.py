@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tensorthaw.filesystem.location import absolute, shown
 from tensorthaw.ingest.history.ledger import Ledger
 from tensorthaw.ingest.history.plan import Request
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.store.health import chunk_checksums, damaged_files
-from tensorthaw.store.location import absolute, shown
-from tensorthaw.store.manifest import Array, manifest_key, marker, newest_whole
-from tensorthaw.store.transaction import Transaction
+from tensorthaw.store.events.health import chunk_checksums, damaged_files
+from tensorthaw.store.events.manifest import Array, manifest_key, marker, newest_whole
+from tensorthaw.store.events.transaction import Transaction
 
 
 def checked(transaction: Transaction, request: Request) -> tuple[Ledger, Request, list[str]]:

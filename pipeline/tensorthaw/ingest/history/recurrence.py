@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorthaw.ingest import staging
-from tensorthaw.ingest.coding import Coder
+from tensorthaw.ingest.build.coding import Coder
 from tensorthaw.ingest.history.format_1 import slice_seconds
 from tensorthaw.ingest.history.samples import RowSample, row_hashes, seconds_of
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.runs import Run
-from tensorthaw.store.manifest import Mode
+from tensorthaw.ingest.staging import blobs
+from tensorthaw.ingest.staging.runs import Run
+from tensorthaw.store.events.manifest import Mode
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class StagedRows:
 
     def _read(self, run: Run) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """A run's times, and a function that gives the hashes of some of its rows."""
-        table, *tables = staging.get_tables(self.store, [run.table, *run.labels.values()])
+        table, *tables = blobs.get_tables(self.store, [run.table, *run.labels.values()])
         labels = {name: each["label"] for name, each in zip(run.labels, tables, strict=True)}
         times, *cells = (column.to_numpy() for column in table)
         columns = [

@@ -14,7 +14,7 @@ from itertools import takewhile
 import numpy as np
 
 from tensorthaw.ingest.history.samples import RowSample
-from tensorthaw.store.manifest import Content
+from tensorthaw.store.events.manifest import Content
 
 _STRAY_SECONDS = 30 * 86_400
 _STRAY_WIDTHS = 3

@@ -4,9 +4,9 @@ from typing import Any
 
 from tensorthaw.ingest.inputs import options_digest
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.survey import time_mode
+from tensorthaw.ingest.staging.survey import time_mode
 from tensorthaw.resolution import Resolution
-from tensorthaw.store.manifest import Manifest, Mode
+from tensorthaw.store.events.manifest import Manifest, Mode
 
 _SHAPING = {"modes", "value", "timezone", "undirected", "self_loops", "min_count", "top"}
 

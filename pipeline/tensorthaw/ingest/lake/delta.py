@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.location import is_url, shown
 from tensorthaw.ingest.lake.files import DeltaEntry, InputFile
 from tensorthaw.ingest.lake.tree import DELTA_LOG, Tree
-from tensorthaw.store.location import is_url, shown
 
 if TYPE_CHECKING:
     import pyarrow as pa

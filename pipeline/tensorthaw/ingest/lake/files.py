@@ -10,7 +10,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from tensorthaw.errors import DataError
-from tensorthaw.store.location import details, shown
+from tensorthaw.filesystem.location import details, shown
 
 # An object store's tag is a hash of the content. Elsewhere, only times show a change.
 _CHANGE_MARKS = (("ETag",), ("etag",), ("mtime", "created", "LastModified", "last_modified", "updated"))

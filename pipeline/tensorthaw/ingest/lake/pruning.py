@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from tensorthaw.ingest.epochs import NAT
-from tensorthaw.ingest.labels import among
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.lake.rows import key_columns
-from tensorthaw.ingest.numbers import Numbers
 from tensorthaw.ingest.options import Condition, EventOptions
-from tensorthaw.ingest.times import Times, bound
+from tensorthaw.ingest.parsing.labels import among
+from tensorthaw.ingest.parsing.numbers import Numbers
+from tensorthaw.ingest.parsing.times.epochs import NAT
+from tensorthaw.ingest.parsing.times.instants import Times, bound
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _HOUR = 3600 * 10**6

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.columns import Batch, places
+from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.lake.files import DeltaEntry, InputFile, Keys
-from tensorthaw.ingest.numbers import factorised
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.pieces import WHOLE, Piece
-from tensorthaw.ingest.tables import read_file
-from tensorthaw.ingest.text import quoted
-from tensorthaw.store.location import shown
+from tensorthaw.ingest.parsing.numbers import factorised
+from tensorthaw.ingest.readers.columns import Batch, places
+from tensorthaw.ingest.readers.dispatch import read_file
+from tensorthaw.ingest.readers.opening import quoted
+from tensorthaw.ingest.staging.pieces import WHOLE, Piece
 
 
 def read_input(file: InputFile, options: EventOptions, piece: Piece = WHOLE) -> Generator[Batch, None, None]:

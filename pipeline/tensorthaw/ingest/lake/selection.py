@@ -4,10 +4,10 @@ import posixpath
 from collections import defaultdict
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.lake.delta import table_files
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.lake.tree import Tree
-from tensorthaw.store.location import shown
 
 _TABLE_FILES = (".parquet", ".orc", ".avro", ".metadata.json", "version-hint.text")
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from typing import Any
 
+from tensorthaw.filesystem.location import is_url, locate
 from tensorthaw.ingest.lake.files import InputFile
-from tensorthaw.store.location import is_url, locate
 
 EVERYTHING = ("*",)
 """A folder that a glob matches is read to any depth, so this is a whole folder."""

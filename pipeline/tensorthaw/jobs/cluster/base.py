@@ -16,9 +16,9 @@ from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import ConfigError
+from tensorthaw.formatting import counted
 from tensorthaw.jobs.cluster.watch import Watch, workers_of
 from tensorthaw.jobs.settings import Bytes, Number, Settings
-from tensorthaw.report.text import counted
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from tensorthaw.errors import ConfigError, RetryableError
+from tensorthaw.filesystem.location import shown
 from tensorthaw.jobs.cluster.base import Capacity, ClusterSettings, Demand, Distributed, connect, quiet_dask
 from tensorthaw.jobs.cluster.watch import Watch
-from tensorthaw.store.location import shown
 
 CONNECT_SECONDS = 10
 """Dask also waits this long for a scheduler that was lost to come back."""

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
-from tensorthaw.jobs.fingerprint import digest
+from tensorthaw.jobs.planning.fingerprint import digest
+from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Sides, each_mode
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
 
@@ -59,7 +59,7 @@ class Convert(Step):
         return open_tensor(context.store.path)
 
     def stamp(self, store: str) -> str | None:
-        from tensorthaw.store.files import Files
+        from tensorthaw.filesystem.files import Files
 
         files = Files(store)
         return digest(files.get_all([f"{name}/manifest.json" for name in sorted(files.names(""))]))

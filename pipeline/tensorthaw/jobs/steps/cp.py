@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
+from tensorthaw.formatting import counted
+from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Amount, Count, Rank
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.screening import Screening
 from tensorthaw.report.sections import Figure, Section, Table
-from tensorthaw.report.text import counted
 
 if TYPE_CHECKING:
-    from tensorthaw.decompose.traps import Screened
-    from tensorthaw.decompose.values import ValueScale
     from tensorthaw.model import CPModel
+    from tensorthaw.preprocess.checks import Screened
+    from tensorthaw.preprocess.values import ValueScale
     from tensorthaw.tensor import Tensor
 
 _FACTOR_COPIES = 6
@@ -33,7 +33,7 @@ class CP(Screening):
     takes: ClassVar = {"of": (TENSOR, LEVELS)}
     gives = MODEL
     heavy = True
-    modules = ("scipy.linalg", "tensorthaw.decompose.rank", "tensorthaw.kernels.lanes")
+    modules = ("scipy.linalg", "tensorthaw.selection.cp_rank", "tensorthaw.kernels.simd")
 
     of: str = Field(description="An input, or a granularity step.")
     rank: Rank | Literal["auto", "autoten"] = Field(
@@ -53,13 +53,13 @@ class CP(Screening):
     tol: Amount | None = None
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
-        from tensorthaw.decompose.cp import cp
-        from tensorthaw.decompose.values import value_scale
+        from tensorthaw.decompose.cp.fit import cp
         from tensorthaw.jobs.nights import LastModel
+        from tensorthaw.preprocess.values import value_scale
         from tensorthaw.report import fits
-        from tensorthaw.report.arrays import save_model
         from tensorthaw.report.components import cards, described
         from tensorthaw.report.tables import write_rows
+        from tensorthaw.results.models import save_model
 
         x = screened.x
         windows = context.results.record(self.of).facts.get("timeline", {"continued": True})
@@ -111,7 +111,7 @@ class CP(Screening):
 
     def _searched(self, context: Context) -> Tensor | None:
         """The tensor of which this step's holds the sums over windows, if it does."""
-        from tensorthaw.report.searches import AtLevel
+        from tensorthaw.results.searches import AtLevel
 
         before = context.results.job.steps[self.of]
         windowed = isinstance(context.results.tensor(self.of), AtLevel)
@@ -121,11 +121,11 @@ class CP(Screening):
         self, context: Context, model: CPModel, nonnegative: Any, x: Tensor, searched: Tensor | None
     ) -> tuple[dict[str, Any], list[Figure]]:
         """What changed most, what the model expects least, and what other levels make of its components."""
-        from tensorthaw.decompose.surprises import surprises
         from tensorthaw.granularity.persistence import persistence
+        from tensorthaw.monitor.surprises import surprises
         from tensorthaw.report import findings
-        from tensorthaw.report.searches import AtLevel, read_search
         from tensorthaw.report.tables import write_rows
+        from tensorthaw.results.searches import AtLevel, read_search
 
         levels, given = [], context.results.tensor(self.of)
         if searched is not None and isinstance(given, AtLevel):
@@ -153,7 +153,7 @@ class CP(Screening):
 
     def _options(self, x: Tensor, scale: ValueScale, context: Context) -> dict[str, Any]:
         """A loss that is given comes plain: what suits the data is a loss and its options together."""
-        from tensorthaw.decompose.cp import suited
+        from tensorthaw.decompose.cp.fit import suited
 
         plain: dict[str, Any] = {"loss": self.loss, "nonnegative": self.loss == "poisson", "transform": None}
         plain["value_unit"] = scale.unit if self.loss == "poisson" else None
@@ -170,12 +170,12 @@ class CP(Screening):
         if x.ndim == 1 and not isinstance(self.rank, int):
             return None, f'No structure: components need two modes, and there is only "{x.dims[0]}".', []
         if self.rank == "auto":
-            from tensorthaw.decompose.rank import select_rank
+            from tensorthaw.selection.cp_rank import select_rank
 
             choice = select_rank(x, self.max_rank, seed=seed, **options)
             return choice.rank, choice.reason, list(map(dataclasses.asdict, choice.scores))
         if self.rank == "autoten":
-            from tensorthaw.decompose.autoten import autoten
+            from tensorthaw.selection.autoten import autoten
 
             found = autoten(x, self.max_rank, seed=seed)
             reason = (

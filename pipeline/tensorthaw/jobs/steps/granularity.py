@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, one_of
+from tensorthaw.formatting import short
+from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Amount, Count, Names, Rank, as_list
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.custom import Function, Quality, Utility
 from tensorthaw.jobs.steps.screening import TRAPS, Screening
 from tensorthaw.report.sections import Figure, Section
-from tensorthaw.report.text import short
 
 if TYPE_CHECKING:
-    from tensorthaw.decompose.traps import Screened
+    from tensorthaw.preprocess.checks import Screened
     from tensorthaw.tensor import Tensor
 
 Share = Annotated[Amount, Field(gt=0, le=1)]
@@ -32,7 +32,7 @@ class Granularity(Screening):
     gives = LEVELS
     version = 2
     heavy = True
-    modules = ("scipy.linalg", "tensorthaw.granularity.search", "tensorthaw.kernels.lanes")
+    modules = ("scipy.linalg", "tensorthaw.granularity.search", "tensorthaw.kernels.simd")
 
     of: str = Field(description="An input.")
     method: Literal["auto", "icebreaker", "changepoints", "fixed"] = Field(
@@ -91,9 +91,9 @@ class Granularity(Screening):
         from tensorthaw.granularity.search import search_granularity
         from tensorthaw.jobs import nights
         from tensorthaw.report import levels
-        from tensorthaw.report.arrays import save_windows
-        from tensorthaw.report.searches import save_search
         from tensorthaw.report.tables import write_rows
+        from tensorthaw.results.models import save_windows
+        from tensorthaw.results.searches import save_search
 
         x = screened.x
         modes = [_position(mode, x.dims) for mode in self.mode] if self.mode else time_mode(x.axes)
@@ -150,8 +150,8 @@ class Granularity(Screening):
     def load(self, context: Context) -> Tensor:
         from tensorthaw.granularity.levels import Level
         from tensorthaw.partition import Partition
-        from tensorthaw.report.arrays import read_windows
-        from tensorthaw.report.searches import AtLevel
+        from tensorthaw.results.models import read_windows
+        from tensorthaw.results.searches import AtLevel
 
         x = self.screened(context, context.folder.name)
         if (best := context.results.record(context.folder.name).facts["best"]) is None:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
+from tensorthaw import formatting
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.location import absolute, shown
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand, matches
-from tensorthaw.jobs.fingerprint import digest
+from tensorthaw.jobs.planning.fingerprint import digest
+from tensorthaw.jobs.planning.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.settings import Names, as_list
-from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.step import TENSOR, Changes, Context, Outcome, Step
-from tensorthaw.report import text
 from tensorthaw.report.sections import Section, Table
-from tensorthaw.store.location import absolute, shown
 
 if TYPE_CHECKING:
     from tensorthaw.ingest.events import Ingested
@@ -60,7 +60,7 @@ class EventsInput(Step, EventOptions):
 
     def _has_fed(self, store: str, base: Path) -> bool:
         """Whether the store has had this input, or else a file of each pattern that now matches none."""
-        from tensorthaw.store.manifest import newest_whole
+        from tensorthaw.store.events.manifest import newest_whole
 
         manifest, patterns = newest_whole(store), as_list(self.events)
         if manifest is None or (manifest.origin and manifest.origin.input == self._feed(base).origin.input):
@@ -88,20 +88,20 @@ class EventsInput(Step, EventOptions):
         return logs, EventOptions.model_validate(given)
 
     def stamp(self, store: str) -> str | None:
-        from tensorthaw.store.files import Files
-        from tensorthaw.store.manifest import generations, manifest_key
+        from tensorthaw.filesystem.files import Files
+        from tensorthaw.store.events.manifest import generations, manifest_key
 
         return digest([Files(store).get(manifest_key(last)) for last in generations(store)[-1:]])
 
     @classmethod
     def damage(cls, store: str, verify: bool = False) -> str | None:
-        from tensorthaw.store.health import first_damage
+        from tensorthaw.store.events.health import first_damage
 
         return first_damage(store, verify)
 
     @classmethod
     def written(cls, store: str) -> list[str]:
-        from tensorthaw.store.transaction import written_files
+        from tensorthaw.store.events.transaction import written_files
 
         return written_files(store)
 
@@ -113,7 +113,7 @@ class EventsInput(Step, EventOptions):
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.ingest.events import ingest
-        from tensorthaw.store.read import describe
+        from tensorthaw.store.events.read import describe
 
         assert context.store
         logs, options = self._logs_and_options(context)
@@ -123,7 +123,7 @@ class EventsInput(Step, EventOptions):
         return _outcome(ingested, {name: stored[name] for name in _ROWS}, stored["inputs"])
 
     def load(self, context: Context) -> Tensor:
-        from tensorthaw.store.read import open_events
+        from tensorthaw.store.events.read import open_events
 
         assert context.store
         return open_events(context.store.path)
@@ -133,7 +133,7 @@ class EventsInput(Step, EventOptions):
         return Size(nbytes, (*self.modes, "time"), blocks=nbytes // _BLOCK_BYTES + 1)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        from tensorthaw.ingest.pieces import range_count
+        from tensorthaw.ingest.staging.pieces import range_count
 
         sizes = list(map(file_bytes, files))
         return Cost(sum(sizes), ANY_STEP_BYTES + _COPIES * size.block, sum(map(range_count, sizes)))
@@ -161,7 +161,7 @@ def _outcome(ingested: Ingested, rows: dict[str, int], files: list[str]) -> Outc
 
     pyarrow.default_memory_pool().release_unused()  # the later steps can't reuse Arrow's pages
     account = ", ".join(f"{rows[name]:,} {name.removeprefix('rows_')}" for name in _ROWS[1:])
-    told = f"Read {text.counted(rows['rows_read'], 'row')} of {listed_files(files)}: {account}."
+    told = f"Read {formatting.counted(rows['rows_read'], 'row')} of {listed_files(files)}: {account}."
     facts, lines, table = about(ingested.tensor)
     section = Section("What was read", [told, *lines, *ingested.notes], [table])
     changes = Changes(ingested.added, ingested.replaced, ingested.dropped)
@@ -178,12 +178,12 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
 
     facts: dict[str, Any] = {"dims": x.dims, "shape": x.shape, "nnz": x.nnz if x.sparse else None}
     facts["size"] = Size.of(x)
-    held = text.counted(x.nnz, "non-zero") if x.sparse else f"dense, {text.size(x.source.nbytes)}"
-    lines = [f"The tensor is {describe(x.shape)} ({', '.join(map(text.short, x.dims))}), {held}."]
+    held = formatting.counted(x.nnz, "non-zero") if x.sparse else f"dense, {formatting.size(x.source.nbytes)}"
+    lines = [f"The tensor is {describe(x.shape)} ({', '.join(map(formatting.short, x.dims))}), {held}."]
     rows = []
     for axis in x.axes:
         first, last = names(axis, np.array([0, len(axis) - 1]))
-        rows.append([text.short(axis.name), len(axis), first, last])
+        rows.append([formatting.short(axis.name), len(axis), first, last])
         if isinstance(axis, Calendar):
             facts |= {"resolution": str(axis.resolution), "timezone": axis.timezone}
             facts["ends"] = f"{axis.take(np.array([len(axis)]))[0].astype('M8[s]')}+00:00"
@@ -198,12 +198,12 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
 
 def listed_files(files: list[str]) -> str:
     if len(files) > _LISTED_FILES:
-        return text.counted(len(files), "file")
+        return formatting.counted(len(files), "file")
     return ", ".join(os.path.basename(shown(file).rstrip("/")) for file in files)
 
 
 def file_bytes(file: str) -> int:
-    from tensorthaw.store.location import accessing, locate
+    from tensorthaw.filesystem.location import accessing, locate
 
     if isinstance(file, InputFile) and file.size is not None:
         return file.size

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Amount, Count, Number
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, TENSOR, Context, Outcome, Step
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Quadratic(_Sampled):
     bounds: tuple[Number | None, Number | None] | None = None
 
     def estimate(self, **arguments: Any) -> Estimate:
-        from tensorthaw.estimate.quadratic import estimate_quadratic_min
+        from tensorthaw.estimate.quadratic.minimum import estimate_quadratic_min
 
         return estimate_quadratic_min(**arguments)
 
@@ -75,7 +75,7 @@ class Divergence(_OfPoints):
     alpha: Annotated[Amount, Field(lt=1)] | None = None
 
     def estimate(self, **arguments: Any) -> Estimate:
-        from tensorthaw.estimate.divergence import pearson_divergence
+        from tensorthaw.estimate.divergence.estimators import pearson_divergence
 
         return pearson_divergence(**arguments)
 
@@ -89,6 +89,6 @@ class MutualInformation(_OfPoints):
     b: str = Field(description="An input with a row for each of a's.")
 
     def estimate(self, **arguments: Any) -> Estimate:
-        from tensorthaw.estimate.divergence import mutual_information
+        from tensorthaw.estimate.divergence.estimators import mutual_information
 
         return mutual_information(**arguments)

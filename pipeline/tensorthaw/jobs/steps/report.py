@@ -6,12 +6,11 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw import redaction
+from tensorthaw import formatting, redaction
+from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Names, each_mode
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.tucker import Ranks, Residual
-from tensorthaw.report import text
 from tensorthaw.report.sections import Section
 
 
@@ -31,8 +30,8 @@ class Report(Step):
     def run(self, context: Context) -> Outcome:
         from importlib import metadata
 
-        from tensorthaw.jobs.plain_yaml import to_yaml
-        from tensorthaw.jobs.record import plain
+        from tensorthaw.jobs.outputs.record import plain
+        from tensorthaw.jobs.spec.plain_yaml import to_yaml
         from tensorthaw.report.overview import Tile, tiles
         from tensorthaw.report.page import render
 
@@ -66,9 +65,8 @@ class Report(Step):
         budget = {"samples": max(facts["samples"]), "max_bytes": facts["bytes_read"]}
         if not (path := rank_path(x, limits, facts["ranks"] or limits, **budget, seed=context.seed)):
             return []
-        told = (
-            f"These come from one sample, for which the report read another {text.size(path[0].bytes_read)}."
-        )
+        read = formatting.size(path[0].bytes_read)
+        told = f"These come from one sample, for which the report read another {read}."
         return [Section("The residual against rank", [told], by_rank(path))]
 
     def cost(self, size: Size, files: list[str]) -> Cost:

@@ -11,7 +11,7 @@ from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.step import Context, Outcome, Step
 
 if TYPE_CHECKING:
-    from tensorthaw.decompose.traps import Screened
+    from tensorthaw.preprocess.checks import Screened
     from tensorthaw.tensor import Tensor
 
 TRAPS = ("trim_dates", "align_modes", "drop_diagonal", "cap_cells")
@@ -27,7 +27,7 @@ class Screening(Step):
     )
 
     def run(self, context: Context) -> Outcome:
-        from tensorthaw.decompose.traps import screen
+        from tensorthaw.preprocess.checks import screen
 
         screened = screen(context.results.tensor(self.of), **self._wanted(context))
         outcome = self.run_on(context, screened)
@@ -43,7 +43,7 @@ class Screening(Step):
 
     def screened(self, context: Context, name: str) -> Tensor:
         """The tensor that this step, whose name is `name`, worked on when it ran."""
-        from tensorthaw.decompose.screen import Screen
+        from tensorthaw.preprocess.screening import Screen
 
         return Screen(**context.results.record(name).facts["screen"]).apply(context.results.tensor(self.of))
 

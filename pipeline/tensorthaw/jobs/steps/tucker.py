@@ -10,8 +10,8 @@ from pydantic import Field
 
 from tensorthaw.configuration import limits
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
+from tensorthaw.jobs.planning.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
-from tensorthaw.jobs.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
 
@@ -71,9 +71,9 @@ class Ranks(_Sampling):
         return size
 
     def run(self, context: Context) -> Outcome:
-        from tensorthaw.estimate.ranks import search_ranks
-        from tensorthaw.report.arrays import save_rank_grid
+        from tensorthaw.estimate.tucker.ranks import search_ranks
         from tensorthaw.report.estimates import of_ranks
+        from tensorthaw.results.models import save_rank_grid
 
         x = context.results.tensor(self.of)
         most = each_mode(self.max_ranks, x.ndim)
@@ -136,7 +136,7 @@ class Residual(_AtRanks, _Sampling):
         return dataclasses.replace(one, bytes_read=min(read, self.max_bytes or read))
 
     def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
-        from tensorthaw.estimate.residual import estimate_residual
+        from tensorthaw.estimate.tucker.residual import estimate_residual
         from tensorthaw.report.estimates import of_residual
 
         estimate = estimate_residual(x, ranks, seed=context.seed, **self.passed())
@@ -147,7 +147,7 @@ class Tucker(_AtRanks):
     use = "tucker"
     gives = MODEL
     heavy = True
-    modules = ("tensorthaw.decompose.tucker", "tensorthaw.ingest.arrays.stores")
+    modules = ("tensorthaw.decompose.tucker.fit", "tensorthaw.ingest.arrays.stores")
 
     max_iter: Annotated[Count, Field(le=MAX_ITERATIONS)] | None = None
     tol: Annotated[Amount, Field(lt=1)] | None = None
@@ -156,9 +156,9 @@ class Tucker(_AtRanks):
         return super().cost(size, files) if size.sparse else size.a_pass(2 * size.held)
 
     def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
-        from tensorthaw.decompose.tucker import tucker
-        from tensorthaw.report.arrays import save_model
+        from tensorthaw.decompose.tucker.fit import tucker
         from tensorthaw.report.estimates import of_tucker
+        from tensorthaw.results.models import save_model
 
         model = tucker(x, ranks, seed=context.seed, **self.passed())
         save_model(context.folder, model)

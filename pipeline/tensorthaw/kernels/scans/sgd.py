@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensorthaw.kernels import lanes
+from tensorthaw.kernels import simd
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.kernels.scans.window import ROUNDING, charge
 
@@ -16,7 +16,7 @@ _TOLERANCE = 0.01
 _UNIT = 2.0**-53
 # A factor's row is several vectors of one width, so that one compilation serves every rank.
 _LANES = 8
-_TAG = lanes.tag(_LANES)
+_TAG = simd.tag(_LANES)
 _EXAMPLE = np.dtype([("left", "i8"), ("right", "i8"), ("value", "f8")], align=True)
 
 
@@ -50,7 +50,7 @@ def hidden_error(
         return math.nan
     held = math.ceil(hidden * count - ROUNDING)
     held = 1 if held < 1 else count - 1 if held == count else held
-    factors = lanes.table(height + width, vectors * _LANES)
+    factors = simd.table(height + width, vectors * _LANES)
     order, examples = np.empty(count, np.int64), np.empty(2 * count, _EXAMPLE)
     total = 0.0
     for repeat in range(_REPEATS):
@@ -116,18 +116,18 @@ def _examples(
 def _epoch(factors: np.ndarray, examples: np.ndarray, start: int, stop: int, step: float) -> float:
     """Descend on each of those examples in turn, and return the root mean square of the errors met."""
     vectors, squares = factors.shape[1] // _LANES, 0.0
-    zero, one = lanes.splat(0.0, _TAG), lanes.splat(1.0, _TAG)
-    shrink = lanes.splat(1 - 2 * step * _PENALTY, _TAG)
+    zero, one = simd.splat(0.0, _TAG), simd.splat(1.0, _TAG)
+    shrink = simd.splat(1 - 2 * step * _PENALTY, _TAG)
     for e in range(start, stop):
         left, right, products = examples[e].left * vectors, examples[e].right * vectors, zero
         for at in range(vectors):
-            u, v = lanes.load(factors, left + at, _TAG), lanes.load(factors, right + at, _TAG)
-            products = lanes.multiply_add(u, v, products)
-        miss = examples[e].value - lanes.dot(products, one)
+            u, v = simd.load(factors, left + at, _TAG), simd.load(factors, right + at, _TAG)
+            products = simd.multiply_add(u, v, products)
+        miss = examples[e].value - simd.dot(products, one)
         squares += miss * miss
-        pull = lanes.splat(2 * step * miss, _TAG)
+        pull = simd.splat(2 * step * miss, _TAG)
         for at in range(vectors):
-            u, v = lanes.load(factors, left + at, _TAG), lanes.load(factors, right + at, _TAG)
-            lanes.store(factors, left + at, lanes.multiply_add(pull, v, lanes.multiply_add(shrink, u, zero)))
-            lanes.store(factors, right + at, lanes.multiply_add(pull, u, lanes.multiply_add(shrink, v, zero)))
+            u, v = simd.load(factors, left + at, _TAG), simd.load(factors, right + at, _TAG)
+            simd.store(factors, left + at, simd.multiply_add(pull, v, simd.multiply_add(shrink, u, zero)))
+            simd.store(factors, right + at, simd.multiply_add(pull, u, simd.multiply_add(shrink, v, zero)))
     return math.sqrt(squares / (stop - start))

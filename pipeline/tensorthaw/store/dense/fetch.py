@@ -18,9 +18,9 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
+from tensorthaw.filesystem.location import PassingError, accessing, is_url, pause_after
 from tensorthaw.store.dense import local
 from tensorthaw.store.dense.local import NO_FILE, LocalFiles
-from tensorthaw.store.location import PassingError, accessing, is_url, pause_after
 
 _Request = tuple[str, int, int | None]
 """A key, a start, and a length or None for the whole file."""

@@ -15,9 +15,9 @@ from tensorthaw.blocks import DenseBlock
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.location import read_retried
 from tensorthaw.grid import Box, edges, strides, touched, trailing
 from tensorthaw.store.dense.values import Packing, decoded, decoded_type
-from tensorthaw.store.location import read_retried
 
 _CONTIGUOUS_READ = 2**16  # bytes that cost about as much to read as a call into the library does
 

@@ -12,11 +12,11 @@ from typing import Any
 import zarr
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.files import Files
+from tensorthaw.filesystem.location import shown
 from tensorthaw.store.dense.converted import is_rewritten
 from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import FORMAT, KIND, MANIFEST
-from tensorthaw.store.files import Files
-from tensorthaw.store.location import shown
 
 _ROOT = "zarr.json"
 

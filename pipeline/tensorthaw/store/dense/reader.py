@@ -18,6 +18,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.location import accessing
 from tensorthaw.grid import Box, Grid, grown, ranges, touched
 from tensorthaw.store.dense import zstd
 from tensorthaw.store.dense.fetch import files_of
@@ -26,7 +27,6 @@ from tensorthaw.store.dense.lazy import Sliced
 from tensorthaw.store.dense.local import NO_FILE, LocalFiles
 from tensorthaw.store.dense.plan import Plan
 from tensorthaw.store.dense.values import Packing, decoded, decoded_type
-from tensorthaw.store.location import accessing
 
 _ONE_PLAN_BYTES = 2**29  # a plan's memory follows its units, so a larger gather is planned in parts
 _LEAST_WORK = 2**12  # the bytes that take about as long to read as a read does to start

@@ -20,6 +20,7 @@ from tensorthaw.blocks import Summary
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
+from tensorthaw.filesystem.location import Location, absolute, read_retried, shown
 from tensorthaw.grid import Box, Grid, grown, ranges
 from tensorthaw.source import Source
 from tensorthaw.store.dense.converted import Converted
@@ -27,7 +28,6 @@ from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import MANIFEST, DenseManifest
 from tensorthaw.store.dense.place import Place
 from tensorthaw.store.dense.shard import Sharding, compressed_size
-from tensorthaw.store.location import Location, absolute, read_retried, shown
 from tensorthaw.tensor import Tensor
 
 _CHUNK_ENTRIES = 2**12

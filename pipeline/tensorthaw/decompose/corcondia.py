@@ -1,0 +1,96 @@
+"""How well a CP model suits its data, and how much of the data it speaks of."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.decompose.cp.fit import fitted_factors
+from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.operands.operand import Factors, Operand
+from tensorthaw.errors import BudgetError, ConfigError, one_of, whole_number
+from tensorthaw.kernels.dense import khatri_rao, mode_product
+from tensorthaw.model import CPModel, describe, mode_position
+from tensorthaw.tensor import Tensor
+
+CONVENTIONS = ("balanced", "first", "nway")
+_MAX_CORE = 2**27
+_RANK_TOLERANCE = 1e-10
+
+log = logging.getLogger(__name__)
+
+
+def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> float:
+    """Core consistency (Bro and Kiers): 100 if the best Tucker core for the model's factors is CP's own.
+
+    The score depends on where the weights go. "balanced" shares them among the modes, whose order then
+    doesn't matter. "first" puts them in the first mode, as TLViz and AutoTen do. "nway" does so too, and
+    divides by the core's squared norm instead of the rank, as the N-way toolbox does.
+    """
+    one_of("convention", convention, CONVENTIONS)
+    if not isinstance(model, CPModel) or model.shape != x.shape:
+        raise ConfigError(f"CORCONDIA needs a CP model of this {describe(x.shape)} tensor, not {model!r}.")
+    plain = not (x.sparse or model.transform or model.rates) and 1e-100 < model.weights.max() < 1e100
+    if plain and tuple(map(len, model.loadings)) == x.shape:
+        # Any gap would show in the score, so the passes that look for gaps can wait until one does.
+        first, *rest = model.loadings
+        with np.errstate(all="ignore"):
+            score = _score(lambda _: x.resident(), [first * model.weights, *rest], convention)
+        if math.isfinite(score) and score != 0:  # nothing but zeros, which is an error, scores 0
+            return score
+    problem = Problem.of(x, model.loss, False, model.transform, model.rates, model.value_unit)
+    return consistency(problem, fitted_factors(model, problem), convention)
+
+
+def consistency(problem: Problem, factors: Factors, convention: str = "balanced") -> float:
+    """CORCONDIA of factors in the problem's own rows, at any scale."""
+    return _score(functools.partial(_completed, problem), factors, convention)
+
+
+def _score(data: Callable[[Factors], Tensor], factors: Factors, convention: str) -> float:
+    order, rank = len(factors), factors[0].shape[1]
+    if rank**order > _MAX_CORE:
+        raise BudgetError(f"CORCONDIA needs a core of {rank}^{order} entries; the limit is {_MAX_CORE:,}.")
+    with engine.serial_blas:
+        norms = np.sqrt([np.vecdot(factor.T, factor.T) for factor in factors])
+        shares = np.full(order, 1 / order) if convention == "balanced" else np.eye(order)[0]
+        scales = norms.prod(axis=0) ** shares[:, None] / np.where(norms > 0, norms, 1)
+        factors = [factor * scale for factor, scale in zip(factors, scales, strict=True)]
+        ideal, inverses = np.zeros((rank,) * order), []
+        ideal[(np.arange(rank),) * order] = 1
+        for mode, factor in enumerate(factors):
+            left, values, right = np.linalg.svd(factor, full_matrices=False)
+            if (kept := np.count_nonzero(values > _RANK_TOLERANCE * values[0])) < rank:
+                # All that such a factor can show of the superdiagonal is its projection.
+                log.info("CORCONDIA: mode %d lacks full column rank, so the ideal core is projected.", mode)
+                ideal = mode_product(ideal, right[:kept].T @ right[:kept], mode)
+            inverses.append(left[:, :kept] @ (right[:kept] / values[:kept, None]))
+        core = Operand(data(factors)).ttm(inverses)
+    divisor = np.sum(core**2) if convention == "nway" else rank
+    return float(100 * (1 - np.sum((core - ideal) ** 2) / divisor))
+
+
+def _completed(problem: Problem, factors: Factors) -> Tensor:
+    """The data, with the model's values where it is missing."""
+    if problem.gappy is None:
+        return problem.x
+
+    def filled(values: np.ndarray, indices: Factors) -> np.ndarray:
+        *rows, last = (factor[index.ravel()] for factor, index in zip(factors, indices, strict=True))
+        model = (khatri_rao(rows, last.shape[1]) @ last.T).reshape(values.shape)
+        return np.where(np.isnan(values), model, values)
+
+    return problem.gappy.apply(filled)
+
+
+def coverage_entropy(model: CPModel, mode: int | str, top: int = 3) -> float:
+    """The entropy, in bits, of the `top` labels of every component pooled: high if they differ."""
+    loadings = model.loadings[mode_position(mode, model.dims)]
+    leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable")[: whole_number("top", top)]
+    shares = np.unique(leaders, return_counts=True)[1] / leaders.size
+    return float(shares @ np.log2(1 / shares))

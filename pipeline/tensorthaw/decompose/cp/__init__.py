@@ -1,0 +1,1 @@
+"""The CP decomposition."""

@@ -1,0 +1,1 @@
+"""Pearson divergence and mutual information, from a sample of points."""

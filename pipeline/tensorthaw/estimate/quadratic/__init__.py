@@ -1,0 +1,1 @@
+"""The minimum of a quadratic, from a sample of its variables."""

@@ -1,0 +1,1 @@
+"""A Tucker residual and the Tucker ranks, from a sample."""

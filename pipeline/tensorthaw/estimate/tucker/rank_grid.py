@@ -1,0 +1,98 @@
+"""The residual at every rank up to a fit's, from that one fit: a smaller model is a corner of its core."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorthaw.decompose.tucker.fit import solve
+from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, filled, fit_complete, fit_observed, sqnorm
+from tensorthaw.estimate.tucker.corrected import free_entries, halves, unfitted_share
+from tensorthaw.estimate.tucker.design import Draw
+from tensorthaw.tensor import Tensor
+
+_SWEEPS = 2
+_LEVEL_STEP, _LEVEL_SWEEPS, _LEVEL_TOL = 1.4, 40, 1e-3
+
+
+def grid(max_ranks: Sequence[int]) -> list[np.ndarray]:
+    """Each mode's ranks from 1, shaped to broadcast against the others'."""
+    return list(np.ix_(*(np.arange(1, rank + 1) for rank in max_ranks)))
+
+
+def corner_errors(fit: Fit) -> np.ndarray:
+    """The squared error of each corner of the core."""
+    kept = functools.reduce(np.cumsum, range(fit.core.ndim), np.square(fit.core))
+    return _errors(fit, kept)
+
+
+def turned_errors(fit: Fit) -> np.ndarray:
+    """The same, but lower: with one mode's factor, whichever gains most, turned to suit the others' ranks."""
+    kept = np.zeros(fit.core.shape)
+    for mode in range(fit.core.ndim):
+        fibres = np.moveaxis(fit.core, mode, -1)
+        grams = functools.reduce(
+            np.cumsum, range(fit.core.ndim - 1), fibres[..., None] * fibres[..., None, :]
+        )
+        best = np.cumsum(np.linalg.eigvalsh(grams)[..., ::-1], -1)
+        np.maximum(kept, np.moveaxis(best, -1, mode), out=kept)
+    return _errors(fit, kept)
+
+
+def _errors(fit: Fit, kept: np.ndarray) -> np.ndarray:
+    return fit.error + np.maximum(kept.max() - kept, 0)
+
+
+def fitted_grid(
+    data: np.ndarray, max_ranks: Sequence[int], generator: np.random.Generator
+) -> tuple[np.ndarray, Fit, np.ndarray]:
+    """The squared errors at every rank; the largest model; and `data` with its values in any gaps."""
+    sample = Tensor.of(data)
+    if not math.isnan(sqnorm(data)):
+        fit = solve(sample, max_ranks, generator, _SWEEPS)[0]
+        return turned_errors(fit), fit, data
+    # However the gaps are filled, the errors bound those on the observed entries, and closely at ranks near
+    # the filling's own. So the gaps are filled at rising ranks, and each rank keeps its least error.
+    errors, level = np.full(max_ranks, np.inf), 1
+    model = solve(sample, [1] * data.ndim, generator, _LEVEL_SWEEPS, _LEVEL_TOL)[0]
+    while True:
+        whole = filled(sample, model)
+        fit = solve(whole, max_ranks, generator, _SWEEPS)[0]
+        errors = np.minimum(errors, turned_errors(fit))
+        if level >= max(max_ranks):
+            return errors, fit, whole.load()
+        level = math.ceil(level * _LEVEL_STEP)
+        corner = Fit(fit.core[(slice(level),) * data.ndim], [factor[:, :level] for factor in fit.factors])
+        model = fit_observed(sample, corner, _LEVEL_SWEEPS, _LEVEL_TOL)
+
+
+def corrected(
+    errors: np.ndarray,
+    fit: Fit,
+    data: np.ndarray,
+    whole: np.ndarray,
+    draws: Sequence[Draw],
+    shape: Sequence[int],
+) -> np.ndarray:
+    """The whole tensor's residuals from the sample's `errors`, as `corrected.measure` finds one of them."""
+    ranks, floor = grid(errors.shape), ROUNDING * sqnorm(fit.core) / data.size or np.finfo(float).tiny
+    seen = ~np.isnan(data)
+    free, correction = free_entries(seen, ranks), np.zeros(errors.shape)
+    noise = np.maximum(corner_errors(fit) / free, floor)
+    for mode, draw in enumerate(draws):
+        for stage in draw.stages:
+            half_errors = half_free = np.zeros(errors.shape)
+            for kept, start in halves(fit, mode, stage):
+                half = np.compress(kept, whole, mode)
+                refit = fit_complete(Tensor.of(half), sqnorm(half), start.factors, 1, 0)
+                short = [(0, a - b) for a, b in zip(errors.shape, refit.core.shape, strict=True)]
+                half_errors = half_errors + np.pad(corner_errors(refit), short, "edge")
+                half_free = half_free + free_entries(np.compress(kept, seen, mode), ranks)
+            correction += stage.weight * np.log(noise / np.maximum(half_errors / half_free, floor))
+    residuals = errors / free * unfitted_share(shape, ranks, seen) * np.exp(np.maximum(correction, 0))
+    return functools.reduce(
+        np.minimum.accumulate, range(errors.ndim), residuals
+    )  # more rank never fits worse

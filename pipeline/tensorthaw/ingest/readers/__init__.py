@@ -1,0 +1,1 @@
+"""From a file to batches of cells: a reader for each format."""

@@ -1,0 +1,265 @@
+"""Events as JSON objects: one a line, or in the array of a document. A nested key has a dotted name."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tensorthaw.errors import DataError
+from tensorthaw.ingest.readers.columns import Batch, Wanted
+from tensorthaw.ingest.readers.opening import quoted
+from tensorthaw.ingest.readers.text.lines import MAX_LINE, Block, Text, parsed
+from tensorthaw.kernels.text import json_text
+
+OPENING = re.compile(r'\A\s*(\[\s*[{\]]|\[\s*\Z|\{\s*("|\Z))|^\{ ?"[^"\t\n]+" ?:[^\t\n]*\}\r?$', re.MULTILINE)
+_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")\s*(:\s*(\[(?=\s*[{\]]))?)?|[][{}]')
+_ENVELOPE = "records"
+_LONG_ABSENCE, _CHANCE = 20, 1e-6
+_BROKEN_AT_ONCE = _SEARCHED = 2**14
+
+
+class _Records(NamedTuple):
+    """Stretches of `block` that should each be an object, and their row numbers."""
+
+    block: Block
+    starts: np.ndarray
+    ends: np.ndarray
+    numbers: np.ndarray
+
+    def text(self, row: int) -> str:
+        return self.block.data[self.starts[row] : self.ends[row]].decode(errors="replace").strip()
+
+    def take(self, rows: np.ndarray) -> "_Records":
+        return _Records(self.block, self.starts[rows], self.ends[rows], self.numbers[rows])
+
+
+def document_key(opening: str, wanted: Wanted) -> str | None:
+    """None for JSON Lines. Otherwise the key of the events' array, or "" if they are under no key."""
+    opening = opening.lstrip()
+    if not opening.startswith("{"):
+        return "" if re.match(r"\[\s*([{\]]|\Z)", opening) else None
+    depth, keys, arrays, alone = 0, [], [], True
+    for token in _TOKEN.finditer(opening):
+        if depth == 1 and token[2]:
+            keys.append(token[1][1:-1])
+            arrays += keys[-1:] if token[3] else []
+            if token[3] and keys[-1].lower() == _ENVELOPE and not _is_event(keys, wanted):
+                return keys[-1]
+        depth += bool(token[3]) + (token[0] in "[{") - (token[0] in "]}")
+        if not depth:
+            if re.match(r"[ \t]*\{", following := opening[token.end() :]):
+                return ""  # objects with no line end between them
+            alone = not following.strip()
+            break
+    if alone and len(arrays) == 1 and not _is_event(keys, wanted):
+        return arrays[0]
+    return "" if re.match(r"\{[ \t]*[\r\n]", opening) else None
+
+
+def _is_event(keys: list[str], wanted: Wanted) -> bool:
+    """Whether an object with those keys has the wanted columns itself."""
+    nested = [name for name in wanted.names if name.partition(".")[0] in keys]
+    return 0 < len(wanted.required) == wanted.count_in([*keys, *nested])
+
+
+def read_json(text: Text, wanted: Wanted) -> Iterator[Batch]:
+    key = document_key(text.opening, wanted)
+    own: Iterator[_Records]
+    if key is None:
+        head, own = [_of_lines(block) for block in text.head], map(_of_lines, text.blocks())
+    else:
+        head = [next((some for some in _of_documents(text, key, 0, None) if len(some.starts)), _NONE)]
+        own = _of_documents(text, key, text.start, text.stop)
+    paths = _paths(head, wanted, text.name)
+    watches = [_Watch(name, text.name) for name in wanted.required]
+
+    def parse(records: _Records) -> _Values:
+        return _Values(records, paths, wanted)
+
+    for values in map(parse, head if text.start else ()):
+        for watch in watches:
+            watch.see(values)
+    for records, values in parsed(own, parse):
+        for watch in watches:
+            watch.see(values)
+        for batch in values.batches():
+            yield batch.of_block(records.block)
+    for watch in watches:
+        watch.check()
+
+
+_NONE = _Records(Block(b"\n", 0, 0), *np.empty((3, 0), np.int64))
+
+
+def _of_lines(block: Block) -> _Records:
+    bounds = block.bounds()
+    starts, ends = bounds[:-1], bounds[1:] - 1
+    if (np.frombuffer(block.data, np.uint8)[starts] == ord("{")).all():
+        return _Records(block, starts, ends, np.arange(block.size) + block.line + 1)
+    _, numbers = block.filled()
+    return _Records(block, starts[numbers - block.line - 1], ends[numbers - block.line - 1], numbers)
+
+
+def _of_documents(text: Text, key: str, start: int, stop: int | None) -> Iterator[_Records]:
+    """The records that end in those bytes, numbered from the file's first."""
+    state, name = np.zeros(4, np.int64), np.frombuffer(key.encode(), np.uint8)
+    rest, count, size = b"", 0, 0
+    before = ((False, chunk) for chunk in text.chunks(0, start))
+    for own, chunk in chain(before, ((True, chunk) for chunk in text.chunks(start, stop))):
+        data = (rest + chunk).removeprefix("\ufeff".encode()) + b"\n"
+        spans, done = json_text.split_records(np.frombuffer(data, np.uint8), name, state)
+        rest, size = data[done:-1], 0 if len(spans) else size + len(chunk)
+        if size > 4 * MAX_LINE:
+            raise DataError(f"{text.name}: record {count + 1:,} is over the limit of {4 * MAX_LINE:,} bytes.")
+        if own and len(spans):
+            text.checked(data[spans[0, 0] : spans[-1, 1]])
+            starts, ends = np.ascontiguousarray(spans.T, np.int64)
+            yield _Records(Block(data, 0, 0), starts, ends, np.arange(len(spans)) + count + 1)
+        count += len(spans)
+    if (rest.strip() or state[0]) and (stop is None or not any(text.chunks(stop, stop + 1))):
+        raise DataError(
+            f"{text.name} ends inside its JSON document, after record {count:,}. Is it cut short?"
+        )
+
+
+def _leaves(written: str) -> dict[str, Any]:
+    """The values in an object, by their dotted names."""
+
+    def walk(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, inner in value.items():
+            if isinstance(inner, dict) and inner:
+                yield from walk(inner, f"{prefix}{key}.")
+            else:
+                yield (prefix + key).encode(errors="backslashreplace").decode(), inner
+
+    with suppress(ValueError, RecursionError):
+        if written.startswith("{"):
+            return dict(walk(json.loads(written, parse_int=str), ""))
+    return {}
+
+
+def _paths(head: Sequence[_Records], wanted: Wanted, source: str) -> dict[str, str]:
+    """The path of each column, as the first records spell it. Its aliases may turn up only later."""
+    names: dict[str, None] = {}
+    filled: set[str] = set()
+    spelled = {
+        name + "\0" * k: each for name in wanted.names for k, each in enumerate(wanted.spellings(name))
+    }
+    texts = (records.text(row) for records in head for row in range(len(records.starts)))
+    for count, leaves in enumerate(map(_leaves, islice(texts, _SEARCHED)), 1):
+        names |= dict.fromkeys(leaves)
+        filled.update(name for name, value in leaves.items() if value not in (None, {}))
+        if count % 16 == 0 and not wanted.everything and wanted.count_in(filled) == len(wanted.required):
+            break
+    # An object is null in some records, and is no column for that.
+    parents = {name[:at] for name in names for at, mark in enumerate(name) if mark == "."}
+    known = [name for name in names if name not in parents]
+    for key, place in wanted.places(known, source).items() if known else ():
+        if known[place] not in wanted.spellings(name := key.rstrip("\0")) or wanted.everything:
+            spelled[name + "\0" * sum(other.rstrip("\0") == name for other in spelled)] = known[place]
+    return spelled or {"\0": ""}
+
+
+class _Values:
+    """The values at some paths in some records."""
+
+    def __init__(self, records: _Records, paths: dict[str, str], wanted: Wanted) -> None:
+        data = np.frombuffer(records.block.data, np.uint8)
+        distinct = list(dict.fromkeys(paths.values()))
+        spans = np.zeros((len(distinct), len(records.starts), 2), np.int32)
+        kinds, valid = np.zeros(spans.shape[:2], np.uint8), np.zeros(len(records.starts), bool)
+        written = [(each, slot) for slot, path in enumerate(distinct) for each in _as_written(path)]
+        for at in range(0, len(written), json_text.MAX_PATHS):
+            some, slots = zip(*written[at : at + json_text.MAX_PATHS], strict=True)
+            table = np.array(some, f"S{max(map(len, some)) + 1}").view(np.uint8).reshape(len(some), -1)
+            json_text.locate_values(
+                data, records.starts, records.ends, table, np.array(slots), spans, kinds, valid
+            )
+        self.records, self._broken = records, records.take(~valid)
+        if not valid.all():
+            self.records = records.take(valid)
+            spans, kinds = spans.compress(valid, 1), kinds.compress(valid, 1)
+        self.kinds = {key: kinds[distinct.index(path)] for key, path in paths.items()}
+        columns, self._numbers = {}, {}
+        for key, path in paths.items():
+            cells, offsets = json_text.cell_texts(data, spans[distinct.index(path)], self.kinds[key])
+            columns[key] = pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, cells)))
+            if wanted.is_numeric(key):
+                typed = self.kinds[key] == json_text.NUMBER
+                self._numbers[key] = np.full(len(typed), np.nan)
+                self._numbers[key][typed] = columns[key].filter(typed).cast(pa.float64())
+        self._table = pa.table(columns)
+
+    def batches(self) -> Iterator[Batch]:
+        if len(self._table):
+            yield Batch(self._table, self.records.numbers, numbers=self._numbers)
+        numbers = self._broken.numbers
+        for at in range(0, len(numbers), _BROKEN_AT_ONCE):
+            broken = [
+                (
+                    int(numbers[row]),
+                    f"{quoted(self._broken.text(row))} is not a JSON object. Correct the row.",
+                )
+                for row in range(at, min(at + _BROKEN_AT_ONCE, len(numbers)))
+            ]
+            yield Batch(self._table[:0], range(0), broken)
+
+
+def _as_written(path: str) -> Iterable[bytes]:
+    """With the escapes that writers of JSON use in keys."""
+    forms = [json.dumps(path, ensure_ascii=escaped)[1:-1] for escaped in (False, True)]
+    return {each.encode(errors="replace") for form in forms for each in (form, form.replace("/", "\\/"))}
+
+
+class _Watch:
+    """Notices a key that gives way to another, for good, part of the way through a file."""
+
+    def __init__(self, name: str, source: str) -> None:
+        self._name, self._source = name, source
+        self._count = self._present = 0
+        self._first = self._last = -1
+        """The first and the last of the records with the key."""
+        self._kept: dict[int, tuple[int, str]] = {}
+        """The row number and the text of those, of their neighbours, and of the records at both ends."""
+
+    def see(self, values: _Values) -> None:
+        own = [kinds for key, kinds in values.kinds.items() if key.rstrip("\0") == self._name]
+        rows, size = np.flatnonzero(np.any(own, axis=0)), len(values.records.numbers)
+        if len(rows):
+            self._first = self._count + int(rows[0]) if self._first < 0 else self._first
+            self._last, self._present = self._count + int(rows[-1]), self._present + len(rows)
+        marked = {0, self._first - 1, self._first, self._last, self._last + 1, self._count + size - 1}
+        self._kept = {at: each for at, each in self._kept.items() if at in marked}
+        for at in marked:
+            if 0 <= (row := at - self._count) < size:
+                self._kept[at] = int(values.records.numbers[row]), values.records.text(row)
+        self._count += size
+
+    def check(self) -> None:
+        if not self._present:
+            return
+        first, last, end = self._first, self._last, self._count - 1
+        gaps = 1 - self._present / (last - first + 1)
+        for absent, rows in (
+            (end - last, (first, last, last + 1, end)),
+            (first, (last, first, first - 1, 0)),
+        ):
+            if absent < 2 or gaps**absent > _CHANCE:
+                continue
+            far, near, near_without, far_without = (set(_leaves(self._kept[at][1])) for at in rows)
+            new = sorted((near_without & far_without) - near - far)
+            # An object that has become null is no new key.
+            others = [name for name in new if not any(old.startswith(f"{name}.") for old in near)]
+            # A few last events of another kind also lack the key, but seldom differ by a mere swap.
+            if others and (absent >= _LONG_ABSENCE or len(near) == len(near_without)):
+                name, row = quoted(self._name), self._kept[max(rows[1:3])][0]
+                raise DataError(
+                    f"{self._source}, row {row}: the rows on one side of this one have the key {name}, and "
+                    f"{absent:,} on the other have {quoted(others[0])} instead. If it was renamed, set "
+                    f"aliases to {{{name}: [{quoted(others[0])}]}}. If not, list it in optional."
+                )

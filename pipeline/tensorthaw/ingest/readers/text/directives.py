@@ -1,0 +1,94 @@
+"""Logs that name their columns in a #fields line: Zeek's, and W3C extended logs such as those of IIS."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tensorthaw.errors import DataError
+from tensorthaw.ingest.readers.columns import Batch, Wanted, numbered
+from tensorthaw.ingest.readers.headers import Layout
+from tensorthaw.ingest.readers.text.delimited import Rows
+from tensorthaw.ingest.readers.text.dialect import Dialect
+from tensorthaw.ingest.readers.text.lines import Block, Text
+from tensorthaw.ingest.readers.text.patterns import replaced
+
+OPENING = re.compile(
+    r"\A\s*(#separator \S+\s|(#.*\n)*#fields\t|(#.*\n)*#Fields: +\S+[ \t]\S|#Software: .* Inform)"
+)
+MAX_DIRECTIVES = 100_000
+"""In a row."""
+_DIRECTIVE = re.compile(rb"#(?<![^\n]#).*\n")  # at a line's start; a leading literal is quick to search for
+
+
+@dataclass(frozen=True)
+class _Header:
+    """What the directives so far have said."""
+
+    fields: tuple[str, ...] = ()
+    separator: str = "\t"
+    unset: str = "-"
+    w3c: bool = False
+
+    def after(self, directive: str) -> "_Header":
+        if found := re.match(r"#separator (\S+)", directive):
+            separator = re.sub(r"\\x([0-7][0-9a-fA-F])", lambda code: chr(int(code[1], 16)), found[1])
+            return _Header(separator=separator)
+        if directive.startswith("#Fields:"):
+            return _Header(tuple(directive.removeprefix("#Fields:").split()), " ", w3c=True)
+        key, _, value = directive.rstrip("\n").partition(self.separator)
+        if key == "#fields":
+            return replace(self, fields=tuple(value.split(self.separator)))
+        return replace(self, unset=value) if key == "#unset_field" else self
+
+
+def read_with_fields(text: Text, wanted: Wanted, mark_utc: bool) -> Iterator[Batch]:
+    """With `mark_utc`, the times of a W3C log say that they are in UTC, as its standard has them."""
+    header = _Header()
+    for block in text.blocks_before():
+        for directive in _directives(block):
+            header = header.after(directive[0].decode())
+    for current, sections in groupby(_sections(text, header), itemgetter(0)):
+        if not current.fields:
+            raise DataError(f"{text.name} has rows above its first #fields line. Restore that line.")
+        names = numbered(len(current.fields)) if wanted.positional else current.fields
+        table = Layout(text.name, wanted.places(names, text.name), len(names), len(names), exact=True)
+        rows = Rows(Dialect(current.separator, quoting=False), table)
+        for batch in rows.batches(block for _, block in sections):
+            columns = {key: replaced(batch.table[key], current.unset, "") for key in table.places}
+            for key, place in table.places.items():
+                if mark_utc and current.w3c and current.fields[place] == "time":
+                    columns[key] = pc.binary_join_element_wise(columns[key], "Z", "")
+            yield replace(batch, table=pa.table(columns))
+
+
+def _directives(block: Block) -> Iterator[re.Match[bytes]]:
+    if b"#" in block.data:
+        yield from _DIRECTIVE.finditer(block.data)
+
+
+def _sections(text: Text, header: _Header) -> Iterator[tuple[_Header, Block]]:
+    """The lines between directives, each stretch with its header."""
+    count = 0
+    for block in text.blocks():
+        start, line = 0, block.line
+        for directive in [*_directives(block), None]:
+            data = block.data[start : directive.start() if directive else None]
+            size = data.count(b"\n") if directive else block.line + block.size - line
+            if data and not data.isspace():
+                # CloudFront has spaces between its names, and tabs between its cells.
+                tabbed = header.w3c and data.count(b"\t", 0, data.find(b"\n")) == len(header.fields) - 1
+                header = replace(header, separator="\t") if tabbed else header
+                yield header, block._replace(data=data, line=line, size=size)
+                count = 0
+            if directive:
+                if (count := count + 1) > MAX_DIRECTIVES:
+                    raise DataError(
+                        f"{text.name}, row {line:,}: the limit is {MAX_DIRECTIVES:,} lines in a row that "
+                        "start with #. Remove them."
+                    )
+                header, start, line = header.after(directive[0].decode()), directive.end(), line + size + 1

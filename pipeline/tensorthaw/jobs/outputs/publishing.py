@@ -1,0 +1,94 @@
+"""Making results the last good ones.
+
+Once the whole job has succeeded, results are copied to the folders that bear their steps' names. Then one
+write of summary.json commits them: it names the results, and those that it replaces are deleted only
+afterwards. So at any moment the summary and what it names are one whole run, and nothing relies on renaming.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorthaw.filesystem.folder import Content
+from tensorthaw.filesystem.location import shown
+from tensorthaw.jobs.outputs import stores
+from tensorthaw.jobs.outputs.output import PAGE, SUMMARY, Output
+from tensorthaw.jobs.outputs.owners import Owners
+from tensorthaw.jobs.outputs.record import FORMAT, RECORD, Record, plain, to_json
+
+
+def publish(
+    output: Output,
+    owners: Owners,
+    records: list[Record],
+    pages: Mapping[str, Record],
+    facts: dict[str, Any],
+    skipped: Iterable[str] = (),
+) -> dict[str, Any]:
+    """Make those results the last good ones, and return the summary. Their `pages` also go to the top.
+
+    What was published of the `skipped` steps, which the run stopped short of, stays.
+    """
+    output.check([record.name for record in records], [SUMMARY, *pages])
+    due = [record for record in records if not output.shows(record)]
+    changes: dict[str, Content] = {}
+    marks: dict[str, Content] = {}
+    for record in due:
+        mark, files = _copying(output, record)
+        marks |= mark
+        changes |= files
+    for page, record in pages.items():
+        if output.folder.get(page) != (content := output.folder.get(f"{output.key(record)}/{page}")):
+            changes[page] = content
+    earlier = list(filter(None, map(output.published, skipped)))
+    if due and not pages and PAGE in owners.mine() and not any("page" in it.facts for it in earlier):
+        changes[PAGE] = None  # the job has no report any more, and this one's results are gone
+    shown_records = [*records, *earlier]
+    summary = plain(
+        {"generator": "tensorthaw", "format": FORMAT, "output": shown(output.root)}
+        | facts
+        | {"folders": {record.name: output.key(record) for record in shown_records}}
+        | {"results": {record.name: record.facts for record in shown_records}}
+        | {"outdated": _outdated(shown_records)}
+    )
+    output.lock.check()
+    owners.take([SUMMARY, *pages, *(record.name for record in due)])
+    owners.save()
+    output.folder.change([*marks.items(), *changes.items(), (SUMMARY, f"{to_json(summary)}\n".encode())])
+    for record in records:
+        output.keep_only(record.name, record)
+        for store in output.stores(record.name) - {record.store}:
+            if not stores.kind_of(store).keeps_history:
+                stores.delete(output, record.name, store)
+    for record in due:
+        output.folder.prune(record.name)
+    return summary
+
+
+def _outdated(records: list[Record]) -> list[str]:
+    """The steps whose results come from others than those beside them. Each follows those that it needs."""
+    current: dict[str, str] = {}
+    for record in records:
+        if record.used.items() <= current.items():
+            current[record.name] = record.id
+    return [record.name for record in records if record.name not in current]
+
+
+def _copying(output: Output, record: Record) -> tuple[dict[str, Content], dict[str, Content]]:
+    """The changes that copy a result to its step's folder, after those that announce it."""
+    name, source = record.name, output.fetch(record)
+    copy, present = output.copy(name), output.files(name).keys() - {RECORD}
+    old = copy.files if copy else {}
+    strangers = present - old.keys()
+    for file in strangers:
+        if any(Path(file).is_relative_to(it) or Path(it).is_relative_to(file) for it in record.files):
+            raise output.in_the_way(name, file)
+    if output.folder.local and not strangers and not output.stores(name):
+        return {}, {name: source}
+    files: dict[str, Content] = dict.fromkeys(present - strangers)
+    files |= {file: source / file for file in [*record.files, RECORD]}
+    mark = Record(name, files=old | record.files).encode()
+    marks: dict[str, Content] = {f"{name}/{RECORD}": mark} if len(files) > 1 else {}
+    return marks, {f"{name}/{file}": content for file, content in files.items()}

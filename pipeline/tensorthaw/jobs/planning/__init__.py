@@ -1,0 +1,1 @@
+"""Which steps are due, and what they would cost."""

@@ -1,0 +1,141 @@
+"""Running the steps that are due: each once those that it needs are done, and small ones side by side.
+
+Steps run on threads of their own. So the main thread is free to answer a signal at once with a checkpoint,
+however deep in a fit a step may be.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import queue
+import threading
+import time
+import warnings
+from collections.abc import Mapping
+from contextlib import nullcontext
+from importlib import import_module
+
+from tensorthaw import engine
+from tensorthaw.configuration import limits
+from tensorthaw.engine.cluster import current_client
+from tensorthaw.engine.context import peak_memory
+from tensorthaw.jobs.cluster import Cluster, Demand, Local
+from tensorthaw.jobs.cluster.base import Distributed
+from tensorthaw.jobs.planning.costs import check_fit, costs
+from tensorthaw.jobs.planning.plan import Planned
+from tensorthaw.jobs.planning.sizes import Cost
+from tensorthaw.jobs.running import shutdown
+from tensorthaw.jobs.running.results import Results
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 4
+_SHARED_MEMORY = 2**29
+_STOP_SECONDS = 0.25  # a step stops when it next reports progress, which a signal can't wait for
+
+
+class _Stopped(BaseException):
+    """Ends a step whose run is over."""
+
+
+def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple[str, int | None]:
+    """Make every result that is missing, and say where, and the most memory that a worker has held."""
+    prices = costs(results.job, planned, results.records)
+    check_fit(results.job, prices, cluster)
+    waiting = [item for item in planned if not item.result]
+    distant = [item.step for item in waiting if not _starts_at_once(item, prices[item.name])]
+    demand = Demand(
+        nbytes=max(prices[item.name].bytes_read for item in waiting),
+        modules=tuple(module for step in distant for module in step.modules),
+    )
+    closing = shutdown.postponed() if isinstance(cluster, Distributed) else nullcontext()
+    with closing, cluster.starting(demand), warnings.catch_warnings(), _Steps(results) as steps:
+        # Steps silence this as they save, but filters are the process's, so one would undo another's.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        while waiting or steps.running:
+            for item in list(waiting):
+                if set(item.step.needs()) <= results.records.keys() and _fits(item, steps.running, prices):
+                    if not _starts_at_once(item, prices[item.name]):
+                        _join(cluster, demand, idle=not steps.running)
+                    waiting.remove(item)
+                    steps.start(item)
+            if steps.next_ended().step.is_input:  # its size was a guess until now
+                prices |= (known := costs(results.job, planned, dict(results.records)))
+                check_fit(results.job, known, cluster)
+        client = current_client()
+        peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
+        return cluster.describe(), max(peaks, default=None)
+
+
+def _join(cluster: Cluster, demand: Demand, idle: bool) -> None:
+    """While workers import the steps' code, so can this process. Two threads that import at once may fail."""
+    for module in demand.modules if idle and isinstance(cluster, Local) else ():
+        if module.startswith("tensorthaw."):
+            import_module(module)
+    cluster.join()
+
+
+def _starts_at_once(item: Planned, cost: Cost) -> bool:
+    """An input that this process reads by itself doesn't wait for the cluster."""
+    if not (item.step.is_input and cost.bytes_read):
+        return item.step.is_input
+
+    return cost.bytes_read <= limits().local_input_bytes
+
+
+def _fits(item: Planned, running: Mapping[str, object], prices: Mapping[str, Cost]) -> bool:
+    """A large step fills the cluster by itself."""
+    together = [prices[name] for name in (item.name, *running)]
+    small = all(it.bytes_read <= limits().task_bytes for it in together)
+    light = len(together) <= AT_ONCE and sum(it.peak_memory for it in together) <= _SHARED_MEMORY
+    return not running or (small and light)
+
+
+class _Steps:
+    """The steps under way. Leaving the context checkpoints and stops them."""
+
+    def __init__(self, results: Results) -> None:
+        self._results = results
+        self.running: dict[str, threading.Thread] = {}
+        self._ended: queue.SimpleQueue[tuple[Planned, BaseException | None]] = queue.SimpleQueue()
+        self._over = False
+        self._surroundings = contextvars.copy_context()
+
+    def __enter__(self) -> _Steps:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over = True
+        self._results.checkpoint()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread in filter(threading.Thread.is_alive, self.running.values()):
+            thread.join(max(deadline - time.monotonic(), 0))
+        self._results.checkpoint()
+
+    def start(self, item: Planned) -> None:
+        log.info("%s: running, as %s", item.name, item.why)
+        thread = threading.Thread(target=self._surroundings.copy().run, args=(self._run, item), daemon=True)
+        self.running[item.name] = thread
+        thread.start()
+
+    def next_ended(self) -> Planned:
+        item, error = self._ended.get()
+        del self.running[item.name]
+        if error:
+            raise error
+        return item
+
+    def _run(self, item: Planned) -> None:
+        try:
+            with engine.watching(self._heard):
+                self._results.make(item)
+        except BaseException as error:
+            self._ended.put((item, error))
+        else:
+            self._ended.put((item, None))
+
+    def _heard(self, label: str, done: int, total: int) -> None:
+        if self._over:
+            raise _Stopped
+        self._surroundings.copy().run(engine.report, label, done, total)

@@ -1,0 +1,1 @@
+"""The job language: from a YAML file to a checked job."""

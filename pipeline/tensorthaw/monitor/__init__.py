@@ -1,0 +1,1 @@
+"""Following a model over time: what is new, what has changed and what is unexpected."""

@@ -1,0 +1,211 @@
+"""Finding what would spoil a model: stray dates, two modes of the same things, a diagonal, odd values."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorthaw.axes import Calendar, Labels
+from tensorthaw.errors import DataError
+from tensorthaw.preprocess.diagnostics import Dates, Diagonal, Link, survey
+from tensorthaw.preprocess.extremes import highest
+from tensorthaw.preprocess.screening import Screen, as_sparse, places
+from tensorthaw.preprocess.values import value_scale
+from tensorthaw.resolution import wall_clock
+from tensorthaw.tensor import Tensor
+
+_FEW = 0.05  # of the cells or of the occupied slices, at either end of time
+_FAR = 5 * 365 * 86_400 * 10**9
+_FEWEST_LABELS, _FEWEST_CELLS = 5, 50
+_SAME_NAMES, _SAME_NUMBERS = 0.5, 0.75  # of all labels; unrelated things are often both numbered from 1
+_MOST = 0.5
+_LEFT_OVER = 0.1  # of the cells, without which the diagonal is all there is to model
+_GIANTS, _GIANT = 16, 5.0
+_FEW_NEGATIVES = 0.01  # of the cells, and of the total
+
+
+@dataclass(frozen=True)
+class Trap:
+    """What was found and what was done about it. Setting `setting` to false leaves it as it is."""
+
+    setting: str
+    found: str
+    done: str
+
+    def __str__(self) -> str:
+        return f"{self.found} {self.done}"
+
+
+@dataclass(frozen=True)
+class Screened:
+    """`x` is the tensor to model, which `screen.apply` makes of the one given."""
+
+    x: Tensor
+    screen: Screen
+    traps: tuple[Trap, ...]
+
+
+def screen(
+    x: Tensor,
+    *,
+    trim_dates: bool = True,
+    align_modes: bool = True,
+    drop_diagonal: bool = True,
+    cap_cells: bool = True,
+) -> Screened:
+    """Find the traps in `x` and deal with them. Dense measurements are searched for giant cells only.
+
+    It takes one pass, and more if the summary shows a value that is negative or could be a giant.
+    """
+    x, plan, traps = x.resident(), Screen(), []
+    link = _link(x) if align_modes or drop_diagonal else None
+    if link and not x.sparse and (x.summary.missing or not value_scale(x).poisson):
+        link = None
+    time = x.axes[-1]
+    long = isinstance(time, Calendar) and len(time) * time.resolution.nanoseconds > _FAR
+    dated = trim_dates and long and x.sparse
+    if dated or (link and drop_diagonal):
+        scaled, divisor = as_sparse(x).within_range()
+        dates, diagonal = survey(scaled, link if drop_diagonal else None)
+        if dated and isinstance(time, Calendar) and (strays := _strays(time, dates, divisor)):
+            plan, traps = replace(plan, span=strays[0]), [strays[1]]
+        if link and diagonal and diagonal.share > _MOST:
+            plan, traps = replace(plan, diagonal=link[:2]), [*traps, _of_diagonal(x, link, diagonal, divisor)]
+    if link and align_modes and (trap := _unaligned(x, link)):
+        plan, traps = replace(plan, aligned=link[:2]), [*traps, trap]
+    x = plan.apply(x).resident()
+    if cap_cells and (trap := _stray_negatives(x)):
+        plan, traps = replace(plan, floor=0.0), [*traps, trap]
+        x = Screen(floor=0.0).apply(x).resident()
+    if cap_cells and (giants := _giants(x)):
+        plan, traps = replace(plan, ceiling=giants[0]), [*traps, giants[1]]
+        x = Screen(ceiling=giants[0]).apply(x).resident()
+    return Screened(x, plan, tuple(traps))
+
+
+def _strays(time: Calendar, dates: Dates, divisor: float) -> tuple[tuple[int, int], Trap] | None:
+    """From the middle of the data outwards, until a gap is longer than five years and than all so far."""
+    used = dates.cells > 0
+    if not used.any():
+        return None
+    first, last, total = dates.first[used], dates.last[used], dates.total[used] * divisor
+    # A placeholder such as 1970-01-01 may be on many rows, but is one slice.
+    shares = np.cumsum(np.minimum(dates.cells / dates.cells.sum(), dates.slices / dates.slices.sum())[used])
+    low, high = np.searchsorted(shares, [_FEW * shares[-1], (1 - _FEW) * shares[-1]])
+    while True:
+        reach = max(_FAR / time.resolution.nanoseconds, last[high] - first[low])
+        if low > 0 and first[low] - last[low - 1] <= reach:
+            low -= 1
+        elif high + 1 < len(first) and first[high + 1] - last[high] <= reach:
+            high += 1
+        else:
+            break
+    sides = [side for side in (np.arange(low), np.arange(high + 1, len(first))) if len(side)]
+    if not sides:
+        return None
+    when = " and ".join(_days(time, first[side[0]], last[side[-1]]) for side in sides)
+    cells, amount = (sum(part[side].sum() for side in sides) for part in (dates.cells[used], total))
+    found = (
+        f"Stray dates: {_amount(amount, cells)} at {when}, years from the rest "
+        f"({_days(time, first[low], last[high])})."
+    )
+    return (int(first[low]), int(last[high]) + 1), Trap("trim_dates", found, "They were left out.")
+
+
+def _days(time: Calendar, first: int, last: int) -> str:
+    days = wall_clock(time.take(np.array([first, last])), time.timezone).astype("M8[D]")
+    return " to ".join(dict.fromkeys(map(str, days)))
+
+
+def _amount(total: float, cells: float) -> str:
+    return f"a total of {total:,.10g} in {cells:,.0f} {'cell' if cells == 1 else 'cells'}"
+
+
+def _link(x: Tensor) -> Link | None:
+    """The two modes that have most labels in common, if those are at least half of the shorter's."""
+    named = [
+        k
+        for k, axis in enumerate(x.axes)
+        if isinstance(axis, Labels) and axis.values.dtype.kind in "OU" and not axis.is_time
+    ]
+    named = [k for k in named if k < x.ndim - 1 and len(set(x.axes[k][:])) == x.shape[k]] if named[1:] else []
+    links = [(*pair, places(x, *pair)) for pair in itertools.combinations(named, 2)]
+    links = [
+        it for it in links if _common(it) >= max(_FEWEST_LABELS, min(x.shape[it[0]], x.shape[it[1]]) / 2)
+    ]
+    return max(links, key=_common, default=None)
+
+
+def _common(link: Link) -> int:
+    return int(np.count_nonzero(link[2] >= 0))
+
+
+def _both(x: Tensor, link: Link) -> str:
+    return f'"{x.dims[link[0]]}" and "{x.dims[link[1]]}"'
+
+
+def _unaligned(x: Tensor, link: Link) -> Trap | None:
+    first, second, slices = link
+    labels = x.shape[first] + x.shape[second] - _common(link)
+    numbered = all(str(label).isdecimal() for label in x.axes[first][:100])
+    if _common(link) < labels * (_SAME_NUMBERS if numbered else _SAME_NAMES):
+        return None
+    if np.array_equal(slices, np.arange(x.shape[first])):
+        return None
+    found = f"The same things twice: {_both(x, link)} have {_common(link):,} of {labels:,} labels in common."
+    return Trap("align_modes", found, "They now share one list of labels, so that their factors line up.")
+
+
+def _of_diagonal(x: Tensor, link: Link, diagonal: Diagonal, divisor: float) -> Trap:
+    (cells, total, _), (others, _, _) = diagonal.sums
+    if others < _LEFT_OVER * (cells + others):
+        raise DataError(
+            f"{_both(x, link)} agree in {cells / (cells + others):.0%} of the cells, so one of them says "
+            "next to nothing. Choose other modes, or set drop_diagonal to false."
+        )
+    found = (
+        f"A heavy diagonal: self-links, where {_both(x, link)} are the same, hold {diagonal.share:.0%} "
+        f"of the squared norm ({_amount(total * divisor, cells)})."
+    )
+    return Trap("drop_diagonal", found, "They were left out.")
+
+
+def _giants(x: Tensor) -> tuple[float, Trap] | None:
+    """The largest k cells are giants if they hold most of the norm, and are 5 k^2 times the next."""
+    scaled, divisor = x.within_range()
+    summary = scaled.summary
+    largest = max(summary.maximum, -summary.minimum)
+    if summary.nnz < _FEWEST_CELLS or _GIANTS * largest**2 <= _MOST * summary.sqnorm:
+        return None
+    cells = highest(x, _GIANTS + 1, _size)
+    sizes, counts = cells.scores, np.arange(1, len(cells.scores))
+    shares = np.cumsum((sizes[:-1] / divisor) ** 2) / summary.sqnorm
+    fitting = np.flatnonzero((shares > _MOST) & (sizes[:-1] >= _GIANT * counts**2 * sizes[1:]))
+    if not len(fitting):
+        return None
+    count = int(fitting[-1]) + 1
+    where = ", ".join(
+        f"{axis.name} {str(axis[at])[:60]}" for axis, at in zip(x.axes, cells.coords[:, 0], strict=True)
+    )
+    what = "A giant cell: one holds" if count == 1 else f"Giant cells: {count} hold"
+    found = f"{what} {shares[count - 1]:.0%} of the squared norm, with {cells.values[0]:,.10g} at {where}."
+    done = f"Values were capped at the next largest, {sizes[count]:,.7g}."
+    return float(sizes[count]), Trap("cap_cells", found, done)
+
+
+def _stray_negatives(x: Tensor) -> Trap | None:
+    """A few refunds would make measurements of a whole log of counts or amounts."""
+    if x.summary.minimum >= 0 or -x.summary.minimum > _FEW_NEGATIVES * x.sum():
+        return None
+    positive = Screen(floor=0.0).apply(x)
+    cells, total = x.nnz - positive.nnz, x.sum() - positive.sum()
+    if max(cells / x.nnz, -total / x.sum()) > _FEW_NEGATIVES or not value_scale(positive).poisson:
+        return None
+    found = f"Stray negative values: {_amount(total, cells)}, among {positive.nnz:,} positive ones."
+    return Trap("cap_cells", found, "They were set to zero.")
+
+
+def _size(coords: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.abs(values)

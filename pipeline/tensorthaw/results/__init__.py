@@ -1,0 +1,1 @@
+"""Saving and loading results, and viewing them as tables, arrays and plots."""

@@ -1,0 +1,64 @@
+"""A whole search for the granularity, saved so that it can be loaded again."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorthaw.granularity.levels import Boundary, Component, Cycle, Level, Search
+from tensorthaw.partition import Partition
+from tensorthaw.results.zarr_groups import Group, Saved
+from tensorthaw.tensor import Tensor
+
+_STORE = "search.zarr"
+
+
+class AtLevel(Tensor):
+    """A tensor at the best level of the search that is saved in `folder`."""
+
+    def __init__(self, x: Tensor, folder: Path) -> None:
+        super().__init__(x.source, x.axes)
+        self.folder = folder
+
+
+def save_search(folder: Path, search: Search) -> None:
+    """All partitions go into one array, as the windows' lengths, which take next to no room."""
+    lengths: list[np.ndarray] = []
+
+    def encoded(value: Any) -> Any:
+        if isinstance(value, Partition):
+            lengths.append(value.lengths)
+            return len(lengths) - 1
+        return value.item() if isinstance(value, np.generic) else vars(value)
+
+    text = json.dumps(vars(search) | {"best": search.levels.index(search.best)}, default=encoded)
+    variables = {
+        "lengths": (["window"], np.concatenate(lengths)),
+        "windows": (["partition"], list(map(len, lengths))),
+        "json": (["byte"], np.frombuffer(text.encode(), np.uint8)),
+    }
+    Group(variables).write(folder / _STORE)
+
+
+def read_search(folder: Path) -> Search:
+    lengths, windows, text = map(Saved(folder / _STORE).__getitem__, ("lengths", "windows", "json"))
+    partitions = [Partition(np.append(0, it.cumsum())) for it in np.split(lengths, windows.cumsum()[:-1])]
+    saved = json.loads(text.tobytes())
+    levels = tuple(_level(fields, partitions) for fields in saved["levels"])
+    saved["cycles"] = tuple(Cycle(**fields) for fields in saved["cycles"])
+    saved["components"] = tuple(Component(_tupled(fields["labels"])) for fields in saved["components"])
+    return Search(**saved | {"levels": levels, "best": levels[saved["best"]]})
+
+
+def _level(fields: dict[str, Any], partitions: list[Partition]) -> Level:
+    fields["partition"] = partitions[fields["partition"]]
+    fields["others"] = tuple((mode, partitions[at]) for mode, at in fields["others"])
+    fields["boundaries"] = tuple(Boundary(**_tupled(it)) for it in fields["boundaries"])
+    return Level(**fields)
+
+
+def _tupled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}

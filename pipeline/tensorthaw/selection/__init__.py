@@ -1,0 +1,1 @@
+"""Choosing the rank of a CP model."""

@@ -1,0 +1,198 @@
+"""AutoTen (Papalexakis): the largest rank at which CORCONDIA is still high."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.decompose.corcondia import consistency
+from tensorthaw.decompose.cp.fit import check_stopping, checked_rank
+from tensorthaw.decompose.cp.initialization import random_start, widened
+from tensorthaw.decompose.cp.multistart import best_of, multi_start
+from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.view import View, run, side_by_side
+from tensorthaw.decompose.operands.operand import Factors
+from tensorthaw.decompose.operands.passes import Steps
+from tensorthaw.errors import MAX_REPEATS, whole_number
+from tensorthaw.preprocess.values import value_scale
+from tensorthaw.tensor import Tensor
+
+Trial = tuple[str, int]
+"""A loss and a rank."""
+
+_LOW = 20.0
+_NOISE = 2.0  # the deviance a row that a component can gain from noise alone (Akaike's allowance)
+_UNEVEN = 2.0  # times as much can be fitted of noise whose variance differs from cell to cell
+_EXACT = 1e-6  # of the squared norm: what fits of data with no noise differ by
+_WORTHWHILE = 0.05  # a missing group's share of the loss. To chase less would fit noise, consistently.
+_LARGE_ITERATIONS = 100  # a fit with components to spare never converges
+
+
+@dataclass(frozen=True)
+class AutoTen:
+    """The rank chosen, its loss and CORCONDIA, and every (loss, rank)'s CORCONDIA in the first repeat."""
+
+    rank: int
+    loss: str
+    corcondia: float
+    scores: dict[tuple[str, int], float]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    corcondia: float
+    progress: float
+    factors: Factors
+
+
+def autoten(
+    x: Tensor,
+    max_rank: int,
+    *,
+    seed: int = 0,
+    repeats: int = 3,
+    restarts: int = 2,
+    max_iter: int = 1000,
+    tol: float = 1e-7,
+) -> AutoTen:
+    """Fit ranks 2 to `max_rank`, split their CORCONDIA into high and low, and take the largest high rank.
+
+    Counts and amounts are fitted under both losses, and the pick with the higher CORCONDIA wins. Ranks whose
+    last component only fits noise are left out. The answer is the commonest of `repeats`, the smaller on a
+    tie, and is 1 if every score is low.
+    """
+    ranks = range(2, checked_rank("max_rank", max_rank) + 1)
+    whole_number("restarts", restarts, most=MAX_REPEATS)
+    majority = whole_number("repeats", repeats, most=MAX_REPEATS) // 2 + 1
+    check_stopping(max_iter, tol)
+    x = x.resident()
+    scale = value_scale(x)
+    problem = Problem.of(scale.apply(x) if scale.poisson else x)
+    sample, slices = problem.sample(seed)
+    losses = ("gaussian", "poisson") if scale.poisson else ("gaussian",)
+    trials = [(loss, rank) for loss in losses for rank in ranks]
+    shared = (sample.compressed(max_rank, seed) if tol > 0 else sample, restarts, max_iter, tol, seed)
+    found: list[dict[Trial, _Outcome]] = []
+    picks: list[AutoTen] = []
+    for batch in (range(majority), range(majority, repeats)):
+        if len({it.rank for it in picks}) == 1:
+            break
+        tasks = [(k, trial) for k in batch for trial in trials]
+        outcomes = iter(engine.map(_tried, tasks, *shared, slices is not None, label="AutoTen"))
+        found += [{trial: next(outcomes) for trial in trials} for _ in batch]
+        picks = [pick({trial: it[trial].corcondia for trial in it}, _idle(sample, it)) for it in found]
+    votes = Counter(it.rank for it in picks)
+    winner = max(picks, key=lambda it: (votes[it.rank], -it.rank, it.corcondia))
+    if slices is None:
+        return dataclasses.replace(winner, scores=picks[0].scores)
+    sampled = found[picks.index(winner)]
+    limits = restarts, min(max_iter, _LARGE_ITERATIONS), tol
+    return run(problem, _on_all(problem, winner, sampled, _idle(sample, sampled), slices, *limits, seed))
+
+
+def pick(scores: dict[Trial, float], barred: Collection[int] = ()) -> AutoTen:
+    """Each loss's largest rank of high CORCONDIA that isn't `barred`, and of those the more consistent."""
+    picks = []
+    for loss in dict.fromkeys(loss for loss, _ in scores):
+        ranks = [rank for its, rank in scores if its == loss]
+        high = itertools.compress(ranks, _high(np.array([scores[loss, rank] for rank in ranks])))
+        if allowed := [rank for rank in high if rank not in barred]:
+            picks.append(AutoTen(allowed[-1], loss, scores[loss, allowed[-1]], scores))
+    return max(picks, key=lambda it: it.corcondia, default=AutoTen(1, "gaussian", 100.0, scores))
+
+
+def _idle(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
+    """The ranks that fit no better than a lower rank and noise would.
+
+    A component that takes up noise can be as trilinear as a real one, so CORCONDIA can't tell.
+    """
+    x = problem.x
+    losses = {rank: 2 * x.sum() * it.progress for (loss, rank), it in outcomes.items() if loss == "poisson"}
+    if losses:
+        # Whole numbers that vary less than counts do have less noise to fit.
+        noise = _NOISE * sum(x.shape) * min(1.0, min(losses.values()) / x.nnz)
+    else:
+        losses = {rank: it.progress**2 for (_, rank), it in outcomes.items()}
+        # No rank-one tensor explains more of white noise than its variance times the square of this sum.
+        white = min(losses.values(), default=0.0) / x.size * sum(map(math.sqrt, x.shape)) ** 2
+        noise = max(_UNEVEN * white, _EXACT)
+    return {rank for rank in losses if any(losses[k] - losses[rank] <= noise for k in losses if k < rank)}
+
+
+def _under(loss: str, problem: Problem) -> Problem:
+    if loss == "gaussian":
+        return problem
+    return dataclasses.replace(problem, loss=loss, nonnegative=(True,) * problem.x.ndim, compression=None)
+
+
+def _tried(
+    task: tuple[int, Trial], problem: Problem, restarts: int, max_iter: int, tol: float, seed: int, keep: bool
+) -> _Outcome:
+    """The CORCONDIA of the best of a few starts, and if `keep`, its factors."""
+    repeat, (loss, rank) = task
+    problem, generator = _under(loss, problem), engine.generator(seed, "autoten", repeat, loss, rank)
+    starts = [random_start(problem, rank, generator) for _ in range(restarts)]
+    fit = best_of(run(problem, multi_start(problem, starts, max_iter, tol, generator, _WORTHWHILE)))
+    return _Outcome(consistency(problem, fit.factors, "first"), fit.progress, fit.factors if keep else [])
+
+
+def _on_all(
+    problem: Problem,
+    found: AutoTen,
+    sampled: dict[Trial, _Outcome],
+    idle: set[int],
+    slices: list[np.ndarray],
+    restarts: int,
+    max_iter: int,
+    tol: float,
+    seed: int,
+) -> Steps[AutoTen]:
+    """Fit the rank picked and the next to all of the data, until both have been, in place of the sample's."""
+    fitted: dict[Trial, _Outcome] = {}
+    sampled_rank = found.rank
+
+    def tried(loss: str, rank: int) -> Steps[_Outcome]:
+        own, generator = _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
+        if rank <= max(sampled_rank, 2):
+            starts = [widened(sampled[loss, rank].factors, slices, problem.x.shape)]
+        else:
+            # Random starts, as on a small tensor. CORCONDIA stays high if a spare component is added to a
+            # finished fit, and the sample's spare one has settled on the sample's noise.
+            starts = [random_start(own, rank, generator) for _ in range(restarts)]
+        fit = best_of((yield from multi_start(own, starts, max_iter, tol, generator, _WORTHWHILE)))
+        return _Outcome((yield from _consistency(own, fit.factors)), fit.progress, fit.factors)
+
+    while trials := [it for it in sampled if it[1] - found.rank in (0, 1) and it not in fitted]:
+        steps = itertools.starmap(tried, trials)
+        fitted.update(zip(trials, (yield from side_by_side(problem, found.rank + 1, steps)), strict=True))
+        judged = {rank for loss, rank in fitted if (loss, rank - 1) in fitted}
+        scores = {trial: it.corcondia for trial, it in (sampled | fitted).items()}
+        found = pick(scores, idle - judged | _idle(problem, fitted))
+    return found
+
+
+def _consistency(problem: Problem, factors: Factors) -> Steps[float]:
+    """CORCONDIA by a shared pass: all that it needs of the data lies in the spans of the factors."""
+    if problem.gappy is not None:  # the gaps are filled from the model, so no other fit reads the same data
+        return consistency(problem, factors, "first")
+    bases, inside = zip(*map(np.linalg.qr, factors), strict=True)
+    matrices = list(map(np.ascontiguousarray, bases))
+    [core] = yield from View(problem).summed(lambda part, own, _: [part.ttm(own)], matrices, [None])
+    return consistency(dataclasses.replace(problem, x=Tensor.of(np.ascontiguousarray(core))), inside, "first")
+
+
+def _high(scores: np.ndarray) -> np.ndarray:
+    """Which scores lie in the upper of two clusters. In one dimension, 2-means is the best cut in order."""
+    scores = np.where(scores >= _LOW, scores, 0.0)
+    ordered = np.sort(scores)
+    if len(scores) == 0 or ordered[-1] - ordered[0] < _LOW:
+        return scores > 0  # 2-means would split 100 from 99.9
+    spread = [k * ordered[:k].var() + (len(ordered) - k) * ordered[k:].var() for k in range(1, len(ordered))]
+    return scores >= ordered[1 + np.argmin(spread)]

@@ -1,0 +1,62 @@
+"""One fold of a cross-validation: fits to most of the cells, scored on the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorthaw.decompose.cp.multistart import best_of, race
+from tensorthaw.decompose.cp.observed import Lattice
+from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.sweeps import Fitter
+from tensorthaw.decompose.cp.view import View
+from tensorthaw.decompose.operands.operand import Factors
+from tensorthaw.decompose.operands.passes import Steps, together
+from tensorthaw.kernels import simd
+
+_MAX_ITER, _TOL = 200, 2e-5
+
+
+@dataclass(frozen=True)
+class Fold:
+    """`baseline` is a constant model's loss on the cells of `test`.
+
+    `prior` is the value of the pseudo-event that each row of a Poisson fit shares among its components.
+    """
+
+    train: Problem
+    test: Problem
+    baseline: float
+    prior: float
+
+    @classmethod
+    def of(cls, problem: Problem, colours: Lattice, hidden: int, prior: float = 1.0) -> Steps[Fold | None]:
+        """The fold that hides the cells of one colour, unless either side has nothing to tell."""
+        hides = np.arange(len(colours.kept)) == hidden
+        train, test = (problem.within(dataclasses.replace(colours, kept=kept)) for kept in (~hides, hides))
+        seen, unseen = yield from together([View(train).summary(), View(test).summary()], 2)
+        if seen.nnz == 0 or unseen.nnz == 0:
+            return None
+        constant = yield from Fitter(train, 1).scaled([simd.padded(it[:, None]) for it in problem.scales])
+        baseline = yield from Fitter(test, 1).objective(constant)
+        if baseline <= 1e-10 * (unseen.total if problem.loss == "poisson" else unseen.sqnorm):
+            return None
+        return cls(train, test, baseline, prior)
+
+    def chance_gain(self, score: float) -> float:
+        """The standard deviation of what a spare Poisson component adds to a score, or 0 for least squares.
+
+        In deviance it is about the root of the component's number of parameters, times the dispersion: the
+        value of one event, or less if the data varies less about the fit than counts do.
+        """
+        dispersion = min(self.prior / self.baseline, max(1 - score, 0) / self.test.x.nnz)
+        return math.sqrt(sum(self.train.x.shape)) * dispersion
+
+    def scored(self, *starts: Factors) -> Steps[tuple[Factors, float]]:
+        """The best fit from those starts, and the share of the baseline that it removes."""
+        fit = best_of((yield from race(self.train, starts, _MAX_ITER, _TOL, self.prior)))
+        loss = yield from Fitter(self.test, fit.rank).objective(fit.tables)
+        return fit.factors, 1 - loss / self.baseline

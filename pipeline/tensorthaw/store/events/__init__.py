@@ -1,0 +1,1 @@
+"""The event store. See docs/store-format.md."""
