@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorthaw import engine
-from tensorthaw.axes import Axis, Calendar, Steps
+from tensorthaw.axes import Axis, Calendar, Steps, time_mode
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsened
 from tensorthaw.configuration import limits
@@ -67,6 +67,11 @@ class Tensor(Viewable):
     @property
     def sparse(self) -> bool:
         return self.source.sparse
+
+    @cached_property
+    def time_mode(self) -> int | None:
+        """The position of the mode that is time, or None. `x.axes[k].role` says what each mode is."""
+        return time_mode(self.axes)
 
     def __repr__(self) -> str:
         modes = ", ".join(f"{axis.name}: {len(axis):,}" for axis in self.axes)
@@ -176,20 +181,24 @@ class Tensor(Viewable):
         as_asked = all(map(np.array_equal, sets, wanted))
         return np.ascontiguousarray(taken if as_asked else taken[np.ix_(*places)])
 
-    def coarsen(self, partition: Partition | ArrayLike, mode: int | str = -1) -> Tensor:
+    def coarsen(self, partition: Partition | ArrayLike, mode: int | str | None = None) -> Tensor:
         """The sums over windows of `mode`. A missing entry counts as the mean of its window.
 
+        The default mode is time, if the partition covers as many slices as time has, and otherwise the last.
         The result is in memory, unless it is large: then its blocks are summed as they are read.
         """
         windows, mode, axes = self.windowed(partition, mode)
         return Tensor(coarsened(self.source, windows, mode, limits().task_bytes), axes)
 
     def windowed(
-        self, partition: Partition | ArrayLike, mode: int | str
+        self, partition: Partition | ArrayLike, mode: int | str | None
     ) -> tuple[Partition, int, list[Axis]]:
         """A partition and its mode, both checked, and the axes of the sums over its windows."""
-        mode = self.mode(mode)
         windows = partition if isinstance(partition, Partition) else Partition(partition)
+        if mode is None:
+            time = self.time_mode
+            mode = time if time is not None and self.shape[time] == windows.size else -1
+        mode = self.mode(mode)
         if windows.size != self.shape[mode]:
             raise ConfigError(
                 f"The partition covers {windows.size:,} slices, "

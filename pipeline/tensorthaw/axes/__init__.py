@@ -1,17 +1,35 @@
-"""A mode's name and labels. Regular axes compute their labels, so a long one costs nothing."""
+"""A mode's name, labels and role. Regular axes compute their labels, so a long one costs nothing."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tensorthaw.axes import calendars
 from tensorthaw.partition import Partition
-from tensorthaw.resolution import Resolution
+from tensorthaw.resolution import Resolution, wall_clock
+
+Role = Literal["time", "cycle", "ordered", "labels"]
+
+_TIME_NAMES = ("time", "times", "timestamp", "t", "date", "year", "month", "week", "day", "hour")
+
+
+def time_mode(axes: Sequence[Axis]) -> int | None:
+    """The position of the axis whose role is time, or None.
+
+    Of several, one with dates is preferred, then one called "time", then one marked as time, then the last.
+    """
+    timed = [k for k, axis in enumerate(axes) if axis.role == "time"]
+    return max(
+        timed,
+        key=lambda k: (axes[k].has_dates, axes[k].name.casefold() == "time", axes[k].is_time, k),
+        default=None,
+    )
 
 
 def label_places(known: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -34,6 +52,18 @@ class Axis(ABC):
     @abstractmethod
     def take(self, indices: np.ndarray) -> np.ndarray:
         """The labels of those slices."""
+
+    @property
+    def role(self) -> Role:
+        """What the slices are: "time", the phases of a "cycle", "ordered" positions, or unordered "labels".
+
+        Time is an ordered axis that has dates, or is marked or named as time. Sorted numbers don't suffice:
+        they may stand for patients. Nor does a single undated slice, which a log without time has.
+        """
+        if not self.ordered:
+            return "labels"
+        marked = self.is_time or self.name.casefold() in _TIME_NAMES
+        return "time" if self.has_dates or (marked and len(self) > 1) else "ordered"
 
     @property
     def ordered(self) -> bool:
@@ -148,6 +178,33 @@ class Steps(Axis):
 
 
 @dataclass(frozen=True, eq=False)
+class Cycle(Steps):
+    """The phases of a calendar `period`, each a `phase` long, such as the 168 hours of the week.
+
+    They follow the wall clock of `timezone`, and weeks start on Monday. Labels count up from `first`.
+
+    Examples
+    --------
+    >>> hours = Cycle("hour_of_week", 168, period=Resolution(1, "w"), phase=Resolution(1, "h"))
+    >>> hours.phases(np.array(["2024-01-02T09:30"], "M8[us]"))
+    array([33])
+    """
+
+    period: Resolution = field(kw_only=True)
+    phase: Resolution = field(kw_only=True)
+    timezone: str | None = field(default=None, kw_only=True)
+
+    @property
+    def role(self) -> Role:
+        return "cycle"
+
+    def phases(self, instants: np.ndarray) -> np.ndarray:
+        """The slice in which each of those instants (datetime64, in UTC) falls."""
+        clock = wall_clock(instants, self.timezone)
+        return self.phase.ticks(clock) - self.phase.ticks(self.period.starts(self.period.ticks(clock)))
+
+
+@dataclass(frozen=True, eq=False)
 class Calendar(Axis):
     """Consecutive ticks of time from the tick `first`. A label is the slice's start, in UTC."""
 
@@ -175,6 +232,10 @@ class Windows(Axis):
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         return self.base.take(self.partition.edges[indices])
+
+    @property
+    def role(self) -> Role:
+        return self.base.role
 
     @property
     def ordered(self) -> bool:

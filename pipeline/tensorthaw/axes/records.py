@@ -1,0 +1,38 @@
+"""An axis as plain values, to save it and to build it again."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorthaw.axes import Axis, Calendar, Cycle, Labels, Steps, Times, Windows
+from tensorthaw.partition import Partition
+from tensorthaw.resolution import Resolution
+
+_RESOLUTIONS = ("resolution", "period", "phase")
+
+
+def axis_to_record(axis: Axis) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Its fields as JSON values, and whichever it has of the arrays "labels" and "edges"."""
+    if isinstance(axis, Windows):
+        fields, arrays = axis_to_record(axis.base)
+        return fields, arrays | {"edges": axis.partition.edges}
+    fields = {field.name: getattr(axis, field.name) for field in dataclasses.fields(axis)}
+    arrays = {"labels": fields.pop("values")} if "values" in fields else {}
+    return {
+        key: str(it) if key in _RESOLUTIONS else np.asarray(it).item() for key, it in fields.items()
+    }, arrays
+
+
+def axis_from_record(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Axis:
+    """The inverse of `axis_to_record`."""
+    given = {key: Resolution.parse(it) if key in _RESOLUTIONS else it for key, it in fields.items()}
+    axis: Axis
+    if "labels" in arrays:
+        axis = (Times if "calendar" in given else Labels)(values=arrays["labels"], **given)
+    else:
+        axis = (Calendar if "resolution" in given else Cycle if "period" in given else Steps)(**given)
+    return axis.coarsen(Partition(arrays["edges"])) if "edges" in arrays else axis
