@@ -12,7 +12,7 @@ from benchmarks.harness import chosen, compare, header, measure, row, section
 from benchmarks.processes import measured
 from benchmarks.scripts.report import draw
 from tensorthaw.axes import Calendar, Labels
-from tensorthaw.jobs.outputs.record import plain
+from tensorthaw.jobs.record import plain
 from tensorthaw.report.components import cards, described
 from tensorthaw.report.page import render
 from tensorthaw.report.sections import Section

@@ -13,7 +13,7 @@ import tensorthaw as tt
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.numbers import Numbers
 from tensorthaw.ingest.parsing.times.instants import Times
-from tensorthaw.jobs.outputs.record import Record
+from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.spec.job import Job
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import tensorthaw as tt
-from tensorthaw.jobs.outputs.cleaning import clean
 from tensorthaw.jobs.outputs.inspection import inspect
+from tensorthaw.jobs.running.cleaning import clean
 from tensorthaw.jobs.spec.job import Job
 from tests.oracles.jobs import contents, counted, low_rank, stored, write_log
 

@@ -11,8 +11,8 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.jobs.outputs.cleaning import clean
 from tensorthaw.jobs.outputs.output import OWNERS, Output
+from tensorthaw.jobs.running.cleaning import clean
 from tensorthaw.jobs.spec.job import Job
 from tests.oracles.jobs import contents, counted, low_rank, statuses, stored, write_log
 

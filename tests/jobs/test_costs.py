@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.jobs.planning.sizes import ANY_STEP_BYTES, Size
+from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Size
 from tensorthaw.jobs.steps import Residual
 from tests.oracles.costs import of_an_array, of_events, of_points, priced_and_real
 

@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import tensorthaw as tt
-from tensorthaw.jobs.outputs.cleaning import clean
 from tensorthaw.jobs.outputs.inspection import inspect
+from tensorthaw.jobs.running.cleaning import clean
 from tensorthaw.jobs.spec.job import Job
 from tests.oracles.jobs import counted, stored, write_log
 

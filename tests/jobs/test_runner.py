@@ -11,11 +11,11 @@ import zarr
 import tensorthaw as tt
 from tensorthaw.configuration import limits
 from tensorthaw.jobs.cluster import Capacity, Cluster
-from tensorthaw.jobs.outputs.cleaning import clean
 from tensorthaw.jobs.outputs.output import Output
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.planning.plan import locate, plan
 from tensorthaw.jobs.running import run_log, runner
+from tensorthaw.jobs.running.cleaning import clean
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.steps import CP, Report
 from tests.oracles.jobs import contents, low_rank, statuses, strict_json

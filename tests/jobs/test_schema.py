@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.options import EventOptions
+from tensorthaw.jobs.plain_yaml import MAX_BYTES, to_yaml
 from tensorthaw.jobs.planning.plan import locate
 from tensorthaw.jobs.spec.document import Document
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.spec.json_schema import json_schema
 from tensorthaw.jobs.spec.parameters import substituted, today
-from tensorthaw.jobs.spec.plain_yaml import MAX_BYTES, to_yaml
 from tensorthaw.jobs.steps import EventsInput
 
 JOB = """\

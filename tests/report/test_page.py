@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tensorthaw.axes import Calendar, Labels, Steps
 from tensorthaw.formatting import visible
-from tensorthaw.jobs.outputs.record import plain
+from tensorthaw.jobs.record import plain
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
 from tensorthaw.report.charts.series import along, columns

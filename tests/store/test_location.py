@@ -5,7 +5,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.errors import DataError, RetryableError
-from tensorthaw.filesystem.location import PassingError, details, explained
+from tensorthaw.filesystem.location import TransientError, details, explained
 
 
 def test_an_error_that_quotes_part_of_a_password():
@@ -30,17 +30,17 @@ CONFLICT = foreign("botocore.exceptions.ClientError", response={"ResponseMetadat
 @pytest.mark.parametrize(
     ("error", "kind"),
     [
-        (OSError(errno.ESTALE, "Stale file handle"), PassingError),
-        (wrapped(OSError(errno.EIO, "ConditionalRequestConflict"), CONFLICT), PassingError),
+        (OSError(errno.ESTALE, "Stale file handle"), TransientError),
+        (wrapped(OSError(errno.EIO, "ConditionalRequestConflict"), CONFLICT), TransientError),
         (wrapped(FileExistsError(), CONFLICT), DataError),
-        (foreign("gcsfs.retry.HttpError", code=503), PassingError),
+        (foreign("gcsfs.retry.HttpError", code=503), TransientError),
         (foreign("gcsfs.retry.HttpError", code=401), DataError),
-        (foreign("gcsfs.retry.ChecksumError"), PassingError),
-        (foreign("google.auth.exceptions.TransportError"), PassingError),
-        (foreign("requests.exceptions.ConnectionError"), PassingError),
-        (foreign("azure.core.exceptions.HttpResponseError", status_code=429), PassingError),
+        (foreign("gcsfs.retry.ChecksumError"), TransientError),
+        (foreign("google.auth.exceptions.TransportError"), TransientError),
+        (foreign("requests.exceptions.ConnectionError"), TransientError),
+        (foreign("azure.core.exceptions.HttpResponseError", status_code=429), TransientError),
         (foreign("azure.core.exceptions.ClientAuthenticationError", status_code=403), DataError),
-        (wrapped(RuntimeError(), foreign("azure.core.exceptions.ServiceRequestError")), PassingError),
+        (wrapped(RuntimeError(), foreign("azure.core.exceptions.ServiceRequestError")), TransientError),
         (KeyError("a bug"), KeyError),
     ],
 )

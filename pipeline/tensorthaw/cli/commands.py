@@ -18,17 +18,17 @@ from tensorthaw.filesystem.location import absolute, is_url, shown
 from tensorthaw.formatting import counted, size
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.jobs import cluster
-from tensorthaw.jobs.outputs import cleaning, stores
+from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import PAGE, Output
-from tensorthaw.jobs.outputs.record import plain
+from tensorthaw.jobs.plain_yaml import Place, Reader
 from tensorthaw.jobs.planning import plan as planning
 from tensorthaw.jobs.planning.costs import check_fit, costs
-from tensorthaw.jobs.planning.sizes import Cost
-from tensorthaw.jobs.running import run_log, runner
+from tensorthaw.jobs.record import plain
+from tensorthaw.jobs.running import cleaning, run_log, runner
+from tensorthaw.jobs.sizes import Cost
 from tensorthaw.jobs.spec import draft
 from tensorthaw.jobs.spec.document import Document
 from tensorthaw.jobs.spec.job import Job
-from tensorthaw.jobs.spec.plain_yaml import Place, Reader
 from tensorthaw.jobs.step import Changes, Step
 from tensorthaw.jobs.steps import EventsInput, Ranks, Residual, TensorInput
 from tensorthaw.jobs.steps.inputs import StoredEvents

@@ -73,7 +73,7 @@ def read(flag: str, shape: Shape, text: str, before: Any = None) -> Any:
 
 
 def _structure(flag: str, text: str) -> Any:
-    from tensorthaw.jobs.spec.plain_yaml import Reader
+    from tensorthaw.jobs.plain_yaml import Reader
 
     return Reader(flag).read(text)
 

@@ -11,12 +11,12 @@ from typing import Any
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import (
     Location,
-    PassingError,
+    TransientError,
     accessing,
     explained,
     locate,
-    retried,
     shown,
+    with_retries,
 )
 
 _AT_ONCE = 32
@@ -104,7 +104,7 @@ class Files:
                 return getattr(self.fs, method)(path, **options)
             return []
 
-        return retried(attempt)
+        return with_retries(attempt)
 
     def _each(self, method: str, keys: Sequence[str], arguments: Sequence[Any], verb: str) -> list[Any]:
         """The reply to a request for each key. Its argument is a file's content, or keywords."""
@@ -125,14 +125,14 @@ class Files:
                 error = explained(answer, self._store, verb)
                 if error is not answer and verb == "read":
                     error = type(error)(str(error).replace(shown(self._store), self._named(keys[k]), 1))
-                if not isinstance(error, PassingError):
+                if not isinstance(error, TransientError):
                     raise error
                 passing = error
             if passing:
                 raise passing
 
         for start in range(0, len(keys), _AT_ONCE):
-            retried(partial(attempt, range(len(keys))[start : start + _AT_ONCE]))
+            with_retries(partial(attempt, range(len(keys))[start : start + _AT_ONCE]))
         return [replies[k] for k in range(len(keys))]
 
     def _named(self, key: str) -> str:

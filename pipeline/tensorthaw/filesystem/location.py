@@ -32,11 +32,11 @@ _PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _PASSING_ERRNOS = (errno.EBUSY, errno.ESTALE, errno.EAGAIN)
 
 
-class PassingError(RetryableError):
-    """A failure of the network or of a server, which `retried` tries again."""
+class TransientError(RetryableError):
+    """A failure of the network or of a server, which `with_retries` tries again."""
 
 
-class NoAnswerError(PassingError):
+class NoAnswerError(TransientError):
     """A request that timed out."""
 
 
@@ -84,7 +84,7 @@ def locate(location: Location) -> tuple[Any, str]:
 
 
 def _locate_s3(url: str) -> tuple[Any, str]:
-    """With `retried` as the only retries. Those of s3fs and botocore multiply, to minutes of silence."""
+    """With `with_retries` as the only retries. Those of s3fs and botocore multiply, to minutes of silence."""
     import fsspec
 
     configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
@@ -118,25 +118,25 @@ def explained(error: Exception, location: Location, verb: str) -> Exception:
     if any("Timeout" in type(each).__name__ for each in chain):
         return NoAnswerError(message)
     passing = any(map(_is_passing, chain)) and not isinstance(error, FileExistsError)
-    return (PassingError if passing else DataError)(message)
+    return (TransientError if passing else DataError)(message)
 
 
-def retried(call: Callable[[], T]) -> T:
+def with_retries(call: Callable[[], T]) -> T:
     """The result of `call`, which is safe to repeat, once the failures that pass have passed."""
     attempts = itertools.count()
     while True:
         try:
             return call()
-        except PassingError as error:
-            time.sleep(pause_after(error, next(attempts)))
+        except TransientError as error:
+            time.sleep(retry_delay(error, next(attempts)))
 
 
-def read_retried(location: Location, call: Callable[[], T]) -> T:
-    """`retried`, for a call that reads `location` and lets its file system's errors through."""
-    return retried(accessing(location, "read")(call))
+def read_with_retries(location: Location, call: Callable[[], T]) -> T:
+    """`with_retries`, for a call that reads `location` and lets its file system's errors through."""
+    return with_retries(accessing(location, "read")(call))
 
 
-def pause_after(error: PassingError, attempt: int) -> float:
+def retry_delay(error: TransientError, attempt: int) -> float:
     """The seconds to wait after that attempt, counted from 0. After the last, the error stands."""
     silent = isinstance(error, NoAnswerError)
     if attempt >= len(limits().retry_pauses) or (silent and attempt + 1 >= _TIMEOUTS):
@@ -156,7 +156,7 @@ def details(location: Location) -> dict[str, Any] | None:
             return fs.info(path)
         return None
 
-    return read_retried(location, attempt)
+    return read_with_retries(location, attempt)
 
 
 def _is_passing(error: BaseException) -> bool:

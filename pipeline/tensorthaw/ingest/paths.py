@@ -9,7 +9,7 @@ from functools import partial
 from importlib import util
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.filesystem.location import Location, absolute, accessing, details, is_url, retried, shown
+from tensorthaw.filesystem.location import Location, absolute, accessing, details, is_url, shown, with_retries
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.lake.selection import Selection
 from tensorthaw.ingest.lake.tree import EVERYTHING, Tree
@@ -31,7 +31,7 @@ def expand(paths: Paths, base: Location | None = None, missing_ok: bool = False)
             selection.add(pattern)
             continue
         select = partial(_select, selection, *_anchored(pattern, base), among_others=len(patterns) > 1)
-        if not retried(accessing(pattern, "listed")(select)) and not missing_ok:
+        if not with_retries(accessing(pattern, "listed")(select)) and not missing_ok:
             place = pattern if is_url(pattern) or base is None else os.path.join(base, pattern)
             raise DataError(f"{shown(place)}: there is no such file. Check the path.")
     if not (files := selection.files()) and not missing_ok:

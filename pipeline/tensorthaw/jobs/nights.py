@@ -15,7 +15,7 @@ from tensorthaw.decompose.cp.fit import cp
 from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.continuation import continued
 from tensorthaw.granularity.levels import Search
-from tensorthaw.jobs.outputs.record import Record
+from tensorthaw.jobs.record import Record
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.tracking import Comparison, carried, label_changes, matched
 from tensorthaw.partition import Partition

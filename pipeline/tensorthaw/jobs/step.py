@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Settings, as_list
+from tensorthaw.jobs.sizes import Cost, Size
 
 if TYPE_CHECKING:
-    from tensorthaw.jobs.outputs.record import Record
+    from tensorthaw.jobs.record import Record
     from tensorthaw.jobs.spec.job import Job
     from tensorthaw.report.sections import Section
     from tensorthaw.tensor import Tensor

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from tensorthaw import engine
 from tensorthaw.errors import RetryableError, TensorthawError
-from tensorthaw.filesystem.location import retried
+from tensorthaw.filesystem.location import with_retries
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ def succeeded(results: Sequence[T | TensorthawError]) -> list[T]:
 
 def _outcome(item: Any, function: Callable[..., T], shared: tuple[Any, ...]) -> T | TensorthawError:
     try:
-        return retried(partial(function, item, *shared))
+        return with_retries(partial(function, item, *shared))
     except RetryableError:
         raise  # each of the other tasks would wait out its retries too
     except TensorthawError as error:

@@ -9,7 +9,7 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from tensorthaw.errors import ConfigError, DataError, one_of
-from tensorthaw.filesystem.location import is_url, locate, read_retried, shown
+from tensorthaw.filesystem.location import is_url, locate, read_with_retries, shown
 from tensorthaw.ingest.arrays.joining import join
 from tensorthaw.ingest.arrays.locations import SPARSE_FILES, TENSOR_FILES, find_tensors, has_ending, open_file
 from tensorthaw.ingest.arrays.matlab import open_mat
@@ -71,7 +71,7 @@ def _open_location(location: str, variable: str | None, zeros: str | None) -> Pa
         refuse_choice(variable, name)
         return Part(name, _open_npy(location))
     if has_ending(location, TENSOR_FILES) if is_url(location) else os.path.isfile(location):
-        return read_retried(location, lambda: _open_file(location, variable))
+        return read_with_retries(location, lambda: _open_file(location, variable))
     from tensorthaw.ingest.arrays.stores import open_zarr
 
     locate(location)  # explains a protocol that is unknown, or whose package is not installed

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.filesystem.location import read_retried
+from tensorthaw.filesystem.location import read_with_retries
 from tensorthaw.grid import Box
 from tensorthaw.ingest.arrays.locations import open_file
 from tensorthaw.store.dense.lazy import Sliced, contiguous_chunks
@@ -53,9 +53,9 @@ class Hdf5Source(Sliced):
         super().__init__(array, name, chunks[:: self.step], packed)
 
     def _slices(self, boxes: Sequence[Box]) -> Iterable[np.ndarray]:
-        file = read_retried(self.name, lambda: open_file(self.array.location))
-        with file, read_retried(self.name, lambda: h5py.File(file, "r")) as root:
-            dataset = read_retried(self.name, lambda: root.get(self.array.path))
+        file = read_with_retries(self.name, lambda: open_file(self.array.location))
+        with file, read_with_retries(self.name, lambda: h5py.File(file, "r")) as root:
+            dataset = read_with_retries(self.name, lambda: root.get(self.array.path))
             if not self._is_intact(dataset):
                 raise DataError(f"{self.name} has changed since it was opened. Open it again.")
             _load_filters(dataset, self.name)

@@ -9,7 +9,15 @@ from typing import IO
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.files import Files
-from tensorthaw.filesystem.location import Location, absolute, details, is_url, locate, read_retried, shown
+from tensorthaw.filesystem.location import (
+    Location,
+    absolute,
+    details,
+    is_url,
+    locate,
+    read_with_retries,
+    shown,
+)
 from tensorthaw.ingest.paths import expand
 
 SPARSE_FILES = (".tns", ".tns.gz")
@@ -148,5 +156,5 @@ def _glob(pattern: str) -> list[str]:
     fs, path = locate(pattern)
     fs.invalidate_cache()
     # The file system's own paths lack the protocol, and perhaps the host.
-    root, found = pattern.rstrip("/").removesuffix(path), read_retried(pattern, lambda: fs.glob(path))
+    root, found = pattern.rstrip("/").removesuffix(path), read_with_retries(pattern, lambda: fs.glob(path))
     return sorted(root + it if root != pattern.rstrip("/") else fs.unstrip_protocol(it) for it in found)

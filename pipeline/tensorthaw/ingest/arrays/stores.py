@@ -12,7 +12,7 @@ import zarr
 from zarr.storage import LocalStore, StorePath
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.filesystem.location import read_retried
+from tensorthaw.filesystem.location import read_with_retries
 from tensorthaw.ingest.arrays.parts import Part, labelled_part
 from tensorthaw.ingest.arrays.sources import check
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
@@ -25,7 +25,7 @@ from tensorthaw.store.dense.values import Packing, packing
 
 def open_zarr(source: Any, variable: str | None, name: str, zeros: str | None = None) -> Part:
     """From a path, a URL, a store, or an open array or group."""
-    return read_retried(name, lambda: _opened(source, variable, name, zeros))
+    return read_with_retries(name, lambda: _opened(source, variable, name, zeros))
 
 
 def _opened(source: Any, variable: str | None, name: str, zeros: str | None) -> Part:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.filesystem.location import locate, read_retried
+from tensorthaw.filesystem.location import locate, read_with_retries
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.labels import spelling
 from tensorthaw.ingest.parsing.times import years
@@ -139,6 +139,6 @@ def _written(log: Log) -> float | None:
         return None
     fs, path = locate(log.source)
     try:
-        return years.moment(read_retried(log.source, lambda: fs.modified(path)))
+        return years.moment(read_with_retries(log.source, lambda: fs.modified(path)))
     except NotImplementedError:
         return None

@@ -12,7 +12,7 @@ from tensorthaw.estimate.tucker.ranks import RankSearch
 from tensorthaw.estimate.tucker.residual import ResidualEstimate
 from tensorthaw.filesystem.location import Location, shown
 from tensorthaw.ingest.arrays import open_tensor
-from tensorthaw.jobs.outputs.record import Record
+from tensorthaw.jobs.record import Record
 from tensorthaw.model import Estimate
 from tensorthaw.results.models import read_model, read_rank_grid
 from tensorthaw.results.searches import read_search

@@ -20,7 +20,7 @@ from tensorthaw.errors import ConfigError, DataError, TensorthawError
 from tensorthaw.filesystem.folder import DRAFTS, STATE, Folder
 from tensorthaw.filesystem.location import Location, absolute, accessing, shown
 from tensorthaw.jobs.outputs.lock import LOCKS, Lock
-from tensorthaw.jobs.outputs.record import FORMAT, RECORD, Record
+from tensorthaw.jobs.record import FORMAT, RECORD, Record
 
 SUMMARY, PAGE = "summary.json", "report.html"
 RESULTS, STORES, JOURNALS, RUNS = (f"{STATE}/{it}" for it in ("results", "stores", "journals", "runs"))

@@ -16,7 +16,7 @@ from tensorthaw.filesystem.location import shown
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import PAGE, SUMMARY, Output
 from tensorthaw.jobs.outputs.owners import Owners
-from tensorthaw.jobs.outputs.record import FORMAT, RECORD, Record, plain, to_json
+from tensorthaw.jobs.record import FORMAT, RECORD, Record, plain, to_json
 
 
 def publish(

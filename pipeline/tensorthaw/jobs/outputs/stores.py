@@ -9,7 +9,7 @@ from tensorthaw.errors import ConfigError, TensorthawError
 from tensorthaw.filesystem.location import shown
 from tensorthaw.formatting import counted
 from tensorthaw.jobs.outputs.output import STORES, Output
-from tensorthaw.jobs.outputs.record import Record
+from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.step import Step
 from tensorthaw.jobs.steps import INPUTS, STEPS

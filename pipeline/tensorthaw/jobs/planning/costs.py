@@ -8,9 +8,9 @@ from tensorthaw.engine.cluster import current_client
 from tensorthaw.errors import BudgetError
 from tensorthaw.formatting import size as written
 from tensorthaw.jobs.cluster import Cluster
-from tensorthaw.jobs.outputs.record import Record
 from tensorthaw.jobs.planning.plan import Planned
-from tensorthaw.jobs.planning.sizes import Cost, Size
+from tensorthaw.jobs.record import Record
+from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.spec.job import Job
 
 _ANY_WORKER = 256 * 10**6

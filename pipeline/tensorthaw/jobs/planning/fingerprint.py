@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
-from tensorthaw.filesystem.location import accessing, details, is_url, locate, retried, shown
+from tensorthaw.filesystem.location import accessing, details, is_url, locate, shown, with_retries
 from tensorthaw.ingest.lake.files import InputFile
 
 _STAMPS = ("size", "ETag", "etag", "LastModified", "mtime", "updated", "created", "Content-MD5")
@@ -42,7 +42,7 @@ def fingerprint(locations: list[str], known: Mapping[str, str]) -> Fingerprint:
 
     `known` is the `hashes` of an earlier fingerprint, which spares reading what has not been touched since.
     """
-    listings = {at: retried(lambda at=at: _listed(at)) for at in locations}  # type: ignore[misc]
+    listings = {at: with_retries(lambda at=at: _listed(at)) for at in locations}  # type: ignore[misc]
     nbytes = sum(file.size for files in listings.values() for file in files)
     if not all(files and all(file.stamp for file in files) for files in listings.values()):
         return Fingerprint(uuid.uuid4().hex, nbytes, False, fresh=locations)

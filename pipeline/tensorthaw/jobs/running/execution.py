@@ -24,9 +24,9 @@ from tensorthaw.jobs.cluster import Cluster, Demand, Local
 from tensorthaw.jobs.cluster.base import Distributed
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.planning.plan import Planned
-from tensorthaw.jobs.planning.sizes import Cost
 from tensorthaw.jobs.running import shutdown
 from tensorthaw.jobs.running.results import Results
+from tensorthaw.jobs.sizes import Cost
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import Output
-from tensorthaw.jobs.outputs.record import Record, now, plain
 from tensorthaw.jobs.planning.fingerprint import digest
 from tensorthaw.jobs.planning.plan import Planned
+from tensorthaw.jobs.record import Record, now, plain
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.step import Changes, Context, Store
 

@@ -16,8 +16,8 @@ from tensorthaw.configuration import limits
 from tensorthaw.engine.context import peak_memory
 from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs.outputs.output import RUNS, Output
-from tensorthaw.jobs.outputs.record import FORMAT, Record, now, to_json
 from tensorthaw.jobs.planning.plan import Planned
+from tensorthaw.jobs.record import FORMAT, Record, now, to_json
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.step import Changes
 

@@ -16,8 +16,8 @@ from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.outputs import publishing, stores
 from tensorthaw.jobs.outputs.output import SUMMARY, Output
 from tensorthaw.jobs.outputs.owners import Owners
-from tensorthaw.jobs.outputs.record import Record
 from tensorthaw.jobs.planning.plan import locate, plan
+from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.running.results import Results
 from tensorthaw.jobs.running.run_log import Run
 from tensorthaw.jobs.spec import checks

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from tensorthaw import redaction
 from tensorthaw.errors import ConfigError, suggestion
-from tensorthaw.jobs.spec.plain_yaml import MAX_BYTES, Place, Reader
+from tensorthaw.jobs.plain_yaml import MAX_BYTES, Place, Reader
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorthaw.filesystem.location import absolute, is_url, shown
 from tensorthaw.formatting import short, visible
-from tensorthaw.jobs.spec.plain_yaml import to_yaml
+from tensorthaw.jobs.plain_yaml import to_yaml
 from tensorthaw.jobs.steps import CP, EventsInput, TensorInput
 from tensorthaw.jobs.steps.screening import TRAPS
 from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES, TENSOR_OPTIONS

@@ -15,11 +15,11 @@ from pydantic import Field
 
 from tensorthaw.errors import ConfigError, TensorthawError
 from tensorthaw.filesystem.location import Location, absolute, is_url
+from tensorthaw.jobs.plain_yaml import Place
 from tensorthaw.jobs.settings import Bytes, Settings, Whole
 from tensorthaw.jobs.spec import parameters, sweep
 from tensorthaw.jobs.spec.checks import Checks
 from tensorthaw.jobs.spec.document import Document, unknown
-from tensorthaw.jobs.spec.plain_yaml import Place
 from tensorthaw.jobs.step import Step
 from tensorthaw.jobs.steps import INPUTS, STEPS
 from tensorthaw.redaction import without_credentials

@@ -9,8 +9,8 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
+from tensorthaw.jobs.plain_yaml import MAX_CHARACTERS, MAX_VALUES, Place
 from tensorthaw.jobs.spec.document import Document, unknown
-from tensorthaw.jobs.spec.plain_yaml import MAX_CHARACTERS, MAX_VALUES, Place
 from tensorthaw.redaction import parse_url, shortened
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")

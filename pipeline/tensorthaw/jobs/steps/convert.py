@@ -10,8 +10,8 @@ from pydantic import Field
 from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.planning.fingerprint import digest
-from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Sides, each_mode
+from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
 

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, one_of
 from tensorthaw.formatting import short
-from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Amount, Count, Names, Rank, as_list
+from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.custom import Function, Quality, Utility
 from tensorthaw.jobs.steps.screening import TRAPS, Screening

@@ -16,8 +16,8 @@ from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand, matches
 from tensorthaw.jobs.planning.fingerprint import digest
-from tensorthaw.jobs.planning.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.settings import Names, as_list
+from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.step import TENSOR, Changes, Context, Outcome, Step
 from tensorthaw.report.sections import Section, Table
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Amount, Count, Number
+from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, TENSOR, Context, Outcome, Step
 
 if TYPE_CHECKING:

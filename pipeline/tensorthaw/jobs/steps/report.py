@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from tensorthaw import formatting, redaction
-from tensorthaw.jobs.planning.sizes import Cost, Size
 from tensorthaw.jobs.settings import Names, each_mode
+from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.tucker import Ranks, Residual
 from tensorthaw.report.sections import Section
@@ -30,8 +30,8 @@ class Report(Step):
     def run(self, context: Context) -> Outcome:
         from importlib import metadata
 
-        from tensorthaw.jobs.outputs.record import plain
-        from tensorthaw.jobs.spec.plain_yaml import to_yaml
+        from tensorthaw.jobs.plain_yaml import to_yaml
+        from tensorthaw.jobs.record import plain
         from tensorthaw.report.overview import Tile, tiles
         from tensorthaw.report.page import render
 

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from tensorthaw.configuration import limits
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
-from tensorthaw.jobs.planning.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
+from tensorthaw.jobs.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
 

@@ -13,7 +13,7 @@ from tensorthaw.errors import DataError
 from tensorthaw.grid import Grid
 from tensorthaw.store.dense.fetch import files_of
 from tensorthaw.store.dense.layout import layout_of
-from tensorthaw.store.dense.local import NO_FILE
+from tensorthaw.store.dense.local_files import NO_FILE
 from tensorthaw.store.dense.manifest import (
     MANIFEST,
     SEAL_BYTES,

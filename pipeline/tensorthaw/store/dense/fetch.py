@@ -18,9 +18,9 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
-from tensorthaw.filesystem.location import PassingError, accessing, is_url, pause_after
-from tensorthaw.store.dense import local
-from tensorthaw.store.dense.local import NO_FILE, LocalFiles
+from tensorthaw.filesystem.location import TransientError, accessing, is_url, retry_delay
+from tensorthaw.store.dense import local_files
+from tensorthaw.store.dense.local_files import NO_FILE, LocalFiles
 
 _Request = tuple[str, int, int | None]
 """A key, a start, and a length or None for the whole file."""
@@ -78,8 +78,8 @@ class StoreFiles:
             try:
                 with accessing(self.name, "read"):
                     return await self._one(*request)
-            except PassingError as error:
-                await asyncio.sleep(pause_after(error, next(attempts)))
+            except TransientError as error:
+                await asyncio.sleep(retry_delay(error, next(attempts)))
 
     async def _one(self, key: str, start: int, length: int | None) -> np.ndarray | None:
         wanted: Any = None
@@ -140,6 +140,6 @@ def has_nested_keys(array: Any) -> bool:
 
 def files_of(node: Any, name: str) -> LocalFiles | StoreFiles:
     """The files of a `zarr` array or group. A subclass of LocalStore may read in a way of its own."""
-    if type(node.store) is LocalStore and local.AVAILABLE:
+    if type(node.store) is LocalStore and local_files.AVAILABLE:
         return LocalFiles(os.path.abspath(node.store.root / node.path))
     return StoreFiles(node, name)

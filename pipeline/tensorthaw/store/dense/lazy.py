@@ -15,7 +15,7 @@ from tensorthaw.blocks import DenseBlock
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import DataError
-from tensorthaw.filesystem.location import read_retried
+from tensorthaw.filesystem.location import read_with_retries
 from tensorthaw.grid import Box, edges, strides, touched, trailing
 from tensorthaw.store.dense.values import Packing, decoded, decoded_type
 
@@ -68,7 +68,7 @@ class Sliced(DenseSource):
     def _retried(self, read: Callable[[Box], Any], box: Box) -> np.ndarray:
         place = f"{self.name}[{', '.join(f'{side.start}:{side.stop}' for side in box)}]"
         try:
-            return read_retried(place, lambda: np.asarray(read(box)))
+            return read_with_retries(place, lambda: np.asarray(read(box)))
         except DataError:
             raise
         except (RuntimeError, ValueError) as error:

@@ -22,10 +22,10 @@ from tensorthaw.filesystem.location import accessing
 from tensorthaw.grid import Box, Grid, grown, ranges, touched
 from tensorthaw.store.dense import zstd
 from tensorthaw.store.dense.fetch import files_of
+from tensorthaw.store.dense.gather import GatherPlan
 from tensorthaw.store.dense.layout import ABSENT, Index, Layout, layout_of
 from tensorthaw.store.dense.lazy import Sliced
-from tensorthaw.store.dense.local import NO_FILE, LocalFiles
-from tensorthaw.store.dense.plan import Plan
+from tensorthaw.store.dense.local_files import NO_FILE, LocalFiles
 from tensorthaw.store.dense.values import Packing, decoded, decoded_type
 
 _ONE_PLAN_BYTES = 2**29  # a plan's memory follows its units, so a larger gather is planned in parts
@@ -105,7 +105,7 @@ class ZarrSource(DenseSource):
         """Look at which of these shards were `found`, and at the `index_bytes` of each that was."""
 
     def _gather(self, indices: Sequence[np.ndarray], layout: Layout) -> np.ndarray:
-        plan = Plan(indices, layout)
+        plan = GatherPlan(indices, layout)
         keys = list(map(self.metadata.encode_chunk_key, itertools.product(*plan.files)))
         result = np.full([len(index) for index in indices], self.fill, layout.dtype)
         with accessing(self.name, "read"):
@@ -119,7 +119,9 @@ class ZarrSource(DenseSource):
         step = max(1, self.files.batch // max(nbytes, _LEAST_WORK))
         engine.spread(function, [slice(start, min(start + step, count)) for start in range(0, count, step)])
 
-    def _from_whole_files(self, plan: Plan, keys: list[str], layout: Layout, result: np.ndarray) -> None:
+    def _from_whole_files(
+        self, plan: GatherPlan, keys: list[str], layout: Layout, result: np.ndarray
+    ) -> None:
         reaches = plan.reaches() if layout.names == ["zstd"] and layout.unit_bytes > zstd.BLOCK else None
 
         def place(units: np.ndarray, data: np.ndarray, sizes: np.ndarray) -> None:
@@ -141,7 +143,7 @@ class ZarrSource(DenseSource):
 
         self._in_batches(read, len(keys), layout.unit_bytes)
 
-    def _from_spans(self, plan: Plan, keys: list[str], layout: Layout, result: np.ndarray) -> None:
+    def _from_spans(self, plan: GatherPlan, keys: list[str], layout: Layout, result: np.ndarray) -> None:
         """Where each unit is a span of a file. Spans that touch are read as one."""
         if layout.index is None:
             spans = np.stack([plan.slot, np.ones_like(plan.slot)], 1) * layout.unit_bytes
@@ -169,7 +171,7 @@ class ZarrSource(DenseSource):
 
         self._in_batches(read, len(stored), layout.unit_bytes)
 
-    def _indexed(self, plan: Plan, keys: list[str], index: Index) -> np.ndarray:
+    def _indexed(self, plan: GatherPlan, keys: list[str], index: Index) -> np.ndarray:
         """Each unit's offset and length, from its shard's index."""
         spans = np.full((len(plan.slot), 2), ABSENT)
 

@@ -20,13 +20,13 @@ from tensorthaw.blocks import Summary
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
-from tensorthaw.filesystem.location import Location, absolute, read_retried, shown
+from tensorthaw.filesystem.location import Location, absolute, read_with_retries, shown
 from tensorthaw.grid import Box, Grid, grown, ranges
 from tensorthaw.source import Source
 from tensorthaw.store.dense.converted import Converted
+from tensorthaw.store.dense.destination import Destination
 from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import MANIFEST, DenseManifest
-from tensorthaw.store.dense.place import Place
 from tensorthaw.store.dense.shard import Sharding, compressed_size
 from tensorthaw.tensor import Tensor
 
@@ -50,7 +50,7 @@ def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) 
     variable = "data"
     while variable in x.dims:
         variable += "_"
-    place = Place(absolute(store), (variable, *x.dims))
+    place = Destination(absolute(store), (variable, *x.dims))
     files, shards = _metadata(x, place, sharding), Grid(x.shape, sharding.sides)
     place.claim()
     try:
@@ -65,7 +65,7 @@ def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) 
             place.clear()
         raise
     name, stored = shown(place.store), store_at(place.store)
-    return Tensor(read_retried(name, lambda: Converted(zarr.open_group(stored, mode="r"), name)), x.axes)
+    return Tensor(read_with_retries(name, lambda: Converted(zarr.open_group(stored, mode="r"), name)), x.axes)
 
 
 def _checked(chunks: Any, x: Tensor) -> tuple[int, ...]:
@@ -119,7 +119,7 @@ def _values(box: Box, source: Source) -> np.ndarray:
     return source.read(0).to_dense()[box] if len(source) == 1 else source.take(ranges(box))
 
 
-def _metadata(x: Tensor, place: Place, sharding: Sharding) -> dict[str, bytes]:
+def _metadata(x: Tensor, place: Destination, sharding: Sharding) -> dict[str, bytes]:
     """Every file but the shards and the manifest."""
     import xarray as xr
 
@@ -178,7 +178,9 @@ class _Written:
         )
 
 
-def _write_shard(number: int, source: Source, shards: Grid, sharding: Sharding, place: Place) -> _Written:
+def _write_shard(
+    number: int, source: Source, shards: Grid, sharding: Sharding, place: Destination
+) -> _Written:
     values = _values(shards.box(number), source)
     content, seal, largest = sharding.encode(values)
     place.put({"/".join(map(str, (place.arrays[0], "c", *shards.position(number)))): content})

@@ -11,7 +11,7 @@ from functools import partial
 
 from tensorthaw.errors import ConfigError, DataError, RetryableError, TensorthawError
 from tensorthaw.filesystem.files import Files
-from tensorthaw.filesystem.location import Location, absolute, accessing, retried, shown
+from tensorthaw.filesystem.location import Location, absolute, accessing, shown, with_retries
 from tensorthaw.store.events import chunks
 from tensorthaw.store.events.manifest import (
     FORMAT,
@@ -111,7 +111,7 @@ class Transaction:
         data, key = manifest.encode(), manifest_key(self.generation)
         self._files.sync(self._new_files(manifest))
         create = partial(self._create, key, data)
-        if max(generations(self.store), default=0) >= self.generation or not retried(create):
+        if max(generations(self.store), default=0) >= self.generation or not with_retries(create):
             self._overtaken = True
             raise RetryableError(f"Another run changed {shown(self.store)} meanwhile. Run this one again.")
         try:

@@ -13,7 +13,7 @@ from tensorthaw.kernels.jit import kernel
 from tensorthaw.store.dense.layout import Layout
 
 
-class Plan:
+class GatherPlan:
     """The units that hold the sub-tensor on `indices`, numbered so that those of a file are neighbours.
 
     The files are every combination of one of `files[mode]` a mode, in row-major order, and `file` has each

@@ -10,8 +10,8 @@ from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.lock import LOCKS
 from tensorthaw.jobs.outputs.output import JOURNALS, PAGE, RESULTS, RUNS, STORES, SUMMARY, Output
 from tensorthaw.jobs.outputs.owners import Owners
-from tensorthaw.jobs.outputs.record import RECORD, Record
 from tensorthaw.jobs.planning.plan import locate_step
+from tensorthaw.jobs.record import RECORD, Record
 from tensorthaw.jobs.spec.job import Job
 
 

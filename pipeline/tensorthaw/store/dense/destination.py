@@ -22,7 +22,7 @@ _ROOT = "zarr.json"
 
 
 @dataclass(frozen=True)
-class Place:
+class Destination:
     """A store of these `arrays`: the tensor's values, then each mode's labels."""
 
     store: str
@@ -54,11 +54,11 @@ class Place:
         group = {"zarr_format": 3, "node_type": "group", "attributes": self.marker}
         files.put({_ROOT: json.dumps(group).encode()})
 
-    def _earlier(self, files: Files) -> Place | None:
+    def _earlier(self, files: Files) -> Destination | None:
         """What the marker that is there already says, if it is one that we would write."""
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             found = json.loads(files.get(_ROOT) or b"")["attributes"]
-            earlier = Place(self.store, tuple(found["tensorthaw"]["arrays"]))
+            earlier = Destination(self.store, tuple(found["tensorthaw"]["arrays"]))
             return earlier if earlier.arrays and found == earlier.marker else None
         return None
 
