@@ -85,7 +85,7 @@ class Settlement:
 
     def _zone(self) -> str | None:
         if self._options.timezone or self._base:
-            return self._options.timezone or (self._base and self._base.modes[-1].timezone)
+            return self._options.timezone or (self._base.modes[-1].timezone if self._base else None)
         zones = {zone: log.log.name for log in self._logs for zone in log.parsers.times.zone.votes}
         if len(zones) > 1:
             listed = " and ".join(f'{name} in "{zone}"' for zone, name in list(zones.items())[:2])

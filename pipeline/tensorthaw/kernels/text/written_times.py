@@ -36,7 +36,7 @@ def read_layout(
         for k in range(day_length):
             byte = np.uint64(data[start + np.uint64(k)])
             low, high = low << np.uint64(7) | byte, high << np.uint64(7) | low >> np.uint64(57)
-            wrong |= byte > np.uint64(127)
+            wrong |= bool(byte > np.uint64(127))
         clock, offset = 0, 0
         for k in range(len(ranges)):
             code = np.int64(data[start + np.uint64(day_length + k)])
