@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +36,7 @@ class Candidate:
         cls, name: str, method: str, modes: Sequence[int], grid: Grid, utility: str | None = None
     ) -> Candidate:
         others = tuple(zip(modes[:-1], grid[:-1], strict=True))
-        return cls(Level(name, method, grid[-1], modes[-1], 0, math.nan, math.nan, utility, others=others))
+        return cls(Level(name, method, grid[-1], modes[-1], 0, utility=utility, others=others))
 
     @property
     def grid(self) -> Grid:

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Steps, Windows
+from tensorthaw.axes import Axis, Calendar, Cycle
 from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.granularity.drawing import is_events
-from tensorthaw.granularity.modes import default_mode
+from tensorthaw.granularity.modes import default_mode, timezone_of
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import value_scale
 from tensorthaw.resolution import Resolution, wall_clock
@@ -62,11 +62,6 @@ PERIODS = {
 }
 
 
-def timezone_of(axis: Axis) -> str | None:
-    base = axis.base if isinstance(axis, Windows) else axis
-    return base.timezone if isinstance(base, Calendar) else None
-
-
 def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None) -> Tensor:
     """`x` with its time `mode` as two: day by hour of day, week by day of week, or year by month of year.
 
@@ -92,7 +87,7 @@ def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None
     )
     pair = (
         Calendar(outer, last - first + 1, first, cycle.unit, timezone),
-        Steps(inner, cycle.count, cycle.first),
+        Cycle(inner, cycle.count, cycle.first, period=cycle.unit, phase=cycle.step, timezone=timezone),
     )
     axes = (*x.axes[:mode], *pair, *x.axes[mode + 1 :])
     shape = tuple(map(len, axes))

@@ -14,7 +14,7 @@ from tensorthaw.decompose.cp.initialization import random_start
 from tensorthaw.decompose.cp.multistart import race
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import run
-from tensorthaw.granularity.levels import Level
+from tensorthaw.granularity.levels import Diagnostics, Level
 from tensorthaw.granularity.rounds import fit_and_consistency
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
@@ -71,7 +71,7 @@ def _trivial(x: Tensor) -> bool:
 
 
 def _with(level: Level, rank: int, fit: float = 1.0, corcondia: float = 100.0) -> Level:
-    return replace(level, rank=rank, fit=fit, corcondia=corcondia)
+    return replace(level, rank=rank, diagnostics=Diagnostics(fit, corcondia))
 
 
 def _carried(factor: np.ndarray, places: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
+from tensorthaw.granularity.timeline import Gaps, Timeline
 from tensorthaw.model import describe
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
@@ -51,14 +53,60 @@ class Cycle:
     better: bool
 
 
+class Diagnostics:
+    """The fit and CORCONDIA of a level's CP model: as given, or from `compute` when they are first read."""
+
+    def __init__(
+        self,
+        fit: float | None = None,
+        corcondia: float | None = None,
+        compute: Callable[[], tuple[float, float]] | None = None,
+    ) -> None:
+        self._values = (math.nan, math.nan) if fit is None or corcondia is None else (fit, corcondia)
+        self._compute = compute
+
+    @property
+    def known(self) -> bool:
+        """Whether there are values, and reading them costs nothing."""
+        return not math.isnan(self._values[0])
+
+    @property
+    def values(self) -> tuple[float, float]:
+        if self._compute:
+            self._values, self._compute = self._compute(), None
+        return self._values
+
+
 @dataclass(frozen=True)
 class Level:
-    """One candidate granularity: `partition` is of the searched tensor's own slices along `mode`.
+    """One candidate granularity: windows of the searched tensor's own slices.
 
-    `fit` and `corcondia` are those of a CP model of rank `rank` at this level. `score` is the search's
-    measure of quality, higher being better, and `score_error` the standard error of its gap to the best.
-    `heldout` is the loss on held-out data, lower being better, in the search's `measure`. Where several
-    modes were searched, `mode` is the last of them and `others` has each earlier one with its partition.
+    Attributes
+    ----------
+    name, method : str
+        Such as "1d" and "fixed". The other methods are "changepoints" and "icebreaker".
+    partition : Partition
+        The windows along `mode`. Where several modes were searched, `mode` is the last of them, and `others`
+        has each earlier one with its partition.
+    cycles : tuple of str
+        Those of "day", "week" and "year" that the level's model has beside its windows.
+    regimes : tuple of int
+        A number for each window, which alike windows share. The best level and the change points have them.
+    boundaries : tuple of Boundary
+        For change points, what changed at each.
+    width : str, int or None
+        For a fixed width along `mode`, its calendar unit or number of slices.
+    gaps : tuple of (int, int)
+        The ranges of slices in which nothing was collected.
+    heldout : float or None
+        The loss on hidden stretches of time, in the search's `measure`. Lower is better.
+    score, score_error : float or None
+        The search's measure of quality, higher being better, and the standard error of the gap to the best.
+    rank : int
+        That of the least-squares CP model behind `fit` and `corcondia`, which is fitted when either is first
+        read.
+    utility : str or None
+        For a round of IceBreaker++, the utility that won it.
     """
 
     name: str
@@ -66,14 +114,31 @@ class Level:
     partition: Partition
     mode: int
     rank: int
-    fit: float
-    corcondia: float
+    diagnostics: Diagnostics = field(default_factory=Diagnostics, compare=False)
     utility: str | None = None
     score: float | None = None
     score_error: float | None = None
     heldout: float | None = None
     boundaries: tuple[Boundary, ...] = ()
     others: tuple[tuple[int, Partition], ...] = ()
+    cycles: tuple[str, ...] = ()
+    regimes: tuple[int, ...] = ()
+    width: str | int | None = None
+    gaps: Gaps = ()
+
+    @property
+    def fit(self) -> float:
+        """1 less the relative error of a CP model of `rank` at this level."""
+        return self.diagnostics.values[0]
+
+    @property
+    def corcondia(self) -> float:
+        """That model's core consistency, from 100 down to 0."""
+        return max(self.diagnostics.values[1], 0.0)
+
+    def timeline(self, x: Tensor) -> Timeline:
+        """The searched mode of `x`, with this level's cycles and gaps."""
+        return Timeline.of(x, self.mode, self.cycles, self.gaps)
 
     @property
     def partitions(self) -> dict[int, Partition]:
@@ -104,7 +169,7 @@ class Level:
 
     def __repr__(self) -> str:
         loss = "" if self.heldout is None else f", held-out {self.heldout:.5g}"
-        return f"Level({self.name!r}, {self.windows}{loss}, fit {self.fit:.3f})"
+        return f"Level({self.name!r}, {self.windows}{loss})"
 
 
 @dataclass(frozen=True)

@@ -4,28 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorthaw.axes import Axis
+from tensorthaw.axes import Axis, Calendar, Windows, time_mode
 from tensorthaw.errors import ConfigError
 from tensorthaw.tensor import Tensor
 
-_TIME_NAMES = ("time", "times", "timestamp", "t", "date", "year", "month", "week", "day", "hour")
 
-
-def time_mode(axes: Sequence[Axis]) -> int | None:
-    """The position of the mode that is known to be time, or None.
-
-    That is an ordered mode labelled with dates, or failing that one that is marked or named as time.
-    Positions and sorted numbers don't suffice: they may stand for patients. Among equals the last is taken.
-    """
-
-    def evidence(k: int) -> tuple[bool, ...]:
-        axis, name = axes[k], axes[k].name.casefold()
-        return axis.has_dates, name == "time", axis.is_time, name in _TIME_NAMES
-
-    # A log without time has a single undated slice in its place.
-    possible = (k for k, axis in enumerate(axes) if axis.ordered and (len(axis) > 1 or axis.has_dates))
-    candidates = [k for k in possible if any(evidence(k))]
-    return max(reversed(candidates), key=evidence, default=None)
+def timezone_of(axis: Axis) -> str | None:
+    base = axis.base if isinstance(axis, Windows) else axis
+    return base.timezone if isinstance(base, Calendar) else None
 
 
 def default_mode(axes: Sequence[Axis]) -> int:

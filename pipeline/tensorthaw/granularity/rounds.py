@@ -12,7 +12,7 @@ from tensorthaw import engine
 from tensorthaw.decompose.corcondia import corcondia
 from tensorthaw.decompose.cp.fit import checked_rank, cp
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, BudgetError, ConfigError, DataError, whole_number
-from tensorthaw.granularity.levels import Level, Search
+from tensorthaw.granularity.levels import Diagnostics, Level, Search
 from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.passes import passes
 from tensorthaw.granularity.utilities import PAPER, Rules, Utility, check_range, name_of
@@ -78,7 +78,9 @@ def icebreaker_search(
         if winner is None or winner == last:
             break
         name = f"level {number}"
-        levels.append(Level(name, "icebreaker", winner, mode, rank, *fitted[winner], candidates[winner]))
+        levels.append(
+            Level(name, "icebreaker", winner, mode, rank, Diagnostics(*fitted[winner]), candidates[winner])
+        )
         if len(winner) == x.shape[mode]:
             break
     scores = _each("IceBreaker++: AutoTen", _score, levels, x, seed) if scored else [0.0] * len(levels)

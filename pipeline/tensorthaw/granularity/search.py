@@ -113,8 +113,6 @@ def search_granularity(
         )
         cycles.sort(key=lambda cycle: cycle.heldout)
         reason += reasons.of_cycles(cycles, levels)
-    # Only now that the pick is made: to a reader, a CORCONDIA of -1e6 says no more than one of 0.
-    levels = [replace(level, corcondia=max(level.corcondia, 0.0)) for level in levels]
     components = found.components if found else ()
     return Search(tuple(levels), levels[at], reason, method, quality, measure, tuple(cycles), components)
 
@@ -189,7 +187,7 @@ def _by_quality(levels: Sequence[Level], x: Tensor, quality: Any) -> tuple[list[
     if callable(quality):
         name, scores = getattr(quality, "__name__", "quality"), [quality(level.apply(x)) for level in levels]
     else:
-        name, scores = quality, [getattr(level, quality) for level in levels]
+        name, scores = quality, [level.diagnostics.values[quality == "corcondia"] for level in levels]
     for level, score in zip(levels, scores, strict=True):
         if not isinstance(score, numbers.Real) or math.isnan(score):
             raise ConfigError(f'quality gave {score!r} for the level "{level.name}", but must give a number.')

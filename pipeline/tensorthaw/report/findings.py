@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Windows
+from tensorthaw.axes import Windows, time_mode
 from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Level
-from tensorthaw.granularity.modes import time_mode
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.surprises import Surprise
 from tensorthaw.report.components import ALIKE, MOST_CARDS

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.granularity.levels import Boundary, Component, Cycle, Level, Search
+from tensorthaw.granularity.levels import Boundary, Component, Cycle, Diagnostics, Level, Search
 from tensorthaw.partition import Partition
 from tensorthaw.results.zarr_groups import Group, Saved
 from tensorthaw.tensor import Tensor
@@ -32,6 +32,10 @@ def save_search(folder: Path, search: Search) -> None:
         if isinstance(value, Partition):
             lengths.append(value.lengths)
             return len(lengths) - 1
+        if isinstance(value, Level):
+            fields = dict(vars(value))
+            known = fields.pop("diagnostics").known
+            return fields | ({"fit": value.fit, "corcondia": value.corcondia} if known else {})
         return value.item() if isinstance(value, np.generic) else vars(value)
 
     text = json.dumps(vars(search) | {"best": search.levels.index(search.best)}, default=encoded)
@@ -57,7 +61,9 @@ def _level(fields: dict[str, Any], partitions: list[Partition]) -> Level:
     fields["partition"] = partitions[fields["partition"]]
     fields["others"] = tuple((mode, partitions[at]) for mode, at in fields["others"])
     fields["boundaries"] = tuple(Boundary(**_tupled(it)) for it in fields["boundaries"])
-    return Level(**fields)
+    fields["diagnostics"] = Diagnostics(fields.pop("fit", None), fields.pop("corcondia", None))
+    fields["gaps"] = tuple(map(tuple, fields.get("gaps", ())))
+    return Level(**_tupled(fields))
 
 
 def _tupled(fields: dict[str, Any]) -> dict[str, Any]:

@@ -39,15 +39,15 @@ def planted_regimes(
     """
     one_of("change", change, CHANGES)
     generator = engine.generator(seed, "regimes")
-    truth = _windows(windows, lengths, generator)
-    _check_events(rate, truth.size * max(burst, 1))
-    factors = _factors(shape, whole_number("rank", rank, most=MAX_REPEATS), generator)
+    truth = draw_windows(windows, lengths, generator)
+    check_events(rate, truth.size * max(burst, 1))
+    factors = draw_factors(shape, whole_number("rank", rank, most=MAX_REPEATS), generator)
     mixture, parts = generator.dirichlet(np.ones(rank)), []
     for number, (first, length) in enumerate(zip(truth.edges, truth.lengths, strict=False)):
         if change in ("both", "mixture"):
             mixture = generator.dirichlet(np.full(rank, 0.5))
         if change == "factors":
-            factors = _factors(shape, rank, generator)
+            factors = draw_factors(shape, rank, generator)
         # Rates alone alternate between low and high, since two like ones in a row would be no change at all.
         level = {
             "both": generator.uniform(0.5, 1.5),
@@ -57,7 +57,7 @@ def planted_regimes(
         for component, count in enumerate(counts):
             labels = [generator.choice(len(factor), count, p=factor[:, component]) for factor in factors]
             parts.append(np.stack([*labels, first + generator.integers(length, size=count)]))
-    return _tensor(np.hstack(parts), (*shape, truth.size), burst, generator), truth
+    return tensor_with_bursts(np.hstack(parts), (*shape, truth.size), burst, generator), truth
 
 
 def no_change(
@@ -97,8 +97,8 @@ def block_regimes(
     The total rate never changes. Nodes' activity and links' counts both follow power laws.
     """
     generator = engine.generator(seed, "blocks")
-    truth = _windows(windows, lengths, generator)
-    _check_events(rate, truth.size)
+    truth = draw_windows(windows, lengths, generator)
+    check_events(rate, truth.size)
     activity = 1 + generator.pareto(2.0, whole_number("nodes", nodes, 2, _MAX_NODES))
     group, parts = generator.integers(whole_number("groups", groups, most=MAX_REPEATS), size=nodes), []
     for first, length in zip(truth.edges, truth.lengths, strict=False):
@@ -132,11 +132,11 @@ def checkerboard(
         )
     whole_number("events", events, 0, _MAX_EVENTS)
     generator = engine.generator(seed, "checkerboard")
-    truths = tuple(_balanced(*mode, generator) for mode in zip(shape, windows, strict=True))
+    truths = tuple(_balanced_windows(*mode, generator) for mode in zip(shape, windows, strict=True))
     coords = generator.integers(0, np.array(shape)[:, None], (len(shape), generator.poisson(2 * events)))
     parity = sum(truth.window_of(index) for truth, index in zip(truths, coords, strict=True)) % 2
     kept = generator.random(coords.shape[1]) < (1 + contrast * (1 - 2 * parity)) / 2
-    return _tensor(coords[:, kept], tuple(shape), 1.0, generator), truths
+    return tensor_with_bursts(coords[:, kept], tuple(shape), 1.0, generator), truths
 
 
 def boundary_f1(found: Partition, truth: Partition, *, slices: int = 2, share: float = 0.0) -> float:
@@ -161,7 +161,7 @@ def boundary_f1(found: Partition, truth: Partition, *, slices: int = 2, share: f
     return 2 * hits / (len(guesses) + len(truth) - 1)
 
 
-def _check_events(rate: float, exposure: float) -> None:
+def check_events(rate: float, exposure: float) -> None:
     if not rate > 0:
         raise ConfigError(f"rate is {rate!r}, but must be above 0.")
     if rate * exposure > _MAX_EVENTS:
@@ -171,14 +171,14 @@ def _check_events(rate: float, exposure: float) -> None:
         )
 
 
-def _windows(count: int, lengths: tuple[int, int], generator: np.random.Generator) -> Partition:
+def draw_windows(count: int, lengths: tuple[int, int], generator: np.random.Generator) -> Partition:
     shortest = whole_number("The shortest length", lengths[0])
     longest = whole_number("The longest length", lengths[1], shortest)
     drawn = generator.integers(shortest, longest + 1, whole_number("windows", count, most=_MAX_WINDOWS))
     return Partition(np.append(0, np.cumsum(drawn)))
 
 
-def _balanced(size: int, count: int, generator: np.random.Generator) -> Partition:
+def _balanced_windows(size: int, count: int, generator: np.random.Generator) -> Partition:
     """Uneven windows, of which every other one together cover half of the slices."""
     if whole_number("windows", count, most=_MAX_WINDOWS) == 1:
         return Partition([0, size])
@@ -189,14 +189,14 @@ def _balanced(size: int, count: int, generator: np.random.Generator) -> Partitio
     return Partition(np.append(0, np.cumsum(lengths)))
 
 
-def _factors(shape: Sequence[int], rank: int, generator: np.random.Generator) -> list[np.ndarray]:
+def draw_factors(shape: Sequence[int], rank: int, generator: np.random.Generator) -> list[np.ndarray]:
     return [
         generator.dirichlet(np.full(whole_number("A size", n, most=_MAX_EVENTS), _CONCENTRATION), rank).T
         for n in shape
     ]
 
 
-def _tensor(
+def tensor_with_bursts(
     coords: np.ndarray, shape: tuple[int, ...], burst: float, generator: np.random.Generator
 ) -> Tensor:
     """The counts of those events, each repeated to a geometric number with the mean `burst`."""

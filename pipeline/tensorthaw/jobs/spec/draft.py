@@ -88,7 +88,7 @@ def _written(location: str, home: Path | None, variable: str) -> str:
 
 def _has_time(source: TensorInput) -> bool:
     """A .tns file's modes have no labels to tell by, and to open it would be to read it."""
-    from tensorthaw.granularity.modes import time_mode
+    from tensorthaw.axes import time_mode
 
     files = source.locate(Path.cwd())
     return not files[0].lower().endswith(SPARSE_FILES) and time_mode(source.open(files).axes) is not None

@@ -87,7 +87,7 @@ class Granularity(Screening):
         return size
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
-        from tensorthaw.granularity.modes import time_mode
+        from tensorthaw.axes import time_mode
         from tensorthaw.granularity.search import search_granularity
         from tensorthaw.jobs import nights
         from tensorthaw.report import levels
@@ -157,6 +157,7 @@ class Granularity(Screening):
         if (best := context.results.record(context.folder.name).facts["best"]) is None:
             return x
         modes = *best.pop("others"), best["mode"]
+        del best["fit"], best["corcondia"]
         *others, (_, last) = (
             (k, Partition(read_windows(context.folder / _stem(k, modes[-1]), "edges"))) for k in modes
         )
