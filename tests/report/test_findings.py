@@ -5,8 +5,8 @@ import sparse
 import tensorthaw as tt
 from tensorthaw.axes import Steps
 from tensorthaw.decompose.matching import best_matches
-from tensorthaw.granularity import persistence
 from tensorthaw.model import CPModel
+from tensorthaw.monitor import persistence
 from tensorthaw.monitor.surprises import surprises
 from tensorthaw.report.findings import changes
 from tensorthaw.report.rank_path import rank_path

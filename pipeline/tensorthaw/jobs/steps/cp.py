@@ -54,7 +54,7 @@ class CP(Screening):
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.decompose.cp.fit import cp
-        from tensorthaw.jobs.nights import LastModel
+        from tensorthaw.monitor.nights import LastModel
         from tensorthaw.preprocess.values import value_scale
         from tensorthaw.report import fits
         from tensorthaw.report.components import cards, described
@@ -121,7 +121,7 @@ class CP(Screening):
         self, context: Context, model: CPModel, nonnegative: Any, x: Tensor, searched: Tensor | None
     ) -> tuple[dict[str, Any], list[Figure]]:
         """What changed most, what the model expects least, and what other levels make of its components."""
-        from tensorthaw.granularity.persistence import persistence
+        from tensorthaw.monitor.persistence import persistence
         from tensorthaw.monitor.surprises import surprises
         from tensorthaw.report import findings
         from tensorthaw.report.tables import write_rows

@@ -89,7 +89,7 @@ class Granularity(Screening):
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.axes import time_mode
         from tensorthaw.granularity.search import search_granularity
-        from tensorthaw.jobs import nights
+        from tensorthaw.monitor import nights
         from tensorthaw.report import levels
         from tensorthaw.report.tables import write_rows
         from tensorthaw.results.models import save_windows

@@ -13,10 +13,10 @@ import numpy as np
 from tensorthaw.axes import Calendar
 from tensorthaw.decompose.cp.fit import cp
 from tensorthaw.formatting import counted, short
-from tensorthaw.granularity.continuation import continued
 from tensorthaw.granularity.levels import Search
 from tensorthaw.jobs.record import Record
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.continuation import continued
 from tensorthaw.monitor.tracking import Comparison, carried, label_changes, matched
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import ValueScale
