@@ -4,29 +4,54 @@ import os
 import pickle
 import signal
 import threading
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import tensorthaw as tt
+from tensorthaw import engine
 from tensorthaw.filesystem.folder import Folder
-from tensorthaw.jobs.running import journal
-from tensorthaw.jobs.running.journal import Journal
-from tensorthaw.selection.cp_rank import RankScore
+from tensorthaw.jobs.running.journal import FolderJournal
 from tests.oracles.jobs import low_rank, write_log
 
 
-def test_values_come_back_as_they_were():
-    score = RankScore(*range(len(RankScore.__dataclass_fields__)))
-    value = [score, {tt.Partition([0, 2]): (np.float32(0.1), 0.1, float("inf"), None, True, 2**70)}]
-    assert repr(journal.decode(journal.encode(value))) == repr(value)
-    array, error = journal.decode(journal.encode((np.eye(3, 2, order="F"), tt.BudgetError("too much"))))
-    assert (array.tolist(), array.flags.f_contiguous) == (np.eye(3, 2).tolist(), True)
-    assert (type(error), str(error)) == (tt.BudgetError, "too much")
+@dataclass(frozen=True)
+class Score:
+    rank: int
+    errors: np.ndarray
 
 
-def archive(outline, *arrays):
-    np.savez(file := io.BytesIO(), *arrays, outline=np.frombuffer(json.dumps(outline).encode(), np.uint8))
+def save(folder, value, types=()):
+    journal = FolderJournal(Folder(str(folder)), "step", "work")
+    with engine.journalling(journal):
+        engine.Checkpoint("key", types=types).save(value)
+    journal.flush()
+
+
+def load(folder, types=()):
+    with engine.journalling(FolderJournal(Folder(str(folder)), "step", "work")):
+        return engine.Checkpoint("key", types=types).load(None)
+
+
+def test_values_come_back_as_they_were(tmp_path):
+    types = Score, tt.BudgetError
+    numbers = np.float32(0.1), 0.1, float("inf"), None, True, 2**70
+    value = [Score(2, np.eye(3, 2, order="F")), {tt.Partition([0, 2]): numbers}, tt.BudgetError("too much")]
+    save(tmp_path, value, types)
+    assert repr(loaded := load(tmp_path, types)) == repr(value)
+    assert loaded[0].errors.flags.f_contiguous
+
+
+def test_only_the_listed_types_are_saved_and_built(tmp_path):
+    with pytest.raises(TypeError, match="lacks Score"):
+        save(tmp_path, [Score(1, np.ones(1))])
+    save(tmp_path, [Score(1, np.ones(1))], [Score])
+    assert load(tmp_path) is None
+
+
+def archive(outline, **arrays):
+    np.savez(file := io.BytesIO(), **arrays, outline=np.frombuffer(json.dumps(outline).encode(), np.uint8))
     return file.getvalue()
 
 
@@ -34,22 +59,18 @@ def archive(outline, *arrays):
     "content",
     [
         b"",
-        journal.encode([1])[:-9],
+        archive(1)[:-9],
         pickle.dumps([1]),
-        archive(["array", "arr_0"], np.array([{}], object)),
-        archive(["pathlib:Path", "a"]),
-        archive(["tensorthaw.errors:suggestion", "a", "b"]),
-        archive(["tensorthaw.jobs.step:Store", "a", True]),
+        archive(["array", "a"], a=np.array([{}])),
+        archive(["Path", "a"]),
     ],
-    ids=["empty", "cut", "pickle", "pickled array", "foreign class", "function", "no value"],
+    ids=["empty", "cut", "pickle", "pickled array", "other class"],
 )
-def test_a_checkpoint_that_is_damaged_or_not_a_plain_value_is_ignored(tmp_path, content):
-    first = Journal(Folder(str(tmp_path)), "step", "work")
-    first.put("key", [1])
-    first.flush()
-    assert Journal(Folder(str(tmp_path)), "step", "work").get("key") == [1]
+def test_a_damaged_checkpoint_is_ignored(tmp_path, content):
+    save(tmp_path, [1])
+    assert load(tmp_path) == [1]
     next(tmp_path.rglob("*.npz")).write_bytes(content)
-    assert Journal(Folder(str(tmp_path)), "step", "work").get("key") is None
+    assert load(tmp_path) is None
 
 
 @pytest.mark.parametrize(
@@ -57,7 +78,6 @@ def test_a_checkpoint_that_is_damaged_or_not_a_plain_value_is_ignored(tmp_path, 
     [
         ("use: cp, of: x, rank: 2, restarts: 1, max_iter: 400, tol: 0", 5),
         ("use: granularity, of: log, method: icebreaker, utilities: [frobenius], rank: 2, restarts: 1", 2),
-        ("use: granularity, of: log", 8),
     ],
 )
 def test_an_interrupted_step_goes_on_from_its_checkpoints(tmp_path, monkeypatch, step, puts):
@@ -66,7 +86,7 @@ def test_an_interrupted_step_goes_on_from_its_checkpoints(tmp_path, monkeypatch,
     write_log(tmp_path / "log.csv", 200)
     inputs = "{x: {tensor: x.npy}, log: {events: log.csv, modes: [who, what], time: when, resolution: 1d}}"
     (tmp_path / "job.yaml").write_text(f"output: out\ninputs: {inputs}\nsteps: {{it: {{{step}}}}}")
-    keys, put, stop_at, over = [], Journal.put, [], threading.Event()
+    keys, put, stop_at, over = [], FolderJournal.put, [], threading.Event()
 
     def watched(self, key, value):
         put(self, key, value)
@@ -76,7 +96,7 @@ def test_an_interrupted_step_goes_on_from_its_checkpoints(tmp_path, monkeypatch,
             over.wait(30)  # as a step that is deep in a kernel would
             raise SystemExit
 
-    monkeypatch.setattr(Journal, "put", watched)
+    monkeypatch.setattr(FolderJournal, "put", watched)
     monkeypatch.setattr("tensorthaw.jobs.running.execution._STOP_SECONDS", 0)
     whole = tt.run_job("job.yaml", overrides=["output=whole"], until="it")["results"]["it"]
     count = len(keys)

@@ -13,9 +13,6 @@ from tensorthaw.errors import ConfigError, suggestion
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-# The settings of a step that are flags too.
-THAW_LEVELS = ("method", "mode")
-THAW_MODEL = ("rank", "max_rank", "loss", "transform")
 _METAVARS = {
     "where": "COLUMN=VALUE",
     "aliases": "COLUMN=OTHER",
@@ -103,8 +100,8 @@ def _add_settings(command: Any, model: type[BaseModel], *names: str) -> None:
     for name in names or model.model_fields:
         field = model.model_fields[name]
         shape = values.Shape.of(field.annotation)
-        told = field.is_required() or field.default_factory or field.default is None
-        text = f"{field.description}{'' if told else f' Default: {str(field.default).lower()}.'}"
+        implicit = field.is_required() or field.default_factory or field.default is None
+        text = f"{field.description}{'' if implicit else f' Default: {str(field.default).lower()}.'}"
         options: dict[str, Any] = {"dest": name, "default": argparse.SUPPRESS}
         if shape.kinds == {bool}:
             options["action"] = argparse.BooleanOptionalAction
@@ -113,23 +110,19 @@ def _add_settings(command: Any, model: type[BaseModel], *names: str) -> None:
             options |= {"action": _Structure, "shape": shape, "metavar": metavar}
             options |= {"nargs": "?", "const": True} if bool in shape.kinds else {}
         elif shape.words:
-            options["metavar"] = "|".join(["N"] * (int in shape.kinds) + list(shape.words))
+            options["metavar"] = "|".join(
+                [*["N"] * (int in shape.kinds), *[name.upper()] * (str in shape.kinds), *shape.words]
+            )
         command.add_argument(flag(name), help=text.replace("%", "%%"), **options)
         if "_" in name:
             command.add_argument(f"--{name}", help=argparse.SUPPRESS, **options)
 
 
-def tensor_settings() -> list[str]:
-    """Those that say how to open a tensor."""
-    from tensorthaw.jobs.steps import TensorInput
-
-    return [name for name in TensorInput.model_fields if name != TensorInput.use]
-
-
 def _add_tensor_settings(command: _Parser) -> None:
+    from tensorthaw.jobs.spec.usual import TENSOR_OPTIONS
     from tensorthaw.jobs.steps import TensorInput
 
-    _add_settings(command.add_argument_group("for stores and tensor files"), TensorInput, *tensor_settings())
+    _add_settings(command.add_argument_group("for stores and tensor files"), TensorInput, *TENSOR_OPTIONS)
 
 
 def _add_event_settings(command: _Parser, *without: str) -> None:
@@ -145,6 +138,7 @@ def _add_event_settings(command: _Parser, *without: str) -> None:
 
 
 def _thaw(command: _Parser) -> None:
+    from tensorthaw.jobs.spec.usual import LEVEL_OPTIONS, MODEL_OPTIONS
     from tensorthaw.jobs.steps import CP, Granularity
     from tensorthaw.jobs.steps.screening import TRAPS
 
@@ -152,9 +146,9 @@ def _thaw(command: _Parser) -> None:
     command.add_argument("--out", required=True, metavar="DIR", help="The folder or URL for the results.")
     _add_event_settings(command)
     _add_tensor_settings(command)
-    _add_settings(command.add_argument_group("traps"), CP, *TRAPS)
-    _add_settings(command.add_argument_group("granularity"), Granularity, *THAW_LEVELS)
-    _add_settings(command.add_argument_group("model"), CP, *THAW_MODEL)
+    _add_settings(command.add_argument_group("data checks"), CP, *TRAPS)
+    _add_settings(command.add_argument_group("granularity"), Granularity, *LEVEL_OPTIONS)
+    _add_settings(command.add_argument_group("model"), CP, *MODEL_OPTIONS)
     _add_seed(command)
     _add_cluster(command)
     _add_force(command)

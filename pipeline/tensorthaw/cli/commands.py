@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import glob
 import json
 import tempfile
 from argparse import Namespace
@@ -11,81 +10,44 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tensorthaw.cli.arguments import THAW_LEVELS, THAW_MODEL, flag, tensor_settings
+from tensorthaw.cli.arguments import flag
 from tensorthaw.cli.terminal import aligned, progress
 from tensorthaw.errors import ConfigError
-from tensorthaw.filesystem.location import absolute, is_url, shown
+from tensorthaw.filesystem.location import absolute, shown
 from tensorthaw.formatting import counted, size
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.jobs import cluster
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import PAGE, Output
-from tensorthaw.jobs.plain_yaml import Place, Reader
+from tensorthaw.jobs.plain_yaml import Reader
 from tensorthaw.jobs.planning import plan as planning
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.record import plain
 from tensorthaw.jobs.running import cleaning, run_log, runner
 from tensorthaw.jobs.sizes import Cost
-from tensorthaw.jobs.spec import draft
-from tensorthaw.jobs.spec.document import Document
+from tensorthaw.jobs.spec import draft, usual
 from tensorthaw.jobs.spec.job import Job
-from tensorthaw.jobs.step import Changes, Step
-from tensorthaw.jobs.steps import EventsInput, Ranks, Residual, TensorInput
+from tensorthaw.jobs.spec.usual import DATA, EVENT_OPTIONS, TENSOR_OPTIONS
+from tensorthaw.jobs.step import Changes
+from tensorthaw.jobs.steps import EventsInput, Ranks, Residual
 from tensorthaw.jobs.steps.inputs import StoredEvents
-from tensorthaw.jobs.steps.screening import TRAPS
-from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES
 
 Reply = tuple[dict[str, Any], list[str]]
 
-_DATA = "data"
-
 
 def thaw(arguments: Namespace) -> Reply:
-    first = arguments.input[0]
-    options, tensor = _given(arguments, EventOptions.model_fields), _given(arguments, tensor_settings())
-    levels = _given(arguments, THAW_LEVELS)
-    _check_not_a_tensor(first, options)
-    if not options and (tensor or is_url(first) or all(map(draft.is_tensor, arguments.input))):
-        source = _tensor_source(arguments)
-        searched = bool(levels) or _has_ordered_mode(_job(arguments, arguments.out, source, {}).steps[_DATA])
-    elif options.keys() & {"modes", "time"}:
-        for name in tensor:
-            raise ConfigError(
-                f"{flag(name)} is for tensors, but {flag(next(iter(options)))} is for event files."
-            )
-        source, searched = {"events": arguments.input, **options}, True
-    else:
-        raise ConfigError(
-            f'Event files need --modes and --time. "tensorthaw init {shown(first)}" proposes some.'
-        )
-    steps = draft.usual_steps(_DATA, levels if searched else None, _given(arguments, THAW_MODEL))
-    next(iter(steps.values())).update(_given(arguments, TRAPS))
-    steps["report"]["title"] = Path(shown(first)).name
-    return _told(_run(_job(arguments, arguments.out, source, steps), arguments))
-
-
-def _check_not_a_tensor(path: str, options: dict[str, Any]) -> None:
-    """Refuse the options of event files for a tensor file. A folder or a glob may hold both kinds."""
-    name = Path(shown(path))
-    if options and name.suffix and not glob.has_magic(name.name) and draft.is_tensor(path):
-        raise ConfigError(f"{flag(next(iter(options)))} is for event files, but {shown(path)} is a tensor.")
-
-
-def _has_ordered_mode(source: Step) -> bool:
-    """A .tns file's modes are numbered, and to open it would be to read it."""
-    assert isinstance(source, TensorInput)
-    files = source.locate(Path.cwd())
-    return files[0].lower().endswith(SPARSE_FILES) or any(axis.ordered for axis in source.open(files).axes)
+    job = usual.thaw_job(arguments.input, arguments.out, _given(arguments, usual.THAW_OPTIONS), flag)
+    return _run_reply(_run(job, arguments))
 
 
 def ingest(arguments: Namespace) -> Reply:
-    source = {"events": arguments.input, **_given(arguments, EventOptions.model_fields)}
+    source = {"events": arguments.input, **_given(arguments, EVENT_OPTIONS)}
     with tempfile.TemporaryDirectory() as scratch:
         job = _job(arguments, scratch, source, {})
         stored = StoredEvents(**source, store=absolute(arguments.out))
-        summary = _run(dataclasses.replace(job, steps={_DATA: stored}), arguments, once=True)
-    facts, store = summary["results"][_DATA], shown(arguments.out)
-    result = facts | {"store": store, "changes": summary["changes"].get(_DATA)}
+        summary = _run(dataclasses.replace(job, steps={DATA: stored}), arguments, once=True)
+    facts, store = summary["results"][DATA], shown(arguments.out)
+    result = facts | {"store": store, "changes": summary["changes"].get(DATA)}
     return result, [*_lines(summary), f"The store is {store}"]
 
 
@@ -93,11 +55,11 @@ def estimate(arguments: Namespace) -> Reply:
     kind, other = (Residual, Ranks) if "ranks" in arguments else (Ranks, Residual)
     for name in _given(arguments, other.model_fields.keys() - kind.model_fields.keys()):
         raise ConfigError(f"{flag(name)} goes with {flag('ranks' if other is Residual else 'max_ranks')}.")
-    source = _tensor_source(arguments)
-    steps = {kind.use: {"use": kind.use, "of": _DATA, **_given(arguments, kind.model_fields)}}
+    source = usual.tensor_input(arguments.input, vars(arguments))
+    steps = {kind.use: {"use": kind.use, "of": DATA, **_given(arguments, kind.model_fields)}}
     if arguments.out:
         steps["report"] = {"use": "report", "of": kind.use, "title": Path(shown(arguments.input[0])).name}
-        summary, lines = _told(_run(_job(arguments, arguments.out, source, steps), arguments))
+        summary, lines = _run_reply(_run(_job(arguments, arguments.out, source, steps), arguments))
         return summary["results"][kind.use], lines
     with tempfile.TemporaryDirectory() as scratch:
         summary = _run(_job(arguments, scratch, source, steps), arguments, once=True)
@@ -106,11 +68,12 @@ def estimate(arguments: Namespace) -> Reply:
 
 def init(arguments: Namespace) -> Reply:
     target = Path(absolute(arguments.out)) if arguments.out else None
-    events, tensor = _given(arguments, EventOptions.model_fields), _given(arguments, tensor_settings())
-    _check_not_a_tensor(arguments.input[0], events)
+    events, tensor = _given(arguments, EVENT_OPTIONS), _given(arguments, TENSOR_OPTIONS)
+    usual.refuse_event_options(arguments.input[0], events, flag)
     # These may be needed to read the sample, so they are checked ahead of it.
     EventOptions.of(modes=["mode"], time=["time"], **_given(arguments, ["encoding", "format", "separator"]))
-    job = draft.draft(_one_or_all(arguments.input), target.parent if target else None, **events, **tensor)
+    location = arguments.input if arguments.input[1:] else arguments.input[0]
+    job = draft.draft(location, target.parent if target else None, **events, **tensor)
     (source,) = Reader("the draft").read(job)["inputs"].values()
     _job(arguments, "out", source, {})
     if target is None:
@@ -127,7 +90,7 @@ def init(arguments: Namespace) -> Reply:
 
 
 def run(arguments: Namespace) -> Reply:
-    return _told(_run(_read(arguments), arguments))
+    return _run_reply(_run(_read(arguments), arguments))
 
 
 def plan(arguments: Namespace) -> Reply:
@@ -201,9 +164,9 @@ def schema(_: Namespace) -> Reply:
 def inspect(arguments: Namespace) -> Reply:
     from tensorthaw.jobs.outputs import inspection
 
-    source = _job(arguments, "out", {"tensor": arguments.path[0], **_given(arguments, tensor_settings())}, {})
+    source = _job(arguments, "out", {"tensor": arguments.path[0], **_given(arguments, TENSOR_OPTIONS)}, {})
     with progress():
-        options = source.steps[_DATA].given(*tensor_settings())
+        options = source.steps[DATA].given(*TENSOR_OPTIONS)
         facts = inspection.inspect(*arguments.path, verify=arguments.verify, **options)
     return facts, facts["text"]
 
@@ -213,28 +176,11 @@ def _read(arguments: Namespace) -> Job:
 
 
 def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in names if name in arguments}
-
-
-def _one_or_all(paths: list[str]) -> str | list[str]:
-    return paths if paths[1:] else paths[0]
-
-
-def _tensor_source(arguments: Namespace) -> dict[str, Any]:
-    return {"tensor": _one_or_all(arguments.input), **_given(arguments, tensor_settings())}
+    return usual.pick(vars(arguments), names)
 
 
 def _job(arguments: Namespace, output: str, source: dict[str, Any], steps: dict[str, Any]) -> Job:
-    """The job that some flags amount to. Its errors name the flags."""
-    data = {"output": output, **_given(arguments, ["seed"]), "inputs": {_DATA: source}, "steps": steps}
-    origins: dict[Place, str] = {("output",): "--out", ("seed",): "--seed"}
-    origins |= {
-        ("inputs", _DATA, name): flag(name) for name in (*EventOptions.model_fields, *tensor_settings())
-    }
-    origins |= {
-        ("steps", step, name): flag(name) for step in steps for name in steps[step] if name in arguments
-    }
-    return Job.of(Document(data, origins), Path.cwd())
+    return usual.job_of(output, source, steps, vars(arguments), flag)
 
 
 def _run(job: Job, arguments: Namespace, once: bool = False) -> dict[str, Any]:
@@ -250,21 +196,21 @@ def _run(job: Job, arguments: Namespace, once: bool = False) -> dict[str, Any]:
 def _lines(summary: dict[str, Any]) -> list[str]:
     """What the steps of this run have found."""
     lines = []
-    for name in _reached(summary):
+    for name in _steps_of_the_run(summary):
         lines += summary["results"][name]["text"]
         if changes := summary["changes"].get(name):
             lines.append(f"This run: {Changes(**changes)}.")
     return lines
 
 
-def _reached(summary: dict[str, Any]) -> list[str]:
+def _steps_of_the_run(summary: dict[str, Any]) -> list[str]:
     """After --until, the summary also holds what earlier runs published of the later steps."""
     return [name for name in summary["results"] if name in summary["settings"]]
 
 
-def _told(summary: dict[str, Any]) -> Reply:
+def _run_reply(summary: dict[str, Any]) -> Reply:
     output = summary["output"].removeprefix(f"{Path.cwd()}/")
-    paged = any("page" in summary["results"][name] for name in _reached(summary))
+    paged = any("page" in summary["results"][name] for name in _steps_of_the_run(summary))
     return summary, [*_lines(summary), f"Results: {output}", *[f"Report: {output}/{PAGE}"] * paged]
 
 

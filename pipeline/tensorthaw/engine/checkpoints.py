@@ -7,30 +7,37 @@ Only the calling process keeps checkpoints: a task is done whole or done again.
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
+import json
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
 
 from tensorthaw.engine.context import setting
+from tensorthaw.partition import Partition
+
+Arrays = dict[str, np.ndarray]
 
 
 class Journal(Protocol):
-    """Values that outlive the process. `put` is called often, so it should write only now and then."""
+    """Named arrays that outlive the process. `put` is called often, so it should write only now and then."""
 
-    def get(self, key: str) -> Any:
-        """The value last put, or None."""
+    def get(self, key: str) -> Arrays | None:
+        """The arrays last put, or None."""
 
-    def put(self, key: str, value: Any) -> None: ...
+    def put(self, key: str, arrays: Arrays) -> None: ...
 
 
 _current: ContextVar[tuple[Journal, Counter[str]] | None] = ContextVar("journal", default=None)
 
 
 def journalling(journal: Journal | None) -> Any:
-    """A context in which labelled maps and long loops resume from `journal`, and keep it up to date.
+    """A context in which maps with `keep` and long loops resume from `journal`, and keep it up to date.
 
     What is resumed is not run again, so the work must have no effect but its result.
     """
@@ -41,10 +48,14 @@ class Checkpoint:
     """The place in the journal of the work `label` on `inputs`. With no journal or label, it keeps nothing.
 
     Inputs are arrays, values with a lasting `repr`, or lists and tuples of those.
+
+    A saved value consists of arrays, numbers, text, None, partitions, lists, tuples and dicts, and of the
+    dataclasses and errors in `types`. Any other is a TypeError, and loading builds no other.
     """
 
-    def __init__(self, label: str | None, *inputs: Any) -> None:
+    def __init__(self, label: str | None, *inputs: Any, types: Iterable[type] = ()) -> None:
         self._journal: Journal | None = None
+        self._types = {kind.__name__: kind for kind in (list, tuple, dict, Partition, *types)}
         if label and (current := _current.get()):
             self._journal, seen = current
             name = f"{label} {_digest(inputs)}"
@@ -52,13 +63,46 @@ class Checkpoint:
             self._name = f"{name} {seen[name]}"
 
     def load(self, default: Any, part: int = 0) -> Any:
-        saved = self._journal.get(f"{self._name} {part}") if self._journal is not None else None
-        return default if saved is None else saved[0]
+        """The saved value, or `default` if there is none that fits `types`."""
+        if self._journal is not None and (arrays := self._journal.get(f"{self._name} {part}")):
+            with suppress(ValueError, TypeError, LookupError):
+                return self._build(json.loads(arrays["outline"].tobytes()), arrays)
+        return default
 
     def save(self, value: Any, part: int = 0) -> None:
-        """Keep `value`, which must not change afterwards."""
+        """Keep `value`, whose arrays must not change afterwards."""
         if self._journal is not None:
-            self._journal.put(f"{self._name} {part}", (value,))
+            arrays: Arrays = {}
+            outline = json.dumps(self._outline(value, arrays)).encode()
+            self._journal.put(f"{self._name} {part}", arrays | {"outline": np.frombuffer(outline, np.uint8)})
+
+    def _outline(self, value: Any, arrays: Arrays) -> Any:
+        """A JSON value as it is, and any other as a list of its type's name and its parts."""
+        kind = type(value)
+        if value is None or kind in (bool, int, float, str):
+            return value
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            arrays[key := str(len(arrays))] = np.asarray(value)
+            return ["array" if isinstance(value, np.ndarray) else "scalar", key]
+        if self._types.get(kind.__name__) is not kind:
+            raise TypeError(f'The checkpoint "{self._name}" lacks {kind.__name__} among its types.')
+        parts: Any = value.items() if kind is dict else [value.edges] if kind is Partition else value
+        if isinstance(value, Exception):
+            parts = value.args
+        elif dataclasses.is_dataclass(value):
+            parts = [(it.name, getattr(value, it.name)) for it in dataclasses.fields(value) if it.init]
+        return [kind.__name__, *(self._outline(part, arrays) for part in parts)]
+
+    def _build(self, outline: Any, arrays: Arrays) -> Any:
+        if not isinstance(outline, list):
+            return outline
+        name, *parts = outline
+        if name in ("array", "scalar"):
+            return arrays[parts[0]] if name == "array" else arrays[parts[0]][()]
+        kind, parts = self._types[name], [self._build(part, arrays) for part in parts]
+        if kind in (list, tuple, dict):
+            return kind(parts)
+        return kind(**dict(parts)) if dataclasses.is_dataclass(kind) else kind(*parts)
 
 
 def _digest(value: Any) -> str:

@@ -21,9 +21,18 @@ _FAN_IN = 4
 _PENDING: Any = object()
 
 
-def map(function: Callable[..., T], items: Iterable[Any], *shared: Any, label: str | None = None) -> list[T]:
-    """`[function(item, *shared) for item in items]`, side by side. `shared` is sent to a worker once."""
-    items, checkpoint = list(items), Checkpoint(label)
+def map(
+    function: Callable[..., T],
+    items: Iterable[Any],
+    *shared: Any,
+    label: str | None = None,
+    keep: Iterable[type] | None = None,
+) -> list[T]:
+    """`[function(item, *shared) for item in items]`, side by side. `shared` is sent to a worker once.
+
+    With a `label`, progress is reported. With `keep` too, each result is a checkpoint of those types.
+    """
+    items, checkpoint = list(items), Checkpoint(None if keep is None else label, types=keep or ())
     results = [checkpoint.load(_PENDING, k) for k in range(len(items))]
     todo = [k for k, result in enumerate(results) if result is _PENDING]
     with journalling(None), closing(_as_ended(function, [items[k] for k in todo], shared)) as ended:

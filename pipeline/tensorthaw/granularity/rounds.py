@@ -127,7 +127,7 @@ def _listed(utilities: Utility | Sequence[Utility]) -> list[Utility]:
 
 def _once(label: str, function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, or what it gave in an interrupted run."""
-    checkpoint = engine.Checkpoint(label)
+    checkpoint = engine.Checkpoint(label, types=[BudgetError])
     if (result := checkpoint.load(None)) is None:
         # Only the result is kept: a rerun has no use for the checkpoints on the way to it.
         with engine.journalling(None):
@@ -139,7 +139,7 @@ def _once(label: str, function: Callable[..., T], *arguments: Any) -> T:
 def _each(label: str, function: Callable[..., T], items: Sequence[Any], x: Tensor, *shared: Any) -> list[T]:
     """As tasks side by side; or for a large tensor one by one, each free to spread over the cluster."""
     if x.small:
-        return engine.map(function, items, x, *shared, label=label)
+        return engine.map(function, items, x, *shared, label=label, keep=())
     return [_once(label, function, item, x, *shared) for item in items]
 
 

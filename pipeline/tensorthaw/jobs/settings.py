@@ -1,38 +1,16 @@
-"""The kinds of value that job files, cluster files and flags take."""
+"""The types of a step's settings: those of any option, and those that only job files have."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
+from pydantic import BeforeValidator, ByteSize, Field
 
-from tensorthaw.errors import ConfigError
+from tensorthaw.options import NOT_BOOLEAN, Amount, Count, Names, Number, Rank, Whole, as_list
 
+__all__ = ["Amount", "Bytes", "Count", "Names", "Number", "Rank", "Sides", "Whole", "as_list", "each_mode"]
 
-class Settings(BaseModel):
-    """Checked values from a YAML file or from flags."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
-
-
-def _no_truth_value(value: Any) -> Any:
-    """Pydantic would read `true` as 1."""
-    if isinstance(value, bool):
-        raise ConfigError(f"This takes a number, not {str(value).lower()}.")
-    return value
-
-
-def as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_no_truth_value)]
-Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_no_truth_value)]
-Bytes = Annotated[ByteSize, Field(gt=0), BeforeValidator(_no_truth_value)]
-Rank = Annotated[Count, Field(le=1024)]
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_truth_value)]
-Amount = Annotated[Number, Field(ge=0)]
+Bytes = Annotated[ByteSize, Field(gt=0), NOT_BOOLEAN]
 Sides = Annotated[list[Count], Field(min_length=1), BeforeValidator(as_list)]
 """A number for each mode, or one for them all."""
-Names = Annotated[list[str], Field(min_length=1), BeforeValidator(as_list)]
 
 
 def each_mode(sides: list[int], modes: int) -> list[int]:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-from tensorthaw.jobs.settings import Settings, as_list
+from tensorthaw.jobs.settings import as_list
 from tensorthaw.jobs.sizes import Cost, Size
+from tensorthaw.options import Options
 
 if TYPE_CHECKING:
     from tensorthaw.jobs.record import Record
@@ -86,7 +87,7 @@ class Context:
     store: Store | None = None
 
 
-class Step(Settings):
+class Step(Options):
     """One kind of work. Its fields are its settings, and one left at None has the library's default.
 
     A step imports its algorithm only when it runs, so that checking a job costs next to nothing.

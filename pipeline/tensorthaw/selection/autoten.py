@@ -85,7 +85,9 @@ def autoten(
         if len({it.rank for it in picks}) == 1:
             break
         tasks = [(k, trial) for k in batch for trial in trials]
-        outcomes = iter(engine.map(_tried, tasks, *shared, slices is not None, label="AutoTen"))
+        outcomes = iter(
+            engine.map(_tried, tasks, *shared, slices is not None, label="AutoTen", keep=[_Outcome])
+        )
         found += [{trial: next(outcomes) for trial in trials} for _ in batch]
         picks = [pick({trial: it[trial].corcondia for trial in it}, _idle(sample, it)) for it in found]
     votes = Counter(it.rank for it in picks)

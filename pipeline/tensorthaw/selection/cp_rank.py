@@ -93,7 +93,7 @@ def select_rank(
     if slices is not None:  # the sample's fits must not have seen what their fold hides in all of the data
         own = Lattice(tuple(map(np.take, colours.colours, slices)), colours.kept)
     shared = sample, own, prior, max_rank, seed, slices is not None
-    paths = engine.map(_path, range(_FOLDS), *shared, label="Choosing the rank")
+    paths = engine.map(_path, range(_FOLDS), *shared, label="Choosing the rank", keep=[_Path])
     # The spread of so few folds can be far too small, so two standard errors of chance set a floor. Each pair
     # of folds shares its chance agreements, which doubles the variance of their mean.
     least_gain = 2 * float(np.median([path.noise for path in paths])) * math.sqrt(2 / _FOLDS)

@@ -63,7 +63,8 @@ def cp(
     shared = (sample, first, rank, max_iter, tol, seed)
     if len(starts) > 1 and sample.x.small:
         heats = [starts[k : k + _HEAT] for k in starts[::_HEAT]]
-        fits = [fit for heat in engine.map(_heat, heats, *shared, label=f"CP at rank {rank}") for fit in heat]
+        fitted = engine.map(_heat, heats, *shared, label=f"CP at rank {rank}", keep=[Fit])
+        fits = [fit for heat in fitted for fit in heat]
     else:
         fits = _heat(starts, *shared)
     if slices is not None:

@@ -60,7 +60,7 @@ def race(
     """
     rank, label = starts[0][0].shape[1], None if problem.x.small else "Fitting all of the data"
     fitters = [Fitter(problem, rank, prior) for _ in starts]
-    checkpoint = engine.Checkpoint("CP", problem.identity, starts, max_iter, tol, prior)
+    checkpoint = engine.Checkpoint("CP", problem.identity, starts, max_iter, tol, prior, types=[Fit])
     if (saved := checkpoint.load(None)) is None:
         fits = yield from side_by_side(problem, rank, map(_begun, fitters, starts))
         saved = 0, fits, list(range(len(fits))), list(range(len(fits)))

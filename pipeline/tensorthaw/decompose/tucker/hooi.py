@@ -85,7 +85,10 @@ def sweep(ttm: Callable[[Factors, int], np.ndarray], factors: Factors) -> tuple[
 
 def fit_complete(x: Tensor, total: float, factors: Factors, max_iter: int, tol: float) -> Fit:
     """Sweep from orthonormal `factors`. `x` has no missing entry, and the sum of squares `total`."""
-    operand, checkpoint = Operand(x), engine.Checkpoint("Tucker", x.shape, total, factors, max_iter, tol)
+    operand, checkpoint = (
+        Operand(x),
+        engine.Checkpoint("Tucker", x.shape, total, factors, max_iter, tol, types=[Fit]),
+    )
     fit, settled = checkpoint.load((Fit(np.empty(0), factors), False))
     while fit.n_iter < max_iter and not settled:
         new, gain = sweep(operand.ttm, fit.factors)
@@ -106,7 +109,7 @@ def fit_observed(x: Tensor, fit: Fit, max_iter: int, tol: float) -> Fit:
     That alone is slow where many are missing, so they come from a step further along the model's path
     (Nesterov's momentum, dropped whenever the error rises).
     """
-    checkpoint = engine.Checkpoint("Tucker with gaps", x.shape, fit.factors, max_iter, tol)
+    checkpoint = engine.Checkpoint("Tucker with gaps", x.shape, fit.factors, max_iter, tol, types=[Fit])
     done, fit, guess, run, errors = checkpoint.load((0, fit, fit, 0, [math.inf] * _CALM_SWEEPS))
     for n_iter in range(done + 1, max_iter + 1):
         checkpoint.save((n_iter - 1, fit, guess, run, errors))

@@ -18,7 +18,8 @@ from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.formatting import counted
 from tensorthaw.jobs.cluster.watch import Watch, workers_of
-from tensorthaw.jobs.settings import Bytes, Number, Settings
+from tensorthaw.jobs.settings import Bytes, Number
+from tensorthaw.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,7 @@ class Cluster:
         return counted(engine.thread_count(), "thread")
 
 
-class ClusterSettings(Settings):
+class ClusterSettings(Options):
     """A cluster file, less its `kind`."""
 
     wait: Annotated[Number, Field(gt=0, le=10**7)] = 600

@@ -22,7 +22,7 @@ from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.step import Changes, Context, Store
 
 if TYPE_CHECKING:
-    from tensorthaw.jobs.running.journal import Journal
+    from tensorthaw.jobs.running.journal import FolderJournal
     from tensorthaw.tensor import Tensor
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Results:
         self._planned = {item.name: item for item in planned}
         self._tensors: dict[str, Tensor] = {}
         self._loading = threading.RLock()
-        self._journals: dict[str, Journal] = {}
+        self._journals: dict[str, FolderJournal] = {}
 
     def tensor(self, name: str) -> Tensor:
         with self._loading:
@@ -91,10 +91,10 @@ class Results:
     @contextmanager
     def _journalled(self, item: Planned, used: dict[str, str]) -> Iterator[None]:
         from tensorthaw import engine
-        from tensorthaw.jobs.running.journal import Journal
+        from tensorthaw.jobs.running.journal import FolderJournal
 
         identity = digest([item.wanted.key, used, item.previous and item.previous.id])
-        self._journals[item.name] = Journal(self._output.folder, item.name, identity)
+        self._journals[item.name] = FolderJournal(self._output.folder, item.name, identity)
         with engine.journalling(self._journals[item.name]):
             yield
 

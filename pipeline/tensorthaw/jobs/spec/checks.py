@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, field_validator
 
-from tensorthaw.jobs.settings import Amount, Number, Settings
+from tensorthaw.jobs.settings import Amount, Number
+from tensorthaw.options import Options
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
@@ -19,7 +20,7 @@ Share = Annotated[Amount, Field(le=1)]
 _FURTHEST_ZONE = timedelta(hours=14)  # local times with no zone may be this far ahead of UTC
 
 
-class Checks(Settings):
+class Checks(Options):
     max_rejected: Share | None = Field(None, description="The share of an input's rows that may be rejected.")
     min_fit: Number | None = Field(None, description="The least fit that a CP or Tucker model may have.")
     max_drift: Share | None = Field(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,13 +12,14 @@ from pydantic import BaseModel, ValidationError
 from tensorthaw import redaction
 from tensorthaw.errors import ConfigError, suggestion
 from tensorthaw.jobs.plain_yaml import MAX_BYTES, Place, Reader
+from tensorthaw.options import expectation, own_message
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass
 class Document:
-    """Settings that are not checked yet. `origins` has, for a place, "job.yaml, line 7" or a flag."""
+    """Settings that are not checked yet. `origins` has, for a place, "job.yaml, line 7" or an option."""
 
     data: dict[str, Any]
     origins: dict[Place, str] = field(default_factory=dict)
@@ -48,7 +48,8 @@ class Document:
         """The start of a message about the value at `place`."""
         known = (place[:length] for length in range(len(place), -1, -1))
         origin = next((self.origins[at] for at in known if at in self.origins), "")
-        return origin if origin[:1] in ("", "-") else ", ".join(filter(None, [origin, _dotted(place)]))
+        in_a_file = () in self.origins and not origin.startswith("--set")
+        return ", ".join(filter(None, [origin, _dotted(place)])) if in_a_file else origin
 
     def error(self, place: Place, problem: str) -> ConfigError:
         return ConfigError(self.secrets.redact(": ".join(filter(None, [self.where(place), problem]))))
@@ -123,13 +124,5 @@ def _problem(model: type[BaseModel], values: Any, faults: list[Any]) -> str:
         return unknown("key", first["loc"][0], model.model_fields)
     if first["type"] == "missing" and len(first["loc"]) == 1:
         return f"This is required. {model.model_fields[first['loc'][0]].description or ''}".strip()
-    for fault in faults:
-        if isinstance(cause := fault.get("ctx", {}).get("error"), ConfigError):
-            return str(cause)
-    given = values[first["loc"][0]] if first["loc"] else values
-    wanted = dict.fromkeys(
-        fault["msg"].removeprefix("Input should be ").split(", unable")[0] for fault in faults
-    )
-    words = re.findall(r"'([^']+)'", " ".join(wanted))
-    verb = "It should be " if first["msg"].startswith("Input should be ") else ""
-    return f"{redaction.shortened(given)} won't do. {verb}{', or '.join(wanted)}.{suggestion(given, words)}"
+    given = values.get(first["loc"][0]) if first["loc"] else values
+    return own_message(faults) or f"{redaction.shortened(given)} won't do. {expectation(given, faults)}"

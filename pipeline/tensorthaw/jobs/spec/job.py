@@ -16,18 +16,19 @@ from pydantic import Field
 from tensorthaw.errors import ConfigError, TensorthawError
 from tensorthaw.filesystem.location import Location, absolute, is_url
 from tensorthaw.jobs.plain_yaml import Place
-from tensorthaw.jobs.settings import Bytes, Settings, Whole
+from tensorthaw.jobs.settings import Bytes, Whole
 from tensorthaw.jobs.spec import parameters, sweep
 from tensorthaw.jobs.spec.checks import Checks
 from tensorthaw.jobs.spec.document import Document, unknown
 from tensorthaw.jobs.step import Step
 from tensorthaw.jobs.steps import INPUTS, STEPS
+from tensorthaw.options import Options
 from tensorthaw.redaction import without_credentials
 
 _NAME = re.compile(r"\w[\w-]{0,63}")
 
 
-class Outline(Settings):
+class Outline(Options):
     version: Literal[1] = 1
     output: str = Field(min_length=1, description="The folder for the results: a path or a URL.")
     seed: Whole = 0
@@ -42,7 +43,7 @@ class Outline(Settings):
     budget: dict[str, Any] | None = None
 
 
-class Budget(Settings):
+class Budget(Options):
     memory: Bytes | None = Field(
         None, description='The most that a step may hold in a process, such as "2GB".'
     )
