@@ -36,7 +36,7 @@ def work(root, value, patience, barrier, results):
     sys.path.insert(0, root + "/install")
     from sample import twice
     barrier.wait()
-    results.put([repr(twice(value)), sum(twice.dispatcher.stats.cache_misses.values())])
+    results.put([repr(twice(value)), 1 - sum(twice.dispatcher.stats.cache_hits.values())])
 
 for line in sys.stdin:
     root, values, patience = json.loads(line)
@@ -138,3 +138,56 @@ def test_a_lock_that_cannot_be_had_costs_only_the_cache(together, root, obstacle
         lock.chmod(0o666 if obstacle == "held" else 0o444)
         assert together(1, patience=0.2) == (["2"], 1)
     assert list(cache.glob("*.nb?")) == []
+
+
+def test_a_command_without_kernels_does_not_import_numba():
+    program = (
+        "import sys, tensorthaw.kernels.entries, tensorthaw.kernels.windows; sys.exit('numba' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_an_error_in_a_kernel_is_reported_and_costs_no_cache(tmp_path, monkeypatch):
+    from numba.core.errors import TypingError
+
+    (tmp_path / "doubling.py").write_text(MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    from doubling import twice
+
+    assert twice(2) == 4
+    files = sorted(Path(twice.dispatcher.stats.cache_path).glob("*.nb?"))
+    with pytest.raises(TypingError):
+        twice(None)
+    assert len(files) == 2
+    assert all(file.exists() for file in files)
+
+
+def test_numba_compiles_through_compile_and_takes_code_from_add_overload():
+    import numba
+
+    def double(x):
+        return x + x
+
+    dispatcher, other, asked = numba.njit(double), numba.njit([(numba.int64,)])(double), []
+
+    def compile(signature):
+        asked.append(signature)
+        dispatcher.add_overload(other.overloads[signature])
+        return other.overloads[signature].entry_point
+
+    dispatcher.compile = compile
+    assert (dispatcher(2), dispatcher(3), asked) == (4, 6, [(numba.int64,)])
+
+
+def test_numba_names_a_cache_by_qualname_and_places_it_when_decorating(tmp_path, monkeypatch):
+    import numba
+
+    def one():
+        return 1
+
+    one.__qualname__ = "renamed"
+    with monkeypatch.context() as patch:
+        patch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+        compiled = numba.njit(one, cache=True)
+    assert compiled() == 1
+    assert [file.name.split("-")[0] for file in tmp_path.rglob("*.nbi")] == ["test_jit.renamed"]

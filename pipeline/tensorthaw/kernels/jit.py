@@ -1,10 +1,19 @@
-"""How every kernel is compiled: on first use, cached on disk, and free of the GIL."""
+"""How every kernel is compiled: on first use, cached on disk, and free of the GIL.
+
+Kernels are plain `numba.njit(cache=True)` functions. What this adds rests on these behaviours of Numba, which
+its manual doesn't promise, and which tests/kernels/test_jit.py names:
+
+- a dispatcher loads or compiles each new signature through its `compile`, and takes one from `add_overload`;
+- a cache's files are named after the function's `__qualname__`;
+- `numba.config.CACHE_DIR` is read when a function is decorated.
+"""
 
 import functools
 import hashlib
 import os
 import stat
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +23,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _DIGITS = 12
 _PATIENCE = 60
 """The seconds to wait for another process's compilation, which may have been suspended."""
+_compiling = threading.RLock()
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -33,11 +43,6 @@ class _Kernel:
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.dispatcher(*arguments, **named)
 
-    @property
-    def _numba_type_(self) -> Any:
-        """What Numba takes this for when another kernel calls it."""
-        return self.dispatcher._numba_type_
-
     def __reduce__(self) -> str:
         return self.__qualname__  # type: ignore[attr-defined]
 
@@ -45,37 +50,53 @@ class _Kernel:
 def _dispatcher(function: Callable[..., Any]) -> Any:
     import locket
     import numba
-    from numba.core.compiler_lock import global_compiler_lock
 
+    _register_type()
     # Numba names a cache after its function, and notices a change to that function's own file only.
     function.__qualname__ = f"{function.__name__}_{_sources_digest(function.__code__.co_filename)}"
-    compiled = _cached(function)
-    if compiled is None:  # no folder can be written, so each process compiles
+    cached = _with_cache(function)
+    if cached is None:  # no folder can be written, so each process compiles
         return numba.njit(function, **_OPTIONS)
-    if compiled is function:  # NUMBA_DISABLE_JIT
+    if cached is function:  # NUMBA_DISABLE_JIT
         return function
-    alone = compiled.compile
+    load_or_compile, folder = cached.compile, Path(cached.stats.cache_path)
 
-    def in_turn(signature: Any) -> Any:
+    def compile_with_repair(signature: Any) -> Any:
+        _remove_cache(function, folder, keep=function.__qualname__)
+        try:
+            return load_or_compile(signature)
+        except Exception:  # a damaged pickle can raise anything
+            if cached.stats.cache_misses[signature]:  # the cache was read without error
+                raise
+            _remove_cache(function, folder)
+            return load_or_compile(signature)
+
+    def compile_under_lock(signature: Any) -> Any:
         # Two processes that add different signatures to one cache at once can each end up with the other's
-        # code. Numba's own lock comes first, as it does when one kernel compiles another.
-        with global_compiler_lock:
-            if signature in compiled.overloads:
-                return alone(signature)
-            try:
-                os.makedirs(folder := compiled.stats.cache_path, exist_ok=True)
-                lock = os.path.join(folder, f"{function.__module__}.{function.__name__}.lock")
-                with locket.lock_file(lock, timeout=_PATIENCE):
-                    _remove_outdated(function, Path(folder))
-                    return alone(signature)
-            except (OSError, locket.LockError):  # such as a full disk, or a file system without locks
-                compiled._cache.disable()
-                return alone(signature)
+        # code. Threads take turns first, since one kernel's compilation takes the locks of those it calls.
+        with _compiling:
+            if signature not in cached.overloads:
+                with suppress(OSError, locket.LockError):  # a full disk, or a file system without locks
+                    folder.mkdir(parents=True, exist_ok=True)
+                    lock = folder / f"{function.__module__}.{function.__name__}.lock"
+                    with locket.lock_file(str(lock), timeout=_PATIENCE):
+                        return compile_with_repair(signature)
+            if signature not in cached.overloads:
+                uncached = numba.njit([signature], **_OPTIONS)(function)
+                cached.add_overload(uncached.overloads[signature])
+            return load_or_compile(signature)
 
-    compiled.compile = in_turn
-    compiled._compilation_chain_init_hook = lambda: None  # it imports other packages' extensions of Numba
-    compiled._cache.load_overload = functools.partial(_loaded, compiled._cache)
-    return compiled
+    cached.compile = compile_under_lock
+    return cached
+
+
+@functools.cache
+def _register_type() -> None:
+    """Let one kernel call another."""
+    from numba import typeof
+    from numba.extending import typeof_impl
+
+    typeof_impl.register(_Kernel)(lambda kernel, _: typeof(kernel.dispatcher))
 
 
 @functools.cache
@@ -88,27 +109,15 @@ def _sources_digest(file: str) -> str:
     return digest.hexdigest()[:_DIGITS]
 
 
-def _remove_outdated(function: Callable[..., Any], folder: Path) -> None:
+def _remove_cache(function: Callable[..., Any], folder: Path, keep: str | None = None) -> None:
+    """Delete a kernel's files, of any version of the sources, but for those with `keep` in their names."""
     module = Path(function.__code__.co_filename).stem
     for file in folder.glob(f"{module}.{function.__name__}_{'[0-9a-f]' * _DIGITS}-*.nb[ic]"):
-        if function.__qualname__ not in file.name:
+        if keep is None or keep not in file.name:
             file.unlink(missing_ok=True)
 
 
-def _loaded(cache: Any, signature: Any, context: Any) -> Any:
-    """Numba's own `load_overload` first imports its whole compiler. Loaded code needs only the runtime."""
-    from numba.core.runtime import rtsys
-
-    rtsys.initialize(context)
-    try:
-        with cache._guard_against_spurious_io_errors():
-            return cache._load_overload(signature, context)
-    except Exception:  # a damaged pickle can raise anything
-        cache.flush()
-        return None
-
-
-def _cached(function: Callable[..., Any]) -> Any:
+def _with_cache(function: Callable[..., Any]) -> Any:
     """With a cache beside the install or in the home folder, as Numba has it, or else a temporary one."""
     import numba
 
