@@ -29,7 +29,10 @@ def axis_to_record(axis: Axis) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def axis_from_record(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Axis:
     """The inverse of `axis_to_record`."""
-    given = {key: Resolution.parse(it) if key in _RESOLUTIONS else it for key, it in fields.items()}
+    given: dict[str, Any] = {
+        **fields,
+        **{key: Resolution.parse(fields[key]) for key in _RESOLUTIONS if key in fields},
+    }
     axis: Axis
     if "labels" in arrays:
         axis = (Times if "calendar" in given else Labels)(values=arrays["labels"], **given)

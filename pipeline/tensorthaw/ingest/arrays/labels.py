@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Labels, Steps, Times, calendars
+from tensorthaw.axes import Axis, Calendar, Cycle, Labels, Steps, Times, calendars
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.arrays.times import count_dates, decode_dates, decode_durations
 from tensorthaw.ingest.arrays.variables import Variable
@@ -58,6 +58,10 @@ def _numbered(mode: str, values: np.ndarray, coordinate: Variable, name: str, ti
         values = values.astype(packed.stored)
         if packed.scale is not None or packed.offset is not None or packed.is_missing(values).any():
             values = packed.unpack(values)
+    if "cycle_period" in attributes and len(values) and np.all(np.diff(values) == 1):  # as `convert` notes it
+        period, phase = (Resolution.parse(attributes[f"cycle_{key}"]) for key in ("period", "phase"))
+        zone = attributes.get("timezone") or None
+        return Cycle(mode, len(values), int(values[0]), period=period, phase=phase, timezone=zone)
     missing = ~np.isfinite(values) | (values == calendars.NO_DATE)
     units, original = str(attributes.get("units", "")), str(attributes.get("dtype", ""))
     calendar = calendars.NAMES.get(str(attributes.get("calendar") or "standard").strip().lower())
