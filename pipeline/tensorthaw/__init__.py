@@ -4,11 +4,11 @@ from typing import Any
 
 from tensorthaw import api
 
-__all__ = list(api.NAMES)
+__all__ = api.names()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in api.NAMES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return api.public(name)
 

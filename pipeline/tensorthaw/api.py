@@ -1,94 +1,107 @@
-"""The public names. Each is imported when first used, so that `import tensorthaw` costs nothing."""
+"""The public names, as `__init__.pyi` lists them. Each is imported when first used."""
 
+from __future__ import annotations
+
+import ast
 import functools
-import inspect
 import numbers
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from tensorthaw.viewable import Viewable
 
-# Functions whose first argument is a Tensor. In public they take whatever `open_tensor` takes.
-_OF_A_TENSOR = {
-    "autoten": "selection.autoten",
-    "convert": "store.dense.write",
-    "corcondia": "decompose.corcondia",
-    "cp": "decompose.cp.fit",
-    "estimate_residual": "estimate.tucker.residual",
-    "icebreaker": "granularity.icebreaker",
-    "screen": "preprocess.checks",
-    "search_granularity": "granularity.search",
-    "search_ranks": "estimate.tucker.ranks",
-    "select_rank": "selection.cp_rank",
-    "split_cycle": "granularity.cycles",
-    "tucker": "decompose.tucker.fit",
-    "write_coarse": "store.write",
-}
-# Functions of several tensors, with the names of those arguments. Numbers and functions pass as they are.
-_OF_TENSORS = {
-    "estimate_quadratic_min": ("estimate.quadratic.minimum", "A", "d", "b"),
-    "mutual_information": ("estimate.divergence.estimators", "a", "b"),
-    "pearson_divergence": ("estimate.divergence.estimators", "p", "q"),
-}
-_AS_THEY_ARE = {
-    "BudgetError": "errors",
-    "CPModel": "model",
-    "ConfigError": "errors",
-    "DataError": "errors",
-    "Estimate": "model",
-    "Partition": "partition",
-    "RetryableError": "errors",
-    "Tensor": "tensor",
-    "TensorthawError": "errors",
-    "TuckerModel": "model",
-    "config": "configuration",
-    "coverage_entropy": "decompose.corcondia",
-    "ingest_events": "ingest.events",
-    "load": "jobs.outputs.loading",
-    "open_tensor": "ingest.arrays",
-    "run_job": "jobs.running.runner",
-    "threads": "engine",
-}
-_MODULES = ("errors", "synthetic")
-NAMES = (*_OF_A_TENSOR, *_OF_TENSORS, *_AS_THEY_ARE, *_MODULES)
+if TYPE_CHECKING:
+    import xarray
+    import zarr.abc.store
+
+    from tensorthaw.tensor import Tensor
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 Viewable.views = lambda: import_module("tensorthaw.results.views")
+
+
+class Shaped(Protocol):
+    """An array of any library."""
+
+    @property
+    def shape(self) -> Any: ...
+
+
+TensorLike: TypeAlias = (
+    "Tensor | Shaped | str | os.PathLike[str] | Sequence[Any] | xarray.Dataset | zarr.Group"
+    " | zarr.abc.store.Store"
+)
+"""Whatever `open_tensor` takes."""
+
+
+def opening_one(function: Callable[Concatenate[Tensor, P], R]) -> Callable[Concatenate[TensorLike, P], R]:
+    """`function`, with its first argument passed through `open_tensor`."""
+    return _opening(function, ["TensorLike"], public("open_tensor"))
+
+
+def opening_two(
+    function: Callable[Concatenate[Tensor, Tensor, P], R],
+) -> Callable[Concatenate[TensorLike, TensorLike, P], R]:
+    """`function`, with its first two arguments passed through `open_tensor`."""
+    return _opening(function, ["TensorLike"] * 2, public("open_tensor"))
+
+
+def opening_terms(function: Callable[P, R]) -> Callable[P, R]:
+    """`function`, with those of its first three arguments opened that are neither numbers nor functions."""
+
+    def open_term(term: Any) -> Any:
+        return term if callable(term) or isinstance(term, numbers.Real) else public("open_tensor")(term)
+
+    return _opening(function, ["TensorLike | float | Callable"] * 3, open_term)
+
+
+def _opening(function: Callable[..., R], annotations: list[str], opener: Callable[[Any], Any]) -> Any:
+    import inspect
+
+    signature = inspect.signature(function)
+    parameters = list(signature.parameters.values())
+    opened = [it.replace(annotation=text) for it, text in zip(parameters, annotations, strict=False)]
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **options: Any) -> R:
+        options |= {it.name: opener(options[it.name]) for it in opened if it.name in options}
+        return function(*map(opener, args[: len(opened)]), *args[len(opened) :], **options)
+
+    shown = signature.replace(parameters=[*opened, *parameters[len(opened) :]])
+    wrapper.__signature__ = shown  # type: ignore[attr-defined]
+    # Pickle finds a function by these two names, and must find this one, not the one that it wraps.
+    wrapper.__module__, wrapper.__qualname__ = "tensorthaw", function.__name__
+    return wrapper
+
+
+@functools.cache
+def _declarations() -> dict[str, tuple[str, str, str | None]]:
+    """For each public name: its module, its name there, and the function of this module that wraps it."""
+    with open(os.path.join(os.path.dirname(__file__), "__init__.pyi"), "rb") as stub:
+        statements = ast.parse(stub.read()).body
+    found: dict[str, tuple[str, str, str | None]] = {}
+    for statement in statements:
+        match statement:
+            case ast.ImportFrom(str(module), aliases):
+                found |= {it.asname: (module, it.name, None) for it in aliases if it.asname}
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Name(wrapper), [ast.Name(private)])):
+                found[name] = *found.pop(private)[:2], wrapper
+    return found
+
+
+def names() -> list[str]:
+    return sorted(_declarations())
 
 
 @functools.cache
 def public(name: str) -> Any:
     """The object that users know as `tensorthaw.<name>`."""
-    if name in _MODULES:
-        return import_module(f"tensorthaw.{name}")
-    if name in _OF_TENSORS:
-        module, *names = _OF_TENSORS[name]
-        return _opening_each(getattr(import_module(f"tensorthaw.{module}"), name), names)
-    found = getattr(import_module(f"tensorthaw.{(_OF_A_TENSOR | _AS_THEY_ARE)[name]}"), name)
-    return _opening(found) if name in _OF_A_TENSOR else found
-
-
-def _opening(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def opened(x: Any, *args: Any, **options: Any) -> Any:
-        return function(public("open_tensor")(x), *args, **options)
-
-    return _published(opened, function)
-
-
-def _opening_each(function: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def opened(*args: Any, **options: Any) -> Any:
-        call = inspect.signature(function).bind(*args, **options)
-        for name in names:
-            if not callable(given := call.arguments[name]) and not isinstance(given, numbers.Real):
-                call.arguments[name] = public("open_tensor")(given)
-        return function(*call.args, **call.kwargs)
-
-    return _published(opened, function)
-
-
-def _published(opened: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    # Pickle finds a function by these two names, and must find this one, not the one it wraps.
-    opened.__module__, opened.__qualname__ = "tensorthaw", function.__name__
-    return opened
+    module, own_name, wrapper = _declarations()[name]
+    if module == "tensorthaw":
+        return import_module(f"{module}.{own_name}")
+    found = getattr(import_module(module), own_name)
+    return globals()[wrapper](found) if wrapper else found
