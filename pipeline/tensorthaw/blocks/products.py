@@ -6,6 +6,7 @@ share partial products.
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
@@ -15,6 +16,7 @@ import numpy as np
 from tensorthaw.blocks import Block, SparseBlock, unfoldings
 from tensorthaw.blocks.layouts import Factors, Fibred, Flat, arranged
 from tensorthaw.blocks.memo import Memo
+from tensorthaw.kernels import simd, sparse
 
 # A layout lives as long as its block, and is not pickled with it.
 _layouts: WeakKeyDictionary[Block, Flat | Fibred] = WeakKeyDictionary()
@@ -31,7 +33,7 @@ def _layout(block: Block) -> Flat | Fibred:
 
 
 def mttkrp(block: Block, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-    """The block unfolded along `mode`, times the other factors' Khatri-Rao product (`lanes` tables)."""
+    """The block unfolded along `mode`, times the other factors' Khatri-Rao product (`simd` tables)."""
     if isinstance(block, SparseBlock):
         return _layout(block).mttkrp(factors, mode, memo)
     return unfoldings.mttkrp(block.data, factors, mode, memo)
@@ -54,3 +56,37 @@ def ttm(block: Block, matrices: Factors, keep: int | None, memo: Memo) -> np.nda
     if keep is None:
         rows = matrices[mode].T @ rows
     return np.moveaxis(rows.reshape(-1, *(matrices[k].shape[1] for k in modes if k != mode)), 0, mode)
+
+
+def predict(factors: Factors, coords: np.ndarray) -> np.ndarray:
+    """The values of a CP model at some cells (modes by cells), which must lie inside it."""
+    rates = np.empty(np.shape(coords)[1])
+    sparse.cell_rates(np.require(coords, np.int64, ["C", "W"]), *_stack(factors), rates)
+    return rates
+
+
+def expected_counts(
+    block: SparseBlock, factors: Factors, first_mode: int = 0
+) -> tuple[list[np.ndarray], float]:
+    """The Poisson E-step, and the sum of the values times the logarithms of their rates.
+
+    For each mode from `first_mode` on, it gives every slice's values, shared among the components.
+    """
+    (stacked, offsets), rates = _stack(factors), np.empty(len(block.values))
+    counts = simd.table(*stacked.shape)
+    counts.fill(0.0)
+    coords, values = (np.require(array, None, ["C", "W"]) for array in (block.coords, block.values))
+    sparse.share_counts(coords, values, stacked, offsets, first_mode % len(factors), rates, counts)
+    sparse.take_logs(rates)
+    modes = [counts[at : at + len(it), : it.shape[1]] for at, it in zip(offsets, factors, strict=True)]
+    return modes[first_mode:], float(rates @ values)
+
+
+def _stack(factors: Factors) -> tuple[np.ndarray, tuple[int, ...]]:
+    """The factors one above the other in a table of whole panels, and the row at which each starts."""
+    *offsets, rows = itertools.accumulate(map(len, factors), initial=0)
+    rank = factors[0].shape[1]
+    stacked = simd.table(rows, -(-rank // sparse.PANEL) * sparse.PANEL)
+    stacked[:, rank:] = 0
+    np.concatenate(factors, out=stacked[:, :rank])
+    return stacked, tuple(offsets)

@@ -77,7 +77,7 @@ def _score(data: Callable[[Factors], Tensor], factors: Factors, convention: str)
 
 def _completed(problem: Problem, factors: Factors) -> Tensor:
     """The data, with the model's values where it is missing."""
-    if problem.gappy is None:
+    if problem.incomplete is None:
         return problem.x
 
     def filled(values: np.ndarray, indices: Factors) -> np.ndarray:
@@ -85,7 +85,7 @@ def _completed(problem: Problem, factors: Factors) -> Tensor:
         model = (khatri_rao(rows, last.shape[1]) @ last.T).reshape(values.shape)
         return np.where(np.isnan(values), model, values)
 
-    return problem.gappy.apply(filled)
+    return problem.incomplete.apply(filled)
 
 
 def coverage_entropy(model: CPModel, mode: int | str, top: int = 3) -> float:

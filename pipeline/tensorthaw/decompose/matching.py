@@ -1,4 +1,4 @@
-"""Whether one fit has another's components."""
+"""Which components of two CP models are the same."""
 
 from __future__ import annotations
 
@@ -9,13 +9,27 @@ import numpy as np
 from tensorthaw import engine
 
 
-def best_matches(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> np.ndarray:
-    """Each component's congruence with the most alike of the others: the product of the columns' cosines."""
+def congruences(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> np.ndarray:
+    """For each component and each of the others, the product over the modes of their columns' cosines."""
     with engine.serial_blas:
         cosines = [
             np.abs(a.T @ b) / np.outer(_lengths(a), _lengths(b)) for a, b in zip(factors, others, strict=True)
         ]
-    return np.minimum(np.prod(cosines, axis=0).max(axis=1), 1.0)
+    return np.minimum(np.prod(cosines, axis=0), 1.0)
+
+
+def match(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """The one-to-one pairs of greatest total congruence: components, partners and congruences."""
+    from scipy.optimize import linear_sum_assignment
+
+    table = congruences(factors, others)
+    ours, theirs = linear_sum_assignment(table, maximize=True)
+    return ours, theirs, table[ours, theirs]
+
+
+def best_matches(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> np.ndarray:
+    """Each component's congruence with the most alike of the others, which several may share."""
+    return congruences(factors, others).max(axis=1)
 
 
 def _lengths(factor: np.ndarray) -> np.ndarray:

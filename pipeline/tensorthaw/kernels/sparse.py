@@ -12,7 +12,10 @@ from tensorthaw.kernels.jit import kernel
 from tensorthaw.kernels.simd import UNIT, dot, load, log, multiply_add, prefetch, product, splat, store
 
 Tables = tuple[ndarray, ...]
-_ONE_VECTOR = (0,)  # as a `lanes` tag
+_ONE_VECTOR = (0,)  # as a `simd` tag
+_PANEL = (0, 0)
+PANEL = UNIT * len(_PANEL)
+_BATCH = 16  # entries whose rates are found before any is used, so that their divisions overlap
 
 
 @kernel
@@ -113,6 +116,53 @@ def row_krons(
                     scale = scratch[a]
                     for b in range(span):
                         out[row, np.uint64(a * span + b)] += scale * closing[at, b]
+
+
+@kernel
+def cell_rates(coords: ndarray, stacked: ndarray, offsets: tuple, rates: ndarray) -> None:
+    """The model's value at each cell. Mode k's factor is `stacked` from row `offsets[k]` on.
+
+    Rows are taken a `PANEL` of columns at a time, so that one compilation serves every rank.
+    """
+    panels, ones = stacked.shape[1] // PANEL, splat(1.0, _PANEL)
+    for entry in range(len(rates)):
+        total = splat(0.0, _PANEL)
+        for p in range(panels):
+            terms = ones
+            for k in range(len(offsets)):
+                terms = terms * load(stacked, (offsets[k] + coords[k, entry]) * panels + p, _PANEL)
+            total = total + terms
+        rates[entry] = dot(total, ones)
+
+
+@kernel
+def share_counts(
+    coords: ndarray, values: ndarray, stacked: ndarray, offsets: tuple, first_mode: int, rates: ndarray,
+    counts: ndarray,
+) -> None:  # fmt: skip
+    """As `cell_rates`, and adds each component's share of each value to the cell's rows of `counts`."""
+    panels, ones = stacked.shape[1] // PANEL, splat(1.0, _PANEL)
+    shares = np.empty((_BATCH, stacked.shape[1]))
+    for first in range(0, len(values), _BATCH):
+        count = min(_BATCH, len(values) - first)
+        for i in range(count):
+            entry, total = np.uint64(first + i), splat(0.0, _PANEL)
+            for p in range(panels):
+                terms = ones
+                for k in range(len(offsets)):
+                    terms = terms * load(stacked, (offsets[k] + coords[k, entry]) * panels + p, _PANEL)
+                store(shares, i * panels + p, terms)
+                total = total + terms
+            rates[entry] = dot(total, ones) + 1e-200
+        for i in range(count):
+            entry = np.uint64(first + i)
+            ratio = splat(values[entry] / rates[entry], _PANEL)
+            for p in range(panels):
+                terms = load(shares, i * panels + p, _PANEL) * ratio
+                for k in range(len(offsets)):
+                    if k >= first_mode:
+                        at = (offsets[k] + coords[k, entry]) * panels + p
+                        store(counts, at, load(counts, at, _PANEL) + terms)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""One factor's update in a CP fit. Matrices are tables (see `lanes`), with zeros past column `rank`."""
+"""One factor's update in a CP fit. Matrices are tables (see `simd`), with zeros past column `rank`."""
 
 import numpy as np
 from numpy import ndarray
@@ -120,17 +120,21 @@ def solve_classes(
 
 
 @kernel
-def poisson_prior(factor: ndarray, exposures: ndarray, classes: ndarray, rank: int, counts: float) -> ndarray:
+def poisson_prior(
+    rows: ndarray, counted: bool, exposures: ndarray, classes: ndarray, rank: int, counts: float
+) -> ndarray:
     """Two rows: each column's share of `counts` pseudo-counts, and the exposure that gives its mean rate.
 
     Shares follow the components' sizes, so that adding an empty one, or splitting one, changes nothing.
+    `rows` are the factor's or, if `counted`, its expected counts.
     """
     prior, total = np.zeros((2, rank)), 1e-300
-    for i in range(len(factor)):
+    for i in range(len(rows)):
         for r in range(rank):
-            prior[0, r] += factor[i, r] * exposures[classes[i], r]
+            prior[0, r] += rows[i, r] * (1.0 if counted else exposures[classes[i], r])
             prior[1, r] += exposures[classes[i], r]
-            total += factor[i, r] * exposures[classes[i], r]
+    for r in range(rank):
+        total += prior[0, r]
     for r in range(rank):
         prior[0, r] *= counts / total
         prior[1, r] *= counts / total
@@ -139,12 +143,14 @@ def poisson_prior(factor: ndarray, exposures: ndarray, classes: ndarray, rank: i
 
 @kernel
 def poisson_rates(
-    factor: ndarray, ratios: ndarray, exposures: ndarray, classes: ndarray, prior: ndarray, floor: float
-) -> ndarray:
+    factor: ndarray, ratios: ndarray | None, exposures: ndarray, classes: ndarray, prior: ndarray,
+    floor: float,
+) -> ndarray:  # fmt: skip
     """The multiplicative update: a row's expected counts, `factor * ratios`, over `exposures[classes[row]]`.
 
     `floor` keeps counts clear of zero, which no update could leave, and of slow subnormal numbers. A `prior`
     that isn't zero draws each row toward the mean mixture of components, at about the row's own size.
+    Without `ratios`, `factor` holds the counts themselves.
     """
     out, rank = table(len(factor), factor.shape[1]), prior.shape[1]
     out.fill(0.0)
@@ -156,12 +162,12 @@ def poisson_rates(
         if counts > 0:
             seen = expected = counts
             for r in range(rank):
-                seen += factor[i, r] * ratios[i, r]
+                seen += factor[i, r] * (1.0 if ratios is None else ratios[i, r])
                 expected += exposures[c, r] * prior[0, r] / (prior[1, r] + 1e-300)
             smallness = expected / seen
         for r in range(rank):
             exposure = exposures[c, r] + smallness * prior[1, r]
-            count = max(factor[i, r] * ratios[i, r], floor) + prior[0, r]
+            count = max(factor[i, r] * (1.0 if ratios is None else ratios[i, r]), floor) + prior[0, r]
             out[i, r] = count / exposure if exposure > 0 else 0.0
     return out
 

@@ -18,8 +18,9 @@ from tensorthaw.decompose.cp.initialization import random_start, widened
 from tensorthaw.decompose.cp.multistart import best_of, multi_start
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import View, run, side_by_side
+from tensorthaw.decompose.losses import as_loss
 from tensorthaw.decompose.operands.operand import Factors
-from tensorthaw.decompose.operands.passes import Steps
+from tensorthaw.decompose.operands.passes import Passes
 from tensorthaw.errors import MAX_REPEATS, whole_number
 from tensorthaw.preprocess.values import value_scale
 from tensorthaw.tensor import Tensor
@@ -131,7 +132,9 @@ def _idle(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
 def _under(loss: str, problem: Problem) -> Problem:
     if loss == "gaussian":
         return problem
-    return dataclasses.replace(problem, loss=loss, nonnegative=(True,) * problem.x.ndim, compression=None)
+    return dataclasses.replace(
+        problem, loss=as_loss(loss), nonnegative=(True,) * problem.x.ndim, compression=None
+    )
 
 
 def _tried(
@@ -155,12 +158,12 @@ def _on_all(
     max_iter: int,
     tol: float,
     seed: int,
-) -> Steps[AutoTen]:
+) -> Passes[AutoTen]:
     """Fit the rank picked and the next to all of the data, until both have been, in place of the sample's."""
     fitted: dict[Trial, _Outcome] = {}
     sampled_rank = found.rank
 
-    def tried(loss: str, rank: int) -> Steps[_Outcome]:
+    def tried(loss: str, rank: int) -> Passes[_Outcome]:
         own, generator = _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
         if rank <= max(sampled_rank, 2):
             starts = [widened(sampled[loss, rank].factors, slices, problem.x.shape)]
@@ -180,9 +183,11 @@ def _on_all(
     return found
 
 
-def _consistency(problem: Problem, factors: Factors) -> Steps[float]:
+def _consistency(problem: Problem, factors: Factors) -> Passes[float]:
     """CORCONDIA by a shared pass: all that it needs of the data lies in the spans of the factors."""
-    if problem.gappy is not None:  # the gaps are filled from the model, so no other fit reads the same data
+    if (
+        problem.incomplete is not None
+    ):  # the gaps are filled from the model, so no other fit reads the same data
         return consistency(problem, factors, "first")
     bases, inside = zip(*map(np.linalg.qr, factors), strict=True)
     matrices = list(map(np.ascontiguousarray, bases))

@@ -15,8 +15,9 @@ from tensorthaw.decompose.cp.initialization import grown, pruned, split, widened
 from tensorthaw.decompose.cp.observed import Lattice
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import run, side_by_side
+from tensorthaw.decompose.losses import Loss
 from tensorthaw.decompose.operands.operand import Factors
-from tensorthaw.decompose.operands.passes import Steps, together
+from tensorthaw.decompose.operands.passes import Passes, together
 from tensorthaw.preprocess.values import value_scale
 from tensorthaw.selection.folds import Fold
 from tensorthaw.tensor import Tensor
@@ -67,7 +68,7 @@ def select_rank(
     x: Tensor,
     max_rank: int = 10,
     *,
-    loss: str = "gaussian",
+    loss: str | Loss = "gaussian",
     nonnegative: bool | Sequence[bool] = False,
     transform: str | None = None,
     value_unit: float | None = None,
@@ -85,7 +86,7 @@ def select_rank(
     if sum(size > 1 for size in problem.x.shape) == 1:
         return RankChoice(1, "Rank 1: the data is a single series, which is its own component.", ())
     prior = 0.0
-    if loss == "poisson":
+    if problem.loss.nonnegative:
         event = 1.0 if transform else value_unit or value_scale(x).unit
         prior = min(event / problem.divisor, problem.x.sum() / problem.x.nnz)
     sample, slices = problem.sample(seed)
@@ -97,7 +98,7 @@ def select_rank(
     # The spread of so few folds can be far too small, so two standard errors of chance set a floor. Each pair
     # of folds shares its chance agreements, which doubles the variance of their mean.
     least_gain = 2 * float(np.median([path.noise for path in paths])) * math.sqrt(2 / _FOLDS)
-    choice = _chosen([path.scores for path in paths], max_rank, loss, least_gain)
+    choice = _chosen([path.scores for path in paths], max_rank, problem.loss, least_gain)
     if slices is None:
         return choice
     steps = _on_all(problem, colours, prior, paths, slices, choice.rank or 1, max_rank, seed)
@@ -114,7 +115,7 @@ def _path(
     that one may have been stuck in a local optimum, and is fitted again from above.
     """
 
-    def steps() -> Steps[_Path]:
+    def steps() -> Passes[_Path]:
         path, generator = _Path([], []), engine.generator(seed, "rank", hidden)
         factors: Factors = []
         stalled = True
@@ -124,7 +125,7 @@ def _path(
         ):
             fewer, enough = factors, (1 + _NEGLIGIBLE) * max([0, *path.scores])
             factors, score = yield from fold.scored(grown(fewer, fold.train, generator))
-            if problem.loss == "poisson" and score <= enough and not stalled:
+            if problem.loss.nonnegative and score <= enough and not stalled:
                 splits = [split(fewer, component, generator) for component in range(rank)]
                 factors, score = yield from fold.scored(factors, *splits)
             stalled = rank > 0 and score <= enough
@@ -156,7 +157,7 @@ def _on_all(
     chosen: int,
     max_rank: int,
     seed: int,
-) -> Steps[RankChoice]:
+) -> Passes[RankChoice]:
     """Score the rank chosen and the next on all of the data, until the choice is among those so scored.
 
     Ranks up to the sample's choice start from its fits, and have its scores till then. Higher ones are grown.
@@ -196,7 +197,7 @@ def _lengthened(scores: list[float], count: int) -> list[float]:
     return (scores + scores[-1:] * count)[:count]
 
 
-def _chosen(folds: list[list[float]], max_rank: int, loss: str, least_gain: float = 0.0) -> RankChoice:
+def _chosen(folds: list[list[float]], max_rank: int, loss: Loss, least_gain: float = 0.0) -> RankChoice:
     folds = [scores for scores in folds if scores]
     if len(folds) < _LEAST_FOLDS:
         return RankChoice(
@@ -206,7 +207,6 @@ def _chosen(folds: list[list[float]], max_rank: int, loss: str, least_gain: floa
     table = np.array([_lengthened(scores, tried) for scores in folds])
     score, error = _middle(table)
     scores = tuple(RankScore(k + 1, float(score[k]), float(error[k])) for k in range(tried))
-    measure = "deviance" if loss == "poisson" else "squared error"
     best = int(np.argmax(score))
     if score[best] <= max(_SIGNIFICANT * error[best], 1e-6):
         reason = (
@@ -216,7 +216,7 @@ def _chosen(folds: list[list[float]], max_rank: int, loss: str, least_gain: floa
     gap, gap_error = _middle(table[:, [best]] - table)
     negligible = np.clip(least_gain, _NEGLIGIBLE * score[best], _NOTABLE * score[best])
     chosen = int(np.argmax(gap <= np.maximum(gap_error, negligible)))
-    reason = f"Rank {chosen + 1} removes {score[chosen]:.1%} of a constant model's held-out {measure}"
+    reason = f"Rank {chosen + 1} removes {score[chosen]:.1%} of a constant model's held-out {loss.measure}"
     if chosen:
         reason += f", against {score[chosen - 1]:.1%} at rank {chosen}"
     if chosen + 1 == max_rank:

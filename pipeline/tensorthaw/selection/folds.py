@@ -8,14 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorthaw.decompose.cp.fitters import fitter_for
 from tensorthaw.decompose.cp.multistart import best_of, race
 from tensorthaw.decompose.cp.observed import Lattice
 from tensorthaw.decompose.cp.problem import Problem
-from tensorthaw.decompose.cp.sweeps import Fitter
 from tensorthaw.decompose.cp.view import View
 from tensorthaw.decompose.operands.operand import Factors
-from tensorthaw.decompose.operands.passes import Steps, together
-from tensorthaw.kernels import simd
+from tensorthaw.decompose.operands.passes import Passes, together
 
 _MAX_ITER, _TOL = 200, 2e-5
 
@@ -33,16 +32,16 @@ class Fold:
     prior: float
 
     @classmethod
-    def of(cls, problem: Problem, colours: Lattice, hidden: int, prior: float = 1.0) -> Steps[Fold | None]:
+    def of(cls, problem: Problem, colours: Lattice, hidden: int, prior: float = 1.0) -> Passes[Fold | None]:
         """The fold that hides the cells of one colour, unless either side has nothing to tell."""
         hides = np.arange(len(colours.kept)) == hidden
         train, test = (problem.within(dataclasses.replace(colours, kept=kept)) for kept in (~hides, hides))
         seen, unseen = yield from together([View(train).summary(), View(test).summary()], 2)
         if seen.nnz == 0 or unseen.nnz == 0:
             return None
-        constant = yield from Fitter(train, 1).scaled([simd.padded(it[:, None]) for it in problem.scales])
-        baseline = yield from Fitter(test, 1).objective(constant)
-        if baseline <= 1e-10 * (unseen.total if problem.loss == "poisson" else unseen.sqnorm):
+        constant = yield from fitter_for(train, 1).scaled([it[:, None] for it in problem.scales])
+        baseline = yield from fitter_for(test, 1).objective(constant)
+        if baseline <= 1e-10 * (unseen.total if problem.loss.degree == 1 else unseen.sqnorm):
             return None
         return cls(train, test, baseline, prior)
 
@@ -55,8 +54,8 @@ class Fold:
         dispersion = min(self.prior / self.baseline, max(1 - score, 0) / self.test.x.nnz)
         return math.sqrt(sum(self.train.x.shape)) * dispersion
 
-    def scored(self, *starts: Factors) -> Steps[tuple[Factors, float]]:
+    def scored(self, *starts: Factors) -> Passes[tuple[Factors, float]]:
         """The best fit from those starts, and the share of the baseline that it removes."""
         fit = best_of((yield from race(self.train, starts, _MAX_ITER, _TOL, self.prior)))
-        loss = yield from Fitter(self.test, fit.rank).objective(fit.tables)
+        loss = yield from fitter_for(self.test, fit.rank).objective(fit.factors)
         return fit.factors, 1 - loss / self.baseline

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.decompose.cp.fitters import fitter_for
 from tensorthaw.decompose.cp.initialization import random_start, replacements, widened
 from tensorthaw.decompose.cp.multistart import Fit, best_of, multi_start, polished, race
 from tensorthaw.decompose.cp.problem import Problem
-from tensorthaw.decompose.cp.sweeps import Fitter
 from tensorthaw.decompose.cp.view import run
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operands.operand import Factors
@@ -70,8 +70,14 @@ def cp(
     if slices is not None:
         fits = run(problem, race(problem, _carried(fits, problem, slices, seed), max_iter, tol))
     best = best_of(fits)
-    model = _model(x, problem, best, transform, rates, _stability(best, fits[: len(starts)]))
-    return dataclasses.replace(model, value_unit=value_unit) if transform == "log1p" else model
+    return dataclasses.replace(
+        build_model(problem, best.factors, _stability(best, fits[: len(starts)])),
+        n_iter=best.n_iter,
+        converged=best.converged,
+        transform=transform,
+        rates=rates,
+        value_unit=value_unit if transform == "log1p" else None,
+    )
 
 
 def checked_rank(name: str, rank: int, least: int = 1) -> int:
@@ -177,19 +183,12 @@ def _given(init: Any, problem: Problem, shape: tuple[int, ...], rank: int) -> li
     ]
 
 
-def _model(
-    x: Tensor,
-    problem: Problem,
-    solution: Fit,
-    transform: str | None,
-    rates: bool,
-    stability: np.ndarray | None = None,
+def build_model(
+    problem: Problem, factors: Factors, stability: np.ndarray | None = None, keep_order: bool = False
 ) -> CPModel:
-    """The solution with unit columns, heaviest first, and signs that make the columns mostly positive."""
-    error, objective = run(problem, Fitter(problem, solution.rank).losses(solution.tables))
-    factors = [
-        factor / scale[:, None] for factor, scale in zip(solution.factors, problem.scales, strict=True)
-    ]
+    """The factors with unit columns, heaviest first, and signs that make the columns mostly positive."""
+    error, objective = run(problem, fitter_for(problem, factors[0].shape[1]).errors(factors))
+    factors = [factor / scale[:, None] for factor, scale in zip(factors, problem.scales, strict=True)]
     norms = np.array([np.sqrt(np.einsum("ir,ir->r", factor, factor)) for factor in factors])
     weights = norms.prod(axis=0)
     factors = [factor / np.where(norm > 0, norm, 1) for factor, norm in zip(factors, norms, strict=True)]
@@ -197,20 +196,18 @@ def _model(
     leaning[list(problem.nonnegative)] = np.inf
     signs = np.where(leaning < 0, -1.0, 1.0)
     signs[np.abs(leaning).argmin(axis=0), np.arange(len(weights))] *= signs.prod(axis=0)
-    order = np.argsort(-weights, kind="stable")
+    order = np.arange(len(weights)) if keep_order else np.argsort(-weights, kind="stable")
     return CPModel(
-        axes=x.axes,
+        axes=problem.axes,
         occupied=problem.occupied,
         loadings=tuple(
             (factor * sign).take(order, axis=1) for factor, sign in zip(factors, signs, strict=True)
         ),
         weights=weights[order] * problem.divisor,
-        fit=1 - math.sqrt(error / problem.x.summary.sqnorm),
-        objective=objective * problem.divisor * (problem.divisor if problem.loss == "gaussian" else 1),
-        n_iter=solution.n_iter,
-        converged=solution.converged,
-        loss=problem.loss,
-        transform=transform,
-        rates=rates,
+        fit=1 - math.sqrt(error / problem.sqnorm),
+        objective=math.prod([objective, *[problem.divisor] * problem.loss.degree]),
+        n_iter=0,
+        converged=True,
+        loss=problem.loss.name,
         stability=None if stability is None else stability[order],
     )

@@ -29,7 +29,7 @@ def grown(
     columns = random_start(problem, 1, generator)
     if not factors or not factors[0].shape[1]:
         return columns
-    more, axis = [], None if everywhere or problem.loss == "gaussian" else 1
+    more, axis = [], None if everywhere or not problem.loss.nonnegative else 1
     for factor, column in zip(factors, columns, strict=True):
         lifted = factor + 0.05 * np.abs(factor).mean(axis=0)
         more.append(np.hstack([lifted, 0.7 * np.abs(lifted).mean(axis, keepdims=True) * column]))
@@ -65,7 +65,7 @@ def replacements(factors: Factors, problem: Problem, generator: np.random.Genera
     """
     kept = pruned(factors)
     first = grown(kept, problem, generator, everywhere=True)
-    if problem.loss == "gaussian" or not kept[0].size:
+    if not problem.loss.nonnegative or not kept[0].size:
         return [first, grown(kept, problem, generator, everywhere=True)]
     return [first, split(kept, int(np.prod([it.sum(axis=0) for it in kept], axis=0).argmax()), generator)]
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.decompose.cp.fitters import Fitter, Prior, fitter_for
 from tensorthaw.decompose.cp.initialization import replacements
 from tensorthaw.decompose.cp.problem import Problem
-from tensorthaw.decompose.cp.sweeps import Fitter
 from tensorthaw.decompose.cp.view import side_by_side
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operands.operand import Factors
-from tensorthaw.decompose.operands.passes import Steps
-from tensorthaw.kernels import simd, updates
+from tensorthaw.decompose.operands.passes import Passes
 
 _PLAIN_SWEEPS = 3  # the first moves from a random start say nothing about where the next ones go
 _CALM = 2
@@ -28,7 +27,7 @@ _SAME = 0.99  # the congruence from which two components are one
 
 @dataclass(frozen=True)
 class Fit:
-    """Unnormalised factors as `lanes` tables, those of the sweep `before`, and how far they have come."""
+    """Unnormalised factors as a fitter's tables, those of the sweep `before`, and how far they have come."""
 
     tables: list[np.ndarray]
     before: list[np.ndarray]
@@ -52,17 +51,24 @@ class Fit:
 
 
 def race(
-    problem: Problem, starts: Sequence[Factors], max_iter: int, tol: float, prior: float = 0.0
-) -> Steps[list[Fit]]:
+    problem: Problem,
+    starts: Sequence[Factors],
+    max_iter: int,
+    tol: float,
+    prior: Prior = 0.0,
+    fixed_modes: Collection[int] = (),
+) -> Passes[list[Fit]]:
     """Where each start leads, once two sweeps running gain less than `tol`.
 
     A start that comes to have a better one's components gets that one's result.
     """
     rank, label = starts[0][0].shape[1], None if problem.x.small else "Fitting all of the data"
-    fitters = [Fitter(problem, rank, prior) for _ in starts]
-    checkpoint = engine.Checkpoint("CP", problem.identity, starts, max_iter, tol, prior, types=[Fit])
+    fitters = [fitter_for(problem, rank, prior, fixed_modes) for _ in starts]
+    checkpoint = engine.Checkpoint(
+        "CP", problem.identity, starts, max_iter, tol, prior, list(fixed_modes), types=[Fit]
+    )
     if (saved := checkpoint.load(None)) is None:
-        fits = yield from side_by_side(problem, rank, map(_begun, fitters, starts))
+        fits = yield from side_by_side(problem, rank, map(begin, fitters, starts))
         saved = 0, fits, list(range(len(fits))), list(range(len(fits)))
     done, fits, going, twins = saved
     # Components of either sign can cancel, and crawl through a swamp to the best fit of all.
@@ -74,8 +80,8 @@ def race(
         if not going or done == max_iter:
             return [fits[k] for k in twins]
         lap = min(max(_LAPS[0], done // 3), _LAPS[1]) if len(set(twins)) > 1 else _LAPS[1]
-        done = min(max_iter, done + (lap if problem.at_hand and not problem.large else 1))
-        laps = (_advanced(fitters[k], fits[k], done, tol) for k in going)
+        done = min(max_iter, done + (lap if problem.in_one_block and not problem.large else 1))
+        laps = (advance(fitters[k], fits[k], done, tol) for k in going)
         moved = dict(zip(going, (yield from side_by_side(problem, rank, laps)), strict=True))
         fits = [moved.get(k, fit) for k, fit in enumerate(fits)]
         checkpoint.save((done, fits, going, twins))
@@ -89,7 +95,7 @@ def multi_start(
     tol: float,
     generator: np.random.Generator,
     worthwhile: float = 1e-3,
-) -> Steps[list[Fit]]:
+) -> Passes[list[Fit]]:
     """The fits of `race`, of which the best is led out of a local optimum if the starts disagree.
 
     In the usual one, a group has two components and another has none. So the least useful component is
@@ -108,7 +114,7 @@ def multi_start(
     return [best if fit is first else fit for fit in fits]
 
 
-def polished(problem: Problem, fits: list[Fit], max_iter: int, tol: float) -> Steps[list[Fit]]:
+def polished(problem: Problem, fits: list[Fit], max_iter: int, tol: float) -> Passes[list[Fit]]:
     """Fits of an approximation, of which the best goes on with the problem itself, and any that are near it.
 
     Near means behind by less than the best then gains.
@@ -126,16 +132,12 @@ def best_of(fits: Sequence[Fit]) -> Fit:
     return min(fits, key=lambda fit: fit.progress)
 
 
-def _begun(fitter: Fitter, start: Factors) -> Steps[Fit]:
-    tables = [simd.padded(factor) for factor in start]
-    # From far above the data, coordinate descent would clip most columns, and a prior would mislead.
-    if fitter.prior if fitter.poisson else any(fitter.problem.nonnegative):
-        scaled = yield from fitter.scaled(tables)
-        tables = scaled if scaled[-1].max() > 0 else tables
+def begin(fitter: Fitter, start: Factors) -> Passes[Fit]:
+    tables = yield from fitter.start(start)
     return Fit(tables, tables, fitter.rank)
 
 
-def _advanced(fitter: Fitter, fit: Fit, until: int, tol: float) -> Steps[Fit]:
+def advance(fitter: Fitter, fit: Fit, until: int, tol: float) -> Passes[Fit]:
     """Sweeps with Nesterov's momentum, which is dropped, with its sweep, whenever it does harm.
 
     Momentum serves to reach the tolerance sooner. With none to reach, the sweeps are plain.
@@ -144,11 +146,7 @@ def _advanced(fitter: Fitter, fit: Fit, until: int, tol: float) -> Steps[Fit]:
     done, pace, streak, calm = fit.n_iter, fit.pace, fit.streak, fit.calm
     while done < until and calm < _CALM:
         step = streak / (streak + 2) if tol > 0 and done >= _PLAIN_SWEEPS else 0.0
-        start = tables
-        if step:
-            modes = zip(tables, before, fitter.problem.nonnegative, strict=True)
-            start = [updates.extrapolated(now, last, step, positive) for now, last, positive in modes]
-        swept, reached = yield from fitter.sweep(start)
+        swept, reached = yield from fitter.sweep(fitter.extrapolate(tables, before, step) if step else tables)
         done += 1
         if step and not reached <= progress:
             streak = 0

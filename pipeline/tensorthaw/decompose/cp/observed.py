@@ -16,8 +16,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock, unfoldings
 from tensorthaw.blocks.memo import Memo
-from tensorthaw.decompose.cp.updates import LONG
-from tensorthaw.decompose.operands.operand import Factors, Operand
+from tensorthaw.decompose.operands.operand import LONG, Factors, Operand, broadcast_at
 from tensorthaw.kernels import simd
 from tensorthaw.tensor import Tensor
 
@@ -37,6 +36,9 @@ class Observed(Protocol):
 
     def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
         """Classes by width."""
+
+    def cell_weights(self) -> np.ndarray:
+        """An array that broadcasts over the tensor: each cell's exposure, or 0 if it isn't observed."""
 
 
 def _gram(factor: np.ndarray) -> np.ndarray:
@@ -58,6 +60,9 @@ class Everything:
 
     def classes(self, mode: int) -> np.ndarray:
         return np.zeros(self.shape[mode], np.int64)
+
+    def cell_weights(self) -> np.ndarray:
+        return np.ones([1] * len(self.shape))
 
     def _over(self, moment: Callable, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
         parts = [
@@ -98,6 +103,9 @@ class Lattice:
     def classes(self, mode: int) -> np.ndarray:
         return self.colours[mode]
 
+    def cell_weights(self) -> np.ndarray:
+        return self.holds(np.indices(tuple(map(len, self.colours)), sparse=True))
+
     @functools.cached_property
     def _members(self) -> list[list[np.ndarray]]:
         return [[np.flatnonzero(colours == c) for c in range(len(self.kept))] for colours in self.colours]
@@ -127,12 +135,15 @@ class Lattice:
 
 @dataclass(frozen=True)
 class Masked:
-    """The cells at which `mask` is 1. Each row is a class of its own."""
+    """The cells, each weighted by its entry of `mask`. Each row is a class of its own."""
 
     mask: Tensor
 
     def classes(self, mode: int) -> np.ndarray:
         return np.arange(self.mask.shape[mode])
+
+    def cell_weights(self) -> np.ndarray:
+        return self.mask.block().to_dense()
 
     def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
         rank = max(
@@ -155,7 +166,7 @@ class Masked:
     @functools.cached_property
     def _gaps(self) -> tuple[Tensor, list[np.ndarray]] | None:
         """If they are few, the missing cells as a sparse tensor, and each mode's rows that have no others."""
-        if len(self.mask.source) > 1:
+        if len(self.mask.source) > 1 or not self.mask.summary.integral or self.mask.summary.maximum != 1:
             return None
         missing = self.mask.block().to_dense() == 0
         if not 0 < np.count_nonzero(missing) <= _FEW_GAPS * missing.size:
@@ -163,6 +174,67 @@ class Masked:
         cells = DenseBlock.of(missing).to_sparse()
         rows = zip(cells.coords, missing.shape, strict=True)
         return Tensor.of(cells), [np.bincount(at, minlength=n) == missing.size // n for at, n in rows]
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Every cell, weighted by an array that broadcasts over the tensor, and has as many modes.
+
+    The sums are a `Masked` sum over the modes along which it varies, times `Everything`'s over the rest.
+    """
+
+    weights: np.ndarray
+    shape: tuple[int, ...]
+
+    def at(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        return broadcast_at(self.weights, indices)
+
+    def select(self, slices: Sequence[np.ndarray]) -> Exposure:
+        """That of a sub-tensor."""
+        kept = (at if size > 1 else [0] for at, size in zip(slices, self.weights.shape, strict=True))
+        return Exposure(self.weights[np.ix_(*kept)], tuple(map(len, slices)))
+
+    @functools.cached_property
+    def _coupled(self) -> list[int]:
+        return [k for k, size in enumerate(self.weights.shape) if size > 1] or [int(np.argmin(self.shape))]
+
+    @functools.cached_property
+    def _masked(self) -> Masked:
+        """Of the coupled modes and, since products need two modes, of another of one slice if need be."""
+        sizes = [size if k in self._coupled else 1 for k, size in enumerate(self.shape)]
+        shape = [sizes[k] for k in self._coupled] + [1] * (len(self._coupled) == 1)
+        return Masked(Tensor.of(np.broadcast_to(self.weights, sizes).reshape(shape).copy()))
+
+    def classes(self, mode: int) -> np.ndarray:
+        return np.arange(self.shape[mode]) * (mode in self._coupled)
+
+    def cell_weights(self) -> np.ndarray:
+        return self.weights
+
+    def _over(self, name: str, moment: Callable, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
+        tables = [factors[k] for k in self._coupled]
+        own = self._coupled.index(mode) if mode in self._coupled else None
+        inner = memo.get("coupled", (), Memo)
+
+        def coupled() -> np.ndarray:
+            ones = [np.ones((1, tables[0].shape[1]))] * (len(tables) == 1)
+            rows = getattr(self._masked, name)(tables + ones, own or 0, inner)
+            if own is not None:
+                return rows
+            outer = tables[0] if name == "sums" else tables[0][:, :, None] * tables[0][:, None, :]
+            return np.sum(rows * outer, axis=0, keepdims=True)
+
+        total = memo.get((name, own), tables, coupled)
+        for k, factor in enumerate(factors):
+            if k != mode and k not in self._coupled:
+                total = total * memo.get((moment, k), (factor,), functools.partial(moment, factor))
+        return total
+
+    def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
+        return self._over("grams", _gram, factors, mode, memo)
+
+    def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
+        return self._over("sums", _column_sums, factors, mode, memo)
 
 
 def _row_grams(cells: Tensor, factors: Factors, rank: int, mode: int, memo: Memo) -> np.ndarray:

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorthaw import engine
+from tensorthaw.axes import Axis
 from tensorthaw.configuration import limits
 from tensorthaw.decompose.cp.compression import Compression
-from tensorthaw.decompose.cp.observed import Everything, Lattice, Masked, Observed
+from tensorthaw.decompose.cp.observed import Everything, Exposure, Lattice, Masked, Observed
+from tensorthaw.decompose.losses import Gaussian, Loss, as_loss
 from tensorthaw.decompose.operands.operand import compact, slices_with_data
 from tensorthaw.errors import ConfigError, DataError, one_of
+from tensorthaw.model import describe
 from tensorthaw.tensor import Tensor
 
-LOSSES = ("gaussian", "poisson")
 TRANSFORMS = {
     "log1p": lambda values: np.copysign(np.log1p(np.abs(values)), values),
     "binary": lambda values: np.abs(np.sign(values)),
@@ -33,18 +38,21 @@ class Problem:
     """`x` covers the `occupied` slices only, and is zero wherever it isn't `observed`.
 
     A fitted factor's rows are `scales` times those of the model that users get, whose weights are `divisor`
-    times the fit's. `nonnegative` has a flag for each mode. Where entries are missing, `gappy` is `x` with
-    NaN for them. `cells` are those that a large problem was narrowed to: its passes pick them from the whole
-    problem's blocks. With a `compression`, sweeps use it in place of `x`.
+    times the fit's. `nonnegative` has a flag for each mode, and `axes` are those of the whole tensor. Where
+    entries are missing, `incomplete` is `x` with NaN for them. With an `exposure`, a cell's mean is the
+    model's rate times it. `cells` are those that a large problem was narrowed to: its passes pick them from
+    the whole problem's blocks. With a `compression`, sweeps use it in place of `x`.
     """
 
     x: Tensor
     observed: Observed
-    loss: str
+    loss: Loss
     nonnegative: tuple[bool, ...]
     occupied: tuple[np.ndarray, ...]
     scales: tuple[np.ndarray, ...]
-    gappy: Tensor | None = None
+    axes: tuple[Axis, ...]
+    incomplete: Tensor | None = None
+    exposure: Exposure | None = None
     divisor: float = 1.0
     cells: Lattice | None = None
     compression: Compression | None = None
@@ -53,15 +61,18 @@ class Problem:
     def of(
         cls,
         x: Tensor,
-        loss: str = "gaussian",
+        loss: str | Loss = "gaussian",
         nonnegative: bool | Sequence[bool] = False,
         transform: str | None = None,
         rates: bool = False,
         value_unit: float | None = None,
+        exposure: ArrayLike | None = None,
+        slices: Sequence[np.ndarray | None] = (),
     ) -> Problem:
-        poisson = one_of("loss", loss, LOSSES) == "poisson"
+        """The options are those of `cp`. A mode keeps its `slices`, if given, or else those with data."""
+        loss = as_loss(loss)
         change = TRANSFORMS[one_of("transform", transform, TRANSFORMS)] if transform is not None else None
-        constrained = tuple(flag or poisson for flag in _mode_flags(nonnegative, x.dims))
+        constrained = tuple(flag or loss.nonnegative for flag in _mode_flags(nonnegative, x.dims))
         if rates not in (True, False):
             raise ConfigError(f"rates is {rates!r}, but must be True or False.")
         if value_unit is not None and not (
@@ -70,42 +81,80 @@ class Problem:
             raise ConfigError(f"value_unit is {value_unit!r}, but must be a number above 0.")
         unit = value_unit if value_unit and transform == "log1p" else 1.0
         x = x.resident()
-        occupied = slices_with_data(x)
-        data = compact(x, occupied, (np.float64, np.float32))
-        if poisson and transform != "binary" and x.summary.minimum < 0:
+        weights = None if exposure is None else _checked_exposure(exposure, x.shape)
+        if weights is not None and not weights.weights.all():
+            x = x.apply(lambda values, indices: values * (weights.at(indices) > 0)).resident()
+        occupied = cast(tuple[np.ndarray, ...], tuple(slices))
+        if not slices or any(kept is None for kept in slices):
+            found = slices_with_data(x)
+            occupied = tuple(it if own is None else own for it, own in itertools.zip_longest(found, slices))
+        data, exposed = compact(x, occupied, (np.float64, np.float32)), weights and weights.select(occupied)
+        if loss.nonnegative and transform != "binary" and x.summary.minimum < 0:
             raise DataError(
-                f"The Poisson loss needs counts, but the tensor has negative values, down to "
-                f'{x.summary.minimum:g}. Use loss="gaussian".'
+                f"The {loss.name.replace('_', ' ').capitalize()} loss needs counts, but the tensor has "
+                f'negative values, down to {x.summary.minimum:g}. Use loss="gaussian".'
             )
         lengths = [
-            axis.lengths(slices) if rates else np.ones(len(slices))
-            for axis, slices in zip(x.axes, occupied, strict=True)
+            axis.lengths(rows) if rates else np.ones(len(rows))
+            for axis, rows in zip(x.axes, occupied, strict=True)
         ]
         # A window twice the typical length holds twice the events, and as a rate it has half the variance.
         typical = [float(np.median(mode)) if rates else 1.0 for mode in lengths]
         relative = [mode / usual for mode, usual in zip(lengths, typical, strict=True)]
-        power = 1.0 if poisson else 0.5
+        power = 1 / loss.degree
         uneven = {k: mode for k, mode in enumerate(relative) if np.any(mode != 1)}
 
         def changed(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
             span = functools.reduce(np.multiply, (mode[indices[k]] for k, mode in uneven.items()), 1.0)
-            return (change(values / (span * unit)) if change else values / span) * span**power
+            if not change:
+                return values / span * span**power
+            own = np.where((own := exposed.at(indices)) > 0, own, 1) if exposed else 1.0
+            return change(values / (span * unit * own)) * (own * span**power)
 
         if change or uneven:
             data = data.apply(changed).resident()
         data, divisor = data.within_range()
-        observed: Observed = Everything(data.shape)
-        gappy = data if x.summary.missing else None
-        if gappy is not None:
-            observed = Masked(data.apply(lambda values, _: 1.0 - np.isnan(values)).resident())
+        observed: Observed = exposed or Everything(data.shape)
+        incomplete = data if x.summary.missing else None
+        if incomplete is not None:
+            mask = data.apply(lambda values, at: ~np.isnan(values) * (exposed.at(at) if exposed else 1.0))
+            observed = Masked(mask.resident())
             data = data.apply(lambda values, _: np.where(np.isnan(values), 0.0, values))
         scales = tuple(mode**power * usual for mode, usual in zip(relative, typical, strict=True))
-        return cls(data.resident(), observed, loss, constrained, occupied, scales, gappy, divisor)
+        return cls(
+            data.resident(),
+            observed,
+            loss,
+            constrained,
+            occupied,
+            scales,
+            x.axes,
+            incomplete,
+            exposed,
+            divisor,
+        )
+
+    @functools.cached_property
+    def sqnorm(self) -> float:
+        """The squared error of a model of zeros. A cell's variance is in proportion to its exposure."""
+        return (
+            self._exposed_sum(lambda values, own: values**2 / own) if self.exposure else self.x.summary.sqnorm
+        )
+
+    @functools.cached_property
+    def log_exposure(self) -> float:
+        """The sum of the values times the logarithms of their exposures."""
+        return self._exposed_sum(lambda values, own: values * np.log(own)) if self.exposure else 0.0
+
+    def _exposed_sum(self, term: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> float:
+        exposure = cast(Exposure, self.exposure)
+        return self.x.apply(lambda values, at: term(values, np.maximum(exposure.at(at), 1e-300))).sum()
 
     @property
     def identity(self) -> tuple[object, ...]:
         """What tells its checkpoints from those of another problem, such as another fold."""
-        return self.x.shape, self.x.summary, self.loss, self.nonnegative, self.compression is not None
+        exposure, loss = self.exposure and self.exposure.weights, (self.loss.name, vars(self.loss))
+        return self.x.shape, self.x.summary, loss, self.nonnegative, exposure, self.compression is not None
 
     @property
     def large(self) -> bool:
@@ -113,7 +162,7 @@ class Problem:
         return self.x.source.nbytes > limits().task_bytes
 
     @property
-    def at_hand(self) -> bool:
+    def in_one_block(self) -> bool:
         """Whether its fits can multiply its one block for themselves, and have no passes to share."""
         return self.cells is None and len(self.x.source) == 1
 
@@ -141,22 +190,27 @@ class Problem:
         def taken(whole: Tensor) -> Tensor:
             return Tensor.of(whole.source.collect(lambda block, wanted: block.select(wanted), slices))
 
-        part, seen = taken(x), self.observed
+        part, seen, exposure = taken(x), self.observed, self.exposure and self.exposure.select(slices)
         if part.nnz == 0:
             return self, None
         sample = dataclasses.replace(
             self,
             x=part,
-            observed=Masked(taken(seen.mask)) if isinstance(seen, Masked) else Everything(part.shape),
+            observed=Masked(taken(seen.mask))
+            if isinstance(seen, Masked)
+            else exposure or Everything(part.shape),
+            exposure=exposure,
             occupied=tuple(rows[kept] for rows, kept in zip(self.occupied, slices, strict=True)),
             scales=tuple(scale[kept] for scale, kept in zip(self.scales, slices, strict=True)),
-            gappy=None if self.gappy is None else taken(self.gappy),
+            incomplete=None if self.incomplete is None else taken(self.incomplete),
         )
         return sample, slices
 
     def compressed(self, rank: int, seed: int) -> Problem:
         """A quicker problem with nearly the same fits up to that rank, or else this one."""
-        suits = self.loss == "gaussian" and self.gappy is None and self.at_hand
+        suits = (
+            isinstance(self.loss, Gaussian) and isinstance(self.observed, Everything) and self.in_one_block
+        )
         compression = Compression.of(self.x, rank, seed) if suits else None
         return dataclasses.replace(self, compression=compression) if compression else self
 
@@ -170,6 +224,23 @@ class Problem:
             return dataclasses.replace(self, x=only(self.x), observed=cells, cells=cells)
         observed = Masked(only(self.observed.mask).resident()) if isinstance(self.observed, Masked) else cells
         return dataclasses.replace(self, x=only(self.x).resident(), observed=observed)
+
+
+def _checked_exposure(exposure: ArrayLike, shape: tuple[int, ...]) -> Exposure:
+    try:
+        weights = np.array(exposure, np.float64, ndmin=len(shape))
+    except (TypeError, ValueError):
+        raise ConfigError("exposure must be an array of numbers.") from None
+    if weights.ndim > len(shape) or any(
+        n not in (1, size) for n, size in zip(weights.shape, shape, strict=True)
+    ):
+        raise ConfigError(
+            f"exposure has the shape {np.shape(exposure)}, which doesn't broadcast over {describe(shape)}. "
+            "Its last axis goes with the last mode, and an axis of length 1 with any."
+        )
+    if (wrong := weights[~((weights >= 0) & (weights < math.inf))]).size:
+        raise ConfigError(f"exposure holds {wrong[0]:g}, but must be finite and at least 0. 0 hides a cell.")
+    return Exposure(weights, shape)
 
 
 def _mode_flags(nonnegative: bool | Sequence[bool], dims: Sequence[str]) -> list[bool]:

@@ -16,9 +16,10 @@ from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.cp.compression import Compressed
 from tensorthaw.decompose.cp.observed import Lattice, Masked
 from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.losses import CountLoss, Loss
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.operands.parts import Box, Parts
-from tensorthaw.decompose.operands.passes import Pass, Steps, served, together
+from tensorthaw.decompose.operands.passes import Pass, Passes, served, together
 from tensorthaw.tensor import Tensor
 
 T = TypeVar("T")
@@ -28,19 +29,19 @@ _FACTOR_BYTES = 2**26  # of all the fits that share a pass: every worker gets a 
 _WORTH_THREADS = 2**19  # multiplications a product, below which threads only fight over the interpreter
 
 
-def run(problem: Problem, steps: Steps[T], colours: Lattice | None = None) -> T:
+def run(problem: Problem, steps: Passes[T], colours: Lattice | None = None) -> T:
     """The result of a computation on `problem`, or on its cells of some of the `colours`."""
-    gappy = problem.gappy is not None
-    prepare = functools.partial(_Piece, gappy, problem.loss == "poisson", colours)
+    exposure = problem.exposure and problem.exposure.weights
+    prepare = functools.partial(_Piece, problem.incomplete is not None, exposure, problem.loss, colours)
     with engine.serial_blas:
-        return served(steps, Parts((problem.gappy or problem.x).source, prepare, keep_from=1).sums)
+        return served(steps, Parts((problem.incomplete or problem.x).source, prepare, keep_from=1).sums)
 
 
-def side_by_side(problem: Problem, rank: int, computations: Iterable[Steps[T]]) -> Steps[list[T]]:
+def side_by_side(problem: Problem, rank: int, computations: Iterable[Passes[T]]) -> Passes[list[T]]:
     """The results of fits of up to that rank: on threads if the data is at hand, and in lockstep if not."""
     x = problem.x
     entries = problem.compression.core.data.size if problem.compression else x.nnz if x.sparse else x.size
-    if problem.at_hand and entries * rank >= _WORTH_THREADS:
+    if problem.in_one_block and entries * rank >= _WORTH_THREADS:
         return engine.spread(functools.partial(run, problem), list(computations))
     return (yield from together(computations, max(1, _FACTOR_BYTES // (8 * rank * sum(x.shape)))))
 
@@ -50,10 +51,12 @@ class View:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._memo = problem, Memo()
-        self._operand = Operand(problem.x) if problem.at_hand else None
+        self._operand = None
+        if problem.in_one_block:
+            self._operand = Operand(problem.x, exposure=problem.observed.cell_weights)
         if problem.compression:
             self._operand = Compressed(problem.compression)
-        self._masked = self._operand is None and problem.gappy is not None
+        self._masked = self._operand is None and problem.incomplete is not None
         self._name = None if problem.cells is None else tuple(problem.cells.kept.tolist())
         self.whole_slices = self._operand is not None or problem.x.source.spans is not None
         self.classes = [
@@ -61,19 +64,23 @@ class View:
             for mode, size in enumerate(problem.x.shape)
         ]
 
-    def summed(self, work: Work, factors: Factors, modes: Sequence[int | None]) -> Steps[list[Any]]:
+    def summed(self, work: Work, factors: Factors, modes: Sequence[int | None]) -> Passes[list[Any]]:
         """The results of a `Pass` whose work takes an operand."""
         if self._operand is not None:
             return work(self._operand, factors, slice(None))
-        return (yield from self._asked(lambda seen, *rest: work(Operand(*seen.data), *rest), factors, modes))
+        return (
+            yield from self._asked(
+                lambda seen, *rest: work(Operand(*seen.data, exposure=seen.exposure), *rest), factors, modes
+            )
+        )
 
-    def summary(self) -> Steps[Summary]:
+    def summary(self) -> Passes[Summary]:
         x = self._problem.x
         if self._name is not None:
             [x.summary] = yield from self._asked(lambda seen, *_: [seen.summary()], [], [None])
         return x.summary
 
-    def observed(self, moment: str, factors: Factors, mode: int) -> Steps[np.ndarray]:
+    def observed(self, moment: str, factors: Factors, mode: int) -> Passes[np.ndarray]:
         """The "grams" or "sums" of the observed cells, for each of the mode's `classes`."""
         if not self._masked:
             return getattr(self._problem.observed, moment)(factors, mode, self._memo)
@@ -84,7 +91,7 @@ class View:
 
         return (yield from self._asked(work, factors, [mode]))[0]
 
-    def _asked(self, work: Callable, factors: Factors, modes: Sequence[int | None]) -> Steps[list[Any]]:
+    def _asked(self, work: Callable, factors: Factors, modes: Sequence[int | None]) -> Passes[list[Any]]:
         return (yield [Pass(work, factors, modes, self._name)])[0]
 
 
@@ -93,6 +100,7 @@ class _Seen:
     """What a fit sees of a block: the sum of `data`, and where entries are missing, a mask."""
 
     data: Sequence[Block]
+    exposure: Callable[[], np.ndarray]
     mask: Masked | None = None
 
     def summary(self) -> Summary:
@@ -102,17 +110,33 @@ class _Seen:
 class _Piece:
     """A block on its worker. Sparse entries are held once, by colour, however many folds use them."""
 
-    def __init__(self, gappy: bool, poisson: bool, colours: Lattice | None, block: Block, box: Box) -> None:
-        self._there = None
-        if gappy:
+    def __init__(
+        self,
+        incomplete: bool,
+        exposure: np.ndarray | None,
+        loss: Loss,
+        colours: Lattice | None,
+        block: Block,
+        box: Box,
+    ) -> None:
+        weights, self._there = np.ones([1] * len(box)), None
+        if exposure is not None:
+            # An empty block has one cell, wherever its box lies.
+            sides = (slice(at.start, at.start + n) for at, n in zip(box, block.shape, strict=True))
+            weights = exposure[
+                tuple(
+                    at if at.start < n > 1 else slice(1) for at, n in zip(sides, exposure.shape, strict=True)
+                )
+            ]
+        if incomplete:
             self._there = ~np.isnan(data := block.to_dense())
-            block = DenseBlock.of(np.where(self._there, data, 0.0))
+            block, weights = DenseBlock.of(np.where(self._there, data, 0.0)), self._there * weights
         if colours is None:
-            self._all = _Seen([block], _masked(self._there))
+            self._all = _Seen([block], lambda: weights, _masked(weights) if incomplete else None)
             return
         self._colours = tuple(mode[side] for mode, side in zip(colours.colours, box, strict=True))
         self._layers: Sequence[Block] = [block]
-        if poisson or isinstance(block, SparseBlock):  # the Poisson loss works on the non-zeros in any case
+        if isinstance(loss, CountLoss) or isinstance(block, SparseBlock):  # only the non-zeros are used
             entries = block.to_sparse()
             colour = functools.reduce(np.add, map(np.take, self._colours, entries.coords)) % len(colours.kept)
             self._layers = [entries.where(colour == c) for c in range(len(colours.kept))]
@@ -121,12 +145,16 @@ class _Piece:
         if kept is None:
             return self._all
         first, layers = self._layers[0], [it for it, on in zip(self._layers, kept, strict=False) if on]
+        lattice = Lattice(self._colours, np.array(kept))
         if isinstance(first, SparseBlock) and self._there is None:
-            return _Seen(layers)
-        held = Lattice(self._colours, np.array(kept)).holds(np.indices(first.shape, sparse=True))
+            return _Seen(layers, lattice.cell_weights)
+        held = lattice.cell_weights()
         data = [DenseBlock.of(first.data * held)] if isinstance(first, DenseBlock) else layers
-        return _Seen(data, None if self._there is None else _masked(self._there & held))
+        if self._there is None:
+            return _Seen(data, lambda: held)
+        mask = _masked(self._there & held)
+        return _Seen(data, mask.cell_weights, mask)
 
 
-def _masked(there: np.ndarray | None) -> Masked | None:
-    return None if there is None else Masked(Tensor.of(there.astype(np.float64)))
+def _masked(weights: np.ndarray) -> Masked:
+    return Masked(Tensor.of(weights.astype(np.float64)))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from tensorthaw.axes import Steps
-from tensorthaw.blocks import Block, DenseBlock, products
+from tensorthaw.blocks import Block, DenseBlock, SparseBlock, products
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.operands.parts import Box, Parts, Views
 from tensorthaw.decompose.operands.passes import Pass
@@ -18,6 +18,9 @@ from tensorthaw.source import Selected
 from tensorthaw.tensor import Tensor
 
 Factors = Sequence[np.ndarray]
+
+LONG = 2**17
+"""A factor of this many numbers is worked on in pieces of half as many, which stay in the cache."""
 
 
 def slices_with_data(x: Tensor) -> tuple[np.ndarray, ...]:
@@ -60,7 +63,11 @@ class Operand:
     Partial products are remembered by the identity of their factors: never change a factor in place.
     """
 
-    def __init__(self, x: Tensor | Block, *added: Block) -> None:
+    def __init__(
+        self, x: Tensor | Block, *added: Block, exposure: Callable[[], np.ndarray] = lambda: np.ones(1)
+    ) -> None:
+        self.exposure = exposure
+        """Gives each cell's exposure, which is 0 if it isn't observed. Products ignore it."""
         self._block: Block | None = None
         self._memo, self._layers = Memo(), []
         if isinstance(x, Tensor) and len(x.source) > 1:
@@ -73,7 +80,7 @@ class Operand:
             self._block = x
 
     def mttkrp(self, factors: Factors, mode: int) -> np.ndarray:
-        """X, unfolded along `mode`, times the Khatri-Rao product of the other factors (`lanes` tables)."""
+        """X, unfolded along `mode`, times the Khatri-Rao product of the other factors (`simd` tables)."""
         if self._block is not None:
             return products.mttkrp(self._block, factors, mode, self._memo)
         return self._summed(lambda part, own: [part.mttkrp(own, mode)], factors, [mode])[0]
@@ -93,6 +100,14 @@ class Operand:
         [rows] = self._summed(lambda part, own: [np.moveaxis(part.ttm(own, keep), axis, 0)], matrices, [keep])
         return np.moveaxis(rows, 0, axis)
 
+    def nonzeros(self) -> SparseBlock:
+        """The entries, unless they lie in many blocks."""
+        blocks = [cast(Block, layer._block) for layer in self._layers or [self]]
+        return self._memo.get("nonzeros", (), lambda: SparseBlock.join([it.to_sparse() for it in blocks]))
+
+    def to_dense(self) -> np.ndarray:
+        return (self._block or self.nonzeros()).to_dense()
+
     def _summed(
         self, work: Callable[[Operand, Factors], list[Any]], factors: Factors, modes: Sequence[int | None]
     ) -> list[np.ndarray]:
@@ -100,6 +115,11 @@ class Operand:
             results = zip(*(work(layer, factors) for layer in self._layers), strict=True)
             return [functools.reduce(np.add, terms) for terms in results]
         return self._parts.sums([Pass(lambda block, own, _: work(Operand(block), own), factors, modes)])[0]
+
+
+def broadcast_at(array: np.ndarray, indices: Iterable[np.ndarray]) -> np.ndarray:
+    """An array that broadcasts over a tensor, with as many modes, at some of the tensor's cells."""
+    return array[tuple(at if size > 1 else 0 for at, size in zip(indices, array.shape, strict=True))]
 
 
 def _as_it_is(block: Block, _: Box) -> Views:

@@ -28,16 +28,16 @@ class Pass:
     view: Hashable = None
 
 
-Steps = Generator[list[Pass], list[list[Any]], T]
+Passes = Generator[list[Pass], list[list[Any]], T]
 
 
-def together(computations: Iterable[Steps[T]], most: int) -> Steps[list[T]]:
+def together(computations: Iterable[Passes[T]], most: int) -> Passes[list[T]]:
     """All their results. Up to `most` advance in lockstep, and the next begins when one ends."""
     waiting = enumerate(computations)
     results: dict[int, T] = {}
-    asking: list[tuple[int, Steps[T], list[Pass]]] = []
+    asking: list[tuple[int, Passes[T], list[Pass]]] = []
 
-    def advance(k: int, steps: Steps[T], sums: Any) -> None:
+    def advance(k: int, steps: Passes[T], sums: Any) -> None:
         try:
             asking.append((k, steps, steps.send(sums)))
         except StopIteration as end:
@@ -54,7 +54,7 @@ def together(computations: Iterable[Steps[T]], most: int) -> Steps[list[T]]:
             advance(k, steps, [next(sums) for _ in passes])
 
 
-def served(steps: Steps[T], serve: Callable[[list[Pass]], list[list[Any]]]) -> T:
+def served(steps: Passes[T], serve: Callable[[list[Pass]], list[list[Any]]]) -> T:
     """The computation's result, with `serve` making the passes that it asks for."""
     sums: Any = None
     while True:

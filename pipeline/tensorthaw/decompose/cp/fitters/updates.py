@@ -8,10 +8,8 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks.unfoldings import pieces
+from tensorthaw.decompose.operands.operand import LONG
 from tensorthaw.kernels import simd, sparse, updates
-
-LONG = 2**17
-"""A factor of this many numbers is worked on in pieces of half as many, which stay in the cache."""
 
 
 @dataclass(frozen=True)
@@ -46,5 +44,5 @@ class Rates:
     prior: np.ndarray
     floor: float
 
-    def __call__(self, old: np.ndarray, ratios: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+    def __call__(self, old: np.ndarray, ratios: np.ndarray | None, rows: slice = slice(None)) -> np.ndarray:
         return updates.poisson_rates(old, ratios, self.exposures, self.classes[rows], self.prior, self.floor)
