@@ -108,6 +108,11 @@ class Tensor(Viewable):
         return summary
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """What tells the checkpoints of work on this tensor from those of work on another."""
+        return self.dims, self.shape, self.summary
+
+    @property
     def nnz(self) -> int:
         return self.summary.nnz
 

@@ -85,14 +85,16 @@ def _of_block(block: DenseBlock, windows: Partition, mode: int) -> _Parts:
     shape = block.data.shape
     pieces = Grid(shape, trailing(shape, _COPY_ENTRIES) if needs_copy(block.data) else shape)
     summed = partial(_of_piece, block, windows, mode)
-    return reduce(_added, engine.spread(summed, [pieces.box(k) for k in range(len(pieces))]))
+    return reduce(_added, engine.map_threads(summed, [pieces.box(k) for k in range(len(pieces))]))
 
 
 def _of_piece(block: DenseBlock, windows: Partition, mode: int, box: Box) -> _Parts:
     values, origin = block.data[box], [at + side.start for at, side in zip(block.origin, box, strict=True)]
     start, stop = origin[mode], origin[mode] + values.shape[mode]
     first, last = windows.window_of([start, stop - 1]).tolist()
-    sums = window_sums(values, windows.edges[first : last + 2].clip(start, stop) - start, mode, engine.spread)
+    sums = window_sums(
+        values, windows.edges[first : last + 2].clip(start, stop) - start, mode, engine.map_threads
+    )
     return {(_with(origin, mode, first), sums.shape[1:]): sums}
 
 

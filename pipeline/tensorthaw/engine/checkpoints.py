@@ -8,10 +8,12 @@ Only the calling process keeps checkpoints: a task is done whole or done again.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -47,7 +49,8 @@ def journalling(journal: Journal | None) -> Any:
 class Checkpoint:
     """The place in the journal of the work `label` on `inputs`. With no journal or label, it keeps nothing.
 
-    Inputs are arrays, values with a lasting `repr`, or lists and tuples of those.
+    An input counts by its `identity` attribute if it has one, as a Tensor does. Arrays, containers and frozen
+    dataclasses count by their contents, functions by their names, and any other value by its `repr`.
 
     A saved value consists of arrays, numbers, text, None, partitions, lists, tuples and dicts, and of the
     dataclasses and errors in `types`. Any other is a TypeError, and loading builds no other.
@@ -62,19 +65,27 @@ class Checkpoint:
             seen[name] += 1
             self._name = f"{name} {seen[name]}"
 
-    def load(self, default: Any, part: int = 0) -> Any:
+    @classmethod
+    def of_items(
+        cls, label: str | None, items: Sequence[Any], *inputs: Any, types: Iterable[type] = ()
+    ) -> list[Checkpoint]:
+        """One for each item of the same work. The common `inputs` are digested once."""
+        common, types = _digest(inputs) if label and _current.get() else None, tuple(types)
+        return [cls(label, common, item, types=types) for item in items]
+
+    def load(self, default: Any) -> Any:
         """The saved value, or `default` if there is none that fits `types`."""
-        if self._journal is not None and (arrays := self._journal.get(f"{self._name} {part}")):
+        if self._journal is not None and (arrays := self._journal.get(self._name)):
             with suppress(ValueError, TypeError, LookupError):
                 return self._build(json.loads(arrays["outline"].tobytes()), arrays)
         return default
 
-    def save(self, value: Any, part: int = 0) -> None:
+    def save(self, value: Any) -> None:
         """Keep `value`, whose arrays must not change afterwards."""
         if self._journal is not None:
             arrays: Arrays = {}
             outline = json.dumps(self._outline(value, arrays)).encode()
-            self._journal.put(f"{self._name} {part}", arrays | {"outline": np.frombuffer(outline, np.uint8)})
+            self._journal.put(self._name, arrays | {"outline": np.frombuffer(outline, np.uint8)})
 
     def _outline(self, value: Any, arrays: Arrays) -> Any:
         """A JSON value as it is, and any other as a list of its type's name and its parts."""
@@ -106,7 +117,24 @@ class Checkpoint:
 
 
 def _digest(value: Any) -> str:
-    if isinstance(value, np.ndarray):
+    """The same in every process: it leaves out addresses."""
+    kind = type(value)
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return f"{value.shape} {hashlib.sha256(value.tobytes()).hexdigest()}"
-    text = list(map(_digest, value)) if isinstance(value, list | tuple) else value
-    return hashlib.sha256(repr(text).encode()).hexdigest()
+    if isinstance(value, np.ndarray):
+        text = repr(value.tolist())
+    elif isinstance(value, list | tuple):
+        text = repr(list(map(_digest, value)))
+    elif hasattr(kind, "identity"):
+        text = _digest(value.identity)
+    elif isinstance(value, dict):
+        text = _digest(list(value.items()))
+    elif isinstance(value, Partition):
+        text = _digest(value.edges)
+    elif isinstance(value, functools.partial):
+        text = _digest((value.func, value.args, value.keywords))
+    elif dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        text = _digest([getattr(value, it.name) for it in dataclasses.fields(value) if it.init])
+    else:
+        text = re.sub(r" at 0x\w+", "", repr(value))
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,4 +1,8 @@
-"""Work as tasks of the current Dask client. Nothing else builds a Dask graph."""
+"""Work as tasks of the current Dask client. Nothing else builds a Dask graph.
+
+This is also the one file that relies on what Dask's manual doesn't promise. Each such use says why, and a
+test in tests/engine names the behaviour.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tensorthaw.configuration import limits
-from tensorthaw.engine.allocator import relax_in_worker
 from tensorthaw.engine.context import as_task, in_task
 from tensorthaw.errors import RetryableError
 
@@ -21,9 +24,8 @@ def current_client() -> Any:
     distributed: Any = sys.modules.get("distributed")
     if not hasattr(distributed, "default_client") or in_task.get():
         return None
-    from distributed.worker import thread_state
-
-    if getattr(thread_state, "key", None) is not None:
+    with suppress(ValueError):
+        distributed.get_worker()
         return None  # inside a user's own task, waiting for further tasks could deadlock
     try:
         return distributed.default_client()
@@ -54,7 +56,7 @@ class _Sealed:
 
     @classmethod
     def of(cls, value: Any) -> _Sealed:
-        return cls(*_pickled(value))
+        return cls(*_frames_of(value))
 
     @functools.cached_property
     def value(self) -> Any:
@@ -67,41 +69,40 @@ class _Sealed:
         return id(self)
 
 
-def _pickled(value: Any) -> list[Any]:
+def _frames_of(value: Any) -> list[Any]:
     """A pickle, and then the buffers of its arrays, which are not copied."""
-    from distributed.protocol.pickle import dumps
+    from distributed.protocol.pickle import dumps  # unlike pickle's own, it takes lambdas and closures
 
     arrays: list[pickle.PickleBuffer] = []
     return [dumps(value, buffer_callback=arrays.append), *(array.raw() for array in arrays)]
 
 
-class _Weighed:
+class _Sized:
     """Dask takes an object of ours for a few bytes, and would move it to a task instead of the reverse."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __sizeof__(self) -> int:
-        return sum(map(len, _pickled(self.value)))
+        return sum(map(len, _frames_of(self.value)))
 
 
-def weighed(function: Callable[..., Any], *arguments: Any) -> _Weighed:
+def with_size(function: Callable[..., Any], *arguments: Any) -> _Sized:
     """A result that is to be `Kept`."""
-    return _Weighed(function(*arguments))
+    return _Sized(function(*arguments))
 
 
-def _held(sealed: _Sealed) -> _Sealed:
+def _identity(sealed: _Sealed) -> _Sealed:
     return sealed
 
 
-def _run(item: _Sealed | list[_Weighed], common: _Sealed) -> Any:
-    relax_in_worker()
+def _run(item: _Sealed | list[_Sized], common: _Sealed) -> Any:
     config, function, shared = common.value
     value = item.value if isinstance(item, _Sealed) else [it.value for it in item]
     return as_task(config, function, value, *shared)
 
 
-def _merged(merge: _Sealed, *parts: Any) -> Any:
+def _merge(merge: _Sealed, *parts: Any) -> Any:
     return merge.value(*parts)
 
 
@@ -114,7 +115,7 @@ class Graph:
         self._tasks: dict[Any, Any] = {}
         self._token = uuid.uuid4().hex
         # As a task's result, unlike scattered data, what is shared survives the loss of every worker.
-        common = TaskRef(self._add("shared", _held, _Sealed.of((limits(), function, shared))))
+        common = TaskRef(self._add("shared", _identity, _Sealed.of((limits(), function, shared))))
         # Dask sends a task to a worker that has one of its inputs, unless it is marked as a producer of data.
         # Without the mark, all would queue on the one worker that holds what is shared.
         self.leaves = [
@@ -124,10 +125,10 @@ class Graph:
             for item in items
         ]
 
-    def merged(self, merge: Callable[..., Any], *keys: Any) -> Any:
+    def add_merge(self, merge: Callable[..., Any], *keys: Any) -> Any:
         from dask.task_spec import TaskRef
 
-        return self._add("merge", _merged, _Sealed.of(merge), *map(TaskRef, keys))
+        return self._add("merge", _merge, _Sealed.of(merge), *map(TaskRef, keys))
 
     def _add(self, kind: str, function: Callable[..., Any], *arguments: Any, **marks: bool) -> Any:
         from dask.task_spec import Task
@@ -153,12 +154,12 @@ class Graph:
                 raise
 
 
-def ended(futures: Sequence[Any]) -> Iterator[list[int]]:
+def as_completed(futures: Sequence[Any]) -> Iterator[list[int]]:
     """The positions of the futures that have ended since the last were given. The first failure is raised."""
-    from distributed import as_completed
+    import distributed
 
     positions = {future.key: k for k, future in enumerate(futures)}
-    for batch in as_completed(futures).batches():
+    for batch in distributed.as_completed(futures).batches():
         for future in batch:
             if future.status != "finished":
                 future.result()

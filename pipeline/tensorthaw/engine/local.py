@@ -32,10 +32,10 @@ def results(
         while flying:
             yield flying.popleft().result()
     finally:
-        _settled(flying)
+        _cancel_and_wait(flying)
 
 
-def spread(function: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
+def map_threads(function: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
     """`[function(piece) for piece in pieces]` on this process's threads, for kernels that share memory."""
     count = min(thread_count(), len(pieces))
     if count <= 1:
@@ -55,13 +55,13 @@ def spread(function: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
         with setting(in_task, True):
             work()
     finally:
-        started = _settled(helpers)
+        started = _cancel_and_wait(helpers)
     for helper in started:
         helper.result()
     return done
 
 
-def _settled(futures: Iterable[Future[T]]) -> list[Future[T]]:
+def _cancel_and_wait(futures: Iterable[Future[T]]) -> list[Future[T]]:
     """Those that had started, once they have ended, so that no cleaning up after a failure races them."""
     started = [future for future in futures if not future.cancel()]
     wait(started)

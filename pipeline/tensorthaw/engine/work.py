@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
-from typing import Any, TypeVar
+from contextlib import closing, nullcontext
+from typing import Any, Literal, TypeVar
 
 from tensorthaw.engine import cluster, local
 from tensorthaw.engine.checkpoints import Checkpoint, journalling
@@ -15,6 +15,7 @@ from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import BudgetError
 
 T = TypeVar("T")
+Where = Literal["anywhere", "here", "inline"]
 
 MAX_TASKS = 1024  # a fold's leaves are batches of pieces, so its graph doesn't grow with the data
 _FAN_IN = 4
@@ -27,30 +28,44 @@ def map(
     *shared: Any,
     label: str | None = None,
     keep: Iterable[type] | None = None,
+    where: Where = "anywhere",
 ) -> list[T]:
     """`[function(item, *shared) for item in items]`, side by side. `shared` is sent to a worker once.
 
-    With a `label`, progress is reported. With `keep` too, each result is a checkpoint of those types.
+    With a `label`, progress is reported. With `keep` too, each result is a checkpoint of those types, named
+    by the function, its item and what is shared.
+
+    `where` is "anywhere" for the cluster if there is one; "here" for this process's threads, as for reading
+    and writing what workers can't reach; or "inline" for one item after another on the calling thread, when
+    each is large enough to fill the cluster with work of its own.
     """
-    items, checkpoint = list(items), Checkpoint(None if keep is None else label, types=keep or ())
-    results = [checkpoint.load(_PENDING, k) for k in range(len(items))]
+    items, name = list(items), None if keep is None else label
+    checkpoints = Checkpoint.of_items(name, items, function, shared, types=keep or ())
+    results = [checkpoint.load(_PENDING) for checkpoint in checkpoints]
     todo = [k for k, result in enumerate(results) if result is _PENDING]
-    with journalling(None), closing(_as_ended(function, [items[k] for k in todo], shared)) as ended:
-        for k, result in _counted(ended, label, len(items), len(items) - len(todo)):
+    with journalling(None), closing(_as_ended(function, [items[k] for k in todo], shared, where)) as ended:
+        for k, result in _with_progress(ended, label, len(items), len(items) - len(todo)):
             results[todo[k]] = result
-            checkpoint.save(result, todo[k])
+            checkpoints[todo[k]].save(result)
     return results
 
 
-def _as_ended(function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...]) -> Any:
+def _as_ended(
+    function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...], where: Where
+) -> Any:
     """Each result with its item's position."""
-    if not items or (client := cluster.current_client()) is None:
-        with serial_blas, closing(local.results(function, items, shared)) as results:
+    if where == "inline":
+        yield from enumerate(function(item, *shared) for item in items)
+        return
+    if not items or where == "here" or (client := cluster.current_client()) is None:
+        # Holding BLAS imports SciPy, which a small write can do without.
+        blas = nullcontext() if where == "here" else serial_blas
+        with blas, closing(local.results(function, items, shared)) as results:
             yield from enumerate(results)
         return
     graph = cluster.Graph(function, items, shared)
     with graph.submitted(client, graph.leaves) as futures:
-        for batch in cluster.ended(futures):
+        for batch in cluster.as_completed(futures):
             yield from zip(batch, client.gather([futures[k] for k in batch]), strict=True)
             for k in batch:
                 futures[k].release()
@@ -73,12 +88,14 @@ def fold(
     merge = functools.partial(_merge, combine)
     if (client := cluster.current_client()) is None:
         with journalling(None), serial_blas, closing(local.results(leaf, batches, shared)) as leaves:
-            return _tree(_counted(leaves, label, len(batches)), merge)
+            return _tree(_with_progress(leaves, label, len(batches)), merge)
     graph = cluster.Graph(leaf, batches, shared)
-    root = _tree(graph.leaves, functools.partial(graph.merged, merge))
+    root = _tree(graph.leaves, functools.partial(graph.add_merge, merge))
     followed = [key for key in graph.leaves if key != root] if label else []
     with graph.submitted(client, [*followed, root]) as futures:
-        for k in _counted(itertools.chain.from_iterable(cluster.ended(futures)), label, len(futures)):
+        for k in _with_progress(
+            itertools.chain.from_iterable(cluster.as_completed(futures)), label, len(futures)
+        ):
             if k < len(followed):
                 futures[k].release()  # or it would stay in its worker's memory after it has been merged
         return futures[-1].result()
@@ -91,7 +108,7 @@ def keep(function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> Se
     """
     if (client := cluster.current_client()) is None:
         return map(function, items, *shared)
-    graph = cluster.Graph(functools.partial(cluster.weighed, function), items, shared)
+    graph = cluster.Graph(functools.partial(cluster.with_size, function), items, shared)
     with graph.submitted(client, graph.leaves) as futures:
         return cluster.Kept(futures)
 
@@ -116,7 +133,7 @@ def check_memory(nbytes: int, what: str) -> None:
         )
 
 
-def _counted(results: Iterable[T], label: str | None, total: int, done: int = 0) -> Iterator[T]:
+def _with_progress(results: Iterable[T], label: str | None, total: int, done: int = 0) -> Iterator[T]:
     report(label, done, total)
     for count, result in enumerate(results, done + 1):
         yield result

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from tensorthaw import engine
 from tensorthaw.errors import RetryableError, TensorthawError
@@ -14,18 +14,12 @@ T = TypeVar("T")
 def outcomes(
     function: Callable[..., T], items: Sequence[Any], *shared: Any, label: str, here: bool
 ) -> list[T | TensorthawError]:
-    """Like `engine.map`, but `here` keeps work from the cluster, and a refusal is returned, not raised.
+    """An `engine.map` whose tasks retry a transient error, and return a refusal in place of raising it.
 
     So no task is still writing when its caller cleans up, and the first refusal is the same on any scheduler.
     """
-    if not items:
-        return []
-    if not here:
-        return engine.map(_outcome, items, function, shared, label=label)
-    engine.report(label, 0, len(items))
-    results = engine.spread(lambda item: _outcome(item, function, shared), items)
-    engine.report(label, len(items), len(items))
-    return results
+    where: Final = "here" if here else "anywhere"
+    return engine.map(_outcome, items, function, shared, label=label, where=where) if items else []
 
 
 def run(function: Callable[..., T], items: Sequence[Any], *shared: Any, label: str, here: bool) -> list[T]:

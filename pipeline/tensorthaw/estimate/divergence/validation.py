@@ -84,7 +84,7 @@ def fit(
     points = min(map(len, scaled[0]))
     restraint = ratio.restraint(points)
     candidates = [(distances, width) for distances in scaled for width in _WIDTHS]
-    choices = engine.spread(lambda each: _validated(each[0], each[1], ratio, restraint), candidates)
+    choices = engine.map_threads(lambda each: _validated(each[0], each[1], ratio, restraint), candidates)
     choice = max(choices, key=lambda each: each.merit)
 
     kernels = _kernels(choice.distances, choice.width)

@@ -1,5 +1,6 @@
 import operator
 import os
+import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -93,15 +94,15 @@ def test_a_lost_scheduler_is_an_error_to_retry():
             engine.fold(lambda _: time.sleep(0.1), lambda a, b: None, range(99), label="naps")
 
 
-def test_spread_uses_threads_and_keeps_order():
+def test_map_threads_uses_threads_and_keeps_order():
     both = threading.Barrier(2, timeout=30)
     with tt.threads(2):
-        assert engine.spread(lambda piece: (both.wait(), piece)[1], range(6)) == list(range(6))
+        assert engine.map_threads(lambda piece: (both.wait(), piece)[1], range(6)) == list(range(6))
         with pytest.raises(ZeroDivisionError):
-            engine.spread(lambda piece: (both.wait(), 1 / piece), [1, 0])
+            engine.map_threads(lambda piece: (both.wait(), 1 / piece), [1, 0])
 
 
-def test_spread_starts_no_piece_after_a_failure():
+def test_map_threads_starts_no_piece_after_a_failure():
     both, started = threading.Barrier(2, timeout=30), []
 
     def work(piece):
@@ -110,7 +111,7 @@ def test_spread_starts_no_piece_after_a_failure():
         time.sleep(0.3 * (1 / piece))
 
     with tt.threads(2), pytest.raises(ZeroDivisionError):
-        engine.spread(work, range(9))
+        engine.map_threads(work, range(9))
     assert sorted(started) == [0, 1]
 
 
@@ -148,7 +149,7 @@ def test_streams_follow_the_seed_and_the_identity():
     assert len(set(draws)) == 4
 
 
-def test_a_few_tasks_start_on_different_workers_and_kept_blocks_stay_where_they_are(two_workers):
+def test_dask_spreads_tasks_marked_as_data_producers_and_leaves_sized_results_in_place(two_workers):
     def block(_):
         time.sleep(0.2)
         return SimpleNamespace(maker=os.getpid(), values=np.zeros(2**24))
@@ -161,3 +162,22 @@ def test_a_few_tasks_start_on_different_workers_and_kept_blocks_stay_where_they_
             visits = engine.fold(lambda it: [(it.maker, os.getpid())], operator.add, kept)
             assert [maker for maker, _ in visits] == [visitor for _, visitor in visits]
         assert len(set(visits)) == 2
+
+
+def test_where_keeps_work_from_the_cluster_and_only_inline_work_can_use_it(two_workers):
+    def processes(_):
+        return os.getpid(), engine.map(lambda _: os.getpid(), [0])[0]
+
+    with Client(two_workers), tt.threads(2):
+        assert engine.map(processes, range(2), where="here") == [(os.getpid(), os.getpid())] * 2
+        for own, nested in engine.map(processes, range(2), where="inline"):
+            assert own == os.getpid() != nested
+
+
+def test_dask_pickles_closures_and_passes_arrays_beside_the_pickle():
+    from distributed.protocol.pickle import dumps
+
+    array, buffers = np.arange(10_000.0), []
+    pickled = dumps(lambda: array, buffer_callback=buffers.append)
+    assert len(pickled) < array.nbytes
+    assert np.array_equal(pickle.loads(pickled, buffers=buffers)(), array)
