@@ -75,7 +75,7 @@ def expected_counts(
     (stacked, offsets), rates = _stack(factors), np.empty(len(block.values))
     counts = simd.table(*stacked.shape)
     counts.fill(0.0)
-    coords, values = (np.require(array, None, ["C", "W"]) for array in (block.coords, block.values))
+    coords, values = np.ascontiguousarray(block.coords), np.ascontiguousarray(block.values)
     sparse.share_counts(coords, values, stacked, offsets, first_mode % len(factors), rates, counts)
     sparse.take_logs(rates)
     modes = [counts[at : at + len(it), : it.shape[1]] for at, it in zip(offsets, factors, strict=True)]

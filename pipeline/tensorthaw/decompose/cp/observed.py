@@ -18,6 +18,7 @@ from tensorthaw.blocks import DenseBlock, unfoldings
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.operands.operand import LONG, Factors, Operand, broadcast_at
 from tensorthaw.kernels import simd
+from tensorthaw.kernels.dense import khatri_rao
 from tensorthaw.tensor import Tensor
 
 _PAIRS_A_PASS = 24
@@ -25,6 +26,7 @@ _PASSES_REMEMBERED = 10  # each keeps a partial product for the next mode, which
 # From this rank on, and up to this share, it is quicker to take the missing cells' sums from all cells'.
 _RANK_WORTH_A_LIST, _FEW_GAPS = 8, 0.15
 _SEEN = 1e-4
+_ONES = np.ones(2**12)
 
 
 class Observed(Protocol):
@@ -49,7 +51,7 @@ def _gram(factor: np.ndarray) -> np.ndarray:
 
 
 def _column_sums(factor: np.ndarray) -> np.ndarray:
-    return np.ones(len(factor)) @ factor
+    return (_ONES[: len(factor)] if len(factor) <= len(_ONES) else np.ones(len(factor))) @ factor
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,7 @@ class Masked:
 class Exposure:
     """Every cell, weighted by an array that broadcasts over the tensor, and has as many modes.
 
-    The sums are a `Masked` sum over the modes along which it varies, times `Everything`'s over the rest.
+    The sums are those over the coupled modes, along which it varies, times `Everything`'s over the rest.
     """
 
     weights: np.ndarray
@@ -195,46 +197,52 @@ class Exposure:
         return Exposure(self.weights[np.ix_(*kept)], tuple(map(len, slices)))
 
     @functools.cached_property
-    def _coupled(self) -> list[int]:
+    def coupled(self) -> list[int]:
         return [k for k, size in enumerate(self.weights.shape) if size > 1] or [int(np.argmin(self.shape))]
 
     @functools.cached_property
-    def _masked(self) -> Masked:
-        """Of the coupled modes and, since products need two modes, of another of one slice if need be."""
-        sizes = [size if k in self._coupled else 1 for k, size in enumerate(self.shape)]
-        shape = [sizes[k] for k in self._coupled] + [1] * (len(self._coupled) == 1)
-        return Masked(Tensor.of(np.broadcast_to(self.weights, sizes).reshape(shape).copy()))
+    def _unfoldings(self) -> dict[int, np.ndarray]:
+        """For each coupled mode, the weights as a matrix of its slices by the other coupled modes' cells."""
+        sizes = [size if k in self.coupled else 1 for k, size in enumerate(self.shape)]
+        weights = np.broadcast_to(self.weights, sizes)
+        return {k: np.moveaxis(weights, k, 0).reshape(sizes[k], -1).copy() for k in self.coupled}
 
     def classes(self, mode: int) -> np.ndarray:
-        return np.arange(self.shape[mode]) * (mode in self._coupled)
+        return np.arange(self.shape[mode]) * (mode in self.coupled)
 
     def cell_weights(self) -> np.ndarray:
         return self.weights
 
-    def _over(self, name: str, moment: Callable, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        tables = [factors[k] for k in self._coupled]
-        own = self._coupled.index(mode) if mode in self._coupled else None
-        inner = memo.get("coupled", (), Memo)
-
-        def coupled() -> np.ndarray:
-            ones = [np.ones((1, tables[0].shape[1]))] * (len(tables) == 1)
-            rows = getattr(self._masked, name)(tables + ones, own or 0, inner)
-            if own is not None:
-                return rows
-            outer = tables[0] if name == "sums" else tables[0][:, :, None] * tables[0][:, None, :]
-            return np.sum(rows * outer, axis=0, keepdims=True)
-
-        total = memo.get((name, own), tables, coupled)
+    def _over(self, moment: Callable, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
+        coupled = self.coupled
+        own = mode if mode in coupled else coupled[0]
+        weights, rows = self._unfoldings[own], [factors[k] for k in coupled if k != own]
+        if moment is _gram:
+            cells = khatri_rao(rows, factors[0].shape[1])
+            total = np.stack([weights @ (cells * column[:, None]) for column in cells.T], axis=1)
+            if own != mode:
+                total = np.einsum("ir,irs,is->rs", factors[own], total, factors[own])[None]
+        elif own == mode:
+            total = weights @ khatri_rao(rows, factors[0].shape[1])
+        else:
+            tables = [factors[k] for k in coupled]
+            total = memo.get("coupled", tables, lambda: self._sum_coupled(tables))
         for k, factor in enumerate(factors):
-            if k != mode and k not in self._coupled:
+            if k != mode and k not in coupled:
                 total = total * memo.get((moment, k), (factor,), functools.partial(moment, factor))
         return total
 
+    def _sum_coupled(self, tables: Factors) -> np.ndarray:
+        first, *rest = tables
+        return _column_sums(first * (self._unfoldings[self.coupled[0]] @ khatri_rao(rest, first.shape[1])))[
+            None
+        ]
+
     def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over("grams", _gram, factors, mode, memo)
+        return self._over(_gram, factors, mode, memo)
 
     def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over("sums", _column_sums, factors, mode, memo)
+        return self._over(_column_sums, factors, mode, memo)
 
 
 def _row_grams(cells: Tensor, factors: Factors, rank: int, mode: int, memo: Memo) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Fitter(ABC):
     ) -> None:
         order = problem.x.ndim
         self.problem, self.rank, self.view = problem, rank, View(problem)
-        self.prior = list(prior) if isinstance(prior, Sequence) else [prior] * order
+        self.prior = list(map(float, prior)) if isinstance(prior, Iterable) else [float(prior)] * order
         self.free = [mode for mode in range(order) if mode not in fixed_modes]
         self.last, self.shortest = order - 1, int(np.argmin(problem.x.shape))
 
@@ -94,7 +94,7 @@ class Fitter(ABC):
     def _mass(self, tables: Factors) -> Passes[float]:
         """The model's sum over the observed cells."""
         sums = yield from self.view.observed("sums", tables, self.shortest)
-        return float(np.vdot(sums[self.view.classes[self.shortest]], tables[self.shortest]))
+        return float(np.vdot(sums.take(self.view.classes[self.shortest], axis=0), tables[self.shortest]))
 
     def _last_first(
         self,

@@ -26,12 +26,12 @@ class CountFitter(Fitter):
     def _rule(self, tables: Factors, mode: int, counts: np.ndarray | None = None) -> Passes[Rates]:
         """The prior follows the components' sizes in `counts`, or else in the model."""
         exposures, classes = (yield from self.view.observed("sums", tables, mode)), self.view.classes[mode]
-        prior, summary = np.zeros((2, self.rank)), self.problem.x.summary
         if self.prior[mode]:
             rows, counted = (tables[mode], False) if counts is None else (counts, True)
-            prior = updates.poisson_prior(
-                rows, counted, exposures, classes, self.rank, self.prior[mode] * 1.0
-            )
+            prior = updates.poisson_prior(rows, counted, exposures, classes, self.rank, self.prior[mode])
+        else:
+            prior = np.zeros((2, self.rank))
+        summary = self.problem.x.summary
         return Rates(exposures, classes, prior, _FLOOR * summary.total / summary.nnz)
 
 
@@ -104,9 +104,10 @@ class ExpectationMaximization(CountFitter):
 
     def from_counts(self, counts: Sequence[np.ndarray]) -> Passes[list[np.ndarray]]:
         """The factors that expect those counts. Modes that an exposure couples need a few rounds."""
-        padded = list(map(simd.padded, counts))
+        padded, problem = list(map(simd.padded, counts)), self.problem
         tables = [simd.padded(np.ones_like(mode)) for mode in counts]
-        for _ in range(1 if self.problem.exposure is None and self.problem.incomplete is None else 3):
+        coupled = problem.incomplete or (problem.exposure and len(problem.exposure.coupled) > 1)
+        for _ in range(3 if coupled else 1):
             tables = yield from self.maximize(tables, padded)
         return self.factors(tables)
 
