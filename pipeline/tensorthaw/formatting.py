@@ -36,3 +36,8 @@ def size(nbytes: float) -> str:
             return f"{nbytes:.3g} {unit}"
         nbytes /= 1000
     return f"{nbytes:.3g} PB"
+
+
+def describe(shape: tuple[int, ...]) -> str:
+    """A shape as people write it: 16 x 105 x 8,755."""
+    return " x ".join(f"{size:,}" for size in shape)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Labels
-from tensorthaw.errors import ConfigError, one_of, whole_number
+from tensorthaw.axes import Axis, Labels, mode_position
+from tensorthaw.errors import whole_number
+from tensorthaw.formatting import describe
 from tensorthaw.viewable import Viewable
 
 # A factor with more rows than this, some of them empty, is handed out as a sparse array.
@@ -184,17 +185,3 @@ class Estimate(Viewable):
     def __repr__(self) -> str:
         interval = "95% interval {:.5g} to {:.5g}".format(*self.interval)
         return f"{type(self).__name__}({self.value:.5g}, {interval}, from {self.entries_read:,} entries)"
-
-
-def mode_position(mode: int | str, dims: Sequence[str]) -> int:
-    """The position of a mode, given by its name or by a position that may be negative."""
-    if isinstance(mode, str):
-        return dims.index(one_of("mode", mode, dims))
-    if not isinstance(mode, int | np.integer) or not -len(dims) <= mode < len(dims):
-        raise ConfigError(f"There is no mode {mode!r} among the {len(dims)}: {', '.join(dims)}.")
-    return int(mode) % len(dims)
-
-
-def describe(shape: tuple[int, ...]) -> str:
-    """A shape as people write it: 16 x 105 x 8,755."""
-    return " x ".join(f"{size:,}" for size in shape)

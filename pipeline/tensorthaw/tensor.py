@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorthaw import engine
-from tensorthaw.axes import Axis, Calendar, Steps, time_mode
+from tensorthaw.axes import Axis, Calendar, Steps, mode_position, time_mode
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsened
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError
+from tensorthaw.formatting import describe
 from tensorthaw.kernels.entries import sort_order
-from tensorthaw.model import describe, mode_position
 from tensorthaw.partition import Partition
 from tensorthaw.source import Mapped, Memory, Source
 from tensorthaw.viewable import Viewable

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorthaw.axes import calendars
+from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution, wall_clock
 
@@ -257,3 +258,12 @@ class Windows(Axis):
 
     def coarsen(self, partition: Partition) -> Windows:
         return Windows(self.name, self.base, self.partition.then(partition))
+
+
+def mode_position(mode: int | str, dims: Sequence[str]) -> int:
+    """The position of a mode, given by its name or by a position that may be negative."""
+    if isinstance(mode, str):
+        return dims.index(one_of("mode", mode, dims))
+    if not isinstance(mode, int | np.integer) or not -len(dims) <= mode < len(dims):
+        raise ConfigError(f"There is no mode {mode!r} among the {len(dims)}: {', '.join(dims)}.")
+    return int(mode) % len(dims)

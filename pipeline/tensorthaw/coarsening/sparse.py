@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.model import describe
+from tensorthaw.formatting import describe
 from tensorthaw.partition import Partition
 from tensorthaw.source import Memory, Source
 

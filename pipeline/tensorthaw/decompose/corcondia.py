@@ -10,12 +10,14 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.axes import mode_position
 from tensorthaw.decompose.cp.fit import fitted_factors
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.errors import BudgetError, ConfigError, one_of, whole_number
+from tensorthaw.formatting import describe
 from tensorthaw.kernels.dense import khatri_rao, mode_product
-from tensorthaw.model import CPModel, describe, mode_position
+from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 
 CONVENTIONS = ("balanced", "first", "nway")

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from tensorthaw.formatting import describe
 from tensorthaw.granularity.timeline import Gaps, Timeline
-from tensorthaw.model import describe
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 from tensorthaw.viewable import Viewable

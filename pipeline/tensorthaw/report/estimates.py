@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorthaw.formatting import size
-from tensorthaw.model import Estimate, TuckerModel, describe
+from tensorthaw.formatting import describe, size
+from tensorthaw.model import Estimate, TuckerModel
 from tensorthaw.report.sections import Bars, Figure, Plot, Point, Section, Series, Table
 
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tensorthaw.formatting import counted, number, short, size
-from tensorthaw.model import describe
+from tensorthaw.formatting import counted, describe, number, short, size
 from tensorthaw.report.levels import USUAL
 
 Tile = tuple[str, str, str]

@@ -22,7 +22,7 @@ from tensorthaw.decompose.cp.observed import Everything, Exposure, Lattice, Mask
 from tensorthaw.decompose.losses import Gaussian, Loss, as_loss
 from tensorthaw.decompose.operands.operand import compact, slices_with_data
 from tensorthaw.errors import ConfigError, DataError, one_of
-from tensorthaw.model import describe
+from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 
 TRANSFORMS = {

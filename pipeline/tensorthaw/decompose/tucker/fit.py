@@ -14,7 +14,8 @@ from tensorthaw.decompose.operands.operand import Operand, compact
 from tensorthaw.decompose.tucker import hosvd as starts
 from tensorthaw.decompose.tucker.hooi import Fit, expanded, fit_complete, fit_observed, sweep
 from tensorthaw.errors import MAX_ITERATIONS, ConfigError, DataError, whole_number
-from tensorthaw.model import TuckerModel, describe
+from tensorthaw.formatting import describe
+from tensorthaw.model import TuckerModel
 from tensorthaw.tensor import Tensor
 
 MAX_ITER, TOL = 300, 1e-4

@@ -13,7 +13,8 @@ from tensorthaw import engine
 from tensorthaw.errors import BudgetError, ConfigError, DataError, whole_number
 from tensorthaw.estimate.divergence.ratios import Joint, Kernels, Ratio, Relative
 from tensorthaw.estimate.divergence.validation import fit
-from tensorthaw.model import Estimate, describe
+from tensorthaw.formatting import describe
+from tensorthaw.model import Estimate
 from tensorthaw.tensor import Tensor
 
 _LEAST_POINTS = 20

@@ -11,7 +11,7 @@ import numpy as np
 from tensorthaw.blocks import Summary
 from tensorthaw.errors import ConfigError, DataError, whole_number
 from tensorthaw.estimate.quadratic.forms import Form
-from tensorthaw.model import describe
+from tensorthaw.formatting import describe
 from tensorthaw.source import Memory
 from tensorthaw.tensor import Tensor
 

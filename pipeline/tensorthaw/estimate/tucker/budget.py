@@ -14,7 +14,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker.fit import MAX_ITER
 from tensorthaw.errors import MAX_REPEATS, BudgetError, ConfigError, whole_number
 from tensorthaw.estimate.tucker.design import Design, Draw
-from tensorthaw.model import describe
+from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 
 _MAX_ENTRIES, _GROWN_ENTRIES = 2**26, 2**25

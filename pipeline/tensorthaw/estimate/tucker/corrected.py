@@ -21,8 +21,8 @@ from tensorthaw.estimate.tucker.budget import A_RANK
 from tensorthaw.estimate.tucker.design import Draw, Stage
 from tensorthaw.estimate.tucker.variance import marginal, relative_variance, squares
 from tensorthaw.estimate.tucker.warning_signs import Seen, slabs_needed
+from tensorthaw.formatting import describe
 from tensorthaw.kernels.dense import mode_product
-from tensorthaw.model import describe
 from tensorthaw.tensor import Tensor
 
 EXACT = 1e-22

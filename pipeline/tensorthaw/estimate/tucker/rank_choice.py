@@ -21,7 +21,7 @@ from tensorthaw.decompose.tucker.hooi import Fit, expanded, fit_observed, leadin
 from tensorthaw.decompose.tucker.hosvd import sparse_factor
 from tensorthaw.estimate.tucker.corrected import useful_ranks
 from tensorthaw.estimate.tucker.variance import marginal, squares
-from tensorthaw.model import describe
+from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 
 _SIGNIFICANT = 3.3  # standard errors

@@ -28,7 +28,7 @@ from tensorthaw.estimate.tucker.warning_signs import (
     slabs_needed,
     zeros_refused,
 )
-from tensorthaw.model import describe
+from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 from tensorthaw.viewable import Viewable
 

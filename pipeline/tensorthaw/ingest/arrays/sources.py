@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorthaw.blocks import DenseBlock, SparseBlock
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.model import describe
+from tensorthaw.formatting import describe
 from tensorthaw.source import Memory, Source
 from tensorthaw.store.dense.lazy import Computed, MappedFile
 from tensorthaw.store.dense.values import decoded

@@ -43,7 +43,7 @@ class Convert(Step):
         return size.a_pass(3 * max(size.block, size.of_entries(limits().shard_entries)))
 
     def run(self, context: Context) -> Outcome:
-        from tensorthaw.model import describe
+        from tensorthaw.formatting import describe
         from tensorthaw.store.dense.write import convert
 
         assert context.store

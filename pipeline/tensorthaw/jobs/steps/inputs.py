@@ -173,7 +173,7 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
     import numpy as np
 
     from tensorthaw.axes import Calendar
-    from tensorthaw.model import describe
+    from tensorthaw.formatting import describe
     from tensorthaw.report.spans import names
 
     facts: dict[str, Any] = {"dims": x.dims, "shape": x.shape, "nnz": x.nnz if x.sparse else None}

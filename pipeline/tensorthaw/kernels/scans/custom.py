@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorthaw.errors import BudgetError, ConfigError
+from tensorthaw.formatting import describe
 from tensorthaw.kernels.scans.window import MAX_DENSE, Window, gains_little
-from tensorthaw.model import describe
 
 WHOLE_MATRIX = 2**22
 """A function gets a matrix of up to this many cells whole, and a larger one without its empty lines."""
