@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,9 +18,9 @@ def factorized(texts):
 
 @given(st.lists(st.lists(st.sampled_from([b"", b"\0", b"a", b"b", b"1234567"]), max_size=5).map(b"".join)))
 def test_texts_are_numbered_as_a_dict_would(texts):
-    codes, firsts = factorized(texts)
+    codes, kept, ends = factorized(texts)
     different = list(dict.fromkeys(texts))
-    assert [texts[row] for row in firsts] == different
+    assert [kept[start:stop].tobytes() for start, stop in pairwise(ends)] == different
     assert codes.tolist() == list(map(different.index, texts))
 
 

@@ -68,7 +68,7 @@ def number(
 def respell(pieces: Sequence[Array], writer: Writer) -> list[Array]:
     """The stored labels in the same places, with "17" for "17.0"."""
     labels = without_point(stored_labels(writer.store, pieces))
-    return [writer.add_index("label", labels.to_numpy(zero_copy_only=False))]
+    return [writer.add_index("label", labels)]
 
 
 def read_places(store: str, blobs: Sequence[Blob]) -> list[np.ndarray]:
@@ -77,7 +77,7 @@ def read_places(store: str, blobs: Sequence[Blob]) -> list[np.ndarray]:
 
 def _put_places(writer: Writer, places: np.ndarray, counts: Sequence[int]) -> list[Blob]:
     edges = [_PLACE.itemsize * count for count in accumulate(counts, initial=0)]
-    return staging.put(writer, places.astype(_PLACE, copy=False).tobytes(), edges)
+    return staging.put(writer, places.astype(_PLACE, copy=False).data, edges)
 
 
 def _groups(blobs: list[Blob]) -> list[list[Blob]]:
@@ -127,7 +127,7 @@ def _extend(job: tuple[str, list[Blob], list[Array]], writer: Writer) -> tuple[L
         # Each piece is over twice the next, so that a year of appends leaves only a few.
         while pieces and pieces[-1].length <= 2 * (len(labels) - start):
             start -= pieces.pop().length
-        pieces.append(writer.add_index("label", labels[start:].to_numpy(zero_copy_only=False)))
+        pieces.append(writer.add_index("label", labels[start:]))
     return LabelSet(pieces, lookalikes(labels)), _put_places(writer, places.take(codes), counts)
 
 

@@ -119,7 +119,7 @@ def _deal(job: tuple[np.ndarray, Supply], stock: _Stock, packing: Packing) -> tu
     else:
         order, _ = sort_order([ticks], [last - first + 1])
     edges = np.append(np.searchsorted(ticks, starts, sorter=order), len(ticks)) * rows.itemsize
-    blobs = staging.put(stock.writer, rows.take(order).tobytes(), edges.tolist())
+    blobs = staging.put(stock.writer, rows.take(order).view(np.uint8).data, edges.tolist())
     return blobs[0].key, np.array([(0, *blob[1:]) for blob in blobs], _SHARE)
 
 

@@ -17,8 +17,9 @@ def dictionary_encode(column: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
     chunks = [*column.cast(pa.large_string()).chunks, pa.array([" " * PADDING], pa.large_string())]
     texts = pa.concat_arrays(chunks)
     _, offsets, data = texts.buffers()
-    codes, firsts = factorize(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(texts)))
-    return texts.take(firsts).cast(column.type), pa.array(codes)
+    codes, kept, ends = factorize(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64, len(texts)))
+    words = pa.LargeStringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(kept))
+    return words.cast(column.type), pa.array(codes)
 
 
 def _has_many_texts(column: pa.ChunkedArray) -> bool:

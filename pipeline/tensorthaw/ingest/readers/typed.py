@@ -34,10 +34,12 @@ def read_parquet(
         leaves = {leaf.path: leaf for leaf in map(metadata.schema.column, range(metadata.num_columns))}
         # INT96 is an instant in UTC, whose years reach further than nanoseconds do.
         instants = {path for path, leaf in leaves.items() if leaf.physical_type == "INT96"}
+        chosen = range(metadata.num_row_groups)[groups]
         coded = [
             path
             for path, key in stored.items()
             if key in labels and path in leaves and leaves[path].logical_type.type != "JSON"
+            if _is_coded(metadata, list(leaves).index(path), chosen)
         ]
         reader = parquet.ParquetFile(
             file,
@@ -47,7 +49,6 @@ def read_parquet(
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",
         )
-        chosen = range(metadata.num_row_groups)[groups]
         # Each batch has its own dictionary of labels, and to join those costs as much as to read them.
         held = sum(metadata.row_group(k).total_byte_size for k in chosen) or 1
         size = min(
@@ -65,6 +66,12 @@ def read_parquet(
             done += len(rows)
     except pa.ArrowException as error:
         raise DataError(f"{name} can't be read as Parquet: {error}") from None
+
+
+def _is_coded(metadata: Any, column: int, groups: range) -> bool:
+    """Whether the column is mostly indices. A writer gives up its dictionary once that has grown too large."""
+    stored = [metadata.row_group(k).column(column) for k in groups]
+    return sum(each.total_uncompressed_size for each in stored) <= 4 * sum(each.num_values for each in stored)
 
 
 def read_frame(frame: Any, wanted: Wanted, name: str) -> pa.Table:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -32,10 +31,10 @@ class Blob(NamedTuple):
     checksum: str
 
 
-def put(writer: Writer, data: bytes, edges: Sequence[int], lasting: bool = False) -> list[Blob]:
+def put(writer: Writer, data: memoryview, edges: Sequence[int], lasting: bool = False) -> list[Blob]:
     """Stage a file that is read in the pieces between `edges`. Only a `lasting` one serves a rerun."""
-    key, view = writer.name("staging") + ("" if lasting else ".tmp"), memoryview(data)
-    writer.put({key: data})
+    key, view = writer.name("staging") + ("" if lasting else ".tmp"), data.cast("B") if len(data) else data
+    writer.put({key: view})
     return [Blob(key, a, b, checksum(view[a:b])) for a, b in pairwise(edges)]
 
 
@@ -53,12 +52,12 @@ def get(store: str, blobs: Sequence[Blob]) -> list[bytes]:
 
 def put_tables(writer: Writer, tables: Iterable[pa.Table], lasting: bool = False) -> list[Blob]:
     """Stage tables in one file, in Arrow's format, which unlike a pickle can't run code."""
-    sink, edges = io.BytesIO(), [0]
+    sink, edges = pa.BufferOutputStream(), [0]
     for table in tables:
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
         edges.append(sink.tell())
-    return put(writer, sink.getvalue(), edges, lasting)
+    return put(writer, memoryview(sink.getvalue()), edges, lasting)
 
 
 def get_tables(store: str, blobs: Sequence[Blob]) -> list[pa.Table]:

@@ -1,7 +1,7 @@
 """Dictionary encoding of texts, by a hash table that is probed in batches.
 
-With a million different texts, each probe of a table misses the cache. Here the slots of a batch are fetched
-before any is needed, and texts are compared only afterwards, so that those misses overlap too.
+With a million different texts, each probe of a table misses the cache, and so does each comparison with a text
+that was seen before. Here a batch fetches what all its texts need before it uses any, so the misses overlap.
 """
 
 from __future__ import annotations
@@ -17,24 +17,28 @@ PADDING = 8
 """The bytes that must follow the last text, since texts are read a word at a time."""
 _BATCH = 64
 _FIRST_SLOTS = 2**21
+_CROWDED, _COLLISION = -1, -2
 
 
-def factorize(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factorize(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Number the texts `data[offsets[k] : offsets[k + 1]]` in the order in which they first occur.
 
-    Returns each text's number, and for each number its first text.
+    Returns each text's number, and the data and the offsets of the different texts.
     """
-    words = np.ndarray(len(data) - PADDING + 1, "<u8", data, strides=(1,))
-    codes, firsts = np.empty((2, len(offsets) - 1), np.int32)
+    codes, kept, ends = np.empty(len(offsets) - 1, np.int32), np.empty_like(data), np.zeros_like(offsets)
     slots = min(_FIRST_SLOTS, 2 ** (2 * len(codes) + _BATCH).bit_length())
     while True:
         # The result doesn't depend on the seed, and a secret one keeps crafted texts from colliding.
-        seed = np.uint64(secrets.randbits(64))
-        count = _number(words, offsets, seed, np.zeros(slots, np.uint64), codes, firsts)
-        if count < 0:
-            slots *= 4
-        elif _are_equal(words, offsets, codes, firsts):  # or two texts had one hash
-            return codes, firsts[:count]
+        seed, table = np.uint64(secrets.randbits(64)), np.zeros(slots, np.uint64)
+        count = _number(_words(data), offsets, seed, table, codes, _words(kept), kept, ends)
+        if count >= 0:
+            return codes, kept[: ends[count]], ends[: count + 1]
+        slots *= 4 if count == _CROWDED else 1
+
+
+def _words(data: np.ndarray) -> np.ndarray:
+    """The eight bytes from each byte on."""
+    return np.ndarray(len(data) - PADDING + 1, "<u8", data, strides=(1,))
 
 
 @kernel
@@ -50,53 +54,51 @@ def _number(
     seed: np.uint64,
     table: np.ndarray,
     codes: np.ndarray,
-    firsts: np.ndarray,
+    kept_words: np.ndarray,
+    kept: np.ndarray,
+    ends: np.ndarray,
 ) -> int:
-    """Number texts by their hashes, and return how many differ, or -1 if they crowd the table.
+    """Fill `codes`, `kept` and `ends`, and return how many texts differ, or why that failed.
 
     A slot holds the high half of a hash, which is never 0, and a number.
     """
     mask, low, hashes = np.uint64(len(table) - 1), np.uint64(2**32 - 1), np.empty(_BATCH, np.uint64)
     count = 0
-    for done in range(0, len(codes), _BATCH):
-        size = min(_BATCH, len(codes) - done)
-        if 3 * (count + size) > 2 * len(table):
-            return -1
-        for k in range(size):
-            start, stop = offsets[done + k], offsets[done + k + 1]
+    for first in range(0, len(codes), _BATCH):
+        rows = range(first, min(first + _BATCH, len(codes)))
+        if 3 * (count + _BATCH) > 2 * len(table) and len(table) <= 2 * len(codes):
+            return _CROWDED
+        for row in rows:
+            start, stop = offsets[row], offsets[row + 1]
             state = seed * np.uint64(2 * (stop - start) + 1)
             for at in range(start, stop, 8):
                 state ^= _word(words, at, stop)
                 state = (state ^ (state >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
                 state = (state ^ (state >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-            hashes[k] = state = (state ^ (state >> np.uint64(32))) | np.uint64(1 << 63)
+            hashes[row - first] = state = (state ^ (state >> np.uint64(32))) | np.uint64(1 << 63)
             prefetch(table, np.int64(state & mask))
-        for k in range(size):
-            slot = hashes[k] & mask
-            while table[slot] ^ hashes[k] > low and table[slot] != 0:
+        for row in rows:
+            state = hashes[row - first]
+            slot = state & mask
+            while table[slot] ^ state > low and table[slot] != 0:
                 slot = (slot + np.uint64(1)) & mask
             if table[slot] == 0:
-                table[slot], firsts[count] = hashes[k] & ~low | np.uint64(count), done + k
+                table[slot] = state & ~low | np.uint64(count)
+                shift = ends[count] - offsets[row]
+                for at in range(offsets[row], offsets[row + 1], 8):
+                    kept_words[np.uint64(at + shift)] = words[np.uint64(at)]
                 count += 1
-            codes[done + k] = table[slot] & low
-    return count
-
-
-@kernel
-def _are_equal(words: np.ndarray, offsets: np.ndarray, codes: np.ndarray, firsts: np.ndarray) -> bool:
-    """Whether each text is the first one of its number."""
-    differences, others = np.uint64(0), np.empty(_BATCH, np.int64)
-    for done in range(0, len(codes), _BATCH):
-        size = min(_BATCH, len(codes) - done)
-        for k in range(size):
-            first, row = np.uint32(firsts[np.uint32(codes[done + k])]), done + k
-            others[k] = offsets[first]
-            differences |= np.uint64(offsets[first + 1] - others[k] - offsets[row + 1] + offsets[row])
-        if differences:
-            return False
-        for k in range(size):
-            start, stop = offsets[done + k], offsets[done + k + 1]
-            shift = others[k] - start
+                ends[count] = offsets[row + 1] + shift
+            codes[row] = table[slot] & low
+            prefetch(ends, np.int64(codes[row]))
+        for row in rows:
+            prefetch(kept, ends[np.uint32(codes[row])])
+        for row in rows:
+            code, start, stop = np.uint32(codes[row]), offsets[row], offsets[row + 1]
+            shift = ends[code] - start
+            if ends[code + 1] != stop + shift:
+                return _COLLISION
             for at in range(start, stop, 8):
-                differences |= _word(words, at, stop) ^ _word(words, at + shift, stop + shift)
-    return differences == 0
+                if _word(words, at, stop) != _word(kept_words, at + shift, stop + shift):
+                    return _COLLISION
+    return count

@@ -26,24 +26,37 @@ def group(**attributes: Any) -> bytes:
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
-def encode(path: str, values: np.ndarray, dim: str) -> tuple[Array, dict[str, bytes]]:
-    """The record of a new array of numbers or of Python strings, and its files by key."""
-    text = values.dtype == object
+def encode(path: str, values: Any, dim: str) -> tuple[Array, dict[str, bytes]]:
+    """The record of a new array, and its files by key. Texts are Python's strings, or an Arrow array."""
+    text = not isinstance(values, np.ndarray) or values.dtype == object
     count = -(-len(values) // limits().chunk_entries)
     size = -(-len(values) // count) if count else 1  # Zarr pads the last chunk, so even sizes waste least
     files = {}
     for index in range(count):
         chunk = values[index * size : (index + 1) * size]
-        if len(chunk) < size:
-            chunk = np.append(chunk, np.full(size - len(chunk), "" if text else 0, values.dtype))
-        plain = (
-            VLenUTF8().encode(chunk) if text else np.ascontiguousarray(chunk, chunk.dtype.newbyteorder("<"))
-        )
+        plain = _vlen_utf8(chunk, size) if text else _little_endian(chunk, size)
         files[f"{path}/c/{index}"] = _BLOSC.encode(plain)
     dtype = "string" if text else values.dtype.name
     checksums = [checksum(data) for data in files.values()]
     array = Array(path=path, dtype=dtype, length=len(values), chunk=size, checksums=checksums)
     return array, files | {f"{path}/zarr.json": _metadata(array, dim)}
+
+
+def _little_endian(chunk: np.ndarray, size: int) -> np.ndarray:
+    padded = np.pad(chunk, (0, size - len(chunk))) if len(chunk) < size else chunk
+    return np.ascontiguousarray(padded, chunk.dtype.newbyteorder("<"))
+
+
+def _vlen_utf8(chunk: Any, size: int) -> bytes:
+    """The count, and each text after its length. numcodecs would need a Python string for each."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    texts = (pa.array(chunk, pa.large_string()) if isinstance(chunk, np.ndarray) else chunk).cast(pa.binary())
+    lengths = pc.binary_length(texts).view(pa.binary(4)).cast(pa.binary())
+    joined = pc.binary_join_element_wise(lengths, texts, b"")
+    body = joined.buffers()[2][: pc.sum(pc.binary_length(joined)).as_py()]
+    return b"".join([size.to_bytes(4, "little"), body, bytes(4 * (size - len(chunk)))])
 
 
 def _metadata(array: Array, dim: str) -> bytes:

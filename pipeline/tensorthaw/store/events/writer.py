@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Writer:
     def name(self, folder: str, ending: str | None = None) -> str:
         return f"{folder}/{self.generation:010}-{self.token}-{ending or secrets.token_hex(6)}"
 
-    def put(self, contents: Mapping[str, bytes]) -> None:
+    def put(self, contents: Mapping[str, bytes | memoryview]) -> None:
         files = Files(self.store)
         if files.local and not os.path.exists(f"{files.root}/zarr.json"):
             raise ConfigError(
@@ -50,7 +51,7 @@ class Writer:
         self.put(contents)
         return records
 
-    def add_index(self, name: str, values: np.ndarray) -> Array:
+    def add_index(self, name: str, values: Any) -> Array:
         """Write labels, or numbers that describe a mode."""
         return self.add_group("labels", {name: ("index", values)})[name]
 
