@@ -1,0 +1,217 @@
+"""From a log and its windows to its components."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.axes import Axis
+from tensorthaw.decompose.cp.fit import checked_rank
+from tensorthaw.decompose.cp.solver import Solution
+from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.model import CPModel, mode_position
+from tensorthaw.partition import Partition
+from tensorthaw.preprocess.values import value_scale
+from tensorthaw.selection.components.groups import assign_groups
+from tensorthaw.selection.components.halves import Halves
+from tensorthaw.selection.components.rank import HalfFits
+from tensorthaw.selection.components.search import best_path
+from tensorthaw.selection.components.timed import Folded, Sample, Timeline
+from tensorthaw.selection.components.tree import TreeLevel, build_tree
+from tensorthaw.selection.cp_rank import RankChoice
+from tensorthaw.selection.merging import Counts, pool, reordered
+from tensorthaw.tensor import Tensor
+
+_FULL_PASSES = 2
+
+
+class Windowing(Protocol):
+    """What is needed of a `granularity.Level`."""
+
+    @property
+    def partition(self) -> Partition: ...
+
+    def timeline(self, x: Tensor) -> Timeline: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """The components of a log, heaviest first.
+
+    Both models are of the folded tensor, whose modes are the labels, then the cycles, then the windows.
+
+    Attributes
+    ----------
+    model : CPModel
+        With bursts damped, in events: the one whose loadings to read.
+    rates : CPModel
+        The same components undamped, in the data's own unit and per original slice, so that totals match.
+    shares : ndarray
+        Each component's share of the data's total.
+    replication : ndarray or None
+        Each component's congruence between independent halves of the events. None after a warm start.
+    choice : RankChoice
+        The rank, which is None for "no structure", its reason, and the held-out score of each rank.
+    tree : tuple of TreeLevel
+        The ranks from 1 to about one and a half times this one.
+    label_groups : tuple of ndarray
+        What `groups` returns, for each label mode.
+    """
+
+    model: CPModel
+    rates: CPModel
+    shares: np.ndarray
+    replication: np.ndarray | None
+    choice: RankChoice
+    tree: tuple[TreeLevel, ...]
+    label_groups: tuple[np.ndarray, ...]
+
+    def groups(self, mode: int | str) -> np.ndarray:
+        """For each label of `mode`, the component, from 0, that has most of its events; -1 if it has none."""
+        return self.label_groups[mode_position(mode, self.model.dims[: len(self.label_groups)])]
+
+
+def fit_components(
+    x: Tensor,
+    level: Windowing,
+    rank: int | None = None,
+    max_rank: int | None = None,
+    seed: int = 0,
+    init: Sequence[np.ndarray] | None = None,
+) -> Components:
+    """Find the components of a log that replicate, and fit them on a level's cycles and windows.
+
+    This is Poisson CP with damped bursts, by split-and-merge EM, at a rank from split-half validation.
+
+    Parameters
+    ----------
+    x : Tensor
+        Counts or amounts, in any unit, before their time is cut into windows.
+    level : Level
+        The windows, cycles and gaps, from `search_granularity`.
+    rank : int, optional
+        The number of components. By default the data decides.
+    max_rank : int, optional
+        A limit on that choice. By default there is none.
+    seed : int
+        The same seed gives the same bits on any scheduler, and another should give the same components.
+    init : sequence of ndarray, optional
+        Non-negative loadings to go on from, a matrix for each mode but time. There is then no search, and the
+        components keep their order.
+
+    Returns
+    -------
+    Components
+
+    References
+    ----------
+    Ueda, Nakano, Ghahramani and Hinton, "SMEM algorithm for mixture models", Neural Computation 12, 2000.
+
+    Examples
+    --------
+    >>> x, _ = tt.synthetic.planted_cycles((20, 30), windows=3, rank=3)
+    >>> fit_components(x, tt.search_granularity(x).best).choice.rank
+    3
+    """
+    for name, value in (("rank", rank), ("max_rank", max_rank)):
+        if value is not None:
+            checked_rank(name, value)
+    x = x.resident()
+    if x.summary.minimum < 0:
+        raise DataError(
+            f"Components of a log need counts or amounts, but it has the value {x.summary.minimum:g}."
+        )
+    scale, line = value_scale(x), level.timeline(x)
+    events = scale.apply(x.apply(lambda values, _: np.nan_to_num(values)) if x.summary.missing else x)
+    sample = Sample.of(events, line, seed)
+    axes = [axis for k, axis in enumerate(x.axes) if k != line.mode]
+    with engine.serial_blas:
+        found = None
+        if init is not None:
+            start, choice = _given(init, sample), None
+        elif axes:
+            found = _Found.of(
+                sample.halves(seed), rank, max_rank, len(level.partition) > 1 or bool(line.cycles), seed
+            )
+            start, choice = found.label_counts(axes), found.choice
+        else:
+            start, choice = (
+                [],
+                RankChoice(1, "Rank 1: the data is a single series, which is its own component.", ()),
+            )
+        damped = Folded.of(Tensor.of(sample.damped, x.axes), line, level.partition)
+        counts = damped.fit(start)
+        whole = Folded.of(events, line, level.partition)
+        raw = whole.share(damped.factors(counts), _FULL_PASSES if sample.thinned else 1)
+        if (
+            sample.thinned
+        ):  # all of the events place the labels better, and the sample says how far to damp each
+            counts[: len(axes)] = [
+                own * kept[:, None] for own, kept in zip(raw, sample.kept_shares(), strict=False)
+            ]
+        masses = raw[-1].sum(axis=0)
+        order = np.arange(len(masses)) if found is None else np.argsort(-masses, kind="stable")
+        tree = () if found is None else found.tree(order, axes)
+        replication = tree[len(order) - 1].replication if tree else None
+        counts = reordered(counts, order)
+        model, rates = damped.model(counts), whole.model(reordered(raw, order))
+    return Components(
+        model=replace(model, stability=replication),
+        rates=replace(rates, weights=rates.weights * scale.unit, stability=replication),
+        shares=masses[order] / masses.sum(),
+        replication=replication,
+        choice=choice or RankChoice(len(order), f"Rank {len(order)} is that of the earlier model.", ()),
+        tree=tree,
+        label_groups=assign_groups(counts[: len(axes)], axes),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    """The search's outcome: the expected counts of all events at each rank from 1, and the one chosen."""
+
+    half_fits: HalfFits
+    choice: RankChoice
+    levels: list[Counts]
+
+    @classmethod
+    def of(cls, halves: Halves, rank: int | None, max_rank: int | None, changing: bool, seed: int) -> _Found:
+        half_fits = HalfFits.of(halves, rank, max_rank)
+        choice = half_fits.choose(rank, max_rank, changing)
+        rank = choice.rank or 1
+        finer = max(rank * 3 // 2, rank + 1)
+        start = pool(*(path[min(finer, half_fits.top)].counts for path in half_fits.paths))
+        [fits] = engine.map(
+            best_path, [halves.whole], start, rank, finer, seed, label=f"CP at rank {rank}", keep=[Solution]
+        )
+        return cls(half_fits, choice, [fit.counts for fit in fits])
+
+    def label_counts(self, axes: Sequence[Axis]) -> list[np.ndarray]:
+        modes = zip(self.half_fits.halves.rows, self.levels[(self.choice.rank or 1) - 1], axes, strict=False)
+        return [rows.expand(counts, len(axis)) for rows, counts, axis in modes]
+
+    def tree(self, order: np.ndarray, axes: Sequence[Axis]) -> tuple[TreeLevel, ...]:
+        """With the chosen rank's components in that `order`, and the others' heaviest first."""
+        orders = [np.argsort(-counts[-1].sum(axis=0), kind="stable") for counts in self.levels]
+        orders[len(order) - 1] = order
+        return build_tree(list(map(reordered, self.levels, orders)), self.half_fits, axes)
+
+
+def _given(init: Sequence[np.ndarray], sample: Sample) -> list[np.ndarray]:
+    """Loadings as expected counts, with the events shared equally among the components."""
+    factors, sizes = [np.asarray(factor, float) for factor in init], sample.sizes
+    rank = factors[0].shape[-1] if factors else 1
+    shapes = [factor.shape for factor in factors]
+    if shapes != [(size, rank) for size in sizes]:
+        raise ConfigError(
+            f"init has loadings of shapes {shapes}, which don't fit label modes of sizes {sizes}."
+        )
+    if not all(np.isfinite(factor).all() and factor.min() >= 0 for factor in factors):
+        raise ConfigError("init has negative, NaN or infinite values.")
+    return [
+        factor / factor.sum(axis=0).clip(1e-300) * (sample.damped.values.sum() / rank) for factor in factors
+    ]

@@ -1,0 +1,152 @@
+"""The small tensors on which the rank and the components are searched: all of the events, and two halves.
+
+Summing a CP model over any classes of time leaves its label factors as they are. So the search uses a few
+dozen classes, which are quick to fit and don't move with the windows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.blocks import SparseBlock
+from tensorthaw.decompose.cp.solver import Solver
+from tensorthaw.decompose.matching import congruences
+from tensorthaw.kernels.entries import distinct, positions
+from tensorthaw.preprocess.thinning import thin_events
+from tensorthaw.selection.merging import Counts
+from tensorthaw.tensor import Tensor
+
+_STRETCHES, _STRETCHES_UNDER_CYCLE = 32, 8
+_BLOCKS_A_STRETCH = 8
+_FEWEST_BLOCKS = 8
+_RARE_EVENTS = 4.0  # a label with fewer can't be placed, and only slows the search
+_ENTRIES, _ENTRIES_A_ROW = 2**18, 32
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A label mode in the search. Each `common` slice has a row, and the `rare` ones share a last row.
+
+    `rare_shares` are the latter's shares of that row's events.
+    """
+
+    common: np.ndarray
+    rare: np.ndarray
+    rare_shares: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, counts: np.ndarray) -> tuple[Rows, np.ndarray]:
+        """The rows for entries with those labels and counts, and each entry's row."""
+        slices = distinct(labels, labels.max() + 1)
+        places = positions(labels, slices)
+        totals = np.bincount(places, counts)
+        common = totals >= min(_RARE_EVENTS, totals.max()) * (1 - 1e-9)
+        rows = np.where(common, np.cumsum(common) - 1, common.sum())
+        return cls(slices[common], slices[~common], totals[~common] / totals[~common].sum()), rows[places]
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """The number of slices in each row."""
+        return np.array([1] * len(self.common) + [len(self.rare)] * bool(len(self.rare)))
+
+    def expand(self, counts: np.ndarray, size: int) -> np.ndarray:
+        """Counts by row as counts by slice."""
+        expanded = np.zeros((size, counts.shape[1]))
+        expanded[self.common] = counts[: len(self.common)]
+        expanded[self.rare] = np.outer(self.rare_shares, counts[-1])
+        return expanded
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Events as rows of labels by classes of time.
+
+    A class's exposure is its number of events here. A likelihood is thus of the labels given the class, and
+    a model of one half applies to the other whatever their totals.
+    """
+
+    block: SparseBlock
+
+    @cached_property
+    def totals(self) -> list[np.ndarray]:
+        """For each mode, the events in each slice."""
+        modes = zip(self.block.coords, self.block.shape, strict=True)
+        return [np.bincount(index, self.block.values, size) for index, size in modes]
+
+    @property
+    def events(self) -> float:
+        return float(self.totals[-1].sum())
+
+    @cached_property
+    def solver(self) -> Solver:
+        return Solver.of(Tensor.of(self.block), loss="poisson", exposure=self.totals[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Halves:
+    """The `whole` of the events, its two independent `parts`, and the `rows` of their label modes."""
+
+    whole: Part
+    parts: tuple[Part, Part]
+    rows: tuple[Rows, ...]
+
+    @classmethod
+    def of(
+        cls,
+        labels: Sequence[np.ndarray],
+        counts: np.ndarray,
+        blocks: np.ndarray,
+        phases: np.ndarray,
+        seed: int,
+    ) -> Halves:
+        """From each entry's labels, count, block of time, and coarse phase in a cycle (or 0).
+
+        Whole blocks are dealt to the halves, so that no conversation is in both. With too few blocks,
+        the events are dealt at random.
+        """
+        generator, masses = engine.generator(seed, "halves"), np.bincount(blocks, counts)
+        used = np.count_nonzero(masses)
+        if used >= _FEWEST_BLOCKS:
+            most = _STRETCHES_UNDER_CYCLE if phases.any() else _STRETCHES
+            middles = (np.cumsum(masses) - masses / 2) / masses.sum()
+            stretches = (middles * min(most, used // _BLOCKS_A_STRETCH) + 1e-9).astype(np.int64)[blocks]
+            first = counts * _thue_morse(len(masses))[blocks]
+        else:
+            stretches, first = blocks, _random_half(counts, generator)
+        classes = stretches * (phases.max() + 1) + phases
+        classes = positions(classes, distinct(classes, classes.max() + 1))
+        rows, places = zip(*(Rows.of(mode, counts) for mode in labels), strict=True)
+        coords = np.stack([*places, classes])
+        shape = coords.max(axis=1) + 1
+        sides = [SparseBlock.of(coords[:, own > 0], own[own > 0], shape) for own in (first, counts - first)]
+        limit = max(_ENTRIES, _ENTRIES_A_ROW * sum(shape))
+        while len((whole := SparseBlock.join(sides)).values) > limit:
+            sides = [thin_events(side, 0.9 * limit / len(whole.values), generator) for side in sides]
+        return cls(Part(whole), (Part(sides[0]), Part(sides[1])), rows)
+
+    def congruences(self, ours: Counts, theirs: Counts) -> np.ndarray:
+        """Between two sets of components, over the label modes. A row counts as spread over its members."""
+        scales = [rows.members[:, None] ** -0.5 for rows in self.rows]
+        return congruences(
+            *([f * s for f, s in zip(model, scales, strict=False)] for model in (ours, theirs))
+        )
+
+
+def _thue_morse(count: int) -> np.ndarray:
+    """0, 1, 1, 0, 1, 0, 0, 1, ...: balanced within every pair, and in step with no cycle."""
+    sides = np.zeros(1)
+    while len(sides) < count:
+        sides = np.append(sides, 1 - sides)
+    return sides[:count]
+
+
+def _random_half(counts: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Whole numbers are split event by event. Any other value is one amount, and goes to one side."""
+    whole = counts == np.rint(counts)
+    sides = generator.integers(2, size=len(counts))
+    return np.where(whole, generator.binomial((counts * whole).astype(np.int64), 0.5), counts * sides)

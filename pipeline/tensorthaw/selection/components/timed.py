@@ -1,0 +1,131 @@
+"""A log on its timeline: the sample that the search reads, and the fit on the cycles and windows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tensorthaw.blocks import SparseBlock
+from tensorthaw.configuration import limits
+from tensorthaw.decompose.cp.solver import Solver
+from tensorthaw.errors import DataError
+from tensorthaw.model import CPModel
+from tensorthaw.partition import Partition
+from tensorthaw.preprocess.bursts import damp_bursts
+from tensorthaw.preprocess.thinning import sample_events
+from tensorthaw.selection.components.halves import Halves
+from tensorthaw.selection.components.search import priors
+from tensorthaw.selection.merging import Counts
+from tensorthaw.tensor import Tensor
+
+_BYTES_AN_ENTRY, _LEAST_SAMPLE = 128, 2**16  # the first with the copies that sorting makes
+_COARSE_PHASES = 6
+_TIME_SWEEPS, _SWEEPS, _TOLERANCE = 8, 20, 1e-4
+
+
+class Timeline(Protocol):
+    """What is needed of a `granularity.timeline.Timeline`, which lies a layer above."""
+
+    @property
+    def mode(self) -> int: ...
+    @property
+    def bins(self) -> Partition: ...
+    @property
+    def exposure(self) -> np.ndarray: ...
+    @property
+    def blocks(self) -> Partition: ...
+    @property
+    def cycles(self) -> tuple[str, ...]: ...
+    @property
+    def phases(self) -> Sequence[Any]: ...
+    def fold(self, y: Tensor, windows: Partition) -> tuple[Tensor, np.ndarray]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The events outside the gaps, `thinned` if they don't fit one task: `raw`, and with bursts `damped`.
+
+    `bins` has each entry's bin of the `line`.
+    """
+
+    line: Timeline
+    raw: SparseBlock
+    damped: SparseBlock
+    bins: np.ndarray
+    thinned: bool
+
+    @classmethod
+    def of(cls, events: Tensor, line: Timeline, seed: int) -> Sample:
+        most = max(limits().task_bytes // _BYTES_AN_ENTRY, _LEAST_SAMPLE)
+        raw = sample_events(events, most, seed)
+        bins = line.bins.window_of(raw.coords[line.mode])
+        if not (observed := line.exposure[bins] > 0).all():
+            raw, bins = raw.where(observed), bins[observed]
+        if not len(bins):
+            raise DataError("There are no events outside the periods in which nothing was collected.")
+        blocks = line.blocks.window_of(np.arange(len(line.bins)))[bins]
+        values = damp_bursts(list(np.delete(raw.coords, line.mode, axis=0)), blocks, raw.values)
+        return cls(line, raw, SparseBlock(raw.coords, values, raw.shape), bins, events.nnz > most)
+
+    @property
+    def labels(self) -> list[np.ndarray]:
+        return [index for k, index in enumerate(self.raw.coords) if k != self.line.mode]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [size for k, size in enumerate(self.raw.shape) if k != self.line.mode]
+
+    def halves(self, seed: int) -> Halves:
+        """With the shortest cycle in a few parts, such as night, morning and afternoon."""
+        line, phases = self.line, np.zeros(len(self.line.bins), np.int64)
+        if line.phases:
+            count = 24 if "day" in line.cycles else line.phases[0].count
+            phases = line.phases[0].of_bin % count * _COARSE_PHASES // count
+        blocks = line.blocks.window_of(np.arange(len(line.bins)))
+        return Halves.of(self.labels, self.damped.values, blocks[self.bins], phases[self.bins], seed)
+
+    def kept_shares(self) -> list[np.ndarray]:
+        """For each label, the share of its events that damping leaves."""
+        return [
+            (np.bincount(index, self.damped.values, size) + 1)
+            / (np.bincount(index, self.raw.values, size) + 1)
+            for index, size in zip(self.labels, self.sizes, strict=True)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Folded:
+    """Fits of a log as labels by phases by windows. `exposure` has the shape of the modes of time."""
+
+    solver: Solver
+    exposure: np.ndarray
+    prior: list[float]
+
+    @classmethod
+    def of(cls, events: Tensor, line: Timeline, windows: Partition) -> Folded:
+        folded, exposure = line.fold(events, windows)
+        return cls(Solver.of(folded, "poisson", exposure), exposure, priors(events.ndim - 1, exposure.ndim))
+
+    def factors(self, counts: Counts) -> list[np.ndarray]:
+        return self.solver.factors_from(counts, self.prior)
+
+    def model(self, counts: Counts) -> CPModel:
+        return self.solver.model(self.factors(counts))
+
+    def fit(self, labels: Counts) -> list[np.ndarray]:
+        """The expected counts of the optimum near those of the `labels`. Time is fitted to them first."""
+        masses, modes = labels[0].sum(axis=0) if labels else np.ones(1), range(self.exposure.ndim)
+        steady = [
+            self.exposure.sum(axis=tuple(j for j in modes if j != k)) / self.exposure.sum() for k in modes
+        ]
+        factors = self.factors([*labels, *(np.outer(shares, masses) for shares in steady)])
+        timed = self.solver.sweeps(factors, _TIME_SWEEPS, _TOLERANCE, self.prior, range(len(labels)))
+        return self.solver.sweeps(timed.factors, _SWEEPS, _TOLERANCE, self.prior).counts
+
+    def share(self, factors: Sequence[np.ndarray], passes: int) -> list[np.ndarray]:
+        """The expected counts after that many passes of EM, the first of which has those `factors`."""
+        counts = self.solver.expected_counts(factors)[0]
+        return counts if passes == 1 else self.share(self.factors(counts), passes - 1)
