@@ -38,9 +38,12 @@ def parse_url(url: str) -> Url:
         scheme, mark, rest = link.partition("://")
         if end := _user_end(scheme, rest):
             users.append(rest[: end - 1])
-        place, _, query = rest[end:].partition("?")
+        # Over HTTP a fragment is no part of the path, and may hold a token too.
+        place, *query = re.split(
+            "[?#]" if scheme.endswith(("http", "https")) else "[?]", rest[end:], maxsplit=1
+        )
         public.append(scheme + mark + place)
-        queries += [query] * bool(query)
+        queries += filter(None, query)
     return Url("::".join(public), users, queries)
 
 
@@ -101,6 +104,7 @@ class Secrets:
                     self.add(cut[0].rpartition(":")[2], _HIDDEN)
             for query in url.queries:
                 self.add(f"?{query}", "")
+                self.add(f"#{query}", "")
 
     def redact(self, text: str) -> str:
         """`text` without the secrets, be they whole or cut short by "..."."""
