@@ -22,7 +22,7 @@ from tensorthaw.estimate.quadratic.minimum import estimate_quadratic_min as _est
 from tensorthaw.estimate.tucker.ranks import search_ranks as _search_ranks
 from tensorthaw.estimate.tucker.residual import estimate_residual as _estimate_residual
 from tensorthaw.granularity.cycles import split_cycle as _split_cycle
-from tensorthaw.granularity.icebreaker import icebreaker as _icebreaker
+from tensorthaw.granularity.icebreaker.scan import icebreaker as _icebreaker
 from tensorthaw.granularity.search import search_granularity as _search_granularity
 from tensorthaw.ingest.arrays import open_tensor as open_tensor
 from tensorthaw.ingest.events import ingest_events as ingest_events

@@ -7,9 +7,9 @@ from distributed import Client
 
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.granularity import passes as module
-from tensorthaw.granularity.passes import passes
-from tensorthaw.granularity.utilities import PAPER, Rules
+from tensorthaw.granularity.icebreaker import parallel as module
+from tensorthaw.granularity.icebreaker.parallel import passes
+from tensorthaw.granularity.icebreaker.utilities import PAPER, Rules
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
 from tests.oracles import icebreaker as oracle

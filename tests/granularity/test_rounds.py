@@ -8,8 +8,8 @@ import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.granularity import greedy, rounds
 from tensorthaw.granularity.greedy import utility_rounds
+from tensorthaw.granularity.icebreaker.utilities import PAPER
 from tensorthaw.granularity.rounds import icebreaker_search, pick
-from tensorthaw.granularity.utilities import PAPER
 from tensorthaw.tensor import Tensor
 from tests.oracles.icebreaker import chunked
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tensorthaw import engine
 from tensorthaw.errors import BudgetError
-from tensorthaw.granularity.passes import passes
-from tensorthaw.granularity.utilities import Rules
+from tensorthaw.granularity.icebreaker.parallel import passes
+from tensorthaw.granularity.icebreaker.utilities import Rules
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 

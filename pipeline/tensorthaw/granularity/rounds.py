@@ -12,10 +12,10 @@ from tensorthaw import engine
 from tensorthaw.decompose.corcondia import corcondia
 from tensorthaw.decompose.cp.fit import checked_rank, cp
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, BudgetError, ConfigError, DataError, whole_number
+from tensorthaw.granularity.icebreaker.parallel import passes
+from tensorthaw.granularity.icebreaker.utilities import PAPER, Rules, Utility, check_range, name_of
 from tensorthaw.granularity.levels import Diagnostics, Level, Search
 from tensorthaw.granularity.modes import ordered_mode
-from tensorthaw.granularity.passes import passes
-from tensorthaw.granularity.utilities import PAPER, Rules, Utility, check_range, name_of
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import value_scale
 from tensorthaw.selection import autoten

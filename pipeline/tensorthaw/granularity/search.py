@@ -20,12 +20,12 @@ from tensorthaw.granularity.changepoints import ChangePoints, changepoints
 from tensorthaw.granularity.drawing import Drawn, draw
 from tensorthaw.granularity.fixed import Width
 from tensorthaw.granularity.heldout import Judge, coarsest_good, gap
+from tensorthaw.granularity.icebreaker.utilities import PAPER
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.granularity.modes import ordered_mode
 from tensorthaw.granularity.rhythms import periods_of, rhythm
 from tensorthaw.granularity.rounds import icebreaker_search
 from tensorthaw.granularity.sample import Sample, sample_of
-from tensorthaw.granularity.utilities import PAPER
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 

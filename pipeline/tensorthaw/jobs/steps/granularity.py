@@ -65,7 +65,7 @@ class Granularity(Screening):
             if not (width.isdecimal() and int(width)):
                 Resolution.parse(width)
         for utility in self.utilities or ():
-            from tensorthaw.granularity.utilities import name_of
+            from tensorthaw.granularity.icebreaker.utilities import name_of
 
             name_of(utility)
         return self

@@ -16,8 +16,8 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.errors import BudgetError
-from tensorthaw.granularity.slabs import Entries, Matrices, Slabs
-from tensorthaw.granularity.utilities import Rules, Utility, measures_matrices, scan
+from tensorthaw.granularity.icebreaker.slabs import Entries, Matrices, Slabs
+from tensorthaw.granularity.icebreaker.utilities import Rules, Utility, measures_matrices, scan
 from tensorthaw.kernels.scans.dense import DenseWindow
 from tensorthaw.kernels.scans.window import GAVE_UP, Window
 from tensorthaw.partition import Partition

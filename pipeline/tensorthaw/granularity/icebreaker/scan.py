@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tensorthaw.errors import BudgetError
+from tensorthaw.granularity.icebreaker.parallel import passes
+from tensorthaw.granularity.icebreaker.utilities import Rules, Utility, name_of
 from tensorthaw.granularity.modes import ordered_mode
-from tensorthaw.granularity.passes import passes
-from tensorthaw.granularity.utilities import Rules, Utility, name_of
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import value_scale
 from tensorthaw.tensor import Tensor

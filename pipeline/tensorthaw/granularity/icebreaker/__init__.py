@@ -1,0 +1,1 @@
+"""IceBreaker: one greedy pass under a utility, exact in parallel. `granularity.rounds` is IceBreaker++."""
