@@ -76,7 +76,7 @@ def config(**settings: Any) -> AbstractContextManager[Config]:
     ...     settings.task_bytes
     67108864
     """
-    checked = {one_of("A setting", name, Config._fields): _checked(name, it) for name, it in settings.items()}
+    checked = {one_of("A setting", name, Config._fields): _check(name, it) for name, it in settings.items()}
     return _Change(limits()._replace(**checked))
 
 
@@ -91,17 +91,17 @@ class _Change(AbstractContextManager[Config]):
         active.reset(self._token)
 
 
-def _checked(name: str, value: Any) -> Any:
+def _check(name: str, value: Any) -> Any:
     if name == "retry_pauses":
-        if not (isinstance(value, list | tuple) and all(_is_time(pause) for pause in value)):
+        if not (isinstance(value, list | tuple) and all(_is_duration(pause) for pause in value)):
             raise ConfigError(f"retry_pauses is {value!r}, but must be a list of seconds.")
         return tuple(value)
     if name == "lease_seconds":
-        if not (_is_time(value) and value):
+        if not (_is_duration(value) and value):
             raise ConfigError(f"lease_seconds is {value!r}, but must be a number above 0.")
         return value
     return whole_number(name, value, _LEAST.get(name, 1))
 
 
-def _is_time(value: Any) -> bool:
+def _is_duration(value: Any) -> bool:
     return isinstance(value, Real) and 0 <= float(value) < math.inf

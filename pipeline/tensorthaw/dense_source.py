@@ -84,12 +84,12 @@ class Applied(DenseSource):
         return self._base.cost(indices)
 
     def pick(self, indices: Sequence[np.ndarray]) -> np.ndarray:
-        return self._changed(self._base.pick(indices), indices)
+        return self._apply(self._base.pick(indices), indices)
 
     def box(self, box: Box) -> np.ndarray:
-        return self._changed(self._base.box(box), ranges(box))
+        return self._apply(self._base.box(box), ranges(box))
 
-    def _changed(self, values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    def _apply(self, values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
         return np.asarray(self._function(values.astype(float, copy=False), np.ix_(*indices)), float)
 
 

@@ -11,7 +11,21 @@ MAX_ITERATIONS = 10**9
 
 
 class TensorthawError(Exception):
-    """The base of every error that tensorthaw raises on purpose."""
+    """The base of every error that tensorthaw raises on purpose.
+
+    Attributes
+    ----------
+    exit_code : int
+        What the command line exits with.
+
+    Examples
+    --------
+    >>> try:
+    ...     tt.Partition([3, 1])
+    ... except tt.TensorthawError as error:
+    ...     type(error).__name__, error.exit_code
+    ('ConfigError', 2)
+    """
 
     exit_code = 1
 

@@ -15,7 +15,20 @@ if TYPE_CHECKING:
 
 
 class Partition(Viewable):
-    """Windows over K slices, by their edges 0 = e0 < e1 < ... = K. Window w is slices e[w] to e[w+1] - 1."""
+    """Windows of neighbouring slices.
+
+    Parameters
+    ----------
+    edges : array_like of int
+        They rise from 0 to the number of slices. Window w is slices ``edges[w]`` to ``edges[w + 1] - 1``.
+
+    Examples
+    --------
+    >>> tt.Partition([0, 3, 10]).lengths
+    array([3, 7])
+    >>> tt.Partition.fixed(10, 4).edges
+    array([ 0,  4,  8, 10])
+    """
 
     __slots__ = ("_edges",)
 

@@ -50,7 +50,7 @@ class Source(ABC):
 
     def collect(self, function: Callable[..., Block], *shared: Any) -> Block:
         """One block from `function(block, *shared)` of every block."""
-        parts = self.fold(_listed, list.__add__, function, shared)
+        parts = self.fold(_as_list, list.__add__, function, shared)
         return type(parts[0]).join(parts)
 
     def whole(self) -> Block:
@@ -77,7 +77,7 @@ def _on_block(index: int, source: Source, function: Callable[..., T], shared: tu
     return function(source.read(index), *shared)
 
 
-def _listed(block: Block, function: Callable[..., Block], shared: tuple[Any, ...]) -> list[Any]:
+def _as_list(block: Block, function: Callable[..., Block], shared: tuple[Any, ...]) -> list[Any]:
     return [function(block, *shared)]
 
 

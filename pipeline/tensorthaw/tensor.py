@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from tensorthaw import engine
 from tensorthaw.axes import Axis, Calendar, Steps, mode_position, time_mode
 from tensorthaw.blocks import Block, DenseBlock, Summary
-from tensorthaw.coarsening import coarsened
+from tensorthaw.coarsening import coarsen
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError
@@ -30,7 +30,25 @@ _SAFE_EXPONENT = 64
 
 
 class Tensor(Viewable):
-    """Blocks from a source, with an axis a mode. Nothing is read until it is needed."""
+    """A labelled tensor, dense or sparse, in memory or in a store. Nothing is read until it is needed.
+
+    `open_tensor` and `ingest_events` make one.
+
+    Parameters
+    ----------
+    source : Source
+        Reads its blocks.
+    axes : sequence of Axis, optional
+        Each mode's name, labels and role. By default the modes are "mode_0", "mode_1", ..., and numbered.
+
+    Examples
+    --------
+    >>> x = tt.open_tensor(np.ones((2, 3, 4)))
+    >>> x
+    Tensor(mode_0: 2, mode_1: 3, mode_2: 4; dense)
+    >>> x.coarsen([0, 1, 4], "mode_2").gather([[0], [0], [0, 1]])
+    array([[[1., 3.]]])
+    """
 
     def __init__(self, source: Source, axes: Sequence[Axis] | None = None) -> None:
         self.source = source
@@ -170,12 +188,25 @@ class Tensor(Viewable):
         return self.map(lambda block: block.apply(function))
 
     def gather(self, indices: Sequence[ArrayLike]) -> np.ndarray:
-        """The entries at every combination of one index array a mode. Indices may repeat, in any order."""
+        """Read a sub-tensor.
+
+        Parameters
+        ----------
+        indices : sequence of array_like
+            An index array a mode. Indices may repeat, in any order, and negative ones count from the end.
+
+        Returns
+        -------
+        numpy.ndarray
+            The entries at every combination of them.
+        """
         if len(indices) != self.ndim:
             raise ConfigError(
                 f"gather needs one index array for each of {self.ndim} modes, not {len(indices)}."
             )
-        wanted = [_checked(np.asarray(index), axis) for index, axis in zip(indices, self.axes, strict=True)]
+        wanted = [
+            _check_indices(np.asarray(index), axis) for index, axis in zip(indices, self.axes, strict=True)
+        ]
         shape = tuple(len(index) for index in wanted)
         if 0 in shape:
             return np.zeros(shape)
@@ -187,13 +218,22 @@ class Tensor(Viewable):
         return np.ascontiguousarray(taken if as_asked else taken[np.ix_(*places)])
 
     def coarsen(self, partition: Partition | ArrayLike, mode: int | str | None = None) -> Tensor:
-        """The sums over windows of `mode`. A missing entry counts as the mean of its window.
+        """Sum over windows of one mode. A missing entry counts as the mean of its window.
 
-        The default mode is time, if the partition covers as many slices as time has, and otherwise the last.
-        The result is in memory, unless it is large: then its blocks are summed as they are read.
+        Parameters
+        ----------
+        partition : Partition or array_like
+            The windows, or their edges.
+        mode : int or str, optional
+            By default time, if the partition covers as many slices as time has, and otherwise the last.
+
+        Returns
+        -------
+        Tensor
+            In memory, unless it is large: then its blocks are summed as they are read.
         """
         windows, mode, axes = self.windowed(partition, mode)
-        return Tensor(coarsened(self.source, windows, mode, limits().task_bytes), axes)
+        return Tensor(coarsen(self.source, windows, mode, limits().task_bytes), axes)
 
     def windowed(
         self, partition: Partition | ArrayLike, mode: int | str | None
@@ -252,7 +292,7 @@ class _Coords(Mapping[str, Any]):
         return len(self._axes)
 
 
-def _checked(index: np.ndarray, axis: Axis) -> np.ndarray:
+def _check_indices(index: np.ndarray, axis: Axis) -> np.ndarray:
     """Indices into `axis` as int64, with negative ones counted from its end."""
     if index.ndim != 1 or (index.size and index.dtype.kind not in "iu"):
         raise ConfigError(f'The indices for "{axis.name}" must be a flat array of whole numbers.')

@@ -5,6 +5,6 @@ from tensorthaw.partition import Partition
 from tensorthaw.source import Source
 
 
-def coarsened(source: Source, windows: Partition, mode: int, room: int) -> Source:
+def coarsen(source: Source, windows: Partition, mode: int, room: int) -> Source:
     """The sums in memory; or if they take over `room` bytes, as blocks that are summed when they are read."""
-    return (sparse if source.sparse else dense).coarsened(source, windows, mode, room)
+    return (sparse if source.sparse else dense).coarsen(source, windows, mode, room)

@@ -20,15 +20,15 @@ _Sums = tuple[SparseBlock | None, list[int]]
 """Some blocks' window sums, unless they grew too large to keep, and the bytes of each block's own."""
 
 
-def coarsened(source: Source, windows: Partition, mode: int, room: int) -> Source:
+def coarsen(source: Source, windows: Partition, mode: int, room: int) -> Source:
     if len(source) == 1:
         return Memory(source.collect(SparseBlock.coarsen, windows, mode))
-    kept = partial(_kept, math.inf if source.spans is None else room, len(source))
+    kept = partial(_keep_if_small, math.inf if source.spans is None else room, len(source))
     sums, sizes = source.fold(_sparse_sums, partial(_add_sparse, kept), kept, windows, mode)
-    return _Coarsened(source, windows, mode, sizes, room) if sums is None else Memory(sums)
+    return _SparseSums(source, windows, mode, sizes, room) if sums is None else Memory(sums)
 
 
-def _kept(room: float, blocks: int, sums: SparseBlock, sizes: list[int]) -> _Sums:
+def _keep_if_small(room: float, blocks: int, sums: SparseBlock, sizes: list[int]) -> _Sums:
     """Sums are dropped once they outgrow their blocks' share of the room, before they can fill a worker."""
     span = sums.box[-1]
     finished = sums.between(span.start + 1, span.stop - 1)  # other blocks may share the two outer slices
@@ -48,7 +48,7 @@ def _add_sparse(kept: Callable[..., _Sums], left: _Sums, right: _Sums) -> _Sums:
     return (None, sizes) if left[0] is None or right[0] is None else kept(left[0].plus(right[0]), sizes)
 
 
-class _Coarsened(Source):
+class _SparseSums(Source):
     """The window sums of a sparse source that has `spans`, in blocks of whole windows."""
 
     sparse = True

@@ -8,7 +8,7 @@ import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -40,8 +40,28 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
-def threads(count: int) -> Any:
-    """A context in which local work uses at most `count` threads. The default is one a core."""
+def threads(count: int) -> AbstractContextManager[None]:
+    """Limit the threads of local work. No result depends on their number.
+
+    Whatever the limit, BLAS is held to one thread while tensorthaw computes, so that results are the same
+    everywhere. That holds for the whole process: matrix products on your other threads are slower meanwhile.
+
+    Parameters
+    ----------
+    count : int
+        At most so many threads. Without this, there is one a core.
+
+    Returns
+    -------
+    context manager
+        The limit holds within its ``with`` block, for the calling thread.
+
+    Examples
+    --------
+    >>> with tt.threads(1):
+    ...     tt.open_tensor(np.ones((2, 3))).sum()
+    6.0
+    """
     return setting(_threads, whole_number("threads", count))
 
 

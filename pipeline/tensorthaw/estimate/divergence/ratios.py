@@ -26,16 +26,16 @@ class Moments:
     h: np.ndarray
     G: np.ndarray
 
-    def curvature(self, restraint: float) -> np.ndarray:
-        """With a share of the numerator mixed into the denominator, which caps the ratio at 1 / restraint."""
-        return self.H + restraint * self.G if restraint else self.H
+    def curvature(self, mixing: float) -> np.ndarray:
+        """With a share of the numerator mixed into the denominator, which caps the ratio at 1 / mixing."""
+        return self.H + mixing * self.G if mixing else self.H
 
-    def bound(self, weights: np.ndarray, restraint: float = 0.0) -> np.ndarray:
+    def bound(self, weights: np.ndarray, mixing: float = 0.0) -> np.ndarray:
         """For a vector of weights, or for each column of a matrix of them."""
-        return self.h @ weights - np.sum(weights * (self.curvature(restraint) @ weights), axis=0) / 2
+        return self.h @ weights - np.sum(weights * (self.curvature(mixing) @ weights), axis=0) / 2
 
 
-def _restraint(points: int) -> float:
+def _least_mixing(points: int) -> float:
     """A point where the denominator has none then adds to the bound less than its standard error."""
     return 1 / math.sqrt(points)
 
@@ -44,12 +44,12 @@ def _sums(kernels: np.ndarray) -> Sums:
     return [np.array(len(kernels)), np.ones(len(kernels)) @ kernels, kernels.T @ kernels]
 
 
-def _centred(terms: np.ndarray) -> np.ndarray:
+def _error_terms(terms: np.ndarray) -> np.ndarray:
     return (terms - terms.mean()) / len(terms)
 
 
 @dataclass(frozen=True)
-class Relative:
+class RelativeRatio:
     """The ratio of p to alpha p + (1 - alpha) q."""
 
     alpha: float
@@ -59,8 +59,8 @@ class Relative:
         """The divergence between distributions that never meet."""
         return (1 - self.alpha) / (2 * self.alpha) if self.alpha else np.inf
 
-    def restraint(self, points: int) -> float:
-        return max(0.0, _restraint(points) - self.alpha)
+    def mixing(self, points: int) -> float:
+        return max(0.0, _least_mixing(points) - self.alpha)
 
     def sums(self, p: np.ndarray, q: np.ndarray) -> Sums:
         return _sums(p) + _sums(q)
@@ -78,7 +78,7 @@ class Relative:
         """Each point's part in the error of the bound."""
         p, q = (each @ weights for each in kernels)
         rest = 1 - self.alpha
-        errors = [_centred(rest * p - self.alpha * p**2 / 2), _centred(-rest * (q + q**2 / 2))]
+        errors = [_error_terms(rest * p - self.alpha * p**2 / 2), _error_terms(-rest * (q + q**2 / 2))]
         # Where the ratio is large q may have no point at all, by chance. The points of p, each weighted
         # by the density of q over that of p, tell how much of its variance that hides.
         high, seen = p[p > 1], q[q > 1]
@@ -92,15 +92,15 @@ class Relative:
 
 
 @dataclass(frozen=True, eq=False)
-class Joint:
+class JointRatio:
     """The ratio of the density of pairs to the product of its marginals, which mismatched pairs sample."""
 
     order: np.ndarray
     """What puts the points in the order of their rows."""
     ceiling = np.inf
 
-    def restraint(self, points: int) -> float:
-        return _restraint(points)
+    def mixing(self, points: int) -> float:
+        return _least_mixing(points)
 
     def sums(self, a: np.ndarray, b: np.ndarray) -> Sums:
         return _sums(a) + _sums(b) + _sums(a * b)
@@ -119,11 +119,11 @@ class Joint:
             weighted = own * weights
             square = np.einsum("il,il->i", weighted @ (other.T @ other), weighted) / len(other)
             terms -= weighted @ other.mean(axis=0) + square / 2
-        return [_centred(terms) * math.sqrt(variance_inflation(terms[self.order]))]
+        return [_error_terms(terms) * math.sqrt(variance_inflation(terms[self.order]))]
 
     def may_be_zero(self, distances: Kernels) -> bool:
         """Whether independence can't be rejected, at the interval's level."""
         return shift_test(distances[0][self.order], distances[1][self.order]) > 0.05
 
 
-Ratio = Relative | Joint
+Ratio = RelativeRatio | JointRatio

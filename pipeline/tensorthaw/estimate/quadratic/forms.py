@@ -68,12 +68,12 @@ def free_minima(form: Form, leave_out: bool = True) -> Minima | None:
     from scipy.linalg import lapack
 
     size, b = len(form), form.b
-    if (whole := _solved(form.matrix(size), b)) is None:
+    if (whole := _solve(form.matrix(size), b)) is None:
         return None
     value = float(-b @ whole[1] / 4)
     if not leave_out:
         return Minima(value, np.empty(0))
-    if (fewer := _solved(matrix := form.matrix(size - 1), b)) is None:
+    if (fewer := _solve(matrix := form.matrix(size - 1), b)) is None:
         return None
     factor, u = fewer
     inverse, _ = lapack.dtrtri(factor, lower=True)
@@ -86,7 +86,7 @@ def free_minima(form: Form, leave_out: bool = True) -> Minima | None:
 def unbounded_within(form: Form, n: int) -> bool:
     """Whether the problem of n indices falls without end along the free variables among these alone."""
     free = form.free
-    return bool(free.any()) and _solved(form.matrix(n)[np.ix_(free, free)], form.b[free]) is None
+    return bool(free.any()) and _solve(form.matrix(n)[np.ix_(free, free)], form.b[free]) is None
 
 
 def _ridge(matrix: np.ndarray) -> np.ndarray:
@@ -94,7 +94,7 @@ def _ridge(matrix: np.ndarray) -> np.ndarray:
     return _RIDGE * np.where(diagonal > 0, diagonal, np.abs(matrix).max() or 1.0)
 
 
-def _factor(matrix: np.ndarray) -> np.ndarray | None:
+def _cholesky(matrix: np.ndarray) -> np.ndarray | None:
     """The Cholesky factor, if the matrix is positive semi-definite."""
     from scipy.linalg import lapack
 
@@ -102,11 +102,11 @@ def _factor(matrix: np.ndarray) -> np.ndarray | None:
     return None if failed else factor
 
 
-def _solved(matrix: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def _solve(matrix: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The factor, and u with matrix u = b. None if <v, matrix v> + <b, v> has no minimum."""
     from scipy.linalg import cho_solve
 
-    if (factor := _factor(matrix)) is None:
+    if (factor := _cholesky(matrix)) is None:
         return None
     u = cho_solve((factor, True), b, check_finite=False)
     # If only the ridge holds the solution back, b has a part on which the matrix is zero.
@@ -116,7 +116,7 @@ def _solved(matrix: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray] 
 def _bounded_minima(form: Form, rng: np.random.Generator, leave_out: bool) -> Minima | None:
     size = len(form)
     matrix = form.matrix(size)
-    convex, sides = _factor(matrix) is not None, form.high - form.low
+    convex, sides = _cholesky(matrix) is not None, form.high - form.low
     orders = np.stack([rng.permutation(size) for _ in range(16)])
 
     def descend(matrix: np.ndarray, v: np.ndarray, kept: np.ndarray) -> tuple[float, np.ndarray]:

@@ -51,10 +51,10 @@ def margins(errors: Sequence[np.ndarray], bias: float = 0.0) -> tuple[float, flo
     terms = terms / error
     # A few large terms make the standard error itself uncertain (Satterthwaite), and leave most samples
     # short on their side (the first term of Cornish and Fisher's expansion).
-    freedom = np.clip(
-        2 / max(np.sum(terms**4) - 1 / len(terms), 1e-12), min(8, len(terms) - 1), len(terms) - 1
+    dof = np.clip(2 / max(np.sum(terms**4) - 1 / len(terms), 1e-12), min(8, len(terms) - 1), len(terms) - 1)
+    quantile = float(stdtrit(dof, 0.975))
+    skew_shift = float(np.sum(terms**3)) * (2 * quantile**2 + 1) / 6
+    below, above = (
+        math.hypot(error * (quantile + max(side, 0)), 2 * bias) for side in (-skew_shift, skew_shift)
     )
-    quantile = float(stdtrit(freedom, 0.975))
-    lean = float(np.sum(terms**3)) * (2 * quantile**2 + 1) / 6
-    below, above = (math.hypot(error * (quantile + max(side, 0)), 2 * bias) for side in (-lean, lean))
     return below, above

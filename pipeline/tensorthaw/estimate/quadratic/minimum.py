@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.errors import BudgetError, DataError, whole_number
+from tensorthaw.errors import BudgetError, DataError
+from tensorthaw.estimate.options import QuadraticOptions
 from tensorthaw.estimate.quadratic.forms import Form, Minima, minima, sparse_minimum, unbounded_within
 from tensorthaw.estimate.quadratic.jackknife import Jackknife, margins
-from tensorthaw.estimate.quadratic.terms import Problem
+from tensorthaw.estimate.quadratic.terms import QuadraticProblem
 from tensorthaw.model import Estimate
 
-_LEAST_SAMPLES = 10
 _ENLARGED_SAMPLES = 2_560
 _MOST_SAMPLES = 10_000
 _MOST_SPARSE = 10**7
@@ -33,12 +33,41 @@ def estimate_quadratic_min(
 ) -> Estimate:
     """Estimate the minimum over v of <v, Av> + n <v, diag(d) v> + n <b, v>, in time that is free of n.
 
-    `A`, `d` and `b` are arrays, stores, numbers, or functions of index arrays that broadcast: A(i, j), d(i)
-    and b(i). `n` is needed if none is an array. `bounds` is (low, high) for every variable. A sample that
+    The form is minimised on a sample of the variables, and the jackknife corrects its bias. A sample that
     can't give a sound answer is enlarged, and the estimate's `notes` say why.
+
+    Parameters
+    ----------
+    A, d, b : Tensor, array, path, float or callable
+        An n x n matrix and two vectors. Each is whatever `open_tensor` takes, one number for all entries, or
+        a function of index arrays that broadcast: ``A(i, j)``, ``d(i)``, ``b(i)``.
+    samples : int
+        The variables to sample, from 10 to 10,000. With n or more, the answer is exact.
+    seed : int
+        Fixes the sample.
+    n : int, optional
+        The number of variables. It is needed if no term is an array.
+    bounds : (low, high), optional
+        Bounds on the variables: numbers, arrays, functions, or None for an open side.
+
+    Returns
+    -------
+    Estimate
+        The minimum, with its 95% interval.
+
+    References
+    ----------
+    K. Hayashi and Y. Yoshida (2016). Minimizing quadratic functions in constant time. NIPS 29.
+
+    Examples
+    --------
+    >>> n = 10**9
+    >>> low, high = tt.estimate_quadratic_min(lambda i, j: np.cos(i) * np.cos(j), 1, np.cos, n=n).interval
+    >>> low < -(n**2) / 12 < high
+    True
     """
-    size = whole_number("samples", samples, _LEAST_SAMPLES)
-    problem, rng = Problem(A, d, b, n, bounds), engine.generator(seed, "quadratic")
+    size = QuadraticOptions.check(samples=samples).samples
+    problem, rng = QuadraticProblem(A, d, b, n, bounds), engine.generator(seed, "quadratic")
     size = min(size, problem.n)
     if size > _MOST_SAMPLES:
         raise BudgetError(
@@ -50,12 +79,12 @@ def estimate_quadratic_min(
         return _from_samples(problem, size, rng)
 
 
-def _from_samples(problem: Problem, size: int, rng: np.random.Generator) -> Estimate:
+def _from_samples(problem: QuadraticProblem, size: int, rng: np.random.Generator) -> Estimate:
     n = problem.n
     notes: list[str] = []
     drawn = rng.choice(n, min(n, max(size, _ENLARGED_SAMPLES)), replace=False)
     while True:
-        form = problem.on(np.sort(drawn[:size]))
+        form = problem.restrict(np.sort(drawn[:size]))
         found = minima(form, rng, leave_out=size < n)
         if found is None and (size == n or unbounded_within(form, n)):
             raise DataError(_UNBOUNDED)
@@ -67,7 +96,7 @@ def _from_samples(problem: Problem, size: int, rng: np.random.Generator) -> Esti
         if found is not None and size == n:
             return _estimate(problem, found.value, (found.value, found.value), n, "exact", notes + local)
         jackknife = None if found is None else Jackknife.of(found, size, n)
-        flaw = _flaw(form, found, jackknife, problem, size == len(drawn))
+        flaw = _diagnose(form, found, jackknife, problem, size == len(drawn))
         if flaw is None:
             assert jackknife is not None
             value, interval = _interval(jackknife, form, problem, bool(local))
@@ -80,18 +109,18 @@ def _from_samples(problem: Problem, size: int, rng: np.random.Generator) -> Esti
 
 _INDEFINITE = "has no minimum"
 _DIAGONAL = "is ruled by the diagonal of A"
-_BLANK = "holds too few non-zeros of b"
+_SPARSE_B = "holds too few non-zeros of b"
 _BIASED = "is far from the whole problem"
 _WAYS_OUT = {
     _INDEFINITE: "The quadratic is unbounded below, or too nearly so to tell. Give bounds, or make d larger.",
     _DIAGONAL: "Move it to d, as A[i, i] / n; or, if most of A is zero, pass A as a sparse array.",
-    _BLANK: "Restrict the problem to the indices that matter, or raise samples.",
+    _SPARSE_B: "Restrict the problem to the indices that matter, or raise samples.",
     _BIASED: "The minimum depends on detail that a sample misses. Make d larger, or raise samples.",
 }
 
 
-def _flaw(
-    form: Form, found: Minima | None, jackknife: Jackknife | None, problem: Problem, last: bool
+def _diagnose(
+    form: Form, found: Minima | None, jackknife: Jackknife | None, problem: QuadraticProblem, last: bool
 ) -> str | None:
     """Why this sample can't be trusted, if it can't. The `last` one can't grow, so may be rougher."""
     if found is None or jackknife is None:
@@ -102,7 +131,7 @@ def _flaw(
     if np.mean((diagonal > 5 * others) & (diagonal > 0.3 * len(form) * np.abs(form.d))) > 0.05:
         return _DIAGONAL
     if np.count_nonzero(form.b) < (1 if last else _FEW_NONZEROS) and not problem.b.zero:
-        return _BLANK
+        return _SPARSE_B
     slack = 2 if last else 1
     biased = abs(jackknife.correction) > max(2 * jackknife.error, 0.1 * slack * abs(jackknife.value))
     if biased or found.leverage > 0.25 * slack:
@@ -111,7 +140,7 @@ def _flaw(
 
 
 def _interval(
-    jackknife: Jackknife, form: Form, problem: Problem, local: bool
+    jackknife: Jackknife, form: Form, problem: QuadraticProblem, local: bool
 ) -> tuple[float, tuple[float, float]]:
     below, above = margins([jackknife.errors], jackknife.correction * (0.5 if local else 0.15))
     value, low, high = jackknife.value, jackknife.value - below, jackknife.value + above
@@ -126,14 +155,14 @@ def _interval(
     return value, (low, high)
 
 
-def _from_nonzeros(problem: Problem, rng: np.random.Generator) -> Estimate:
+def _from_nonzeros(problem: QuadraticProblem, rng: np.random.Generator) -> Estimate:
     n = problem.n
     if n > _MOST_SPARSE:
         raise BudgetError(
             f"A is sparse, so a sample would miss its entries, and its {n:,} variables are more than the "
             f"{_MOST_SPARSE:,} that can be solved for. Restrict the problem to the indices that matter."
         )
-    form = problem.on(np.arange(n), problem.A.matrix())
+    form = problem.restrict(np.arange(n), problem.A.matrix())
     if (value := sparse_minimum(form, rng)) is None:
         raise DataError(_UNBOUNDED)
     notes = ["A is sparse, so a sample would miss its entries. All were used."]
@@ -145,7 +174,12 @@ def _from_nonzeros(problem: Problem, rng: np.random.Generator) -> Estimate:
 
 
 def _estimate(
-    problem: Problem, value: float, interval: tuple[float, float], size: int, method: str, notes: list[str]
+    problem: QuadraticProblem,
+    value: float,
+    interval: tuple[float, float],
+    size: int,
+    method: str,
+    notes: list[str],
 ) -> Estimate:
     scale = float(problem.n) ** 2
     return Estimate(

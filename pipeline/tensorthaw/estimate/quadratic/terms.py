@@ -25,7 +25,7 @@ class Term:
         self.name, self.given, self.modes, self.infinite = name, given, modes, infinite
         self.tensor = given if isinstance(given, Tensor) else None
         if self.tensor is None and not callable(given) and np.ndim(given):
-            self.tensor = Tensor.of(self._numbers(given))
+            self.tensor = Tensor.of(self._as_floats(given))
         self.entries = self.nbytes = 0
 
     @property
@@ -52,10 +52,10 @@ class Term:
             values = self.tensor.gather([index] * self.modes).astype(np.float64)
             self._count(values.size, self.tensor.source.cost([index] * self.modes))
         elif callable(self.given):
-            values = self._called(index, shape)
+            values = self._evaluate(index, shape)
             self._count(values.size, 0)
         else:
-            values = np.full(shape, self._numbers(self.given))
+            values = np.full(shape, self._as_floats(self.given))
         wrong = np.isnan(values) if self.infinite else ~np.isfinite(values)
         if wrong.any():
             place = ", ".join(map(str, index[np.argwhere(wrong)[0]]))
@@ -75,9 +75,9 @@ class Term:
         self.entries += entries
         self.nbytes += nbytes
 
-    def _called(self, index: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    def _evaluate(self, index: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         try:
-            values = self._numbers(self._call([index.copy() for _ in shape]))
+            values = self._as_floats(self._call([index.copy() for _ in shape]))
             # `outer` of a column and a row keeps their modes of length one.
             return np.broadcast_to(values.squeeze() if values.ndim > len(shape) else values, shape)
         except (ValueError, TypeError, IndexError) as error:
@@ -95,14 +95,14 @@ class Term:
                 return matrix
             raise
 
-    def _numbers(self, values: Any) -> np.ndarray:
+    def _as_floats(self, values: Any) -> np.ndarray:
         array = np.asarray(values)
         if array.dtype.kind not in "biuf":
             raise ConfigError(f"{self.name} must be real numbers, not of the type {array.dtype}")
         return array.astype(np.float64, copy=False)
 
 
-class Problem:
+class QuadraticProblem:
     """<v, Av> + n <v, diag(d) v> + n <b, v>, for v within `bounds`."""
 
     def __init__(self, A: Any, d: Any, b: Any, n: int | None, bounds: Sequence[Any] | None) -> None:
@@ -127,7 +127,7 @@ class Problem:
                     f"but must be {describe((self.n,) * term.modes)}."
                 )
 
-    def on(self, index: np.ndarray, matrix: Any = None) -> Form:
+    def restrict(self, index: np.ndarray, matrix: Any = None) -> Form:
         """The problem restricted to a sorted set of indices. `matrix` stands for A there."""
         matrix = self.A.at(index) if matrix is None else matrix
         low, high = self.low.at(index), self.high.at(index)

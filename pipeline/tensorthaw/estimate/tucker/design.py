@@ -33,7 +33,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Draw:
+class ModeSample:
     """The indices drawn from one mode, and how: as slabs if it was by slabs, and then within them."""
 
     indices: np.ndarray
@@ -77,33 +77,33 @@ class Design:
     def name(self) -> str:
         return "slabs" if self.by_slabs else "stratified"
 
-    def draw(self, generator: np.random.Generator) -> list[Draw]:
+    def draw(self, generator: np.random.Generator) -> list[ModeSample]:
         draws = []
         for size, count, slabs, side in zip(self.shape, self.sizes, self.slabs, self.sides, strict=True):
             available, unseen = -(-size // side), 1 - count / size
-            starts = stratified(available, slabs, generator) * side
+            starts = stratified_indices(available, slabs, generator) * side
             if side == 1:
-                draws.append(Draw(starts, (Stage(np.arange(count), unseen),) if unseen else ()))
+                draws.append(ModeSample(starts, (Stage(np.arange(count), unseen),) if unseen else ()))
                 continue
             slab, offset = np.divmod(
-                stratified(int(np.minimum(side, size - starts).sum()), count, generator), side
+                stratified_indices(int(np.minimum(side, size - starts).sum()), count, generator), side
             )
             outer = Stage(np.unique(slab, return_inverse=True)[1], 1 - slabs / available)
             inner = Stage(np.arange(count), max(unseen - outer.weight, 0.0))
-            draws.append(Draw(starts[slab] + offset, (outer, inner)))
+            draws.append(ModeSample(starts[slab] + offset, (outer, inner)))
         return draws
 
-    def draw_independently(self, generator: np.random.Generator) -> list[Draw]:
+    def draw_independently(self, generator: np.random.Generator) -> list[ModeSample]:
         """As Hayashi and Yoshida do: uniformly, with replacement. A short mode is still taken whole."""
         return [
-            Draw(generator.integers(size, size=count), (Stage(np.arange(count), 1.0),))
+            ModeSample(generator.integers(size, size=count), (Stage(np.arange(count), 1.0),))
             if count < size
-            else Draw(np.arange(size), ())
+            else ModeSample(np.arange(size), ())
             for size, count in zip(self.shape, self.sizes, strict=True)
         ]
 
 
-def stratified(size: int, count: int, generator: np.random.Generator) -> np.ndarray:
+def stratified_indices(size: int, count: int, generator: np.random.Generator) -> np.ndarray:
     """One index from each of `count` equal strata, all distinct, and every index equally likely.
 
     An index that lies across two strata, if the first passed it over, gets a better chance in the second.

@@ -1,4 +1,4 @@
-"""A residual's 95% interval, from what its samples measured."""
+"""A residual's 95% interval, from the fits of its replicates."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ import numpy as np
 from scipy.special import stdtrit
 
 from tensorthaw.blocks import Summary
-from tensorthaw.estimate.tucker.corrected import EXACT, Measured
-from tensorthaw.estimate.tucker.warning_signs import MISSED, missed_energy
+from tensorthaw.estimate.tucker.bias import EXACT, SampleFit
+from tensorthaw.estimate.tucker.diagnostics import MISSED, missed_energy
 
 # How far the interval reaches for each unit of these, set so that it covers on varied tensors.
-_A_CORRECTION, _AN_IMBALANCE, _A_SPIKE = 0.58, 3.0, 2.0
+_PER_CORRECTION, _PER_IMBALANCE, _PER_SPIKE = 0.58, 3.0, 2.0
 _NOTABLE_SPIKE = 0.02
 _ZEROS_MISLEAD = (4, 12)  # on event tensors a sample's mean square was from 3 times the truth to 1/11 of it
 
 
 @dataclass(frozen=True)
-class Pooled:
-    """What all replicates say together."""
+class PooledEstimate:
+    """The replicates' common estimate, with its interval."""
 
     value: float
     low: float
@@ -34,35 +34,41 @@ class Pooled:
         """As a share of the value. Rounding errors have none."""
         return (self.high - self.low) / (2 * self.value) if self.high > EXACT * self.mean_square > 0 else 0.0
 
-    def reaching(self, low: float, high: float, note: str) -> Pooled:
+    def extend_to(self, low: float, high: float, note: str) -> PooledEstimate:
         return replace(self, low=min(self.low, low), high=max(self.high, high), notes=(*self.notes, note))
 
 
-def pooled(parts: Sequence[Measured], plain: bool) -> Pooled:
+def pool_replicates(parts: Sequence[SampleFit], plain: bool) -> PooledEstimate:
     """The mean of the replicates. Their sampling errors average out, and the correction's own doesn't."""
     mean_square = float(np.mean([part.seen.mean_square for part in parts]))
     values = np.array([part.value for part in parts])
     if not mean_square or values.mean() <= EXACT * mean_square:
-        return Pooled(0.0, 0.0, EXACT * mean_square, mean_square)
-    weights, quantile = values / values.sum(), stdtrit(sum(part.freedom for part in parts), 0.975)
-    reach = math.hypot(
+        return PooledEstimate(0.0, 0.0, EXACT * mean_square, mean_square)
+    weights, quantile = values / values.sum(), stdtrit(sum(part.dof for part in parts), 0.975)
+    margin = math.hypot(
         quantile * math.sqrt(weights**2 @ [part.variance for part in parts]),
-        _AN_IMBALANCE * math.sqrt(weights**2 @ [part.imbalance for part in parts]),
-        _A_CORRECTION * (weights @ [np.abs(part.corrections).sum() for part in parts]),
+        _PER_IMBALANCE * math.sqrt(weights**2 @ [part.imbalance for part in parts]),
+        _PER_CORRECTION * (weights @ [np.abs(part.corrections).sum() for part in parts]),
     )
     # A spike may be the only one in the tensor, or the least of several in a heavy tail.
     spike = float(np.max(weights * [part.spike for part in parts]))
-    low = float(values.mean() * min(math.exp(-reach), (1 - spike) ** 2))
-    high = float(values.mean() * (math.exp(min(reach, 50)) + _A_SPIKE * spike))
+    low = float(values.mean() * min(math.exp(-margin), (1 - spike) ** 2))
+    high = float(values.mean() * (math.exp(min(margin, 50)) + _PER_SPIKE * spike))
     # Counting the largest error as the second largest steadies a heavy-tailed mean, and barely moves another.
     value = float(np.mean([part.plain if plain else part.value * (1 - part.outlier) for part in parts]))
     notes = (f"One entry holds {spike:.0%} of the sample's squared error: the tensor has spikes.",)
-    return Pooled(value, min(low, value), max(high, value), mean_square, notes * (spike > _NOTABLE_SPIKE))
+    return PooledEstimate(
+        value, min(low, value), max(high, value), mean_square, notes * (spike > _NOTABLE_SPIKE)
+    )
 
 
-def widened(
-    found: Pooled, parts: Sequence[Measured], bounds: Sequence[Measured], whole: Summary | None, size: int
-) -> Pooled:
+def widen_interval(
+    found: PooledEstimate,
+    parts: Sequence[SampleFit],
+    bounds: Sequence[SampleFit],
+    whole: Summary | None,
+    size: int,
+) -> PooledEstimate:
     """With room for what the samples, or the statistics of the `whole`, show that the samples have missed.
 
     `bounds` are measured at lower ranks, where the slabs were too few for those that were asked for.
@@ -72,16 +78,18 @@ def widened(
             "Neighbouring slices are alike, and the slabs too few for these ranks. Leave out samples and "
             "max_bytes, so that more can be read."
         )
-        found = found.reaching(min(part.plain for part in parts), pooled(bounds, plain=False).high, note)
+        found = found.extend_to(
+            min(part.plain for part in parts), pool_replicates(bounds, plain=False).high, note
+        )
     if any(part.seen.thin for part in parts):
         over, under = _ZEROS_MISLEAD
-        found = found.reaching(
+        found = found.extend_to(
             found.low / over, found.high * under, "The sample is mostly zeros, and may mislead."
         )
     if whole is None:
         return found
     if missed := missed_energy([part.seen for part in parts], whole, size):
-        found = found.reaching(found.low, found.high + missed, MISSED)
+        found = found.extend_to(found.low, found.high + missed, MISSED)
     # No model fits worse than none.
     mean_square = whole.sqnorm / (size - whole.missing)
     low, value, high = (min(each, mean_square) for each in (found.low, found.value, found.high))

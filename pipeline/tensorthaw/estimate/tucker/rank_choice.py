@@ -1,8 +1,8 @@
-"""The ranks that the data supports: those whose components predict entries that the fit never saw.
+"""Tucker ranks by bi-cross-validation: the components that predict held-out entries.
 
-Half the slices of each mode meet in a corner, which is hidden. Every slice keeps entries outside it, so a fit
-to the rest predicts it. A component counts if it lowers the error there, and agrees with the errors by more
-than chance. That is judged entry by entry, which assumes neither light tails nor an even variance.
+Half the slices of each mode meet in a corner, which is held out. Every slice keeps entries outside it, so a
+fit to the rest predicts it. A component counts if it lowers the error there, and agrees with the errors by
+more than chance. The standard error is taken entry by entry, so tails may be heavy and variances uneven.
 """
 
 from __future__ import annotations
@@ -19,21 +19,21 @@ from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.tucker.hooi import Fit, expanded, fit_observed, leading, sqnorm, sweep, unfolded
 from tensorthaw.decompose.tucker.hosvd import sparse_factor
-from tensorthaw.estimate.tucker.corrected import useful_ranks
+from tensorthaw.estimate.tucker.bias import useful_ranks
 from tensorthaw.estimate.tucker.variance import marginal, squares
 from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 
 _SIGNIFICANT = 3.3  # standard errors
 _NEGLIGIBLE, _ROUNDING = 4e-4, 1e-18  # gains, as shares of the error that remains and of the sum of squares
-_LEAST_SEEN = 0.02  # a direction with less of its weight outside the corner is not extrapolated in full
-_SWEEPS, _SWEEPS_WITH_GAPS, _TOL = 2, 80, 1e-3
+_LEAST_OBSERVED = 0.02  # a direction with less of its weight outside the corner is not extrapolated in full
+_SWEEPS, _MASKED_SWEEPS, _TOL = 2, 80, 1e-3
 _UNEVEN = 2.0  # times the typical slice's variance
 _BATCH = 2**20  # numbers held at once for a sparse corner's predictions
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Improvement:
     """A change c to predictions whose errors were e: the sums over the corner of c e, c^2 and (c e)^2."""
 
     agreement: float
@@ -41,7 +41,7 @@ class _Step:
     variance: float
 
     @classmethod
-    def of(cls, change: np.ndarray, errors: np.ndarray) -> _Step:
+    def of(cls, change: np.ndarray, errors: np.ndarray) -> _Improvement:
         products = change * errors
         return cls(products.sum(), sqnorm(change), sqnorm(products))
 
@@ -54,7 +54,7 @@ class _Step:
         return self.gain > least_gain and self.agreement > _SIGNIFICANT * math.sqrt(self.variance)
 
 
-def choose(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int, ...] | None, str]:
+def choose_ranks(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int, ...] | None, str]:
     """The ranks, or None for "no structure", and the reason."""
     if sum(size > 1 for size in block.shape) < 2:
         return None, "No structure: there is too little data to judge."
@@ -66,9 +66,9 @@ def choose(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int
         even = corner = _SparseCorner(block, hidden, max_ranks, engine.generator(seed, "corner"))
     else:
         corner = _DenseCorner(block.data, hidden, max_ranks)
-        evened = _evened(block.data, corner.fit, hidden)
-        even = corner if evened is None else _DenseCorner(evened, hidden, max_ranks)
-    best = _supported(even, _NEGLIGIBLE)
+        equalized = _equalize_noise(block.data, corner.fit, hidden)
+        even = corner if equalized is None else _DenseCorner(equalized, hidden, max_ranks)
+    best = _significant_ranks(even, _NEGLIGIBLE)
     step, baseline = corner.step_from_constant(best)
     if not step.helps(_ROUNDING * corner.energy):
         return None, (
@@ -80,7 +80,7 @@ def choose(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int
         # The other modes' spare components hold only noise, in which a faint one of this mode is lost.
         # Without them a false component has less misfit to correct, so a smaller gain counts.
         even.refit(closer)
-        finer = tuple(map(max, best, _supported(even, _NEGLIGIBLE / 4)))
+        finer = tuple(map(max, best, _significant_ranks(even, _NEGLIGIBLE / 4)))
         if (further := corner.step_from_constant(finer)[0]).gain > step.gain:
             best, step = finer, further
     reason = f"Ranks {describe(best)} remove {step.gain / baseline:.1%} of a constant's held-out error"
@@ -89,7 +89,7 @@ def choose(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int
     return best, f"{reason}, and no further component clearly helps."
 
 
-def _evened(data: np.ndarray, fit: Fit, hidden: Sequence[np.ndarray]) -> np.ndarray | None:
+def _equalize_noise(data: np.ndarray, fit: Fit, hidden: Sequence[np.ndarray]) -> np.ndarray | None:
     """`data` with its noisiest slices scaled down, which keeps its ranks; None if the noise is even.
 
     Noisy slices pull the factors aside, and a spare component would then help by pulling them back.
@@ -105,7 +105,7 @@ def _evened(data: np.ndarray, fit: Fit, hidden: Sequence[np.ndarray]) -> np.ndar
     return data / np.sqrt(functools.reduce(np.multiply, excess))
 
 
-def _supported(corner: _DenseCorner | _SparseCorner, negligible: float) -> tuple[int, ...]:
+def _significant_ranks(corner: _DenseCorner | _SparseCorner, negligible: float) -> tuple[int, ...]:
     """For each mode, the number of components up to the last that clearly helps."""
     ranks = []
     for mode in range(corner.fit.core.ndim):
@@ -115,14 +115,14 @@ def _supported(corner: _DenseCorner | _SparseCorner, negligible: float) -> tuple
     return tuple(map(int, useful_ranks(ranks)))
 
 
-def _fit_around(outside: Tensor, factors: Factors, hidden: Sequence[np.ndarray]) -> Fit:
+def _fit_outside_corner(outside: Tensor, factors: Factors, hidden: Sequence[np.ndarray]) -> Fit:
     """Least squares on the entries outside the corner. `outside` is zero inside it."""
     operand = Operand(outside)
 
     def core_for(factors: Factors) -> np.ndarray:
         # The normal equations are I less a Kronecker product, which each mode's eigenvectors diagonalise.
         values, vectors = zip(*map(np.linalg.eigh, _overlaps(factors, hidden)), strict=True)
-        seen = np.maximum(1 - functools.reduce(np.multiply.outer, values), _LEAST_SEEN)
+        seen = np.maximum(1 - functools.reduce(np.multiply.outer, values), _LEAST_OBSERVED)
         return expanded(expanded(operand.ttm(factors), [each.T for each in vectors]) / seen, vectors)
 
     def completed(fit: Fit, factors: Factors, keep: int) -> np.ndarray:
@@ -159,41 +159,43 @@ class _DenseCorner:
         for mode, rank in enumerate(ranks):
             crossing = functools.reduce(np.logical_and.outer, [*hidden[:mode], *hidden[mode + 1 :]])
             factors.append(leading(unfolded(outside, mode).compress(~crossing.ravel(), 1), rank))
-        self.hidden, self.outside, self.gappy = hidden, Tensor.of(outside), None
+        self.hidden, self.outside, self.masked = hidden, Tensor.of(outside), None
         if gaps:
-            self.gappy = data.copy()
-            self.gappy[inside] = np.nan
+            self.masked = data.copy()
+            self.masked[inside] = np.nan
         self._fit_from(factors)
 
     def refit(self, ranks: Sequence[int]) -> None:
         """At lower ranks."""
-        self._fit_from(_corner_of(self.fit.core, self.fit.factors, ranks).factors)
+        self._fit_from(_truncate(self.fit.core, self.fit.factors, ranks).factors)
 
     def _fit_from(self, factors: Factors) -> None:
-        self.fit = _fit_around(self.outside, list(map(np.ascontiguousarray, factors)), self.hidden)
-        if self.gappy is not None:
-            self.fit = fit_observed(Tensor.of(self.gappy), self.fit, _SWEEPS_WITH_GAPS, _TOL)
+        self.fit = _fit_outside_corner(self.outside, list(map(np.ascontiguousarray, factors)), self.hidden)
+        if self.masked is not None:
+            self.fit = fit_observed(Tensor.of(self.masked), self.fit, _MASKED_SWEEPS, _TOL)
         self.rows = [factor[rows] for factor, rows in zip(self.fit.factors, self.hidden, strict=True)]
 
-    def steps(self, mode: int) -> Iterator[_Step]:
+    def steps(self, mode: int) -> Iterator[_Improvement]:
         """Add the components of `mode` one by one, with the other modes at their largest ranks."""
         patterns = expanded(self.fit.core, [None if k == mode else rows for k, rows in enumerate(self.rows)])
         errors, seen = unfolded(self.values, mode).copy(), unfolded(self.seen, mode)
         for column, pattern in zip(self.rows[mode].T, unfolded(patterns, mode), strict=True):
             change = np.outer(column, pattern)
             change *= seen
-            yield _Step.of(change, errors)
+            yield _Improvement.of(change, errors)
             errors -= change
 
-    def step_from_constant(self, ranks: Sequence[int]) -> tuple[_Step, float]:
+    def step_from_constant(self, ranks: Sequence[int]) -> tuple[_Improvement, float]:
         """From the corner's own mean to the model of those ranks; and that mean's squared error."""
-        model = _corner_of(self.fit.core, self.rows, ranks)
+        model = _truncate(self.fit.core, self.rows, ranks)
         mean = self.values.sum() / max(self.seen.sum(), 1)
         errors = (self.values - mean) * self.seen
-        return _Step.of((expanded(model.core, model.factors) - mean) * self.seen, errors), sqnorm(errors)
+        return _Improvement.of((expanded(model.core, model.factors) - mean) * self.seen, errors), sqnorm(
+            errors
+        )
 
 
-def _corner_of(core: np.ndarray, factors: Factors, ranks: Sequence[int]) -> Fit:
+def _truncate(core: np.ndarray, factors: Factors, ranks: Sequence[int]) -> Fit:
     return Fit(core[tuple(map(slice, ranks))], [u[:, :rank] for u, rank in zip(factors, ranks, strict=True)])
 
 
@@ -214,19 +216,19 @@ class _SparseCorner:
             for mode, rank in enumerate(ranks)
         ]
         self.hidden, self.entries = hidden, block.where(hits == len(marks))
-        self.fit = _fit_around(Tensor.of(block.where(hits < len(marks))), factors, hidden)
+        self.fit = _fit_outside_corner(Tensor.of(block.where(hits < len(marks))), factors, hidden)
         self.energy = sqnorm(self.entries.values)
 
-    def steps(self, mode: int) -> Iterator[_Step]:
+    def steps(self, mode: int) -> Iterator[_Improvement]:
         gram = self._gram(self.fit, mode)
         agreements, variances = -np.triu(gram, 1).sum(0), np.zeros(len(gram))
         for values, parts in self._parts(self.fit, mode):
             agreements += values @ parts
             variances += values**2 @ parts**2
-        return map(_Step, agreements, gram.diagonal(), variances)
+        return map(_Improvement, agreements, gram.diagonal(), variances)
 
-    def step_from_constant(self, ranks: Sequence[int]) -> tuple[_Step, float]:
-        model = _corner_of(self.fit.core, self.fit.factors, ranks)
+    def step_from_constant(self, ranks: Sequence[int]) -> tuple[_Improvement, float]:
+        model = _truncate(self.fit.core, self.fit.factors, ranks)
         cells = math.prod(float(inside.sum()) for inside in self.hidden)
         mean = self.entries.values.sum() / cells
         sums = [
@@ -238,7 +240,7 @@ class _SparseCorner:
             agreement += values @ parts.sum(1)
             variance += sqnorm(values * (parts.sum(1) - mean))
         size = self._gram(model, 0).sum() - 2 * overlap + cells * mean**2
-        return _Step(agreement, size, variance), self.energy - cells * mean**2
+        return _Improvement(agreement, size, variance), self.energy - cells * mean**2
 
     def _gram(self, fit: Fit, mode: int) -> np.ndarray:
         """The inner products, over the whole corner, of the components of `mode`."""

@@ -10,15 +10,15 @@ import numpy as np
 
 from tensorthaw.decompose.tucker.fit import solve
 from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, filled, fit_complete, fit_observed, sqnorm
-from tensorthaw.estimate.tucker.corrected import free_entries, halves, unfitted_share
-from tensorthaw.estimate.tucker.design import Draw
+from tensorthaw.estimate.tucker.bias import free_entries, halves, unfitted_share
+from tensorthaw.estimate.tucker.design import ModeSample
 from tensorthaw.tensor import Tensor
 
 _SWEEPS = 2
 _LEVEL_STEP, _LEVEL_SWEEPS, _LEVEL_TOL = 1.4, 40, 1e-3
 
 
-def grid(max_ranks: Sequence[int]) -> list[np.ndarray]:
+def rank_mesh(max_ranks: Sequence[int]) -> list[np.ndarray]:
     """Each mode's ranks from 1, shaped to broadcast against the others'."""
     return list(np.ix_(*(np.arange(1, rank + 1) for rank in max_ranks)))
 
@@ -29,8 +29,8 @@ def corner_errors(fit: Fit) -> np.ndarray:
     return _errors(fit, kept)
 
 
-def turned_errors(fit: Fit) -> np.ndarray:
-    """The same, but lower: with one mode's factor, whichever gains most, turned to suit the others' ranks."""
+def rotated_errors(fit: Fit) -> np.ndarray:
+    """The same, but lower: with one mode's factor, whichever gains most, rotated for the others' ranks."""
     kept = np.zeros(fit.core.shape)
     for mode in range(fit.core.ndim):
         fibres = np.moveaxis(fit.core, mode, -1)
@@ -46,22 +46,22 @@ def _errors(fit: Fit, kept: np.ndarray) -> np.ndarray:
     return fit.error + np.maximum(kept.max() - kept, 0)
 
 
-def fitted_grid(
+def fit_grid(
     data: np.ndarray, max_ranks: Sequence[int], generator: np.random.Generator
 ) -> tuple[np.ndarray, Fit, np.ndarray]:
-    """The squared errors at every rank; the largest model; and `data` with its values in any gaps."""
+    """The squared errors at every rank; the largest model; and `data` with its missing entries imputed."""
     sample = Tensor.of(data)
     if not math.isnan(sqnorm(data)):
         fit = solve(sample, max_ranks, generator, _SWEEPS)[0]
-        return turned_errors(fit), fit, data
-    # However the gaps are filled, the errors bound those on the observed entries, and closely at ranks near
-    # the filling's own. So the gaps are filled at rising ranks, and each rank keeps its least error.
+        return rotated_errors(fit), fit, data
+    # Whatever is imputed, the errors bound those on the observed entries, and closely at ranks near
+    # the imputation's own. So entries are imputed at rising ranks, and each rank keeps its least error.
     errors, level = np.full(max_ranks, np.inf), 1
     model = solve(sample, [1] * data.ndim, generator, _LEVEL_SWEEPS, _LEVEL_TOL)[0]
     while True:
         whole = filled(sample, model)
         fit = solve(whole, max_ranks, generator, _SWEEPS)[0]
-        errors = np.minimum(errors, turned_errors(fit))
+        errors = np.minimum(errors, rotated_errors(fit))
         if level >= max(max_ranks):
             return errors, fit, whole.load()
         level = math.ceil(level * _LEVEL_STEP)
@@ -69,16 +69,16 @@ def fitted_grid(
         model = fit_observed(sample, corner, _LEVEL_SWEEPS, _LEVEL_TOL)
 
 
-def corrected(
+def correct_bias(
     errors: np.ndarray,
     fit: Fit,
     data: np.ndarray,
     whole: np.ndarray,
-    draws: Sequence[Draw],
+    draws: Sequence[ModeSample],
     shape: Sequence[int],
 ) -> np.ndarray:
-    """The whole tensor's residuals from the sample's `errors`, as `corrected.measure` finds one of them."""
-    ranks, floor = grid(errors.shape), ROUNDING * sqnorm(fit.core) / data.size or np.finfo(float).tiny
+    """The whole tensor's residuals from the sample's `errors`, as `bias.fit_sample` finds one of them."""
+    ranks, floor = rank_mesh(errors.shape), ROUNDING * sqnorm(fit.core) / data.size or np.finfo(float).tiny
     seen = ~np.isnan(data)
     free, correction = free_entries(seen, ranks), np.zeros(errors.shape)
     noise = np.maximum(corner_errors(fit) / free, floor)

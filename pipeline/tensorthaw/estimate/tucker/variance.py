@@ -1,4 +1,4 @@
-"""How much a sample's mean square would vary from one sample to the next, judged from the sample itself."""
+"""The sampling variance of a mean square under stratified sampling, by successive differences."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensorthaw.decompose.tucker.hooi import sqnorm
-from tensorthaw.estimate.tucker.design import Draw, Stage
+from tensorthaw.estimate.tucker.design import ModeSample, Stage
 
 
 def squares(values: np.ndarray) -> np.ndarray:
@@ -22,7 +22,9 @@ def marginal(values: np.ndarray, modes: Sequence[int]) -> np.ndarray:
     return values.sum(tuple(k for k in range(values.ndim) if k not in modes), keepdims=True)
 
 
-def relative_variance(squared: np.ndarray, seen: np.ndarray, draws: Sequence[Draw]) -> tuple[float, float]:
+def relative_variance(
+    squared: np.ndarray, seen: np.ndarray, draws: Sequence[ModeSample]
+) -> tuple[float, float]:
     """The relative variance of the mean of `squared` where it is `seen`, and its degrees of freedom.
 
     What varies between the slices of two modes at once shows in both modes' estimates, so sets of modes are
@@ -45,7 +47,7 @@ def relative_variance(squared: np.ndarray, seen: np.ndarray, draws: Sequence[Dra
 
 
 def _parts(
-    sums: np.ndarray, draws: Sequence[Draw], chosen: tuple[Stage, ...]
+    sums: np.ndarray, draws: Sequence[ModeSample], chosen: tuple[Stage, ...]
 ) -> Iterator[tuple[float, tuple[Stage, ...]]]:
     """The variance within each set of stages, at most one a mode. Modes are worked off from the first.
 

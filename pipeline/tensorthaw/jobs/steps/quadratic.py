@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.jobs.settings import Amount, Count, Number
+from tensorthaw.estimate.costs import matrix_memory
+from tensorthaw.estimate.options import DivergenceOptions, KernelOptions, QuadraticOptions
+from tensorthaw.jobs.settings import Number
 from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, TENSOR, Context, Outcome, Step
 
 if TYPE_CHECKING:
     from tensorthaw.model import Estimate
-
-Samples = Annotated[Count, Field(ge=10)]
-_KERNEL_COPIES = 12
 
 
 class _Sampled(Step):
@@ -23,8 +22,6 @@ class _Sampled(Step):
 
     gives = ESTIMATE
     measure: ClassVar[str]
-
-    samples: Samples = 160
 
     def estimate(self, **arguments: Any) -> Estimate:
         raise NotImplementedError
@@ -38,7 +35,7 @@ class _Sampled(Step):
         return Outcome(dataclasses.asdict(estimate), of_estimate(self.measure, estimate))
 
 
-class Quadratic(_Sampled):
+class Quadratic(_Sampled, QuadraticOptions):
     use = "quadratic"
     takes: ClassVar = {"A": (TENSOR,), "d": (TENSOR,), "b": (TENSOR,)}
     measure = "The quadratic's minimum"
@@ -54,25 +51,22 @@ class Quadratic(_Sampled):
         return estimate_quadratic_min(**arguments)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return size.a_gather(size.gathered((self.samples,) * 2), _KERNEL_COPIES * 8 * self.samples**2)
+        return size.a_gather(size.gathered((self.samples,) * 2), matrix_memory(self.samples, self.samples))
 
 
-class _OfPoints(_Sampled):
-    points: Annotated[Count, Field(ge=20)] = 2000
-
+class _OfPoints(_Sampled, KernelOptions):
     def cost(self, size: Size, files: list[str]) -> Cost:
         read = size.gathered((self.points, *(size.shape or ())[1:]))
-        return size.a_gather(2 * read, _KERNEL_COPIES * 8 * self.samples * self.points)
+        return size.a_gather(2 * read, matrix_memory(self.samples, self.points))
 
 
-class Divergence(_OfPoints):
+class Divergence(_OfPoints, DivergenceOptions):
     use = "divergence"
     takes: ClassVar = {"p": (TENSOR,), "q": (TENSOR,)}
     measure = "The Pearson divergence"
 
     p: str = Field(description="An input with a point a row.")
     q: str = Field(description="An input with a point a row.")
-    alpha: Annotated[Amount, Field(lt=1)] | None = None
 
     def estimate(self, **arguments: Any) -> Estimate:
         from tensorthaw.estimate.divergence.estimators import pearson_divergence

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.configuration import limits
-from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
+from tensorthaw.errors import MAX_ITERATIONS
+from tensorthaw.estimate.costs import tucker_sample_cost
+from tensorthaw.estimate.options import RankSearchOptions, ResidualOptions, SampleOptions
 from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
 from tensorthaw.jobs.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
@@ -18,53 +18,33 @@ from tensorthaw.report.sections import Section
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
-_USUAL, _IN_SLABS = (80, 2**22), (128, 2**21)  # the default sample: its indices a mode, and its most entries
-_LEAST_SLABS = 5
-_BYTES_AN_ENTRY = 64  # of a sample, with its unfoldings and residuals
 
-
-class _Sampling(Step):
+class _Sampling(Step, SampleOptions):
     """What the two steps that read only a sample share."""
 
     gives = RANKS
     modules: ClassVar[tuple[str, ...]] = ("tensorthaw.ingest.arrays.stores",)
 
     of: str = Field(description="An input, or a step that gives a tensor.")
-    samples: Count | None = Field(None, description="At most so many indices a mode. Default: about 80.")
     max_bytes: Bytes | None = Field(None, description='At most so many bytes are read, such as "2GB".')
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         if size.sparse or not size.shape:
             return super().cost(size, files)
-        counts = self._counts(size.shape, *_USUAL)
-        read = size.gathered(counts)
-        if size.chunks and read > (within := _slab_bytes(size, counts, size.chunks)) and self._keeps_to_slabs:
-            read, counts = within, self._counts(size.shape, *_IN_SLABS)
-        return size.a_gather(min(read, self.max_bytes or read), _BYTES_AN_ENTRY * math.prod(counts))
+        chunks = size.chunks if self._keeps_to_slabs else None
+        read, held = tucker_sample_cost(size.shape, chunks, self.samples, size.gathered, INDEXES)
+        return size.a_gather(min(read, self.max_bytes or read), held)
 
     @property
     def _keeps_to_slabs(self) -> bool:
         return True
 
-    def _counts(self, shape: tuple[int, ...], usual: int, entries: int) -> list[int]:
-        samples = self.samples or min(usual, round(entries ** (1 / len(shape))))
-        return [min(side, samples) for side in shape]
 
-
-def _slab_bytes(size: Size, counts: list[int], chunks: tuple[int, ...]) -> int:
-    slabs = max(_LEAST_SLABS, round(limits().sample_chunks ** (1 / len(counts))))
-    needed = [max(slabs, -(-count // chunk) + 1) for count, chunk in zip(counts, chunks, strict=False)]
-    return max(size.gathered(needed), int(INDEXES * limits().sample_bytes))
-
-
-class Ranks(_Sampling):
+class Ranks(_Sampling, RankSearchOptions):
     use = "ranks"
     takes: ClassVar = {"of": (TENSOR, LEVELS)}
 
     max_ranks: Sides = Field(description="Search all ranks up to these: one a mode, or one for all.")
-    target_error: Annotated[Amount, Field(gt=0, lt=1)] | None = Field(
-        None, description="Also find the smallest model within this relative error."
-    )
 
     def sized(self, size: Size) -> Size:
         size.check("max_ranks", self.max_ranks)
@@ -105,8 +85,8 @@ class _AtRanks(Step):
         earlier = context.results.record(self.ranks).facts if isinstance(self.ranks, str) else {}
         ranks = earlier["ranks"] if isinstance(self.ranks, str) else self.ranks
         if not ranks:
-            told = f'"{self.ranks}" recommends no ranks, so "{context.folder.name}" has nothing to do.'
-            return Outcome({"ranks": None}, Section("No ranks", [told]))
+            message = f'"{self.ranks}" recommends no ranks, so "{context.folder.name}" has nothing to do.'
+            return Outcome({"ranks": None}, Section("No ranks", [message]))
         x = context.results.tensor(self.of)
         return self.run_at(context, x, each_mode(ranks, x.ndim), earlier)
 
@@ -115,16 +95,8 @@ class _AtRanks(Step):
         raise NotImplementedError
 
 
-class Residual(_AtRanks, _Sampling):
+class Residual(_AtRanks, _Sampling, ResidualOptions):
     use = "estimate"
-
-    method: Literal["auto", "plain"] = Field("auto", description="Plain is the paper's, which runs low.")
-    tolerance: Annotated[Amount, Field(gt=0)] | None = Field(
-        None, description="Grow the sample until the interval's half-width is this share of the value."
-    )
-    replicates: Annotated[Count, Field(le=MAX_REPEATS)] | None = Field(
-        None, description="Independent samples to average. Default: 1."
-    )
 
     @property
     def _keeps_to_slabs(self) -> bool:

@@ -99,7 +99,7 @@ def test_the_table_of_a_sparse_store(flights):
 
 def test_a_large_sparse_tensor_is_judged_by_some_of_its_slices(monkeypatch):
     data = sparse.COO(counts())
-    monkeypatch.setattr(module, "_JUDGED", data.nnz * 2 // 3)
+    monkeypatch.setattr(module, "_VALIDATION_ENTRIES", data.nnz * 2 // 3)
     assert tt.search_ranks(data, 5).best == (3, 3, 3)
 
 

@@ -3,7 +3,7 @@ import pytest
 import zarr
 
 import tensorthaw as tt
-from tensorthaw.estimate.tucker import budget
+from tensorthaw.estimate.tucker import sampler
 from tensorthaw.synthetic.virtual import VirtualStore
 from tests.oracles import tucker as oracle
 
@@ -125,7 +125,7 @@ def test_bytes_are_constant_and_within_the_budget():
 
 def test_large_chunks_are_sampled_by_slabs_by_default():
     x = tt.open_tensor(VirtualStore((10**5,) * 3, (3, 3, 3), chunks=(64,) * 3))
-    assert budget.Sampler(x, (3, 3, 3), None, None, 0).first().slabs == (10, 10, 10)
+    assert sampler.Sampler(x, (3, 3, 3), None, None, 0).first().slabs == (10, 10, 10)
 
 
 def test_smooth_data_gets_more_slabs_or_a_wide_interval(tmp_path):
@@ -166,7 +166,7 @@ def test_a_dense_array_of_mostly_zeros_is_exact_wide_or_refused():
 def test_a_spike_in_the_sample_widens_the_interval():
     data = oracle.planted(SHAPE, (3, 3, 3), 0.1)
     x = tt.open_tensor(data)
-    plan = budget.Sampler(x, (3, 3, 3), 30, None, 0)
+    plan = sampler.Sampler(x, (3, 3, 3), 30, None, 0)
     [(_, draws)] = plan.read(plan.first())
     data[tuple(draw.indices[5] for draw in draws)] += 25
     estimate = tt.estimate_residual(data, 3, samples=30)

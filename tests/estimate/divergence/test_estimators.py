@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.estimate.divergence.ratios import Joint
-from tensorthaw.estimate.divergence.validation import ridge_path
+from tensorthaw.estimate.divergence.cross_validation import ridge_path
+from tensorthaw.estimate.divergence.ratios import JointRatio
 from tests.oracles.quadratic import divergences
 
 CASES = divergences()
@@ -23,7 +23,7 @@ def test_closed_forms(name):
 def test_joint_moments_are_means_over_mismatched_pairs():
     a, b = np.random.default_rng(0).random((2, 7, 3))
     mismatched = np.array([a[i] * b[j] for i in range(7) for j in range(7) if i != j])
-    joint = Joint(np.arange(7))
+    joint = JointRatio(np.arange(7))
     moments = joint.moments(joint.sums(a, b))
     np.testing.assert_allclose(moments.H, mismatched.T @ mismatched / 42)
     np.testing.assert_allclose(moments.h, (a * b).mean(axis=0) - mismatched.mean(axis=0))
@@ -71,7 +71,7 @@ def test_constant_and_few_points():
         (lambda: tt.pearson_divergence(X, Y, alpha=1), "alpha"),
         (lambda: tt.pearson_divergence(X, np.c_[X, Y]), "same columns"),
         (lambda: tt.pearson_divergence(X[:5], Y), "5 points"),
-        (lambda: tt.pearson_divergence(3, Y), "a point a row"),
+        (lambda: tt.pearson_divergence(3, Y), "a single number"),
         (lambda: tt.pearson_divergence(np.r_[X, np.nan], Y), "row 300"),
         (lambda: tt.mutual_information(X, Y[1:]), "299"),
         (lambda: tt.mutual_information(np.ones((30, 2, 2)), Y[:30]), "a point a row"),

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorthaw.estimate.tucker.design import Design, stratified
+from tensorthaw.estimate.tucker.design import Design, stratified_indices
 from tensorthaw.estimate.tucker.variance import relative_variance
 
 SIZES = st.integers(1, 300) | st.integers(10**9, 10**13)
@@ -12,7 +12,7 @@ SIZES = st.integers(1, 300) | st.integers(10**9, 10**13)
 @given(SIZES, st.integers(1, 90), st.integers(0, 99))
 def test_one_distinct_index_from_each_stratum(size, count, seed):
     count = min(count, size)
-    indices = stratified(size, count, np.random.default_rng(seed)).tolist()
+    indices = stratified_indices(size, count, np.random.default_rng(seed)).tolist()
     assert len(set(indices)) == count
     assert all(k * size < (i + 1) * count and i * count < (k + 1) * size for k, i in enumerate(indices))
 
@@ -20,7 +20,7 @@ def test_one_distinct_index_from_each_stratum(size, count, seed):
 @pytest.mark.parametrize(("size", "count"), [(11, 8), (23, 5)])
 def test_every_index_is_equally_likely(size, count):
     random = np.random.default_rng(0)
-    drawn = np.concatenate([stratified(size, count, random) for _ in range(6000)])
+    drawn = np.concatenate([stratified_indices(size, count, random) for _ in range(6000)])
     np.testing.assert_allclose(np.bincount(drawn) / 6000, count / size, atol=0.02)
 
 

@@ -142,7 +142,7 @@ def test_a_sparse_matrix_is_solved_from_its_non_zeros(bounds):
         ((1, 1, lambda i: 1j * i), {"n": 9}, "real numbers"),
         ((1, 1, 1), {"n": 9, "bounds": (1, 0)}, "within its bounds"),
         ((1, 1, 1), {"n": 9, "bounds": 1}, "must be a pair"),
-        ((1, 1, 1), {"n": 9, "samples": 1}, "at least 10"),
+        ((1, 1, 1), {"n": 9, "samples": 1}, "equal to 10"),
         ((1, 1, 1), {"n": 10**9, "samples": 10**6}, "at most 10,000"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The signs that a sample doesn't stand for its tensor: zeros, too few slabs, and energy that it missed."""
+"""Diagnostics of an unrepresentative sample: zeros, too few slabs, and energy that it missed."""
 
 from __future__ import annotations
 
@@ -11,33 +11,33 @@ import numpy as np
 from tensorthaw.blocks import Summary
 from tensorthaw.decompose.tucker.hooi import Fit, sqnorm
 from tensorthaw.errors import DataError
-from tensorthaw.estimate.tucker.design import Draw
+from tensorthaw.estimate.tucker.design import ModeSample
 from tensorthaw.estimate.tucker.variance import relative_variance, squares
 from tensorthaw.tensor import Tensor
 
 MISSED = "The store's statistics show spikes or heavy slices that the sample missed."
 _MOSTLY_ZEROS = 0.15  # of the entries are not zero, at most
-_LEAST_SPREAD, _AMPLE_SPREAD = 100, 5000
+_LEAST_EFFECTIVE_SIZE, _AMPLE_EFFECTIVE_SIZE = 100, 5000
 # Slabs for each component that varies only between them: below the first, the second are called for.
 _TOO_FEW_SLABS, _ENOUGH_SLABS = 2.5, 3.5
 
 
 @dataclass(frozen=True)
-class Seen:
-    """A sample's observed values. Their energy is `spread` as if over that many equal entries."""
+class SampleStatistics:
+    """A sample's observed values. `effective_size` is Kish's, with their squares for weights."""
 
     summary: Summary
     count: int
-    spread: float
+    effective_size: float
     variance: float
     """Of the mean square, relative to it."""
 
     @classmethod
-    def of(cls, data: np.ndarray, draws: Sequence[Draw]) -> Seen:
+    def of(cls, data: np.ndarray, draws: Sequence[ModeSample]) -> SampleStatistics:
         summary, squared = Tensor.of(data).summary, squares(data)
-        spread = 1 / sqnorm(squared / summary.sqnorm) if summary.sqnorm else 0.0
+        effective_size = 1 / sqnorm(squared / summary.sqnorm) if summary.sqnorm else 0.0
         variance, _ = relative_variance(squared, ~np.isnan(data), draws)
-        return cls(summary, data.size - summary.missing, spread, variance)
+        return cls(summary, data.size - summary.missing, effective_size, variance)
 
     @property
     def mean_square(self) -> float:
@@ -50,26 +50,26 @@ class Seen:
     @property
     def thin(self) -> bool:
         """Whether it rests on so few of its entries that it may mislead."""
-        return self.mostly_zeros and self.spread < _AMPLE_SPREAD
+        return self.mostly_zeros and self.effective_size < _AMPLE_EFFECTIVE_SIZE
 
     @property
     def too_thin(self) -> bool:
         """Whether not even a wide interval could rest on it."""
-        return self.mostly_zeros and self.spread < _LEAST_SPREAD
+        return self.mostly_zeros and self.effective_size < _LEAST_EFFECTIVE_SIZE
 
 
 def mostly_zeros(summary: Summary, count: int) -> bool:
     return summary.nnz < _MOSTLY_ZEROS * count
 
 
-def zeros_refused() -> DataError:
+def mostly_zeros_error() -> DataError:
     return DataError(
         "The sample is mostly zeros, so it says little about the rest. Pass the tensor as a sparse one, "
         "leave out samples and max_bytes so that a small tensor can be read whole, or fit it with tucker."
     )
 
 
-def slabs_needed(fit: Fit, draws: Sequence[Draw]) -> tuple[int, ...]:
+def slabs_needed(fit: Fit, draws: Sequence[ModeSample]) -> tuple[int, ...]:
     """For each mode, how many slabs the fit calls for, or 0 if it had enough.
 
     A component that is smooth within slabs has one observation a slab, however many indices each gave.
@@ -85,7 +85,7 @@ def slabs_needed(fit: Fit, draws: Sequence[Draw]) -> tuple[int, ...]:
     return tuple(needed)
 
 
-def missed_energy(samples: Sequence[Seen], whole: Summary, size: int) -> float:
+def missed_energy(samples: Sequence[SampleStatistics], whole: Summary, size: int) -> float:
     """At most how much of the mean square lies in entries unlike any sampled; 0 if nothing points to such."""
     seen, count = sum((sample.summary for sample in samples), Summary()), size - whole.missing
     mean_square = seen.sqnorm / sum(sample.count for sample in samples)

@@ -1,4 +1,4 @@
-"""How much an estimate may read, and what it has read: the sample's size, its slabs and the budget."""
+"""Sampling a tensor within a budget of bytes: choosing the design, reading it, and counting what was read."""
 
 from __future__ import annotations
 
@@ -12,17 +12,16 @@ from tensorthaw import engine
 from tensorthaw.blocks import Summary
 from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker.fit import MAX_ITER
-from tensorthaw.errors import MAX_REPEATS, BudgetError, ConfigError, whole_number
-from tensorthaw.estimate.tucker.design import Design, Draw
+from tensorthaw.errors import BudgetError, ConfigError, whole_number
+from tensorthaw.estimate.costs import LEAST_SLABS, sample_shape
+from tensorthaw.estimate.tucker.design import Design, ModeSample
 from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 
 _MAX_ENTRIES, _GROWN_ENTRIES = 2**26, 2**25
-A_RANK = 3
+INDICES_PER_RANK = 3
 """Indices that a mode needs for each of its components, and slabs for each that varies only between slabs."""
-_LEAST, _LEAST_SLABS = 6, 5
-_DEFAULT, _DEFAULT_A_RANK, _DEFAULT_ENTRIES = 80, 4, 2**22
-_IN_SLABS, _IN_SLABS_ENTRIES = 128, 2**21  # the default where more indices cost no more bytes
+_LEAST_INDICES, _DEFAULT_PER_RANK = 6, 4
 _OTHER_PASSES = 6  # at most, for the summary, the occupied slices and the start
 _WHOLE_BYTES = 2**30  # a dense tensor that no sample can represent is read whole up to this size
 
@@ -41,9 +40,8 @@ class Sampler:
         plain: bool = False,
     ) -> None:
         self.x, self.ranks, self.seed, self.plain = x, tuple(ranks), seed, plain
-        self.samples = None if samples is None else whole_number("samples", samples)
-        self.max_bytes = None if max_bytes is None else _checked_bytes(max_bytes)
-        self.replicates = whole_number("replicates", replicates, most=MAX_REPEATS)
+        self.samples, self.replicates = samples, replicates
+        self.max_bytes = None if max_bytes is None else _check_bytes(max_bytes)
         self.entries_read = self.bytes_read = self._rounds = 0
         self.notes: list[str] = []
         self._chunks = (1,) * x.ndim if plain else x.source.chunks or (1,) * x.ndim
@@ -55,10 +53,9 @@ class Sampler:
 
     def first(self) -> Design:
         """The design to start with. A given size is kept or refused, and the default suits the ranks."""
-        least = self._sizes(_LEAST, A_RANK)
+        least, sizes = self._sizes_for_ranks(INDICES_PER_RANK), sample_shape(self.x.shape, self.samples)
         if self.samples is None:
-            usual = self._sizes(self._fitting(_DEFAULT, _DEFAULT_ENTRIES), 0)
-            sizes = tuple(map(max, usual, self._sizes(_LEAST, _DEFAULT_A_RANK)))
+            usual, sizes = sizes, tuple(map(max, sizes, self._sizes_for_ranks(_DEFAULT_PER_RANK)))
             if sizes != usual:
                 self.notes.append(f"The sample was enlarged to {describe(sizes)} for these ranks.")
         elif self.samples < max(least):
@@ -66,17 +63,17 @@ class Sampler:
                 f"samples is {self.samples}, too few for the ranks {describe(self.ranks)}: the model would "
                 f"fit the sample's accidents. Give at least {max(least)}, leave it out, or lower the ranks."
             )
-        else:
-            sizes = self._sizes(self.samples, 0)
         if math.prod(sizes) > _MAX_ENTRIES:
             raise BudgetError(
                 f"A sample of {describe(sizes)} is over the limit of {_MAX_ENTRIES:,} entries. "
                 "Lower samples or the ranks, or fit the whole tensor with tucker."
             )
-        slabs = bisect.bisect_right(range(1, max(sizes) + 1), False, key=lambda n: self._is_dear(sizes, n))
-        design = self._design(sizes, max(slabs, _LEAST_SLABS))
+        slabs = bisect.bisect_right(
+            range(1, max(sizes) + 1), False, key=lambda n: self._reads_too_much(sizes, n)
+        )
+        design = self._design(sizes, max(slabs, LEAST_SLABS))
         if self.samples is None and design.by_slabs:
-            more = self._sizes(self._fitting(_IN_SLABS, _IN_SLABS_ENTRIES), 0)
+            more = sample_shape(self.x.shape, None, in_slabs=True)
             room = [(n - 1) * side + 1 for n, side in zip(design.slabs, design.sides, strict=True)]
             design = Design.of(
                 self.x.shape, list(map(max, sizes, map(min, more, room))), self._chunks, design.slabs
@@ -86,14 +83,14 @@ class Sampler:
     def _within_budget(self, wanted: Design, least: Sequence[int]) -> Design:
         slabs = max(wanted.slabs)
         while True:
-            slabs = max(slabs * 9 // 10, _LEAST_SLABS)
+            slabs = max(slabs * 9 // 10, LEAST_SLABS)
             room = [(slabs - 1) * side + 1 for side in self._chunks]
             design = self._design(list(map(max, least, map(min, wanted.sizes, room))), slabs)
             if self._allows(design):
                 self.notes.append(f"max_bytes cut the sample to {describe(design.sizes)}, in fewer chunks.")
                 return design
-            if slabs == _LEAST_SLABS:
-                cost = self._cost(self._next(design))
+            if slabs == LEAST_SLABS:
+                cost = self._cost(self._next_draws(design))
                 raise self._over_budget(f"The least sample for the ranks {describe(self.ranks)}", cost)
 
     def larger(self, design: Design, factor: float) -> Design | None:
@@ -116,9 +113,9 @@ class Sampler:
         self.notes.append("Neighbouring slices were alike, so more slabs were read.")
         return wider
 
-    def read(self, design: Design) -> list[tuple[np.ndarray, list[Draw]]]:
+    def read(self, design: Design) -> list[tuple[np.ndarray, list[ModeSample]]]:
         """Each replicate's entries, in float64, and how they were drawn."""
-        draws = self._next(design)
+        draws = self._next_draws(design)
         self.bytes_read += self._cost(draws)
         self.entries_read += len(draws) * math.prod(design.sizes)
         self._rounds += 1
@@ -156,33 +153,30 @@ class Sampler:
         source = self.x.source
         return source.nbytes if self.x.sparse else source.cost(list(map(np.arange, self.x.shape)))
 
-    def _sizes(self, samples: int, a_rank: int) -> tuple[int, ...]:
-        return tuple(min(n, max(samples, a_rank * r)) for n, r in zip(self.x.shape, self.ranks, strict=True))
-
-    def _fitting(self, samples: int, entries: int) -> int:
-        """The most indices a mode, up to `samples`, that make no more than `entries`."""
-        return bisect.bisect_right(range(1, samples + 1), entries, key=lambda s: math.prod(self._sizes(s, 0)))
+    def _sizes_for_ranks(self, per_rank: int) -> tuple[int, ...]:
+        modes = zip(self.x.shape, self.ranks, strict=True)
+        return tuple(min(size, max(_LEAST_INDICES, per_rank * rank)) for size, rank in modes)
 
     def _design(self, sizes: Sequence[int], slabs: int) -> Design:
         return Design.of(self.x.shape, sizes, self._chunks, [slabs] * self.x.ndim)
 
-    def _is_dear(self, sizes: Sequence[int], slabs: int) -> bool:
+    def _reads_too_much(self, sizes: Sequence[int], slabs: int) -> bool:
         modes = zip(self._design(sizes, slabs).slabs, self.x.shape, self._chunks, strict=True)
         chunks = math.prod(min(count, -(-size // side)) for count, size, side in modes)
         nbytes = chunks * math.prod(self._chunks) * self.x.source.nbytes // self.x.size
         return chunks > limits().sample_chunks and nbytes > limits().sample_bytes
 
-    def _next(self, design: Design) -> list[list[Draw]]:
+    def _next_draws(self, design: Design) -> list[list[ModeSample]]:
         draw = design.draw_independently if self.plain else design.draw
         count = 1 if design.whole else self.replicates
         return [draw(engine.generator(self.seed, "sample", self._rounds, k)) for k in range(count)]
 
-    def _cost(self, draws: Sequence[Sequence[Draw]]) -> int:
+    def _cost(self, draws: Sequence[Sequence[ModeSample]]) -> int:
         return sum(self.x.source.cost([np.unique(draw.indices) for draw in one]) for one in draws)
 
     def _allows(self, design: Design) -> bool:
         """Priced by the very indices that `read` would take next."""
-        return self.max_bytes is None or self._affords(self._cost(self._next(design)))
+        return self.max_bytes is None or self._affords(self._cost(self._next_draws(design)))
 
     def _affords(self, cost: int) -> bool:
         return self.max_bytes is None or self.bytes_read + cost <= self.max_bytes
@@ -194,7 +188,7 @@ class Sampler:
         )
 
 
-def _checked_bytes(value: object) -> int:
+def _check_bytes(value: object) -> int:
     """People write a gigabyte as 1e9."""
     return whole_number(
         "max_bytes", int(value) if isinstance(value, float) and math.isfinite(value) else value, 0

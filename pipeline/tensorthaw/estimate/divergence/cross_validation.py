@@ -20,10 +20,10 @@ _CAPPED = 0.22  # a share of its cap at which the ratio's tail is too heavy to e
 
 
 @dataclass(frozen=True, eq=False)
-class _Choice:
+class _Candidate:
     """The best penalty for some kernels. `held_out` is its bound on points that it was not fitted to."""
 
-    merit: float
+    score: float
     held_out: float
     penalty: float
     width: float
@@ -45,56 +45,56 @@ def ridge_path(matrix: np.ndarray, vector: np.ndarray, penalties: np.ndarray) ->
     from scipy.linalg import lapack
 
     size = len(vector)
-    reflections, diagonal, beside, scales, _ = lapack.dsytrd(matrix, lower=True, lwork=32 * size)
+    reflections, diagonal, off_diagonal, scales, _ = lapack.dsytrd(matrix, lower=True, lwork=32 * size)
 
-    def turned(columns: np.ndarray, transposed: str) -> np.ndarray:
+    def reflect(columns: np.ndarray, transposed: str) -> np.ndarray:
         rest = lapack.dormqr("L", transposed, reflections[1:, :-1], scales, columns[1:], len(penalties))[0]
         return np.vstack([columns[:1], rest])
 
     # The penalties' systems are the blocks of one.
-    beside = np.tile(np.append(beside, 0), len(penalties))[:-1]
-    right = np.tile(turned(vector[:, None], "T"), (len(penalties), 1))
-    solved = lapack.dgtsv(beside, np.add.outer(penalties, diagonal).ravel(), beside, right)[3]
-    return turned(solved.reshape(-1, size).T, "N")
+    off_diagonal = np.tile(np.append(off_diagonal, 0), len(penalties))[:-1]
+    right = np.tile(reflect(vector[:, None], "T"), (len(penalties), 1))
+    solved = lapack.dgtsv(off_diagonal, np.add.outer(penalties, diagonal).ravel(), off_diagonal, right)[3]
+    return reflect(solved.reshape(-1, size).T, "N")
 
 
-def _validated(distances: Kernels, width: float, ratio: Ratio, restraint: float) -> _Choice:
+def _cross_validate(distances: Kernels, width: float, ratio: Ratio, mixing: float) -> _Candidate:
     first, second = _kernels(distances, width)
     folds = [ratio.sums(first[k::_FOLDS], second[k::_FOLDS]) for k in range(_FOLDS)]
     total: Sums = [sum(parts[1:], parts[0]) for parts in zip(*folds, strict=True)]
-    penalties = _PENALTIES * np.trace(ratio.moments(total).curvature(restraint))
+    penalties = _PENALTIES * np.trace(ratio.moments(total).curvature(mixing))
     scores, bounds = np.empty((2, _FOLDS, len(penalties)))
     for k, fold in enumerate(folds):
         training = ratio.moments([whole - part for whole, part in zip(total, fold, strict=True)])
-        weights = ridge_path(training.curvature(restraint), training.h, penalties)
+        weights = ridge_path(training.curvature(mixing), training.h, penalties)
         held = ratio.moments(fold)
         bounds[k] = held.bound(weights)
-        scores[k] = held.bound(weights, restraint) if restraint else bounds[k]
-    merits = scores.mean(axis=0) - scores.std(axis=0) / 4  # less half a standard error, against luck
-    best = merits.argmax()
-    return _Choice(
-        float(merits[best]), float(bounds[:, best].mean()), float(penalties[best]), width, distances
+        scores[k] = held.bound(weights, mixing) if mixing else bounds[k]
+    lower_scores = scores.mean(axis=0) - scores.std(axis=0) / 4  # less half a standard error, against luck
+    best = lower_scores.argmax()
+    return _Candidate(
+        float(lower_scores[best]), float(bounds[:, best].mean()), float(penalties[best]), width, distances
     )
 
 
-def fit(
+def fit_ratio(
     ratio: Ratio, scaled: Sequence[Kernels], pool: int
 ) -> tuple[float, tuple[float, float], tuple[str, ...]]:
     """The divergence, its interval and notes, from squared distances to centres drawn among `pool` points."""
     points = min(map(len, scaled[0]))
-    restraint = ratio.restraint(points)
+    mixing = ratio.mixing(points)
     candidates = [(distances, width) for distances in scaled for width in _WIDTHS]
-    choices = engine.map_threads(lambda each: _validated(each[0], each[1], ratio, restraint), candidates)
-    choice = max(choices, key=lambda each: each.merit)
+    choices = engine.map_threads(lambda each: _cross_validate(each[0], each[1], ratio, mixing), candidates)
+    choice = max(choices, key=lambda each: each.score)
 
     kernels = _kernels(choice.distances, choice.width)
     moments = ratio.moments(ratio.sums(*kernels))
-    size, curvature = len(moments.h), moments.curvature(restraint)
+    size, curvature = len(moments.h), moments.curvature(mixing)
     weights = np.linalg.solve(curvature + choice.penalty * np.eye(size), moments.h)
     # This is a quadratic problem on a sample of the centres: its jackknife tells what the others would add.
-    endless = np.full(size, np.inf)
+    infinite = np.full(size, np.inf)
     found = free_minima(
-        Form(curvature / 2, np.full(size, choice.penalty / (2 * size)), -moments.h, -endless, endless)
+        Form(curvature / 2, np.full(size, choice.penalty / (2 * size)), -moments.h, -infinite, infinite)
     )
     assert found is not None  # the penalty makes it positive definite
     centres = Jackknife.of(found, size, pool)
@@ -104,7 +104,7 @@ def fit(
     held_out = max(0.0, min(choice.held_out, fitted))
     gap = max(0.0, fitted - held_out)
     added = min(gap / 2 + max(0.0, -centres.correction - centres.error), held_out)
-    tail, shrunk, height = _tail(ratio.numerator(kernels) @ weights, points, restraint)
+    tail, shrunk, height = _tail(ratio.numerator(kernels) @ weights, points, mixing)
     value = min(held_out + added + min(max(tail, shrunk), held_out / 4), ratio.ceiling)
 
     below, above = margins(ratio.errors(kernels, weights))
@@ -125,15 +125,15 @@ def fit(
     return value, (low, high), tuple(notes)
 
 
-def _tail(fitted: np.ndarray, points: int, restraint: float) -> tuple[float, float, float]:
-    """What the fit misses of the ratio's peaks, what the restraint costs, and the peaks' share of the cap.
+def _tail(fitted: np.ndarray, points: int, mixing: float) -> tuple[float, float, float]:
+    """What the fit misses of the ratio's peaks, the bias from `mixing`, and the peaks' share of the cap.
 
     Kernels flatten a peak by about as much as they show of it, and by more the nearer it is to the cap.
-    The factors come from simulation. The restraint turns r - 1 into (r - 1) / (1 + restraint r), which takes
+    The factors come from simulation. Mixing turns r - 1 into (r - 1) / (1 + mixing r), which takes
     half the mean square of the difference off the bound even where there is no peak, as with labels.
     """
     threshold = float(np.quantile(fitted, 1 - 1 / math.sqrt(points)))
-    height = max(0.0, threshold * restraint)
-    pull = np.clip(restraint * fitted, -restraint, min(height, _CAPPED))
+    height = max(0.0, threshold * mixing)
+    pull = np.clip(mixing * fitted, -mixing, min(height, _CAPPED))
     shrunk = float(np.mean(pull**2 * (1 + np.clip(fitted, -1, threshold)) / (1 - pull))) / 2
     return float(np.maximum(fitted - threshold, 0).mean()) / 2 * (1 + 15 * height), shrunk, height

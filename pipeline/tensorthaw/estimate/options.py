@@ -1,0 +1,40 @@
+"""The options of the estimates, for their functions and their steps. None is the function's default."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tensorthaw.options import Amount, Count, Options, Repeats
+
+
+class SampleOptions(Options):
+    samples: Count | None = Field(None, description="At most so many indices a mode. Default: about 80.")
+
+
+class RankSearchOptions(SampleOptions):
+    target_error: Annotated[Amount, Field(gt=0, lt=1)] | None = Field(
+        None, description="Also find the smallest model within this relative error."
+    )
+
+
+class ResidualOptions(SampleOptions):
+    method: Literal["auto", "plain"] = Field("auto", description="Plain is the paper's, which runs low.")
+    tolerance: Annotated[Amount, Field(gt=0)] | None = Field(
+        None, description="Grow the sample until the interval's half-width is this share of the value."
+    )
+    replicates: Repeats | None = Field(None, description="Independent samples to average. Default: 1.")
+
+
+class QuadraticOptions(Options):
+    samples: Annotated[Count, Field(ge=10)] = Field(160, description="The variables to sample.")
+
+
+class KernelOptions(Options):
+    samples: Annotated[Count, Field(ge=10)] = Field(160, description="The points that carry a kernel.")
+    points: Annotated[Count, Field(ge=20)] = Field(2000, description="At most so many points are read.")
+
+
+class DivergenceOptions(KernelOptions):
+    alpha: Annotated[Amount, Field(lt=1)] | None = Field(
+        None, description="The share of p in the mixture that p is compared with. Default: 0.5."
+    )
