@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorthaw.axes import Axis, Labels, mode_position
-from tensorthaw.errors import whole_number
+from tensorthaw.errors import ConfigError, whole_number
 from tensorthaw.formatting import describe
+from tensorthaw.preprocess.transforms import Transform, value_transform
 from tensorthaw.viewable import Viewable
 
 # A factor with more rows than this, some of them empty, is handed out as a sparse array.
@@ -81,14 +83,47 @@ def _spread(loadings: np.ndarray, occupied: np.ndarray, size: int) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CPModel(Factored):
-    """The sum over components r of weights[r] times the outer product of the factors' r-th columns.
+    """A CP model: the sum over components r of weights[r] times the outer product of the factors' columns r.
 
-    Columns have unit length, and components come heaviest first. `fit` is 1 - |X - model| / |X| on the
-    observed entries, after the transform. With `rates`, the model is of X per original slice, not per
-    window. `objective` is what the loss minimised: the squared error, or the Poisson deviance.
-    `stability` is each component's mean congruence with its match in the other starts, if there were any.
-    The transform "log1p" is of the values over `value_unit`, if that is set.
-    In a job that continues an earlier one, components keep their old order and, in `identities`, numbers.
+    Attributes
+    ----------
+    axes : tuple of Axis
+        Each mode's name and labels.
+    occupied, loadings : tuple of ndarray
+        For each mode, the slices that hold data, and their rows of the factor. `factors` has every row.
+        Columns have unit length.
+    weights : ndarray
+        A number for each component. They come heaviest first, unless they keep an earlier model's order.
+    fit : float
+        1 - |X - model| / |X| on the observed entries, after the transform.
+    objective : float
+        What the fit minimised: the squared error, or the deviance.
+    n_iter : int
+        The sweeps of all the data that the best start took.
+    converged : bool
+        Whether it reached `tol` within `max_iter`.
+    loss : str
+        The name of the loss.
+    transform : str or None
+        "log1p" or "binary", if the model is of such a function of the values.
+    rates : bool
+        Whether the model is of the values per original slice, not per window.
+    stability : ndarray or None
+        Each component's mean congruence with its best match in the other starts, if there were any.
+    identities : tuple of int or None
+        The components' numbers, in a job that continues an earlier one.
+    value_unit : float or None
+        "log1p" is of the values over this. None stands for 1.
+    dispersion : float or None
+        Of the negative binomial loss: the variance is 1 + `dispersion` times the mean.
+    preprocessing : tuple of Transform
+        What was done to the data before the fit was given it, such as the changes of `screen`.
+
+    Examples
+    --------
+    >>> model = tt.cp(np.outer([1.0, 2.0], [3.0, 4.0]), 1)
+    >>> model.predict([[0, 1], [1, 1]]).round(3)
+    array([4., 8.])
     """
 
     weights: np.ndarray
@@ -102,6 +137,8 @@ class CPModel(Factored):
     stability: np.ndarray | None = None
     identities: tuple[int, ...] | None = None
     value_unit: float | None = None
+    dispersion: float | None = None
+    preprocessing: tuple[Transform, ...] = ()
 
     @property
     def rank(self) -> int:
@@ -111,6 +148,43 @@ class CPModel(Factored):
     def numbers(self) -> tuple[int, ...]:
         """What tables and reports call the components."""
         return tuple(self.identities or range(1, self.rank + 1))
+
+    @property
+    def transforms(self) -> tuple[Transform, ...]:
+        """All that lies between the data and the factors, in the order in which it was applied."""
+        own = value_transform(self.transform, self.value_unit)
+        return (*self.preprocessing, own) if own else self.preprocessing
+
+    def predict(self, cells: Iterable[ArrayLike]) -> np.ndarray:
+        """The values that the model expects at some cells, with its `transforms` undone.
+
+        Parameters
+        ----------
+        cells : sequence of array_like of int
+            An array of slices for each mode. They broadcast, as when they index a NumPy array.
+
+        Returns
+        -------
+        ndarray
+            The values, in the data's own unit. If the fit had an `exposure`, they are for an exposure of 1.
+        """
+        from tensorthaw.blocks.products import predict
+
+        slices = _check_cells(cells, self.axes)
+        rows, factors, weights, spans = [], [], self.weights, 1.0
+        for axis, occupied, loadings, at in zip(self.axes, self.occupied, self.loadings, slices, strict=True):
+            if self.rates:  # a transform is of the value in a window of the typical length
+                typical = np.median(axis.lengths(occupied))
+                weights, spans = weights * typical, spans * axis.lengths(at.ravel()) / typical
+            found = np.searchsorted(occupied, at.ravel())
+            rows.append(np.where(occupied.take(found, mode="clip") == at.ravel(), found, len(occupied)))
+            factors.append(np.vstack([loadings, np.zeros(self.rank)]))
+        values = predict([factors[0] * weights, *factors[1:]], np.array(rows))
+        own = value_transform(self.transform, self.value_unit)
+        values = (own.invert(values) if own else values) * spans
+        for transform in reversed(self.preprocessing):
+            values = transform.invert(values)
+        return values.reshape(slices[0].shape)
 
     def reordered(self, order: Iterable[int], numbers: tuple[int, ...]) -> CPModel:
         """The same model with its components in that order, under those numbers."""
@@ -139,11 +213,46 @@ class CPModel(Factored):
         return f"CPModel(rank {self.rank} of {describe(self.shape)}, {self.loss} loss, fit {self.fit:.4f})"
 
 
+def _check_cells(cells: Iterable[ArrayLike], axes: Sequence[Axis]) -> Sequence[np.ndarray]:
+    """Slices of one shape for each mode, with negative ones counted from the end."""
+    given = list(map(np.asarray, cells))
+    if len(given) != len(axes) or any(at.size and at.dtype.kind not in "iu" for at in given):
+        names = ", ".join(axis.name for axis in axes)
+        raise ConfigError(f"The cells must be given as an array of whole numbers for each mode: {names}.")
+    for at, axis in zip(given, axes, strict=True):
+        if (outside := at[(at >= len(axis)) | (at < -len(axis))]).size:
+            raise ConfigError(f'"{axis.name}" has {len(axis):,} slices, so it has no slice {outside[0]}.')
+    try:
+        return np.broadcast_arrays(
+            *(at.astype(np.int64) % len(axis) for at, axis in zip(given, axes, strict=True))
+        )
+    except ValueError:
+        raise ConfigError(f"Slices of the shapes {[at.shape for at in given]} don't broadcast.") from None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class TuckerModel(Factored):
-    """A core multiplied in each mode by a factor with orthonormal columns.
+    """A Tucker model: a core, multiplied in each mode by a factor with orthonormal columns.
 
-    `residual` is the mean squared error of an observed entry, and `fit` is 1 - |X - model| / |X|.
+    Attributes
+    ----------
+    axes : tuple of Axis
+        Each mode's name and labels.
+    occupied, loadings : tuple of ndarray
+        For each mode, the slices that hold data, and their rows of the factor. `factors` has every row.
+    core : ndarray
+        Its shape is `ranks`.
+    residual : float
+        The mean squared error of an observed entry.
+    fit : float
+        1 - |X - model| / |X|.
+    n_iter : int
+        The sweeps that the fit took.
+
+    Examples
+    --------
+    >>> tt.tucker(np.random.default_rng(0).random((5, 6, 7)), (2, 3, 4)).core.shape
+    (2, 3, 4)
     """
 
     core: np.ndarray
@@ -166,9 +275,25 @@ class TuckerModel(Factored):
 
 @dataclass(frozen=True)
 class Estimate(Viewable):
-    """A value with its 95% interval, and what it cost.
+    """A value estimated from a sample, with its 95% interval and what it cost.
 
-    `samples` is the number of indices drawn a mode, and `notes` say what the method had to change.
+    Attributes
+    ----------
+    value : float
+    interval : tuple of float
+        The 95% interval's two ends.
+    entries_read, bytes_read : int
+    samples : tuple of int
+        The number of indices drawn in each mode.
+    method : str
+    notes : tuple of str
+        What the method had to change.
+
+    Examples
+    --------
+    >>> estimate = tt.estimate_residual(np.random.default_rng(0).normal(size=(30, 30, 30)), (2, 2, 2))
+    >>> round(float(estimate), 1)
+    1.0
     """
 
     value: float

@@ -72,18 +72,20 @@ class SparseBlock:
         """The entries for which `keep` is true."""
         return SparseBlock(np.compress(keep, self.coords, axis=1), self.values[keep], self.shape)
 
-    def thinned(self, share: float, generator: np.random.Generator) -> SparseBlock:
-        """A random `share` of the entries. Whether a cell stays doesn't depend on which block holds it."""
-        if share >= 1:
-            return self
+    def uniforms(self, generator: np.random.Generator) -> np.ndarray:
+        """A random number in [0, 1) for each entry: a hash of its cell, whichever block holds it."""
         odd = generator.integers(2**64, size=len(self.shape) + 2, dtype=np.uint64) | np.uint64(1)
-        lots = np.zeros(len(self.values), np.uint64)
+        hashes = np.zeros(len(self.values), np.uint64)
         for index, step in zip(self.coords, odd[2:], strict=True):
-            lots += index.view(np.uint64) * step
+            hashes += index.view(np.uint64) * step
         for multiplier in odd[:2]:
-            lots ^= lots >> np.uint64(32)
-            lots *= multiplier
-        return self.where(lots < np.uint64(share * 2**64))
+            hashes ^= hashes >> np.uint64(32)
+            hashes *= multiplier
+        return (hashes >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+    def thinned(self, share: float, generator: np.random.Generator) -> SparseBlock:
+        """A random `share` of the entries."""
+        return self if share >= 1 else self.where(self.uniforms(generator) < share)
 
     def apply(self, function: Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]) -> SparseBlock:
         """With `function(values, indices)` for values. It must take zero to zero."""

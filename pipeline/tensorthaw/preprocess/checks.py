@@ -1,4 +1,4 @@
-"""Finding what would spoil a model: stray dates, two modes of the same things, a diagonal, odd values."""
+"""Data checks: stray dates, two modes of the same things, a heavy diagonal, and outlying values."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorthaw.axes import Calendar, Labels
 from tensorthaw.errors import DataError
-from tensorthaw.preprocess.diagnostics import Dates, Diagonal, Link, survey
+from tensorthaw.preprocess.diagnostics import Dates, Diagonal, Link, diagnose
 from tensorthaw.preprocess.extremes import highest
-from tensorthaw.preprocess.screening import Screen, as_sparse, places
+from tensorthaw.preprocess.screening import Screen, as_sparse, matching_slices
 from tensorthaw.preprocess.values import value_scale
 from tensorthaw.resolution import wall_clock
 from tensorthaw.tensor import Tensor
@@ -22,13 +22,21 @@ _FEWEST_LABELS, _FEWEST_CELLS = 5, 50
 _SAME_NAMES, _SAME_NUMBERS = 0.5, 0.75  # of all labels; unrelated things are often both numbered from 1
 _MOST = 0.5
 _LEFT_OVER = 0.1  # of the cells, without which the diagonal is all there is to model
-_GIANTS, _GIANT = 16, 5.0
+_MOST_OUTLIERS, _OUTLYING = 16, 5.0
 _FEW_NEGATIVES = 0.01  # of the cells, and of the total
 
 
 @dataclass(frozen=True)
 class Trap:
-    """What was found and what was done about it. Setting `setting` to false leaves it as it is."""
+    """One finding of the data checks.
+
+    Attributes
+    ----------
+    setting : str
+        The option of `screen` which, set to False, leaves the data as it is.
+    found, done : str
+        What was found, and what was done about it, as sentences.
+    """
 
     setting: str
     found: str
@@ -40,7 +48,17 @@ class Trap:
 
 @dataclass(frozen=True)
 class Screened:
-    """`x` is the tensor to model, which `screen.apply` makes of the one given."""
+    """A tensor after the data checks.
+
+    Attributes
+    ----------
+    x : Tensor
+        The tensor to model.
+    screen : Screen
+        The changes, as a transform: ``screen.apply`` makes `x` of the tensor given.
+    traps : tuple of Trap
+        The findings. Each prints as a sentence or two.
+    """
 
     x: Tensor
     screen: Screen
@@ -55,37 +73,66 @@ def screen(
     drop_diagonal: bool = True,
     cap_cells: bool = True,
 ) -> Screened:
-    """Find the traps in `x` and deal with them. Dense measurements are searched for giant cells only.
+    """Check a tensor for what would spoil its models, and correct that.
 
-    It takes one pass, and more if the summary shows a value that is negative or could be a giant.
+    It takes one pass, and more if a value is negative or could be an outlier. Dense measurements are checked
+    for outliers only. The stored data is not changed.
+
+    Parameters
+    ----------
+    x : Tensor, array or path
+    trim_dates : bool
+        Leave out a few dates that lie years from the rest, such as 1970-01-01.
+    align_modes : bool
+        Give one list of labels to two modes that name the same things, such as senders and recipients.
+    drop_diagonal : bool
+        Leave out self-links between two such modes, if they hold most of the squared norm.
+    cap_cells : bool
+        Cap a few outliers that hold most of the squared norm, and set a few negative counts to zero.
+
+    Returns
+    -------
+    Screened
+        The corrected tensor, and the findings.
+
+    Examples
+    --------
+    >>> values = np.random.default_rng(0).random((10, 10, 10))
+    >>> values[1, 2, 3] = 9999
+    >>> screened = tt.screen(values)
+    >>> screened.traps[0].setting, bool(screened.x.load().max() < 1)
+    ('cap_cells', True)
     """
     x, plan, traps = x.resident(), Screen(), []
-    link = _link(x) if align_modes or drop_diagonal else None
+    link = _find_link(x) if align_modes or drop_diagonal else None
     if link and not x.sparse and (x.summary.missing or not value_scale(x).poisson):
         link = None
-    time = x.axes[-1]
+    time = None if x.time_mode is None else x.axes[x.time_mode]
     long = isinstance(time, Calendar) and len(time) * time.resolution.nanoseconds > _FAR
     dated = trim_dates and long and x.sparse
     if dated or (link and drop_diagonal):
         scaled, divisor = as_sparse(x).within_range()
-        dates, diagonal = survey(scaled, link if drop_diagonal else None)
-        if dated and isinstance(time, Calendar) and (strays := _strays(time, dates, divisor)):
+        dates, diagonal = diagnose(scaled, x.time_mode if dated else None, link if drop_diagonal else None)
+        if dates and isinstance(time, Calendar) and (strays := _find_stray_dates(time, dates, divisor)):
             plan, traps = replace(plan, span=strays[0]), [strays[1]]
         if link and diagonal and diagonal.share > _MOST:
-            plan, traps = replace(plan, diagonal=link[:2]), [*traps, _of_diagonal(x, link, diagonal, divisor)]
-    if link and align_modes and (trap := _unaligned(x, link)):
+            plan, traps = (
+                replace(plan, diagonal=link[:2]),
+                [*traps, _describe_diagonal(x, link, diagonal, divisor)],
+            )
+    if link and align_modes and (trap := _find_unaligned(x, link)):
         plan, traps = replace(plan, aligned=link[:2]), [*traps, trap]
     x = plan.apply(x).resident()
-    if cap_cells and (trap := _stray_negatives(x)):
+    if cap_cells and (trap := _find_stray_negatives(x)):
         plan, traps = replace(plan, floor=0.0), [*traps, trap]
         x = Screen(floor=0.0).apply(x).resident()
-    if cap_cells and (giants := _giants(x)):
-        plan, traps = replace(plan, ceiling=giants[0]), [*traps, giants[1]]
-        x = Screen(ceiling=giants[0]).apply(x).resident()
+    if cap_cells and (outliers := _find_outliers(x)):
+        plan, traps = replace(plan, ceiling=outliers[0]), [*traps, outliers[1]]
+        x = Screen(ceiling=outliers[0]).apply(x).resident()
     return Screened(x, plan, tuple(traps))
 
 
-def _strays(time: Calendar, dates: Dates, divisor: float) -> tuple[tuple[int, int], Trap] | None:
+def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tuple[int, int], Trap] | None:
     """From the middle of the data outwards, until a gap is longer than five years and than all so far."""
     used = dates.cells > 0
     if not used.any():
@@ -123,7 +170,7 @@ def _amount(total: float, cells: float) -> str:
     return f"a total of {total:,.10g} in {cells:,.0f} {'cell' if cells == 1 else 'cells'}"
 
 
-def _link(x: Tensor) -> Link | None:
+def _find_link(x: Tensor) -> Link | None:
     """The two modes that have most labels in common, if those are at least half of the shorter's."""
     named = [
         k
@@ -131,58 +178,61 @@ def _link(x: Tensor) -> Link | None:
         if isinstance(axis, Labels) and axis.values.dtype.kind in "OU" and not axis.is_time
     ]
     named = [k for k in named if k < x.ndim - 1 and len(set(x.axes[k][:])) == x.shape[k]] if named[1:] else []
-    links = [(*pair, places(x, *pair)) for pair in itertools.combinations(named, 2)]
+    links = [(*pair, matching_slices(x, *pair)) for pair in itertools.combinations(named, 2)]
     links = [
-        it for it in links if _common(it) >= max(_FEWEST_LABELS, min(x.shape[it[0]], x.shape[it[1]]) / 2)
+        it
+        for it in links
+        if _shared_labels(it) >= max(_FEWEST_LABELS, min(x.shape[it[0]], x.shape[it[1]]) / 2)
     ]
-    return max(links, key=_common, default=None)
+    return max(links, key=_shared_labels, default=None)
 
 
-def _common(link: Link) -> int:
+def _shared_labels(link: Link) -> int:
     return int(np.count_nonzero(link[2] >= 0))
 
 
-def _both(x: Tensor, link: Link) -> str:
+def _mode_names(x: Tensor, link: Link) -> str:
     return f'"{x.dims[link[0]]}" and "{x.dims[link[1]]}"'
 
 
-def _unaligned(x: Tensor, link: Link) -> Trap | None:
+def _find_unaligned(x: Tensor, link: Link) -> Trap | None:
     first, second, slices = link
-    labels = x.shape[first] + x.shape[second] - _common(link)
+    shared = _shared_labels(link)
+    labels = x.shape[first] + x.shape[second] - shared
     numbered = all(str(label).isdecimal() for label in x.axes[first][:100])
-    if _common(link) < labels * (_SAME_NUMBERS if numbered else _SAME_NAMES):
+    if shared < labels * (_SAME_NUMBERS if numbered else _SAME_NAMES):
         return None
     if np.array_equal(slices, np.arange(x.shape[first])):
         return None
-    found = f"The same things twice: {_both(x, link)} have {_common(link):,} of {labels:,} labels in common."
+    found = f"The same things twice: {_mode_names(x, link)} have {shared:,} of {labels:,} labels in common."
     return Trap("align_modes", found, "They now share one list of labels, so that their factors line up.")
 
 
-def _of_diagonal(x: Tensor, link: Link, diagonal: Diagonal, divisor: float) -> Trap:
+def _describe_diagonal(x: Tensor, link: Link, diagonal: Diagonal, divisor: float) -> Trap:
     (cells, total, _), (others, _, _) = diagonal.sums
     if others < _LEFT_OVER * (cells + others):
         raise DataError(
-            f"{_both(x, link)} agree in {cells / (cells + others):.0%} of the cells, so one of them says "
-            "next to nothing. Choose other modes, or set drop_diagonal to false."
+            f"{_mode_names(x, link)} agree in {cells / (cells + others):.0%} of the cells, so one of them "
+            "says next to nothing. Choose other modes, or set drop_diagonal to false."
         )
     found = (
-        f"A heavy diagonal: self-links, where {_both(x, link)} are the same, hold {diagonal.share:.0%} "
+        f"A heavy diagonal: self-links, where {_mode_names(x, link)} are the same, hold {diagonal.share:.0%} "
         f"of the squared norm ({_amount(total * divisor, cells)})."
     )
     return Trap("drop_diagonal", found, "They were left out.")
 
 
-def _giants(x: Tensor) -> tuple[float, Trap] | None:
-    """The largest k cells are giants if they hold most of the norm, and are 5 k^2 times the next."""
+def _find_outliers(x: Tensor) -> tuple[float, Trap] | None:
+    """The largest k cells are outliers if they hold most of the norm, and are 5 k^2 times the next."""
     scaled, divisor = x.within_range()
     summary = scaled.summary
     largest = max(summary.maximum, -summary.minimum)
-    if summary.nnz < _FEWEST_CELLS or _GIANTS * largest**2 <= _MOST * summary.sqnorm:
+    if summary.nnz < _FEWEST_CELLS or _MOST_OUTLIERS * largest**2 <= _MOST * summary.sqnorm:
         return None
-    cells = highest(x, _GIANTS + 1, _size)
+    cells = highest(x, _MOST_OUTLIERS + 1, _magnitude)
     sizes, counts = cells.scores, np.arange(1, len(cells.scores))
     shares = np.cumsum((sizes[:-1] / divisor) ** 2) / summary.sqnorm
-    fitting = np.flatnonzero((shares > _MOST) & (sizes[:-1] >= _GIANT * counts**2 * sizes[1:]))
+    fitting = np.flatnonzero((shares > _MOST) & (sizes[:-1] >= _OUTLYING * counts**2 * sizes[1:]))
     if not len(fitting):
         return None
     count = int(fitting[-1]) + 1
@@ -195,7 +245,7 @@ def _giants(x: Tensor) -> tuple[float, Trap] | None:
     return float(sizes[count]), Trap("cap_cells", found, done)
 
 
-def _stray_negatives(x: Tensor) -> Trap | None:
+def _find_stray_negatives(x: Tensor) -> Trap | None:
     """A few refunds would make measurements of a whole log of counts or amounts."""
     if x.summary.minimum >= 0 or -x.summary.minimum > _FEW_NEGATIVES * x.sum():
         return None
@@ -207,5 +257,5 @@ def _stray_negatives(x: Tensor) -> Trap | None:
     return Trap("cap_cells", found, "They were set to zero.")
 
 
-def _size(coords: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _magnitude(coords: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.abs(values)

@@ -19,7 +19,7 @@ Link = tuple[int, int, np.ndarray]
 
 @dataclass(frozen=True)
 class Dates:
-    """For equal stretches of the last mode: the first and last occupied slice, and what they hold."""
+    """For equal stretches of time: the first and last occupied slice, and what they hold."""
 
     first: np.ndarray
     last: np.ndarray
@@ -28,18 +28,18 @@ class Dates:
     total: np.ndarray
 
     @classmethod
-    def of(cls, block: SparseBlock) -> Dates:
-        times, width = block.coords[-1], -(-block.shape[-1] // _STRETCHES)
+    def of(cls, block: SparseBlock, mode: int) -> Dates:
+        times, values, size = block.coords[mode], block.values, block.shape[mode]
+        if mode != len(block.shape) - 1:
+            order = np.argsort(times, kind="stable")
+            times, values = times[order], values[order]
         starts = np.flatnonzero(np.diff(times, prepend=-1))
         occupied = times[starts]
-        first, last, stretch = (
-            np.full(_STRETCHES, block.shape[-1]),
-            np.full(_STRETCHES, -1),
-            occupied // width,
-        )
+        first, last = np.full(_STRETCHES, size), np.full(_STRETCHES, -1)
+        stretch = occupied // -(-size // _STRETCHES)
         np.minimum.at(first, stretch, occupied)
         np.maximum.at(last, stretch, occupied)
-        amounts = None, np.diff(starts, append=len(times)), np.add.reduceat(block.values, starts)
+        amounts = None, np.diff(starts, append=len(times)), np.add.reduceat(values, starts)
         return cls(first, last, *(np.bincount(stretch, amount, _STRETCHES) for amount in amounts))
 
     def __add__(self, other: Dates) -> Dates:
@@ -80,16 +80,16 @@ class Diagonal:
         return max(float(on / (on + off or 1)) for on, off in norms)
 
 
-Survey = tuple[Dates, Diagonal | None]
+Diagnostics = tuple[Dates | None, Diagonal | None]
 
 
-def survey(x: Tensor, link: Link | None) -> Survey:
-    return x.fold(_of_block, _added, link, label="Looking for traps")
+def diagnose(x: Tensor, time_mode: int | None, link: Link | None) -> Diagnostics:
+    return x.fold(_of_block, _add, time_mode, link, label="Checking the data")
 
 
-def _of_block(block: SparseBlock, link: Link | None) -> Survey:
-    return Dates.of(block), Diagonal.of(block, *link) if link else None
+def _of_block(block: SparseBlock, time_mode: int | None, link: Link | None) -> Diagnostics:
+    return None if time_mode is None else Dates.of(block, time_mode), link and Diagonal.of(block, *link)
 
 
-def _added(left: Survey, right: Survey) -> Survey:
-    return left[0] + right[0], left[1] + right[1] if left[1] and right[1] else None
+def _add(left: Diagnostics, right: Diagnostics) -> Diagnostics:
+    return left[0] and right[0] and left[0] + right[0], left[1] and right[1] and left[1] + right[1]

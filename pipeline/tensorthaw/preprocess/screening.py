@@ -10,12 +10,14 @@ import numpy as np
 
 from tensorthaw.axes import Calendar, Labels, label_places
 from tensorthaw.blocks import SparseBlock
+from tensorthaw.errors import DataError
+from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.source import Cropped
 from tensorthaw.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class Screen:
+class Screen(Transform):
     """What to change. Each part may be None, and all are small enough to be saved with a result.
 
     `span` has the first slice of time to keep and the one after the last. The two modes `aligned` get one
@@ -23,6 +25,7 @@ class Screen:
     and no value is below `floor`.
     """
 
+    name = "screen"
     span: tuple[int, int] | None = None
     aligned: tuple[int, int] | None = None
     diagonal: tuple[int, int] | None = None
@@ -33,13 +36,13 @@ class Screen:
         if self.diagonal or self.aligned:
             x = as_sparse(x)
         if self.span:
-            x = _within(x, *self.span)
+            x = _crop_time(x, *self.span)
         if self.diagonal:
-            x = x.map(partial(_off_diagonal, *self.diagonal, places(x, *self.diagonal)))
+            x = x.map(partial(_off_diagonal, *self.diagonal, matching_slices(x, *self.diagonal)))
         if self.aligned:
-            x = _aligned(x, *self.aligned)
+            x = _align(x, *self.aligned)
         if self.ceiling:
-            x = x.apply(partial(_capped, self.ceiling))
+            x = x.apply(partial(_clip, self.ceiling))
         if (floor := self.floor) is not None:
             x = x.apply(lambda values, _: np.maximum(values, floor))
         return x
@@ -54,7 +57,7 @@ def as_sparse(x: Tensor) -> Tensor:
     return nonzeros
 
 
-def places(x: Tensor, first: int, second: int) -> np.ndarray:
+def matching_slices(x: Tensor, first: int, second: int) -> np.ndarray:
     """For each label of the mode `second`, its slice in the mode `first`, or -1."""
     return label_places(x.axes[first][:], x.axes[second][:])
 
@@ -63,27 +66,37 @@ def _off_diagonal(first: int, second: int, slices: np.ndarray, block: SparseBloc
     return block.where(block.coords[first] != slices[block.coords[second]])
 
 
-def _capped(ceiling: float, values: np.ndarray, _: object) -> np.ndarray:
+def _clip(ceiling: float, values: np.ndarray, _: object) -> np.ndarray:
     return np.clip(values, -ceiling, ceiling)
 
 
-def _aligned(x: Tensor, first: int, second: int) -> Tensor:
-    slices = places(x, first, second)
+def _align(x: Tensor, first: int, second: int) -> Tensor:
+    slices = matching_slices(x, first, second)
     new = slices < 0
     labels = np.concatenate([x.axes[first][:], x.axes[second][:][new]])
     slices[new] = np.arange(x.shape[first], len(labels))
     axes = [Labels(axis.name, labels) if k in (first, second) else axis for k, axis in enumerate(x.axes)]
-    return x.map(partial(_renumbered, second, slices, tuple(map(len, axes))), axes)
+    return x.map(partial(_renumber, second, slices, tuple(map(len, axes))), axes)
 
 
-def _renumbered(mode: int, slices: np.ndarray, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
+def _renumber(mode: int, slices: np.ndarray, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
     coords = block.coords.copy()
     coords[mode] = slices[coords[mode]]
     return SparseBlock.of(coords, block.values, shape)
 
 
-def _within(x: Tensor, start: int, stop: int) -> Tensor:
-    *others, time = x.axes
-    assert isinstance(time, Calendar)
+def _crop_time(x: Tensor, start: int, stop: int) -> Tensor:
+    mode = x.time_mode
+    if mode is None or not isinstance(time := x.axes[mode], Calendar):
+        raise DataError(f"{x} has no dates, so it can't be cut to a span of them.")
     time = dataclasses.replace(time, first=time.first + start, size=stop - start)
-    return Tensor(Cropped(x.source, start, stop), [*others, time])
+    axes = [time if k == mode else axis for k, axis in enumerate(x.axes)]
+    if mode == x.ndim - 1:
+        return Tensor(Cropped(x.source, start, stop), axes)
+    return x.map(partial(_crop_block, mode, start, tuple(map(len, axes))), axes)
+
+
+def _crop_block(mode: int, start: int, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
+    kept = block.where((block.coords[mode] >= start) & (block.coords[mode] < start + shape[mode]))
+    kept.coords[mode] -= start
+    return SparseBlock(kept.coords, kept.values, shape)

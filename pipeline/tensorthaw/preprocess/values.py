@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import Block, SparseBlock
+from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.tensor import Tensor
 
 _SAMPLE = 2**18
@@ -25,7 +26,7 @@ _SPARSE_DENSITY = 0.55  # clear of one half, which two groups of equal size fill
 
 
 @dataclass(frozen=True)
-class ValueScale:
+class ValueScale(Transform):
     """The kind of a tensor's values, and the `unit` in which methods should see them.
 
     Counts are whole multiples of the unit, and amounts are other non-negative values among mostly zeros,
@@ -33,6 +34,7 @@ class ValueScale:
     is a typical non-zero magnitude.
     """
 
+    name = "unit"
     kind: Literal["counts", "amounts", "measurements"]
     unit: float
 
@@ -49,6 +51,9 @@ class ValueScale:
     def apply(self, x: Tensor) -> Tensor:
         """`x` in this unit, converted as it is read."""
         return x if self.unit == 1 else x.apply(lambda values, _: self.in_units(values))
+
+    def invert(self, values: np.ndarray) -> np.ndarray:
+        return values * self.unit
 
 
 def value_scale(x: Tensor) -> ValueScale:
