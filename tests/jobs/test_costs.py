@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Size
 from tensorthaw.jobs.steps import Residual
+from tensorthaw.sizes import ANY_STEP_BYTES, Size
 from tests.oracles.costs import of_an_array, of_events, of_points, priced_and_real
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

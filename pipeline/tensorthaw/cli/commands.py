@@ -24,13 +24,13 @@ from tensorthaw.jobs.planning import plan as planning
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.record import plain
 from tensorthaw.jobs.running import cleaning, run_log, runner
-from tensorthaw.jobs.sizes import Cost
 from tensorthaw.jobs.spec import draft, usual
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.spec.usual import DATA, EVENT_OPTIONS, TENSOR_OPTIONS
 from tensorthaw.jobs.step import Changes
 from tensorthaw.jobs.steps import EventsInput, Ranks, Residual
 from tensorthaw.jobs.steps.inputs import StoredEvents
+from tensorthaw.sizes import Cost
 
 Reply = tuple[dict[str, Any], list[str]]
 

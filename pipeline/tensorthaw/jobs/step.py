@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from tensorthaw.jobs.settings import as_list
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.options import Options
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.jobs.record import Record

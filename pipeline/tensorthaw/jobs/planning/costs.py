@@ -10,8 +10,8 @@ from tensorthaw.formatting import size as written
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.record import Record
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.spec.job import Job
+from tensorthaw.sizes import Cost, Size
 
 _ANY_WORKER = 256 * 10**6
 

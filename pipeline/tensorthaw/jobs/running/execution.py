@@ -26,7 +26,7 @@ from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.running import shutdown
 from tensorthaw.jobs.running.results import Results
-from tensorthaw.jobs.sizes import Cost
+from tensorthaw.sizes import Cost
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.planning.fingerprint import digest
 from tensorthaw.jobs.settings import Sides, each_mode
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor

@@ -11,10 +11,10 @@ from pydantic import Field
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS
 from tensorthaw.formatting import counted
 from tensorthaw.jobs.settings import Amount, Count, Rank
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.screening import Screening
 from tensorthaw.report.sections import Figure, Section, Table
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.model import CPModel

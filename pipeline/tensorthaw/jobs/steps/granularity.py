@@ -11,11 +11,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, one_of
 from tensorthaw.formatting import short
 from tensorthaw.jobs.settings import Amount, Count, Names, Rank, as_list
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.custom import Function, Quality, Utility
 from tensorthaw.jobs.steps.screening import TRAPS, Screening
 from tensorthaw.report.sections import Figure, Section
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.preprocess.checks import Screened

@@ -17,9 +17,9 @@ from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand, matches
 from tensorthaw.jobs.planning.fingerprint import digest
 from tensorthaw.jobs.settings import Names, as_list
-from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.step import TENSOR, Changes, Context, Outcome, Step
 from tensorthaw.report.sections import Section, Table
+from tensorthaw.sizes import ANY_STEP_BYTES, Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.ingest.events import Ingested

@@ -10,8 +10,8 @@ from pydantic import Field
 from tensorthaw.estimate.costs import matrix_memory
 from tensorthaw.estimate.options import DivergenceOptions, KernelOptions, QuadraticOptions
 from tensorthaw.jobs.settings import Number
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, TENSOR, Context, Outcome, Step
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.model import Estimate

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from tensorthaw import formatting, redaction
 from tensorthaw.jobs.settings import Names, each_mode
-from tensorthaw.jobs.sizes import Cost, Size
 from tensorthaw.jobs.step import ESTIMATE, LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.tucker import Ranks, Residual
 from tensorthaw.report.sections import Section
+from tensorthaw.sizes import Cost, Size
 
 
 class Report(Step):

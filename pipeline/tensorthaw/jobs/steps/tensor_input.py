@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from tensorthaw.jobs.sizes import ANY_STEP_BYTES, Cost, Size
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
 from tensorthaw.report.sections import Section
+from tensorthaw.sizes import ANY_STEP_BYTES, Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor

@@ -11,9 +11,9 @@ from tensorthaw.errors import MAX_ITERATIONS
 from tensorthaw.estimate.costs import tucker_sample_cost
 from tensorthaw.estimate.options import RankSearchOptions, ResidualOptions, SampleOptions
 from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
-from tensorthaw.jobs.sizes import INDEXES, Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section
+from tensorthaw.sizes import INDEXES, Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
