@@ -133,7 +133,7 @@ def _digest(value: Any) -> str:
         text = _digest(value.edges)
     elif isinstance(value, functools.partial):
         text = _digest((value.func, value.args, value.keywords))
-    elif dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[union-attr]
+    elif dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
         text = _digest([getattr(value, it.name) for it in dataclasses.fields(value) if it.init])
     else:
         text = re.sub(r" at 0x\w+", "", repr(value))
