@@ -1,4 +1,5 @@
 import csv
+import inspect
 import logging
 import tracemalloc
 from datetime import date, datetime
@@ -93,8 +94,8 @@ def test_rows_are_accounted_for(tmp_path, caplog):
         ("a,when,v\nx,1,1\n", 'no column "t". Its columns are "a", "when", "v"'),
         ("a,t,t,v\nx,1,1,1\n", '2 columns called "t"'),
         ("a,t,v\nx,2020-01-01,1\nx,2020-02-31,1\n", 'log.csv, row 3, column "t": "2020-02-31" is not a date'),
-        ("a,t,v\nx,2020-01-01,1\nx,,1\n", 'row 3, column "t"'),
-        ("a,t,v\nx,1,1\nx,2,NaN\n", 'row 3, column "v": "NaN" is not a finite number'),
+        ("a,t,v\nx,,1\n", 'row 2, column "t"'),
+        ("a,t,v\nx,2,NaN\n", 'row 2, column "v": "NaN" is not a finite number'),
         ("a,t,v\nx,1,-inf\n", 'row 2, column "v": "-inf"'),
         ("a,t,v\nx,1,1e308\nx,1,1e308\n", "too large to add"),
         ("a,t,v\nx,1,\x1b[2J\n", r'"\\x1b\[2J"'),
@@ -211,7 +212,11 @@ def test_typed_tables_give_what_their_csv_gives(tmp_path):
 def test_faults_in_typed_tables(tmp_path):
     with pytest.raises(tt.DataError, match='row 2, column "t"'):
         tt.ingest_events(
-            pd.DataFrame({"a": [1, "x"], "t": [day(1), pd.NaT]}), tmp_path / "s", modes="a", time="t"
+            pd.DataFrame({"a": [1, "x"], "t": [day(1), pd.NaT]}),
+            tmp_path / "s",
+            modes="a",
+            time="t",
+            max_rejected=0,
         )
     with pytest.raises(tt.DataError, match='"a" holds lists'):
         tt.ingest_events(pa.table({"a": [[1]], "t": [1]}), tmp_path / "s", modes="a", time="t")
@@ -231,3 +236,11 @@ def test_paths(tmp_path, flights_csv):
         expand("*.parquet", folder)
     with pytest.raises(tt.ConfigError, match="not installed"):
         expand("package://no_such_package/x.csv")
+
+
+def test_editors_see_every_option():
+    assert set(inspect.signature(tt.ingest_events).parameters) == {
+        "paths",
+        "store",
+        *EventOptions.model_fields,
+    }

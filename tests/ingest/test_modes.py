@@ -74,6 +74,10 @@ def test_the_files_name_as_the_time(tmp_path):
     [
         ("a/web.example.log.2.gz", "web.example"),
         ("syslog.1", "syslog"),
+        ("syslog.2.gz", "syslog"),
+        ("node.1.csv", "node.1"),
+        ("2024.01.csv.gz", "2024.01"),
+        ("2024.01", "2024.01"),
         ("10.0.0.1.log-20240304", "10.0.0.1"),
     ],
 )
@@ -135,3 +139,9 @@ def test_thaw_takes_a_log_with_no_time_or_no_mode(trips, capsys, flags, dims):
     results = json.loads(capsys.readouterr().out)["results"]
     assert results["data"]["dims"] == dims
     assert results["model"]["rank"] == (None if "time" in dims else 2)  # the series is flat
+
+
+def test_a_table_of_names_that_names_nothing_is_mentioned(trips, caplog):
+    (trips.parent / "names.csv").write_text("name,id\nOne,1\n")
+    tt.ingest_events(trips, "s", modes="station", time="t", names={"station": "names.csv"})
+    assert 'none is among the ids of its table of names, such as "One"' in caplog.text

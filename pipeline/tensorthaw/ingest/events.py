@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.filesystem.location import Location, shown
@@ -17,12 +17,15 @@ from tensorthaw.ingest.history.feed import Feed
 from tensorthaw.ingest.history.ledger import Ledger
 from tensorthaw.ingest.history.plan import Plan, Request
 from tensorthaw.ingest.inputs import Log
+from tensorthaw.ingest.keywords import EventKeywords, with_event_keywords
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.names import read_names
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.staging.blobs import Receipts
 from tensorthaw.ingest.staging.survey import Survey
+from tensorthaw.store.events import chunks
 from tensorthaw.store.events.manifest import FORMAT, Manifest, Names, Rows
+from tensorthaw.store.events.names import named
 from tensorthaw.store.events.read import OTHER, tensor_of
 from tensorthaw.store.events.transaction import Transaction
 from tensorthaw.store.events.writer import Writer
@@ -51,13 +54,44 @@ class Ingested:
         return self.rows_kept + self.rows_rejected + self.rows_filtered
 
 
+@with_event_keywords
 def ingest_events(
-    paths: Any, store: Location, *, modes: Sequence[str] = (), time: str | Sequence[str] = (), **options: Any
+    paths: Any,
+    store: Location,
+    *,
+    modes: str | Sequence[str] = (),
+    time: str | Sequence[str] = (),
+    **options: Unpack[EventKeywords],
 ) -> Tensor:
-    """Count the events in files or a data frame into a store: a tensor of the `modes` and then time.
+    """Count the events of a log into a sparse tensor, and save it as a store.
 
-    `EventOptions` lists the options. With `append`, the store keeps its events, and takes of each file only
-    what it doesn't have yet.
+    The store gets all of the events or stays as it was. With `append` it keeps those that it has, and takes
+    of each file only what is new. docs/events.md has the rules.
+
+    Parameters
+    ----------
+    paths : path, list of paths or data frame
+        Files, folders, globs or Delta tables, on a disk or at URLs, in any format of docs/formats.md.
+    store : path
+        The Zarr store to write.
+    modes : str or list of str
+        The columns that label an event, one a mode. Default: none, for a single series.
+    time : str or list of str
+        The time column, or up to three that spell the time together. Default: none, for a log with no time.
+    **options
+
+    Returns
+    -------
+    Tensor
+        All the store's events, with the `modes` and then "time". Entries are read when they are needed.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("log.csv").write_text("who,when\\nann,2024-03-04 09:15\\nbob,2024-03-04 11:05\\n")
+    >>> x = tt.ingest_events("log.csv", "log.zarr", modes=["who"], time="when", resolution="1h")
+    >>> x.dims, x.shape
+    (('who', 'time'), (2, 3))
     """
     done = ingest(paths, store, EventOptions.of(modes=modes, time=time, **options))
     _log.info("Events: %d added, %d replaced, %d dropped", done.added, done.replaced, done.dropped)
@@ -89,6 +123,7 @@ def ingest(paths: Any, store: Location, options: EventOptions, feed: Feed | None
             transaction.commit(manifest)
 
     notes = [*mending, *changes.notes, *survey.notes, *(_label_notes(written) if written else ())]
+    notes += _name_notes(transaction.store, manifest)
     for reading in changes.readings:
         if file := manifest.parts[reading.log.digest].rejected:
             notes.append(
@@ -207,6 +242,16 @@ def _no_events(logs: list[Log], rows: Rows, ledger: Ledger) -> DataError:
         f"{name}: no event is left, as {rows.filtered:,} rows are filtered out and {rows.rejected:,} "
         "can't be read. Check start, end, where, self_loops and time_format."
     )
+
+
+def _name_notes(store: str, manifest: Manifest) -> Iterator[str]:
+    for name, table in manifest.names.items():
+        labels, ids = chunks.joined(store, *manifest.labels[name]), chunks.joined(store, table.ids)
+        if (named(labels, ids, chunks.joined(store, table.names)) == labels).all():
+            yield (
+                f"{quoted(name)} has labels such as {quoted(labels[0])}, and none is among the ids of its "
+                f"table of names, such as {quoted(ids[0])}. Check the table's column of ids."
+            )
 
 
 def _label_notes(written: Generation) -> Iterator[str]:

@@ -15,11 +15,10 @@ from tensorthaw.errors import ConfigError, suggestion
 MAX_MODES = 32
 SERIES = "(series)"
 """The mode of a log that has none. Its one label says what is added up."""
-# What follows a format's extension, such as ".2.gz" or "-20240301", comes of rotation and compression.
-_ENDINGS = re.compile(
-    r"(?<=.)\.(csv|tsv|txt|dat|log|(nd)?jsonl?|parquet|xls[xmb]?|ods|tns|gz|bz2|xz|zst|lz4|zip)"
-    r"([._-][\d._-]*\d)?(\.(gz|bz2|xz|zst|lz4|zip))?$",
-    re.IGNORECASE,
+# What follows a format's extension, such as ".2" or "-20240301", comes of rotation.
+_COMPRESSION = re.compile(r"(?<=.)\.(gz|bz2|xz|zst|lz4|zip)$", re.IGNORECASE)
+_EXTENSION = re.compile(
+    r"(?<=.)\.(csv|tsv|txt|dat|log|(nd)?jsonl?|parquet|xls[xmb]?|ods|tns)([._-][\d._-]*\d)?$", re.IGNORECASE
 )
 
 
@@ -38,6 +37,8 @@ def _path(path: Any) -> Any:
 
 
 def _tabled(names: Any) -> Any:
+    if isinstance(names, dict) and "table" not in names:
+        raise ConfigError('names needs a file of ids and names for each mode, as in {"area": "areas.csv"}.')
     return {"table": names} if isinstance(names, str | os.PathLike) else names
 
 
@@ -70,22 +71,34 @@ Count = Annotated[int, Field(ge=1)]
 Counts = Annotated[Count | dict[str, Count] | None, BeforeValidator(_alone)]
 Columns = Annotated[list[str], BeforeValidator(_listed)]
 Moment = Annotated[str | None, BeforeValidator(_written)]
+Bound = Annotated[
+    float | Annotated[str, Field(pattern=r"^\d{4}-\d\d")] | None,
+    Field(union_mode="left_to_right"),
+    BeforeValidator(_written),
+]
 Step = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Condition(BaseModel):
-    """What a row's cell in one column must be. Values are compared as labels, and bounds as numbers."""
+    """What a cell of one column must be. Values are compared as labels, and bounds as numbers or times."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
     only: Cells | None = Field(None, description="Keep the rows with one of these values.")
     without: Cells = Field(default_factory=list, description="Leave out the rows with one of these values.")
-    min: float | None = Field(None, description="Keep the rows with a number of at least this.")
-    max: float | None = Field(None, description="Keep the rows with a number of at most this.")
+    min: Bound = Field(None, description="Keep the rows with a number or a time of at least this.")
+    max: Bound = Field(None, description="Keep the rows with a number or a time of at most this.")
 
     @property
-    def bounded(self) -> bool:
-        return self.min is not None or self.max is not None
+    def bound_type(self) -> type | None:
+        """float for numbers, and str for times."""
+        return next((type(bound) for bound in (self.min, self.max) if bound is not None), None)
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        if self.max is not None and type(self.max) is not self.bound_type:
+            raise ConfigError(f"min is {self.min!r} and max is {self.max!r}. Give two numbers or two times.")
+        return self
 
 
 class NameTable(BaseModel):
@@ -243,12 +256,13 @@ class EventOptions(BaseModel):
         if self.file_column is None:
             return None
         name = os.path.basename(re.sub(r"#[0-9a-f]{12}$", "", path))
-        return re.sub(r"^([^.]+)\.\d+$", r"\1", _ENDINGS.sub("", name))
+        name, has_extension = _EXTENSION.subn("", _COMPRESSION.sub("", name))
+        return name if has_extension else re.sub(r"^(?!\d+\.)([^.]+)\.\d+$", r"\1", name)
 
     @property
     def quantities(self) -> list[str]:
         """The columns whose cells are read as numbers."""
-        bounded = (name for name, condition in self.where.items() if condition.bounded)
+        bounded = (name for name, condition in self.where.items() if condition.bound_type is float)
         return list(dict.fromkeys([*self.numeric, *bounded]))
 
     @property

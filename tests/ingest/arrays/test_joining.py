@@ -150,3 +150,18 @@ def test_a_job_notices_files_that_are_added_or_changed(tmp_path):
         assert statuses(tt.run_job(job)) == {"sea": "ran", "copy": "ran"}
         assert_same(tt.load(tmp_path / "out/copy"), xr.concat(files, "time"))
     assert "ran" not in statuses(tt.run_job(job)).values()
+
+
+@pytest.mark.parametrize("other", [{"height": 10.0}, {"depth": ("site", [1.0, 2.0, 4.0])}])
+def test_files_whose_other_coordinates_differ_are_not_joined(tmp_path, other):
+    data = whole().assign_coords(height=2.0, depth=("site", [1.0, 2.0, 3.0]), lead=("time", np.arange(12)))
+    assert tt.open_tensor(save(tmp_path, data[:, :6], data[:, 6:])).shape == data.shape
+    with pytest.raises(tt.DataError, match=f'coordinate "{next(iter(other))}" differs'):
+        tt.open_tensor(save(tmp_path, data[:, :6], data[:, 6:].assign_coords(other)))
+
+
+def test_an_auxiliary_time_labels_its_dimension(tmp_path):
+    times = whole().time.to_numpy()
+    data = xr.DataArray(np.ones((12, 2)), {"time": ("obs", times)}, ("obs", "lat"), "x")
+    for source in (data, save(tmp_path, data[:5], data[5:])):
+        assert np.array_equal(tt.open_tensor(source).coords["obs"], times)

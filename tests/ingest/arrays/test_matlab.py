@@ -51,3 +51,12 @@ def test_a_choice(saved):
 def test_amino_acids(shared):
     x = tt.open_tensor(shared / "amino.mat", variable="X")
     np.testing.assert_array_equal(x.load(), np.load(shared / "amino.npy"))
+
+
+def test_a_struct_may_be_the_tensor(tmp_path):
+    io.savemat(tmp_path / "x.mat", {"X": {"data": X}, "Y": np.ones((2, 3))})
+    with pytest.raises(tt.ConfigError, match="'X', 'Y'"):
+        tt.open_tensor(tmp_path / "x.mat")
+    io.savemat(tmp_path / "x.mat", {"X": {"data": X}})
+    with pytest.raises(tt.DataError, match="'X' is a MATLAB struct"):
+        tt.open_tensor(tmp_path / "x.mat")

@@ -29,12 +29,29 @@ def open_tensor(
 ) -> Tensor:
     """Open an array, a file or a store as a Tensor. Dense values are read only when they are needed.
 
-    `source` is the path or URL of a Zarr store or of a NetCDF, .mat, .npy or .tns file; or an object of
-    NumPy, sparse, scipy.sparse, xarray, Dask or zarr. A glob, a folder or a list of NetCDF files or Zarr
-    stores is joined by their coordinates, which may leave gaps only with `allow_gaps`.
+    Parameters
+    ----------
+    source : path, list of paths or array
+        The path or URL of a Zarr store, an event store, or a NetCDF, .mat, .npy or .tns file; or an object
+        of NumPy, sparse, scipy.sparse, xarray, Dask or zarr. A glob, a folder or a list of NetCDF files or
+        Zarr stores is one tensor, joined by their coordinates.
+    variable : str, optional
+        Which array, as "name" or "group/name", if there are several.
+    zeros : {"data", "missing"}, optional
+        What zeros are in a Zarr 2 array whose fill value is 0, since that can mean either.
+    allow_gaps : bool, optional
+        Join files whose coordinates leave gaps between them.
 
-    `variable` chooses among several arrays. `zeros` says what zeros are in a Zarr 2 array whose fill value
-    is 0, since that can mean either.
+    Returns
+    -------
+    Tensor
+        With the dimensions and coordinates of the source. Missing entries are NaN.
+
+    Examples
+    --------
+    >>> np.save("ones.npy", np.ones((2, 3, 4)))
+    >>> tt.open_tensor("ones.npy").shape
+    (2, 3, 4)
     """
     if zeros is not None:
         one_of("zeros", zeros, ("data", "missing"))

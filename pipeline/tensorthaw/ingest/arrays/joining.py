@@ -56,9 +56,12 @@ def join(parts: Sequence[Part], allow_gaps: bool) -> Tensor:
     _check_same([it for it in parts if it.units], "units", lambda part: part.units, "Convert one of them.")
     files = [part.name for part in parts]
     modes = [_cut([part.tensor.axes[k] for part in parts], files) for k in range(parts[0].tensor.ndim)]
-    if all(len(pieces) == 1 for pieces, _ in modes):
-        shared = [key for key in parts[0].scalars if all(key in part.scalars for part in parts)]
-        scalars = [_cut([part.scalars[key] for part in parts], files) for key in shared]
+    cut = {pieces[0].axis.name for pieces, _ in modes if pieces[1:]}
+    shared = [key for key in parts[0].scalars if all(key in part.scalars for part in parts)]
+    scalars = [_cut([part.scalars[key] for part in parts], files) for key in shared]
+    if cut:
+        _check_other_coordinates(parts, cut, [pieces for pieces, _ in scalars])
+    else:
         # Scalars that change together, such as a forecast's time and its lead, are one mode: time, if any is.
         changing = [it for it in scalars if len(it[0]) > 1]
         if math.prod(len(pieces) for pieces, _ in changing) > len(parts):
@@ -92,6 +95,26 @@ def _check_same(parts: Sequence[Part], what: str, value: Callable[[Part], Any], 
                 f"{first.name} and {second.name} can't be joined, since their {what} differ: "
                 f"{value(first)!r} and {value(second)!r}. {advice}"
             )
+
+
+def _check_other_coordinates(parts: Sequence[Part], cut: set[str], scalars: Sequence[list[_Piece]]) -> None:
+    """Files that are joined along the modes `cut` agree in the coordinates that don't run along those.
+
+    A time, such as that at which a forecast was made, may differ.
+    """
+    differing = [
+        (it[0].axis.name, str(it[0]), str(it[1])) for it in scalars if it[1:] and not it[0].axis.has_dates
+    ]
+    for first, second in itertools.pairwise(parts):
+        differing += [
+            (key, first.name, second.name)
+            for key, found in first.auxiliary.items()
+            if cut.isdisjoint(found[0]) and second.auxiliary.get(key, found) != found
+        ]
+    for key, one, other in differing:
+        raise DataError(
+            f'{one} and {other} can\'t be joined, since their coordinate "{key}" differs. Open them apart.'
+        )
 
 
 def _describe(

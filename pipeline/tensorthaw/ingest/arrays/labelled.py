@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from tensorthaw.ingest.arrays.labels import axes_of
+from tensorthaw.ingest.arrays.parts import with_auxiliary_time
 from tensorthaw.ingest.arrays.sources import check, source_of
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
 from tensorthaw.store.dense.lazy import Computed, Sliced
@@ -26,7 +27,8 @@ def open_xarray(data: Any, variable: str | None, name: str) -> Tensor:
     elif variable != data.name:
         refuse_choice(variable, name)
     check(data.shape, data.dtype, name)
-    coords = {dim: _described(data[dim].variable, data[dim].attrs) for dim in data.dims if dim in data.coords}
+    others = {key: _described(each.variable, each.attrs) for key, each in data.coords.items()}
+    coords = with_auxiliary_time({dim: others[dim] for dim in data.dims if dim in others}, others)
     axes, values = axes_of(_described(data.variable, data.attrs), coords, name), data.variable
     packed = _packing(values, name)
     if values.chunks is not None:

@@ -74,7 +74,10 @@ def _choose(variables: _Listing, wanted: str | None, name: str) -> str:
     modes = {
         key: sum(size > 1 for size in shape) for key, (shape, kind) in variables.items() if kind in _NUMERIC
     }
-    key = select([key for key in modes if modes[key] > 1] or list(modes), list(variables), wanted, name)
+    choices = [key for key in modes if modes[key] > 1]
+    if max(modes.values(), default=0) < 3:  # Tensor Toolbox and others keep a tensor in a struct
+        choices += [key for key, (_, kind) in variables.items() if kind not in (*_NUMERIC, "char", "cell")]
+    key = select(choices or list(modes), list(variables), wanted, name)
     if key not in modes:
         raise DataError(f"{name}: {key!r} is a MATLAB {variables[key][1]}. Save it as an array of numbers.")
     return key

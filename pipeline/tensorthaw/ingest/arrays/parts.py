@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import zlib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from tensorthaw.axes import Axis
 from tensorthaw.ingest.arrays.labels import axes_of, axis_of
 from tensorthaw.ingest.arrays.variables import Variable, in_scope
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
+
+_MAX_COMPARED = 2**22  # entries of a coordinate
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,8 @@ class Part:
     variable: str | None = None
     units: str | None = None
     scalars: dict[str, Axis] = field(default_factory=dict)
+    auxiliary: dict[str, tuple[tuple[str, ...], int]] = field(default_factory=dict)
+    """The dimensions of each of its other coordinates, such as a map of latitudes, and a checksum."""
 
 
 def labelled_part(
@@ -40,5 +49,29 @@ def labelled_part(
     sizes = zip(variable.dims, variable.shape, strict=True)
     coords = {dim: found for dim, size in sizes if dim and (found := nearest(dim, (size,)))}
     units = variable.attributes.get("units")
-    tensor = Tensor(source, axes_of(variable, coords, name))
-    return Part(name, tensor, key, None if units is None else str(units), scalars)
+    listed = {other: next(filter(None, map(find, in_scope(key, other))), None) for other in others}
+    auxiliary = {other: it for other, it in listed.items() if it and it.dims and other not in coords}
+    checksums = {
+        other: (it.dims, zlib.crc32(np.ascontiguousarray(it.read(), np.float32).data))
+        for other, it in auxiliary.items()
+        if it.dtype.kind in "iuf" and math.prod(it.shape) <= _MAX_COMPARED
+    }
+    tensor = Tensor(source, axes_of(variable, with_auxiliary_time(coords, auxiliary), name))
+    return Part(name, tensor, key, None if units is None else str(units), scalars, checksums)
+
+
+def with_auxiliary_time(
+    coords: Mapping[Any, Variable], others: Mapping[Any, Variable]
+) -> dict[Any, Variable]:
+    """The dimensions' coordinates. If none has dates, a time such as `time(obs)` labels its dimension."""
+
+    def has_dates(it: Variable) -> bool:
+        return it.dtype.kind == "M" or " since " in str(it.attributes.get("units"))
+
+    times = {
+        it.dims[0]: it
+        for key, it in others.items()
+        if len(it.dims) == 1 and has_dates(it)
+        if str(it.attributes.get("standard_name", key)).lower() in ("time", "xtime", "valid_time")
+    }
+    return dict(coords) if any(map(has_dates, coords.values())) else {**times, **coords}

@@ -47,8 +47,9 @@ def guess(paths: Paths, **given: Any) -> Guess:
         what, way_out = undecided.args
         listed = ", ".join(quoted(column.name) for column in columns[:_LISTED_COLUMNS])
         listed += ", ..." if columns[_LISTED_COLUMNS:] else ""
+        shared = " A column that only some files have, by that name, needs aliases." if files[1:] else ""
         raise DataError(
-            f"{shown(files[0])}: init can't tell {what}. {way_out} The columns are {listed}."
+            f"{shown(files[0])}: init can't tell {what}. {way_out} The columns are {listed}.{shared}"
         ) from None
     reasons = {option: _REASONS[option] for option in settings.keys() - given.keys() if option in _REASONS}
     labels = {column.name: column.distinct for column in columns}

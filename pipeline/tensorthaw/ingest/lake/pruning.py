@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
 
+from tensorthaw.errors import DataError
 from tensorthaw.ingest.lake.files import InputFile
-from tensorthaw.ingest.lake.rows import key_columns
+from tensorthaw.ingest.lake.rows import KeyConflictError, key_columns, read_input
 from tensorthaw.ingest.options import Condition, EventOptions
-from tensorthaw.ingest.parsing.labels import among
+from tensorthaw.ingest.parsing.conditions import meets
 from tensorthaw.ingest.parsing.numbers import Numbers
 from tensorthaw.ingest.parsing.times.epochs import NAT
 from tensorthaw.ingest.parsing.times.instants import Times, bound
@@ -21,7 +23,7 @@ _DAY_REACH = (-14 * _HOUR, 36 * _HOUR)
 
 
 def ruled_out(files: Sequence[InputFile], options: EventOptions) -> set[str]:
-    """The files of which `where`, `start` and `end` would keep no row. None is read to tell.
+    """The files of which `where`, `start` and `end` would keep no row.
 
     Only keys that those options test count: a key `day` says nothing certain of a time column `sent`.
     """
@@ -34,7 +36,10 @@ def ruled_out(files: Sequence[InputFile], options: EventOptions) -> set[str]:
     out = np.zeros(len(cells), bool)
     for name, condition in options.where.items():
         if some := [at for at, row in enumerate(cells) if name in row]:
-            out[some] |= _fails(name, [cells[at][name] for at in some], condition, options)
+            fails = _fails(name, [cells[at][name] for at in some], condition, options)
+            out[some] |= fails
+            if fails.all() and not (first := list(partitions.values())[some[0]][0]).delta:
+                _check_keys(first, options)
     if options.start or options.end:
         for names in {tuple(options.time), tuple(options.time[:1])}:
             if some := [at for at, row in enumerate(cells) if set(options.time) & set(row) == set(names)]:
@@ -46,17 +51,28 @@ def ruled_out(files: Sequence[InputFile], options: EventOptions) -> set[str]:
 
 
 def _fails(name: str, cells: list[str], condition: Condition, options: EventOptions) -> np.ndarray:
+    # 3 stands for month=03, unless there is a month=3.
+    padded = {str(int(cell)): cell for cell in cells if cell.isdecimal()} | {cell: cell for cell in cells}
+    lists = {"only": condition.only, "without": condition.without}
+    condition = condition.model_copy(
+        update={key: [padded.get(it, it) for it in some] for key, some in lists.items() if some}
+    )
     column = pa.chunked_array([cells], pa.string())
-    fails = among(column, condition.without)
-    if condition.only is not None:
-        fails |= ~among(column, condition.only)
-    if condition.bounded:
-        # Where the decimal mark is open, the number must be out of bounds with either.
-        numbers = np.array([Numbers(name, mark).read(column) for mark in options.decimal or ".,"])
-        low = -np.inf if condition.min is None else condition.min
-        high = np.inf if condition.max is None else condition.max
-        fails |= ~((numbers >= low) & (numbers <= high)).any(axis=0)
-    return fails
+    if condition.bound_type is not float:
+        return ~meets(name, column, condition, None, options)
+    # Where the decimal mark is open, the number must be out of bounds with either.
+    readings = (Numbers(name, mark).read(column) for mark in options.decimal or ".,")
+    return ~np.any([meets(name, column, condition, numbers, options) for numbers in readings], axis=0)
+
+
+def _check_keys(file: InputFile, options: EventOptions) -> None:
+    """Reading a file shows if it has a key's column itself. If none with that key is read, one is tried."""
+    try:
+        with closing(read_input(file, options)) as batches:
+            next(batches, None)
+    except DataError as error:
+        if isinstance(error, KeyConflictError):
+            raise
 
 
 def _outside_period(keys: dict[str, list[str]], options: EventOptions) -> np.ndarray | bool:

@@ -14,10 +14,14 @@ from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.lake.files import DeltaEntry, InputFile, Keys
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.numbers import factorised
-from tensorthaw.ingest.readers.columns import Batch, places
+from tensorthaw.ingest.readers.columns import Batch, Wanted
 from tensorthaw.ingest.readers.dispatch import read_file
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.staging.pieces import WHOLE, Piece
+
+
+class KeyConflictError(DataError):
+    """A file has a column of a partition key's name, with other values."""
 
 
 def read_input(file: InputFile, options: EventOptions, piece: Piece = WHOLE) -> Generator[Batch, None, None]:
@@ -40,7 +44,7 @@ def _found(names: Sequence[str], options: EventOptions) -> dict[str, str]:
     for name in options.columns if names else ():
         for spelling in (name, *options.aliases.get(name, ())):
             with suppress(DataError):
-                found.setdefault(name, names[places(names, [spelling], "")[spelling]])
+                found.setdefault(name, names[Wanted([spelling]).places(names, "")[spelling]])
     return found
 
 
@@ -59,7 +63,7 @@ def _hive_rows(
                 if name not in columns or (other := _other_cell(columns[name], key)) is None:
                     columns[name] = _constant(key, len(batch.lines))
                 elif name in pruned_by:
-                    raise DataError(
+                    raise KeyConflictError(
                         f"{shown(file)}: {quoted(name)} is {quoted(key)} in its folder's name, by which "
                         f"files are chosen, but {quoted(other)} in the file. Rename one of the two."
                     )
@@ -90,7 +94,7 @@ def _delta_rows(
     found = _found(list(entry.columns), options)
     for name in options.columns:
         if name not in found and name not in options.optional:
-            places(list(entry.columns), [name], shown(entry.table))  # which says what is wrong
+            Wanted([name]).places(list(entry.columns), shown(entry.table))  # which says what is wrong
     stored = {name: entry.columns[column] for name, column in found.items() if column not in file.keys}
     read = list(dict.fromkeys(stored.values()))
     # A column that was added to the table after the file was written is null in its rows.

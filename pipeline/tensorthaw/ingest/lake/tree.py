@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import posixpath
 from collections import defaultdict, deque
@@ -9,8 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from typing import Any
+from urllib.parse import unquote
 
-from tensorthaw.filesystem.location import is_url, locate
+from tensorthaw.errors import DataError
+from tensorthaw.filesystem.location import is_url, locate, shown
 from tensorthaw.ingest.lake.files import InputFile
 
 EVERYTHING = ("*",)
@@ -18,6 +21,7 @@ EVERYTHING = ("*",)
 DELTA_LOG = "_delta_log"
 STORE_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _OUTPUT_MARK, _RESULT_MARK, _OUTPUT_FILES = ".tensorthaw", "step.json", ("summary.json", "report.html")
+_SINK_LOG = "_spark_metadata"
 _FEW_FOLDERS = 4
 
 
@@ -119,13 +123,16 @@ class Tree:
         """
         queue = deque([(top, self.real(top), globs)])
         seen: set[tuple[str, tuple[str, ...]]] = set()
+        sinks: dict[str, set[str]] = {}
         while queue:
             path, real, rest = queue.popleft()
             if (real, rest) in seen:
                 continue
             seen.add((real, rest))
             if not rest:
-                yield real, self._described(path)
+                logs = (names for sink, names in sinks.items() if path.startswith(f"{sink}/"))
+                if all(posixpath.basename(path) in names for names in logs):
+                    yield real, self._described(path)
                 continue
             listing = self.listing(path)
             if path != top and self.is_ours(path):
@@ -133,6 +140,8 @@ class Tree:
             if rest == EVERYTHING and self.table_format(path):
                 yield real, None
                 continue
+            if _SINK_LOG in listing.folders:
+                sinks[path] = self._committed(f"{path}/{_SINK_LOG}")
             steps = list(self._steps(path, rest))
             if sum(bool(after) for _, after in steps) > _FEW_FOLDERS:
                 self._list_below(path)
@@ -142,6 +151,18 @@ class Tree:
                     queue.appendleft((child, posixpath.join(real, name) if name else real, after))
                 elif not f"{real}/".startswith(f"{(target := self.real(child)).rstrip('/')}/"):
                     queue.append((child, target, after))
+
+    def _committed(self, log: str) -> set[str]:
+        """The names of the files that a Spark stream has committed. A failed batch leaves others behind."""
+        names = set()
+        for batch in self.listing(log).files:
+            if batch.removesuffix(".compact").isdecimal():
+                try:
+                    entries = map(json.loads, self.fs.cat_file(f"{log}/{batch}").splitlines()[1:])
+                    names |= {unquote(entry["path"].rpartition("/")[2]) for entry in entries}
+                except (ValueError, LookupError, TypeError, AttributeError):
+                    raise DataError(f"{shown(self.location(log))}/{batch} is damaged. Restore it.") from None
+        return names
 
     def _steps(self, folder: str, globs: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
         """The names to go on to, each with the globs that are left. A file has none left."""

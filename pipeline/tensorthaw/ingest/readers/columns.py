@@ -33,6 +33,8 @@ class Batch:
     """The line of each further row that has no such cells, and the reason."""
     short: int = 0
     """How many of the rows end before the header does."""
+    long: int = 0
+    """How many had more cells than the header, which were taken for free text in its last column."""
     decimal: str | None = "."
     """The decimal mark that the kind of file implies."""
     stated: int | None = None
@@ -60,6 +62,7 @@ class Wanted:
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     optional: Collection[str] = ()
     numeric: Collection[str] = ()
+    times: Sequence[str] = ()
     everything: bool = False
 
     @property
@@ -129,11 +132,6 @@ def _filled_in(column: pa.ChunkedArray, other: pa.ChunkedArray) -> tuple[pa.Chun
     return pc.if_else(empty, other, column), empty.to_numpy()
 
 
-def places(names: Sequence[str], wanted: Sequence[str], source: str) -> dict[str, int]:
-    """Where each wanted column is among `names`."""
-    return Wanted(wanted).places(names, source)
-
-
 def _place(names: Sequence[str], name: str, source: str) -> int | None:
     key = _key(name)
     exact = [place for place, known in enumerate(names) if known == name]
@@ -147,7 +145,7 @@ def _key(name: str) -> str:
     return re.sub(r"^#|[\s_\-\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def rejected(keys: Iterable[str], broken: list[tuple[int, str]]) -> Batch:
+def broken_batch(keys: Iterable[str], broken: list[tuple[int, str]]) -> Batch:
     """A batch of text with only broken rows."""
     return Batch(pa.table({key: pa.array([], pa.string()) for key in keys}), range(0), broken)
 

@@ -1,7 +1,7 @@
 """Which reader a file needs. All yield the same batches."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import chain
 from typing import Any
 
@@ -10,21 +10,29 @@ import pyarrow as pa
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.readers import json_records, tns
-from tensorthaw.ingest.readers.columns import HEAD_ROWS, Batch, Wanted, rejected
-from tensorthaw.ingest.readers.opening import PARQUET, WORKBOOK, opened, unpacked
-from tensorthaw.ingest.readers.text import directives, server_logs
-from tensorthaw.ingest.readers.text.delimited import read_delimited
+from tensorthaw.ingest.readers import json_records, tns, typed, workbooks
+from tensorthaw.ingest.readers.columns import Batch, Wanted, broken_batch
+from tensorthaw.ingest.readers.formats import Format, OpenFile
+from tensorthaw.ingest.readers.opening import WORKBOOK, opened, unpacked
+from tensorthaw.ingest.readers.text import delimited, directives, patterns, server_logs
 from tensorthaw.ingest.readers.text.lines import Text
-from tensorthaw.ingest.readers.text.patterns import own_format, read_lines
-from tensorthaw.ingest.readers.typed import read_frame, read_parquet
-from tensorthaw.ingest.readers.workbooks import read_workbook
 from tensorthaw.ingest.staging.pieces import WHOLE, Piece
 
+FORMATS = (
+    workbooks.FORMAT,
+    typed.FORMAT,
+    patterns.FORMAT,
+    tns.FORMAT,
+    directives.FORMAT,
+    json_records.FORMAT,
+    server_logs.ACCESS_FORMAT,
+    server_logs.SYSLOG_FORMAT,
+    delimited.FORMAT,
+)
+"""A file is read as the first of these that recognizes it. The last takes any."""
 MAX_BROKEN = 30_000
 """How many broken rows a file may have where they are also over `_MOSTLY` of its rows, and `max_rejected`."""
 _MOSTLY = 0.1
-_SEARCHED = 2**16
 
 
 def read_file(
@@ -64,78 +72,48 @@ def column_names(path: str, encoding: str | None = None) -> list[str]:
 
 def is_cuttable(path: str, options: EventOptions) -> bool:
     """Whether a piece of the file can be read without going through all that comes before it."""
-    with unpacked(path) as file:
-        text = Text(file, shown(path), options.encoding)
-        kind = _format(text, options)
-        if kind == "json":
-            return json_records.document_key(text.opening, _wanted(options.columns, options)) is None
-        return kind not in ("zeek", "iis")
+    with _open(path, _wanted(options.columns, options), options, WHOLE) as file:
+        return _format_of(file).is_cuttable(file)
 
 
 def _wanted(names: Sequence[str], options: EventOptions | None) -> Wanted:
     if options is None:
         return Wanted(names)
-    return Wanted(names, options.aliases, options.optional, options.quantities)
+    return Wanted(names, options.aliases, options.optional, options.quantities, options.time)
+
+
+@contextmanager
+def _open(path: str, wanted: Wanted, options: EventOptions, piece: Piece) -> Iterator[OpenFile]:
+    name = shown(path)
+    with (opened if WORKBOOK.search(name) else unpacked)(path) as content:
+        magic = content.read(4)
+        content.seek(0)
+        text = Text(content, name, options.encoding, piece.start, piece.stop, piece.line)
+        yield OpenFile(name, content, magic, text, piece, wanted, options)
+
+
+def _format_of(file: OpenFile) -> Format:
+    options = file.options
+    given = None if options.pattern else options.format or (options.separator and "csv")
+    return next(
+        each
+        for each in FORMATS
+        if (given in each.names if given and not each.binary else each.recognizes(file))
+    )
 
 
 def _batches(path: str, wanted: Wanted, options: EventOptions, piece: Piece) -> Generator[Batch, None, None]:
-    """Workbooks and .tns files are known by their name, and the other kinds by their content."""
-    name = shown(path)
-    workbook = WORKBOOK.search(name)
-    with (opened if workbook else unpacked)(path) as file:
-        magic = file.read(4)
-        file.seek(0)
-        if not magic:
+    with _open(path, wanted, options, piece) as file:
+        if not file.magic or (not (form := _format_of(file)).binary and file.text.is_blank()):
             return
-        if workbook:
-            yield from read_workbook(file, wanted, options.sheet, name)
-        elif magic == PARQUET:
-            labels = [each for each in wanted.names if each not in options.time]
-            yield from read_parquet(file, wanted, name, slice(piece.start, piece.stop), piece.line, labels)
-        elif not (text := Text(file, name, options.encoding, piece.start, piece.stop, piece.line)).is_blank():
-            yield from _read_text(text, wanted, options)
-
-
-def _format(text: Text, options: EventOptions) -> str | None:
-    """The format that the options give, or that the file's first characters leave no doubt about."""
-    if options.pattern:
-        return "pattern"
-    if options.format or options.separator:
-        return options.format or "csv"
-    if tns.NAME.search(text.name):
-        return "tns"
-    opening = text.opening[:_SEARCHED]
-    if directives.OPENING.match(opening):
-        return "zeek"
-    return "json" if ("{" in opening or "[" in opening) and json_records.OPENING.search(opening) else None
-
-
-def _read_text(text: Text, wanted: Wanted, options: EventOptions) -> Iterator[Batch]:
-    kind = _format(text, options)
-    if kind == "tns":
-        return tns.read_entries(text, wanted)
-    if kind == "json":
-        return json_records.read_json(text, wanted)
-    if kind in ("zeek", "iis"):
-        mark_utc = bool(options.timezone and not options.time_format)
-        return _tolerantly(text, wanted, directives.read_with_fields(text, wanted, mark_utc))
-    lines = [line for line in text.opening.lstrip("\0")[:_SEARCHED].splitlines()[:HEAD_ROWS] if line.strip()]
-    form = own_format(options.pattern) if options.pattern else server_logs.line_format(kind, lines, wanted)
-    if form:
-        return _tolerantly(text, wanted, read_lines(text, form, wanted))
-    return read_delimited(text, wanted, options.separator)
-
-
-def _tolerantly(text: Text, wanted: Wanted, batches: Iterator[Batch]) -> Iterator[Batch]:
-    """A server's log holds whatever its clients sent, so a line that isn't UTF-8 is only a broken row."""
-    undecoded: list[tuple[int, str]] = []
-    text.undecoded = undecoded
-    for batch in chain(batches, [None]):
-        if undecoded:
-            yield rejected(wanted.names, undecoded.copy())
-            undecoded.clear()
-        if batch:
-            yield batch
+        undecoded: list[tuple[int, str]] = []
+        file.text.undecoded = undecoded if form.tolerant else None
+        for batch in chain(form.read(file), [None]):
+            if undecoded:
+                yield broken_batch(wanted.names, undecoded.copy())
+                undecoded.clear()
+            if batch:
+                yield batch
 
 
 def is_frame(source: object) -> bool:
@@ -148,7 +126,7 @@ def frame_columns(
 ) -> pa.Table:
     """Those columns of a data frame. The options give their aliases, and which are optional."""
     wanted = _wanted(names, options)
-    table = read_frame(frame, wanted, source)
+    table = typed.read_frame(frame, wanted, source)
     return wanted.completed(Batch(table, range(len(table)))).table
 
 

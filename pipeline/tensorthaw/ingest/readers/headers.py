@@ -70,7 +70,7 @@ class Layout:
                 key: np.array([float(cell) if isinstance(cell, Numeral) else np.nan for cell in columns[key]])
                 for key in typed
             }
-            yield Batch(table, np.array(lines, np.int64), broken, short, decimal, numbers=numbers)
+            yield Batch(table, np.array(lines, np.int64), broken, short, decimal=decimal, numbers=numbers)
 
     def _is_header(self, line: int, cells: Sequence[str]) -> bool:
         """Files that were joined end to end repeat theirs."""
@@ -113,7 +113,7 @@ def _likely_header(head: Sequence[Sequence[str]]) -> int | None:
 def layout(head: Sequence[Sequence[str]], wanted: Wanted, source: str, row_names: bool = False) -> Layout:
     """The layout of a table that starts with the rows `head`, which may hold titles and a header.
 
-    With `row_names`, rows may start with a name of their own that the header has no cell for, as R's do.
+    `row_names` says that it has tabs or quotes, as R's tables do, whose rows start with a name of their own.
     """
     filled = [cells for cells in head if not is_blank(cells)]
     if not filled:
@@ -124,7 +124,7 @@ def layout(head: Sequence[Sequence[str]], wanted: Wanted, source: str, row_names
         names, rows = head[at], [cells for cells in head[at + 1 :] if not is_blank(cells)]
         if names[0] in ("#", "%") and len(names) == len([*rows, names][0]) + 1:
             names = names[1:]  # "# from to time"
-        elif _have_row_names(rows, len(names), row_names):
+        elif _have_row_names(names, rows, wanted, source, row_names):
             names = ["", *names]
         named = max(place for place, name in enumerate(names, 1) if not is_blank([name]) or place == 1)
         # In a table of one column, a label may well equal the name.
@@ -145,14 +145,30 @@ def layout(head: Sequence[Sequence[str]], wanted: Wanted, source: str, row_names
         ) from None
 
 
-def _have_row_names(rows: Sequence[Sequence[str]], named: int, any_name: bool) -> bool:
-    """Whether each row has one cell more than the header, and starts with a name or number of its own."""
+def _have_row_names(
+    names: Sequence[str], rows: Sequence[Sequence[str]], wanted: Wanted, source: str, likely: bool
+) -> bool:
+    """Whether each row starts with a cell that the header has no name for.
+
+    The extra cell could as well be the last. Where the times stand tells, or else a count of the rows.
+    """
     firsts = {cells[0] for cells in rows}
-    return (
-        all(len(cells) == named + 1 for cells in rows)
-        and not is_blank([cells[-1] for cells in rows])
-        and len(firsts) == len(rows)
-        and (any_name or firsts == set(numbered(len(rows) + 1)[1:]))
+    if any(len(cells) != len(names) + 1 for cells in rows) or is_blank([cells[-1] for cells in rows]):
+        return False
+    counted = firsts == set(numbered(len(rows) + 1)[1:])
+    if not counted and not (likely and len(firsts) == len(rows)):
+        return False
+    times = [at for key, at in wanted.places(names, source).items() if key in wanted.times]
+    plain, shifted = (
+        all(_NUMBER_OR_TIME.fullmatch(cells[at + shift]) for cells in rows for at in times)
+        for shift in (0, 1)
+    )
+    if (shifted and not plain) or (counted and shifted == plain):
+        return True
+    raise DataError(
+        f"{source}: the rows have {len(names) + 1} fields, not {len(names)} as the header has. Either the "
+        f"first, such as {quoted(rows[0][0])}, is a row's name as R writes it, or the last, such as "
+        f"{quoted(rows[0][-1])}, has no name. Add a name at that end of the header."
     )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -11,16 +12,20 @@ import numpy as np
 import pyarrow as pa
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.readers.columns import Batch, Wanted
+from tensorthaw.ingest.readers.columns import Batch, MissingColumnError, Wanted
+from tensorthaw.ingest.readers.formats import Format, OpenFile
 from tensorthaw.ingest.readers.opening import quoted
-from tensorthaw.ingest.readers.text.lines import MAX_LINE, Block, Text, parsed
+from tensorthaw.ingest.readers.text.lines import MAX_LINE, SEARCHED, Block, Text, parsed
 from tensorthaw.kernels.text import json_text
 
-OPENING = re.compile(r'\A\s*(\[\s*[{\]]|\[\s*\Z|\{\s*("|\Z))|^\{ ?"[^"\t\n]+" ?:[^\t\n]*\}\r?$', re.MULTILINE)
+_OPENING = re.compile(
+    r'\A\s*(\[\s*[{\]]|\[\s*\Z|\{\s*("|\Z))|^\{ ?"[^"\t\n]+" ?:[^\t\n]*\}\r?$', re.MULTILINE
+)
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")\s*(:\s*(\[(?=\s*[{\]]))?)?|[][{}]')
+_FIRST_OBJECT = re.compile(r"\s*\{")
 _ENVELOPE = "records"
 _LONG_ABSENCE, _CHANCE = 20, 1e-6
-_BROKEN_AT_ONCE = _SEARCHED = 2**14
+_BROKEN_AT_ONCE = _HEAD_RECORDS = 2**14
 
 
 class _Records(NamedTuple):
@@ -38,16 +43,17 @@ class _Records(NamedTuple):
         return _Records(self.block, self.starts[rows], self.ends[rows], self.numbers[rows])
 
 
-def document_key(opening: str, wanted: Wanted) -> str | None:
+def _document_key(opening: str, wanted: Wanted) -> str | None:
     """None for JSON Lines. Otherwise the key of the events' array, or "" if they are under no key."""
     opening = opening.lstrip()
     if not opening.startswith("{"):
         return "" if re.match(r"\[\s*([{\]]|\Z)", opening) else None
-    depth, keys, arrays, alone = 0, [], [], True
+    depth, keys, arrays, filled, alone = 0, [], [], [], True
     for token in _TOKEN.finditer(opening):
         if depth == 1 and token[2]:
             keys.append(token[1][1:-1])
             arrays += keys[-1:] if token[3] else []
+            filled += keys[-1:] if token[3] and _FIRST_OBJECT.match(opening, token.end()) else []
             if token[3] and keys[-1].lower() == _ENVELOPE and not _is_event(keys, wanted):
                 return keys[-1]
         depth += bool(token[3]) + (token[0] in "[{") - (token[0] in "]}")
@@ -56,8 +62,8 @@ def document_key(opening: str, wanted: Wanted) -> str | None:
                 return ""  # objects with no line end between them
             alone = not following.strip()
             break
-    if alone and len(arrays) == 1 and not _is_event(keys, wanted):
-        return arrays[0]
+    if alone and len(filled or arrays) == 1 and not _is_event(keys, wanted):
+        return (filled or arrays)[0]
     return "" if re.match(r"\{[ \t]*[\r\n]", opening) else None
 
 
@@ -67,15 +73,22 @@ def _is_event(keys: list[str], wanted: Wanted) -> bool:
     return 0 < len(wanted.required) == wanted.count_in([*keys, *nested])
 
 
-def read_json(text: Text, wanted: Wanted) -> Iterator[Batch]:
-    key = document_key(text.opening, wanted)
+def _read(file: OpenFile) -> Iterator[Batch]:
+    text, wanted = file.text, file.wanted
+    key = _document_key(text.opening, wanted)
     own: Iterator[_Records]
     if key is None:
         head, own = [_of_lines(block) for block in text.head], map(_of_lines, text.blocks())
     else:
         head = [next((some for some in _of_documents(text, key, 0, None) if len(some.starts)), _NONE)]
         own = _of_documents(text, key, text.start, text.stop)
-    paths = _paths(head, wanted, text.name)
+    missing = None
+    try:
+        paths = _paths(head, wanted, text.name)
+    except MissingColumnError as error:
+        # A label's key may first occur further down.
+        labels = [name for name in wanted.names if name not in (*wanted.times, *wanted.numeric)]
+        missing, paths = error, _paths(head, replace(wanted, optional=[*wanted.optional, *labels]), text.name)
     watches = [_Watch(name, text.name) for name in wanted.required]
 
     def parse(records: _Records) -> _Values:
@@ -89,6 +102,8 @@ def read_json(text: Text, wanted: Wanted) -> Iterator[Batch]:
             watch.see(values)
         for batch in values.batches():
             yield batch.of_block(records.block)
+    if missing and not all(watch.present for watch in watches):
+        raise missing
     for watch in watches:
         watch.check()
 
@@ -123,7 +138,8 @@ def _of_documents(text: Text, key: str, start: int, stop: int | None) -> Iterato
         count += len(spans)
     if (rest.strip() or state[0]) and (stop is None or not any(text.chunks(stop, stop + 1))):
         raise DataError(
-            f"{text.name} ends inside its JSON document, after record {count:,}. Is it cut short?"
+            f"{text.name} ends inside its JSON document, after record {count:,}. Is it cut short, or is "
+            "the next record?"
         )
 
 
@@ -151,7 +167,7 @@ def _paths(head: Sequence[_Records], wanted: Wanted, source: str) -> dict[str, s
         name + "\0" * k: each for name in wanted.names for k, each in enumerate(wanted.spellings(name))
     }
     texts = (records.text(row) for records in head for row in range(len(records.starts)))
-    for count, leaves in enumerate(map(_leaves, islice(texts, _SEARCHED)), 1):
+    for count, leaves in enumerate(map(_leaves, islice(texts, _HEAD_RECORDS)), 1):
         names |= dict.fromkeys(leaves)
         filled.update(name for name, value in leaves.items() if value not in (None, {}))
         if count % 16 == 0 and not wanted.everything and wanted.count_in(filled) == len(wanted.required):
@@ -221,7 +237,7 @@ class _Watch:
 
     def __init__(self, name: str, source: str) -> None:
         self._name, self._source = name, source
-        self._count = self._present = 0
+        self._count = self.present = 0
         self._first = self._last = -1
         """The first and the last of the records with the key."""
         self._kept: dict[int, tuple[int, str]] = {}
@@ -229,10 +245,10 @@ class _Watch:
 
     def see(self, values: _Values) -> None:
         own = [kinds for key, kinds in values.kinds.items() if key.rstrip("\0") == self._name]
-        rows, size = np.flatnonzero(np.any(own, axis=0)), len(values.records.numbers)
+        rows, size = np.flatnonzero(np.max(own, axis=0) > json_text.NULL), len(values.records.numbers)
         if len(rows):
             self._first = self._count + int(rows[0]) if self._first < 0 else self._first
-            self._last, self._present = self._count + int(rows[-1]), self._present + len(rows)
+            self._last, self.present = self._count + int(rows[-1]), self.present + len(rows)
         marked = {0, self._first - 1, self._first, self._last, self._last + 1, self._count + size - 1}
         self._kept = {at: each for at, each in self._kept.items() if at in marked}
         for at in marked:
@@ -241,20 +257,21 @@ class _Watch:
         self._count += size
 
     def check(self) -> None:
-        if not self._present:
+        if not self.present:
             return
         first, last, end = self._first, self._last, self._count - 1
-        gaps = 1 - self._present / (last - first + 1)
+        gaps = 1 - self.present / (last - first + 1)
         for absent, rows in (
             (end - last, (first, last, last + 1, end)),
             (first, (last, first, first - 1, 0)),
         ):
             if absent < 2 or gaps**absent > _CHANCE:
                 continue
-            far, near, near_without, far_without = (set(_leaves(self._kept[at][1])) for at in rows)
-            new = sorted((near_without & far_without) - near - far)
-            # An object that has become null is no new key.
-            others = [name for name in new if not any(old.startswith(f"{name}.") for old in near)]
+            records = [_leaves(self._kept[at][1]) for at in rows]
+            _, near, near_without, far_without = (
+                {name for name, value in leaves.items() if value not in (None, {})} for leaves in records
+            )
+            others = sorted((near_without & far_without).difference(*records[:2]))
             # A few last events of another kind also lack the key, but seldom differ by a mere swap.
             if others and (absent >= _LONG_ABSENCE or len(near) == len(near_without)):
                 name, row = quoted(self._name), self._kept[max(rows[1:3])][0]
@@ -263,3 +280,13 @@ class _Watch:
                     f"{absent:,} on the other have {quoted(others[0])} instead. If it was renamed, set "
                     f"aliases to {{{name}: [{quoted(others[0])}]}}. If not, list it in optional."
                 )
+
+
+def _is_json(file: OpenFile) -> bool:
+    opening = file.text.opening[:SEARCHED]
+    return ("{" in opening or "[" in opening) and bool(_OPENING.search(opening))
+
+
+FORMAT = Format(
+    _is_json, _read, ("json",), lambda file: _document_key(file.text.opening, file.wanted) is None
+)

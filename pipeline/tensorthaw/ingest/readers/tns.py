@@ -15,6 +15,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import BudgetError, DataError
 from tensorthaw.filesystem.location import Location, details, shown
 from tensorthaw.ingest.readers.columns import Batch, Wanted, check_count, numbered
+from tensorthaw.ingest.readers.formats import Format
 from tensorthaw.ingest.readers.opening import quoted, unpacked
 from tensorthaw.ingest.readers.text.delimited import typed_rows
 from tensorthaw.ingest.readers.text.lines import Block, Text, parsed
@@ -172,3 +173,10 @@ def _are_entries(columns: list[np.ndarray]) -> bool:
     *coords, values = columns
     inside = all(column.min(initial=0) >= 0 and column.max(initial=0) < _MAX_INDEX for column in coords)
     return inside and bool(np.isfinite(values).all())
+
+
+FORMAT = Format(
+    lambda file: NAME.search(file.name),
+    lambda file: read_entries(file.text, file.wanted),
+    is_cuttable=lambda _: True,
+)

@@ -1,5 +1,6 @@
 """Tables whose columns have types: Parquet files and data frames. A field of a struct has a dotted name."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
@@ -9,7 +10,8 @@ import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.readers.columns import Batch, Wanted
-from tensorthaw.ingest.readers.opening import quoted
+from tensorthaw.ingest.readers.formats import Format, OpenFile
+from tensorthaw.ingest.readers.opening import PARQUET, quoted
 
 _BATCH_ROWS, _BATCH_BYTES = 2**20, 2**26
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
@@ -143,11 +145,15 @@ def _field(column: Any, path: Path) -> Any:
 
 
 def _plain(column: Any) -> Any:
-    """With text for UUIDs, JSON and bytes."""
+    """With plain text for UUIDs, JSON, bytes and the views of Polars, for which Arrow has few kernels."""
     dtype = column.type
+    if dtype == pa.string_view():
+        return column.cast(pa.large_string())
     if isinstance(dtype, pa.BaseExtensionType) and dtype.extension_name in ("arrow.uuid", "arrow.json"):
         convert = _uuids if dtype.extension_name == "arrow.uuid" else lambda array: array.storage
-    elif "binary" in str(dtype.value_type if pa.types.is_dictionary(dtype) else dtype).split("<")[0]:
+    elif re.match(
+        "[a-z_]*binary|string_view", str(dtype.value_type if pa.types.is_dictionary(dtype) else dtype)
+    ):
         convert = _decoded
     else:
         return column
@@ -182,3 +188,13 @@ def _text_of(value: bytes) -> str:
         return value.decode()
     except UnicodeDecodeError:
         return value.hex()
+
+
+def _read(file: OpenFile) -> Iterator[Batch]:
+    piece, labels = file.piece, [name for name in file.wanted.names if name not in file.wanted.times]
+    return read_parquet(
+        file.content, file.wanted, file.name, slice(piece.start, piece.stop), piece.line, labels
+    )
+
+
+FORMAT = Format(lambda file: file.magic == PARQUET, _read, binary=True)

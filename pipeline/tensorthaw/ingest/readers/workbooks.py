@@ -4,12 +4,12 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from itertools import islice
-from typing import IO
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.ingest.readers.columns import HEAD_ROWS, Batch, Wanted
+from tensorthaw.ingest.readers.columns import HEAD_ROWS, Batch
+from tensorthaw.ingest.readers.formats import Format, OpenFile
 from tensorthaw.ingest.readers.headers import Numeral, header, layout
-from tensorthaw.ingest.readers.opening import quoted
+from tensorthaw.ingest.readers.opening import WORKBOOK, quoted
 
 MAX_CELLS, _CELLS_A_BYTE = 5_000_000, 20
 """A sheet may span this many cells, empty ones too, and more for each byte of its file."""
@@ -30,8 +30,10 @@ with contextlib.suppress(CalamineError):
 """
 
 
-def read_workbook(file: IO[bytes], wanted: Wanted, sheet: str | None, name: str) -> Iterator[Batch]:
+def _read(file: OpenFile) -> Iterator[Batch]:
     from python_calamine import CalamineError, CalamineWorkbook
+
+    wanted, sheet, name = file.wanted, file.options.sheet, file.name
 
     def rows(title: str) -> Iterator[list[str]]:
         # The rows start at the sheet's first, but the columns at the first that is filled.
@@ -42,10 +44,10 @@ def read_workbook(file: IO[bytes], wanted: Wanted, sheet: str | None, name: str)
             else:
                 yield margin + [cell if isinstance(cell, str) else _cell(cell) for cell in row]
 
-    _check_size(file.read(), sheet, name)
-    file.seek(0)
+    _check_size(file.content.read(), sheet, name)
+    file.content.seek(0)
     try:
-        book = CalamineWorkbook.from_filelike(file)
+        book = CalamineWorkbook.from_filelike(file.content)
         listed = ", ".join(map(quoted, book.sheet_names))
         if sheet is not None and sheet not in book.sheet_names:
             raise ConfigError(f"{name} has no sheet {quoted(sheet)}. Its sheets are {listed}.")
@@ -91,3 +93,6 @@ def _cell(value: object) -> str:
     if isinstance(value, int | float):
         return Numeral(int(value) if float(value).is_integer() else value)
     return str(value)
+
+
+FORMAT = Format(lambda file: WORKBOOK.search(file.name), _read, binary=True)

@@ -33,6 +33,7 @@ class Reading:
     def __init__(self, log: Log, scans: Sequence[Scanned], options: EventOptions, unit: str) -> None:
         self.log, self.scans, self._options = log, scans, options
         self.rows = sum((each.rows for each in scans), Rows())
+        self._oddities = sum((Counter(each.oddities) for each in scans), Counter[str]())
         self.runs = [run for each in scans for run in each.runs]
         self.faults = [blob for each in scans for blob in each.faults]
         self.waiting = scans[-1].last_line == "waits"
@@ -111,19 +112,25 @@ class Reading:
         if self._options.max_rejected is not None:
             return rows.rejected > self._options.max_rejected * rows.read
         # A cell that states nothing, such as n/a, shows no misreading and hides no event.
-        unreadable = self.rows.rejected - sum(each.vacant for each in self.scans)
+        unreadable = self.rows.rejected - self._oddities["vacant"]
+        rejected = rows.rejected - (min(self._oddities["missing"], _FEW_ROWS) if rows.kept else 0)
         few = max(1, min(_FEW_ROWS, _FEW_SHARE * rows.read))
         return (
             unreadable > max(few, USUAL_SHARE * rows.read)
-            or rows.rejected > max(few, _VACANT_SHARE * rows.read)
-            or 2 * rows.rejected >= rows.read
+            or rejected > max(few, _VACANT_SHARE * rows.read)
+            or 2 * rejected >= rows.read
         )
 
     def notes(self) -> Iterator[str]:
         """What the user should know of how it was read."""
         name, times = self.log.name, self.parsers.times
-        if short := sum(each.short for each in self.scans):
+        if short := self._oddities["short"]:
             yield f"{name}: {short:,} rows have fewer fields than the header, and were read from the left."
+        if long := self._oddities["long"]:
+            yield (
+                f"{name}: {long:,} rows have more fields than the header, which were taken for free text in "
+                "its last column. If they belong to another, put that cell in quotes."
+            )
         if repeated := times.votes["repeated"]:
             yield f"{name}: {repeated:,} times are in an hour that clocks repeat, and count in the first."
         if self.waiting:

@@ -18,8 +18,10 @@ from tensorthaw import engine
 from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.inputs import Log
-from tensorthaw.ingest.options import SERIES, EventOptions
-from tensorthaw.ingest.parsing.labels import among, differ
+from tensorthaw.ingest.lake.rows import key_columns
+from tensorthaw.ingest.options import SERIES, Condition, EventOptions
+from tensorthaw.ingest.parsing.conditions import meets
+from tensorthaw.ingest.parsing.labels import differ
 from tensorthaw.ingest.parsing.numbers import Evidence, as_text, factorised
 from tensorthaw.ingest.parsing.parsers import Parsers
 from tensorthaw.ingest.parsing.times.epochs import NAT
@@ -41,17 +43,18 @@ USUAL_SHARE = 0.0005
 """Of a large file's rows, those that may be unreadable by default."""
 _VERY_LARGE, _HOPELESS, _LEAST_HOPELESS = 2**28, 0.5, 2**16
 _SAMPLED = 64
-# No digit, as in n/a, or a number that stands for none, such as 0 or -999.
-_VACANT = r"^(\D*|\s*-?(\d{1,5}|9+)(\.0*)?\s*)$"
+_EMPTY = {
+    "vacant": r"^(\D*|\s*-?(\d{1,5}|9+)(\.0*)?\s*)$",  # no digit, or a stand-in such as -999
+    "missing": r"(?i)^\s*(-|#?n/?a|nan|null|none)?\s*$",  # of those, the cells that say so
+}
 
 
 class Scanned(Receipt):
     """What a piece held."""
 
     rows: Rows
-    short: int
-    vacant: int
-    """Of the rejected rows, those whose cell states no time or number at all."""
+    oddities: dict[str, int]
+    """How many rows are "short" or "long", and how many rejected cells are "vacant" or "missing"."""
     abandoned: bool
     """Whether so many were rejected that the rest may not have been read."""
     stated: int | None
@@ -90,8 +93,7 @@ def scan(task: Task, options: EventOptions, unit: str, own_step: bool, writer: W
     evidence = {key: parser.evidence() for key, parser in reader.parsers.open.items()}
     return Scanned(
         rows=reader.rows,
-        short=reader.short,
-        vacant=reader.vacant,
+        oddities=reader.oddities,
         abandoned=reader.is_hopeless(),
         stated=reader.stated,
         runs=reader.runs,
@@ -108,8 +110,10 @@ class _Reader:
     def __init__(self, task: Task, options: EventOptions, unit: str, own_step: bool, writer: Writer) -> None:
         self._name, self._options, self._unit, self._writer = task.log.name, options, unit, writer
         self._readings = task.readings
+        self._keys = key_columns(task.log.source.keys, options) if task.log.is_file else {}
+        """Its partition keys. It wouldn't be read if `only` or `without` ruled them out."""
         self.parsers = Parsers(options, unit, task.readings)
-        self.rows, self.short, self.vacant, self.grain = Rows(), 0, 0, Grain() if own_step else None
+        self.rows, self.oddities, self.grain = Rows(), Counter[str](), Grain() if own_step else None
         self.stated: int | None = None
         self.runs: list[Run] = []
         self.faults: list[Blob] = []
@@ -184,7 +188,7 @@ class _Reader:
     def _take_alike(self, group: list[Batch]) -> None:
         table = self._completed(pa.concat_tables([batch.table for batch in group]))
         broken = [fault for batch in group for fault in batch.broken]
-        self.short += sum(batch.short for batch in group)
+        self.oddities.update(short=sum(it.short for it in group), long=sum(it.long for it in group))
         self.rows += Rows(rejected=len(broken))
         unread: faults.Unread = {}
         if len(table):
@@ -197,14 +201,17 @@ class _Reader:
             self.faults.append(faults.stage(self._writer, broken, cells))
             for _, texts in unread.values():
                 words, codes = factorised(texts)
-                self.vacant += pc.sum(pc.match_substring_regex(words, _VACANT).take(codes)).as_py()
+                for kind, pattern in _EMPTY.items():
+                    self.oddities[kind] += pc.sum(
+                        pc.match_substring_regex(words, pattern).take(codes)
+                    ).as_py()
 
     def _sort_out(self, table: pa.Table, typed: dict[str, np.ndarray | None]) -> faults.Unread:
         """Stage the kept rows, and return the rejected ones."""
         options, clock = self._options, self.parsers.times
         named = self.parsers.ids
         calls = [partial(clock.read, table), *(partial(ids.read, table[name]) for name, ids in named.items())]
-        times, *labels = engine.spread(operator.call, calls)
+        times, *labels = engine.map_threads(operator.call, calls)
         coded = dict(zip(named, labels, strict=True))
         numbers = {name: each.read(table[name], typed[name]) for name, each in self.parsers.numbers.items()}
 
@@ -246,14 +253,9 @@ class _Reader:
         """The rows that meet every condition of `where`."""
         keep = np.ones(len(table), bool)
         for name, condition in self._options.where.items():
-            if condition.only is not None:
-                keep &= among(table[name], condition.only)
-            if condition.without:
-                keep &= ~among(table[name], condition.without)
-            if condition.min is not None:
-                keep &= numbers[name] >= condition.min
-            if condition.max is not None:
-                keep &= numbers[name] <= condition.max
+            if name in self._keys:
+                condition = Condition(min=condition.min, max=condition.max)
+            keep &= meets(name, table[name], condition, numbers.get(name), self._options)
         return keep
 
     def _in_period(self, times: np.ndarray) -> np.ndarray | bool:

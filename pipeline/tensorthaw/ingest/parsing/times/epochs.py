@@ -29,7 +29,13 @@ _MEANINGS = {
     "compact": "such as 202001 or 20200131",
 }
 # Dates run together with a short year, or with the year last, by their number of digits.
-_PATTERNS = {6: ("%y%m%d", "%d%m%y", "%m%d%y"), 8: ("%d%m%Y", "%m%d%Y"), 12: ("%y%m%d%H%M%S",)}
+_PATTERNS = {
+    6: ("%y%m%d", "%d%m%y", "%m%d%y"),
+    8: ("%d%m%Y", "%m%d%Y"),
+    10: ("%y%m%d%H%M",),
+    12: ("%y%m%d%H%M%S",),
+}
+_EPOCH_OF_2030 = 19 * 10**8
 _SAMPLED = 32
 
 
@@ -54,6 +60,8 @@ def count(numbers: np.ndarray) -> Counter[str]:
         votes["compact"] = int(np.sum(_compact(numbers) != NAT))
     for pattern, found in Counter(each for number in sample.tolist() for each in _patterns(number)).items():
         votes[pattern] = found * len(numbers) // len(sample)
+    if len(np.unique(sample // 10**4)) < 3 and sample.max(initial=0) < _EPOCH_OF_2030:
+        del votes[_PATTERNS[10][0]]  # a few epochs in seconds may fit it by chance
     return votes
 
 

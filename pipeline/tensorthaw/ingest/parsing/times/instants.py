@@ -129,7 +129,7 @@ class Times(Parser):
         """The one column, or all as one text."""
         if len(self._names) == 1:
             return table[self._names[0]]
-        return joining.joined([table[name] for name in self._names], "%" in (self._given or ""))
+        return joining.joined(table, self._names, "%" in (self._given or ""))
 
     @property
     def is_undated(self) -> bool:
@@ -267,9 +267,11 @@ def _integers(column: pa.ChunkedArray) -> np.ndarray:
     return pc.cast(column, pa.int64(), safe=False).fill_null(NAT).to_numpy()
 
 
-def bound(option: str, options: EventOptions, unit: str, offsets: bool) -> int | None:
-    """The instant of `start` or `end`, which is written as a time in the data may be."""
-    text = getattr(options, option)
+def bound(
+    option: str, options: EventOptions, unit: str, offsets: bool, text: str | None = None
+) -> int | None:
+    """The instant of `start` or `end`, or of another option's `text`, written as the data's times may be."""
+    text = getattr(options, option) if text is None else text
     if text is None:
         return None
     given = "offset" if offsets else None

@@ -44,7 +44,8 @@ _FORMS = (
     rb"(?P<day>.+?)(?:t|\s*+[-@]\s*+(?=00?:)|[\s,_:]++)(?P<hour>00?)[:.h](?P<minute>00)"
     rb"(?:[:.](?P<second>00)%b)?%b" % (_FRACTION, _TAIL),
     rb"(?P<day>0++[-/.]0++[-/.]0++|0{8})[t _-](?P<hour>00)[-_](?P<minute>00)(?:[-_](?P<second>00)%b)?%b"
-    % (_FRACTION, _TAIL),
+    # An offset from UTC has two digits or four.
+    % (_FRACTION.replace(b"[.,]", rb"(?:[.,_]|-(?=(?:000)++(?!0)))"), _TAIL),
     rb"(?P<day>0{8})[t _-](?P<hour>00)(?P<minute>00)(?P<second>00)" + _FRACTION + _TAIL,
     rb"(?P<day>.+?)[\s,_:]*\s(?P<hour>00?)\s*+" + _HALF,
     rb"(?P<day>0000-00-00)[t ](?P<hour>00)",

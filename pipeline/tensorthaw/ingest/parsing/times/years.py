@@ -7,6 +7,7 @@ is a year with a fraction.
 
 from __future__ import annotations
 
+import calendar
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ DAMAGED = "damaged"
 """The reading of a log whose times have their year, but for a few. Those are no times."""
 _FIRST = date(LEAP_YEAR, 1, 1)
 _DAYS = 366
-_MONTH = 31
+_MONTH, _LEAP_DAY = 31, 59
 _AHEAD = 2 / _DAYS  # a log's clock may be ahead of UTC
 
 
@@ -133,7 +134,11 @@ def settle(logs: Sequence[Undated], year: int | None, stored: Sequence[date]) ->
         for log, span in zip(logs, spans, strict=True)
         if log.written and (log.written + _AHEAD - span.last / _DAYS) % 1 < _MONTH / _DAYS
     ]
-    if len(own) == len(logs) and year in (None, min([*own, *(day.year for day in stored)])):
+    if (
+        len(own) == len(logs)
+        and all(map(_can_start_in, logs, own))
+        and year in (None, min([*own, *(day.year for day in stored)]))
+    ):
         return list(map(Span.reading, spans, own))
 
     span = _shortest({day for log in logs for day in log.years.days}) if logs[1:] else spans[0]
@@ -150,7 +155,18 @@ def settle(logs: Sequence[Undated], year: int | None, stored: Sequence[date]) ->
                 f"{logs[0].name}: the times lack their year. Set year to that of the first event."
             )
         year = span.year_before(max(written))
+        fitting = (
+            first
+            for first in range(year, year - 8, -1)
+            if all(_can_start_in(log, first + (log.years.span.first < span.first)) for log in logs)
+        )
+        year = next(fitting, year)
     return [each.reading(year + (each.first < span.first)) for each in spans]
+
+
+def _can_start_in(log: Undated, year: int) -> bool:
+    """Whether its 29 February, if it has one, then falls in a leap year."""
+    return _LEAP_DAY not in log.years.days or calendar.isleap(year + (log.years.span.first > _LEAP_DAY))
 
 
 def _shortest(days: Iterable[int]) -> Span:

@@ -6,8 +6,10 @@ with ragged rows and quoted line breaks.
 
 import csv
 import re
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -17,7 +19,15 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.readers.columns import HEAD_ROWS, Batch, MissingColumnError, Wanted, numbered, rejected
+from tensorthaw.ingest.readers.columns import (
+    HEAD_ROWS,
+    Batch,
+    MissingColumnError,
+    Wanted,
+    broken_batch,
+    numbered,
+)
+from tensorthaw.ingest.readers.formats import Format
 from tensorthaw.ingest.readers.headers import Layout, Record, is_blank, layout
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.readers.text.dialect import Dialect
@@ -25,14 +35,32 @@ from tensorthaw.ingest.readers.text.lines import BLANK, MAX_LINE, Block, Text, p
 from tensorthaw.ingest.readers.text.patterns import read_words
 
 _FREE_TEXT = re.compile(r"message|msg|text|comment|desc|note|remark|detail|body|query|title", re.IGNORECASE)
+_LIMIT_LOCK = threading.RLock()
+_former_limits: list[int] = []
 
 
 class OpenQuoteError(DataError):
     """A quoted cell doesn't end, or the text was cut inside one."""
 
 
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    """The csv module has one limit for the whole process. It is raised for as long as any file is read."""
+    with _LIMIT_LOCK:
+        _former_limits.append(csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE)))
+    try:
+        yield
+    finally:
+        with _LIMIT_LOCK:
+            csv.field_size_limit(_former_limits.pop())
+
+
 def read_delimited(text: Text, wanted: Wanted, separator: str | None = None) -> Iterator[Batch]:
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
+    with _long_cells():
+        yield from _read(text, wanted, separator)
+
+
+def _read(text: Text, wanted: Wanted, separator: str | None) -> Iterator[Batch]:
     lines = text.first_lines(HEAD_ROWS + 1)
     if text.head[-1].unended and text.head[-1].line == len(lines) - 1 > 1:
         lines.pop()  # it may be cut anywhere
@@ -70,7 +98,7 @@ def _cut_header(text: Text, wanted: Wanted) -> Batch:
 
 
 def _cut_short(keys: Iterable[str], line: int, reason: str) -> Batch:
-    return replace(rejected(keys, [(line, reason)]), unended=True)
+    return replace(broken_batch(keys, [(line, reason)]), unended=True)
 
 
 def _is_ragged(head: Sequence[Sequence[str]]) -> bool:
@@ -189,10 +217,19 @@ class Rows:
             yield from (batch.of_block(records.block) for batch in self._batches_of([records.last]))
 
     def _batches_of(self, records: Iterable[Record]) -> Iterator[Batch]:
-        if self.free:
-            last, join = self.table.width - 1, self.dialect.separator.join
-            records = ((at, [*row[:last], join(row[last:])] if row[last:] else row) for at, row in records)
-        return self.table.batches(records, self._decimal)
+        last, join, long = self.table.width - 1, self.dialect.separator.join, 0
+
+        def with_free_text(record: Record) -> Record:
+            nonlocal long
+            line, row = record
+            long += not is_blank(row[last + 1 :])
+            return line, [*row[:last], join(row[last:])] if row[last:] else row
+
+        for batch in self.table.batches(
+            map(with_free_text, records) if self.free else records, self._decimal
+        ):
+            yield replace(batch, long=long)
+            long = 0
 
 
 def _has_blank_cell(column: pa.ChunkedArray) -> bool:
@@ -240,9 +277,11 @@ class _Records:
 
     def _lines(self) -> Iterator[str]:
         size = 0
-        while self._waiting or self._record:
-            if not self._waiting and (block := next(self._later, None)):
+        ahead = None
+        while self._waiting or self._record or ahead:
+            if not self._waiting and (block := ahead or next(self._later, None)):
                 self._take(block)
+                ahead = None
             if not self._waiting and self._is_being_written():
                 self.open = True
                 return
@@ -255,7 +294,12 @@ class _Records:
                     self._done += 1
                     continue
                 if not self.block.unended or line.count('"') % 2 == 0 or not self._is_quoted(line):
-                    line = self._dialect.requoted(line, next(iter(self._waiting), None), self._table.width)
+                    following = next(iter(self._waiting), None)
+                    if following is None and line.count('"') % 2 and (ahead := next(self._later, None)):
+                        following = ahead.data.partition(b"\n")[0].decode()
+                    line = self._dialect.requoted(line, following, self._table.width)
+            else:
+                line = self._dialect.requoted_part(line, inside=True)
             self._record.append(line + "\n")
             yield self._record[-1]
 
@@ -274,3 +318,11 @@ class _Records:
             f"{self._table.source}, row {self._done + 1}: a quote in {quoted(self._record[0].strip())} is "
             "never closed properly. Close it, or remove it."
         )
+
+
+FORMAT = Format(
+    lambda _: True,
+    lambda file: read_delimited(file.text, file.wanted, file.options.separator),
+    ("csv",),
+    is_cuttable=lambda _: True,
+)

@@ -15,6 +15,7 @@ from tensorthaw.ingest.readers.headers import Record, header
 # A comma or a space may also stand inside a number or a time, so they come last.
 _SEPARATORS = "\t;|, "
 _DOUBLE_COLON = "::"
+_QUOTED_TAB = re.compile(r'(^|\t)"(?:[^"\t]|"")*+\t(?:[^"]|"")*+"\t')
 _STAND_IN = "\x1f"  # for a separator of several bytes, which neither Arrow nor the csv module takes
 
 
@@ -40,8 +41,7 @@ class Dialect:
         # Titles, comments, quoted text and runs of spaces mislead the sniffer, so it sees none of them.
         rows = [re.sub(r'"[^"]*"|\'', "x", re.sub(" +", " ", line[:10_000]).strip(" ")) for line in lines]
         rows = [row for row in rows if row.strip() and not re.match(r"[#%] ", row)]
-        fewest = {each: min((row.count(each) for row in rows), default=0) for each in (*_SEPARATORS, "::")}
-        if fewest.pop(_DOUBLE_COLON) > max(fewest.values()):
+        if _has_double_colons(rows):
             return cls(_DOUBLE_COLON)
         try:
             return cls(sniffer.sniff("\n".join(rows[-20:]), _SEPARATORS).delimiter)
@@ -101,16 +101,22 @@ class Dialect:
             return line
         if self._fits(line, width):
             return line
-        doubled = re.sub(r'\\([\\"])', lambda escape: '""' if escape[1] == '"' else "\\", line)
-        if '\\"' in line and self._fits(doubled, width):
+        if '\\"' in line and self._fits(doubled := _with_doubled_quotes(line), width):
             return doubled
         tabs = line.count("\t")
-        if tabbed and tabs and width in (None, tabs + 1):
+        goes_on = _QUOTED_TAB.search(line) and self._fits(line + '"', None)
+        if tabbed and tabs and width in (None, tabs + 1) and not goes_on:
             cells = line.split("\t")
             unclosed = any(cell.startswith('"') and cell.count('"') % 2 for cell in cells)
             if not unclosed or following is None or following.count("\t") == tabs:
                 return "\t".join(cell if self._fits(cell, 1) else _in_quotes(cell) for cell in cells)
-        return line
+        return self.requoted_part(line, inside=False)
+
+    def requoted_part(self, line: str, inside: bool) -> str:
+        """The same for one of the lines of a record that has several. It may start `inside` quotes."""
+        spellings = (line, _with_doubled_quotes(line)) if '\\"' in line else ()
+        tried = ((each, '"' * inside + each + closing) for closing in ("", '"') for each in spellings)
+        return next((each for each, closed in tried if self._fits(closed, None)), line)
 
     def _fits(self, line: str, width: int | None) -> bool:
         try:
@@ -129,7 +135,9 @@ class Dialect:
             for line, following in zip(lines, [*lines[1:], None], strict=False):
                 starts = count == (records[-1][0] if records else 0)
                 count += 1
-                yield (self.requoted(line, following, None) if starts else line) + "\n"
+                yield (
+                    self.requoted(line, following, None) if starts else self.requoted_part(line, True)
+                ) + "\n"
 
         for cells in self.reader(counted()):
             records.append((count, cells))
@@ -137,6 +145,18 @@ class Dialect:
 
     def cells_of(self, lines: Sequence[str]) -> list[Sequence[str]]:
         return [cells for _, cells in self.records(lines)]
+
+
+def _has_double_colons(rows: Sequence[str]) -> bool:
+    """Whether they set off the cells. If a usual separator cuts all rows alike, they are inside cells."""
+    rows = [re.sub(r"(?<=\d) (?=\d\d?:\d\d)", "T", row) for row in rows]
+    counts = [{row.count(each) for row in rows} for each in _SEPARATORS]
+    fewest = min((row.count(_DOUBLE_COLON) for row in rows), default=0)
+    return fewest > 0 and all(0 in some or (len(some) > 1 and min(some) < fewest) for some in counts)
+
+
+def _with_doubled_quotes(line: str) -> str:
+    return re.sub(r'\\([\\"])', lambda escape: '""' if escape[1] == '"' else "\\", line)
 
 
 def _in_quotes(cell: str) -> str:

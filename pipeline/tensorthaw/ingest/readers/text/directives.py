@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.readers.columns import Batch, Wanted, numbered
+from tensorthaw.ingest.readers.columns import Batch, numbered
+from tensorthaw.ingest.readers.formats import Format, OpenFile
 from tensorthaw.ingest.readers.headers import Layout
 from tensorthaw.ingest.readers.text.delimited import Rows
 from tensorthaw.ingest.readers.text.dialect import Dialect
-from tensorthaw.ingest.readers.text.lines import Block, Text
+from tensorthaw.ingest.readers.text.lines import SEARCHED, Block, Text
 from tensorthaw.ingest.readers.text.patterns import replaced
 
-OPENING = re.compile(
+_OPENING = re.compile(
     r"\A\s*(#separator \S+\s|(#.*\n)*#fields\t|(#.*\n)*#Fields: +\S+[ \t]\S|#Software: .* Inform)"
 )
 MAX_DIRECTIVES = 100_000
@@ -46,8 +47,9 @@ class _Header:
         return replace(self, unset=value) if key == "#unset_field" else self
 
 
-def read_with_fields(text: Text, wanted: Wanted, mark_utc: bool) -> Iterator[Batch]:
-    """With `mark_utc`, the times of a W3C log say that they are in UTC, as its standard has them."""
+def _read(file: OpenFile) -> Iterator[Batch]:
+    text, wanted, options = file.text, file.wanted, file.options
+    mark_utc = options.timezone and not options.time_format  # the times of a W3C log are in UTC
     header = _Header()
     for block in text.blocks_before():
         for directive in _directives(block):
@@ -59,7 +61,11 @@ def read_with_fields(text: Text, wanted: Wanted, mark_utc: bool) -> Iterator[Bat
         table = Layout(text.name, wanted.places(names, text.name), len(names), len(names), exact=True)
         rows = Rows(Dialect(current.separator, quoting=False), table)
         for batch in rows.batches(block for _, block in sections):
-            columns = {key: replaced(batch.table[key], current.unset, "") for key in table.places}
+            # A value that is unset adds nothing.
+            columns = {
+                key: replaced(batch.table[key], current.unset, "0" if key == options.value else "")
+                for key in table.places
+            }
             for key, place in table.places.items():
                 if mark_utc and current.w3c and current.fields[place] == "time":
                     columns[key] = pc.binary_join_element_wise(columns[key], "Z", "")
@@ -92,3 +98,8 @@ def _sections(text: Text, header: _Header) -> Iterator[tuple[_Header, Block]]:
                         "start with #. Remove them."
                     )
                 header, start, line = header.after(directive[0].decode()), directive.end(), line + size + 1
+
+
+FORMAT = Format(
+    lambda file: _OPENING.match(file.text.opening, 0, SEARCHED), _read, ("zeek", "iis"), tolerant=True
+)

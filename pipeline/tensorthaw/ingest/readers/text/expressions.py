@@ -22,6 +22,7 @@ _TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _ONE_CHARACTER = re.compile(r"\[.+\]|\\[dDsSwWt\W]|\\x\{\w+\}|[^\\()]", re.DOTALL)
+_WORD = r"\pL\pM\pN_"
 _ANY = 2**30
 _WORTH_COMPILING = 2000  # lines
 
@@ -44,6 +45,17 @@ def capturing(pattern: str, groups: Collection[str]) -> str:
         if token["group"] in groups:
             return f"(?P<{token['group']}>"
         return "(?:" if token["group"] or token[0] == "(" else token[0]
+
+    return _TOKEN.sub(rewritten, pattern)
+
+
+def with_unicode_words(pattern: str) -> str:
+    """The pattern with word characters of any script, as Python has them. RE2's own are ASCII."""
+
+    def rewritten(token: re.Match[str]) -> str:
+        if token[0].startswith("["):
+            return re.sub(r"\\.", lambda escape: _WORD if escape[0] == r"\w" else escape[0], token[0])
+        return {r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}.get(token[0], token[0])
 
     return _TOKEN.sub(rewritten, pattern)
 

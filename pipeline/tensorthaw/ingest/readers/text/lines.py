@@ -28,7 +28,10 @@ MAX_BLANK_LINES, MAX_BLANK_BYTES = 4_000_000, 2**27
 """In a row. A spreadsheet may save a million empty rows."""
 BLANK = " \t\n\v\f,;|\x1a"
 """What a line without content is made of."""
-_HEAD = 2**19
+SEARCHED = 2**16
+"""How many of a file's characters may show its format."""
+_HEAD, _SAMPLED = 2**19, 100
+_MAX_HOLE = 2**30
 _AT_ONCE = 4
 _ENCODING = 'Set encoding: spreadsheets often save "cp1252", and "Unicode text" is "utf-16".'
 
@@ -89,16 +92,35 @@ class Text:
     @cached_property
     def opening(self) -> str:
         """The file's first characters, however long its lines are."""
+        return self._start[1].decode(self._encoding, "replace").removeprefix("\ufeff")
+
+    @cached_property
+    def _start(self) -> tuple[int, bytes]:
+        """How many zeros the file starts with, as a log may that was cut while open, and the next bytes."""
         self._file.seek(0)
-        return self._file.read(_HEAD).decode(self._encoding, "replace").removeprefix("\ufeff")
+        hole, data = 0, self._file.read(_HEAD)
+        if not data.startswith(bytes(4)):  # UTF-32 has up to three
+            return 0, data
+        while data and data == bytes(len(data)) and hole < _MAX_HOLE:
+            hole, data = hole + len(data), self._file.read(_HEAD)
+        rest = data.lstrip(b"\0") or data
+        return hole + len(data) - len(rest), rest + self._file.read(_HEAD - len(rest))
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """The lines with content among the first few, which show the file's format."""
+        lines = self.opening[:SEARCHED].splitlines()[:_SAMPLED]
+        return [line for line in lines if line.strip()]
 
     @cached_property
     def head(self) -> list[Block]:
         """The file's first blocks."""
+        if "\0ustar" in self.opening[:263]:
+            raise DataError(f"{self.name} is a tar archive. Unpack it first.")
         if "\0" in self.opening[:4]:
             raise DataError(
                 f'{self.name} is not text in this encoding. If it is UTF-16, set encoding to "utf-16" or '
-                '"utf-16-le".'
+                '"utf-16-le". If it is packed in another way, unpack it; and if it is no log, leave it out.'
             )
         head, size = [], 0
         for block in self._blocks(0, None, 0):
@@ -129,13 +151,14 @@ class Text:
         """Those bytes of the file, in UTF-8 that is not yet checked, and cut anywhere."""
         decoder = codecs.getincrementaldecoder(self._encoding)()
         recode = not codecs.lookup(self._encoding).name.startswith("utf-8")
+        start = max(start, self._start[0])
         try:
             if recode and start:
                 self._file.seek(0)
                 decoder.decode(self._file.read(4))  # a byte order mark holds for the whole file
                 decoder.setstate((b"", decoder.getstate()[1]))
             self._file.seek(start)
-            left = sys.maxsize if stop is None else stop - start
+            left = sys.maxsize if stop is None else max(stop - start, 0)
             while left and (chunk := self._file.read(min(limits().text_block_bytes, left))):
                 left -= len(chunk)
                 yield decoder.decode(chunk).encode() if recode else chunk
@@ -228,6 +251,6 @@ def parsed(blocks: Iterator[S], parse: Callable[[S], T]) -> Iterator[tuple[S, T]
             partial(list, islice(blocks, _AT_ONCE)),
             *(partial(parse, block) for block in waiting),
         ]
-        ahead, *results = engine.spread(operator.call, calls)
+        ahead, *results = engine.map_threads(operator.call, calls)
         yield from zip(waiting, results, strict=True)
         waiting = ahead

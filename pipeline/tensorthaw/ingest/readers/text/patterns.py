@@ -10,9 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import ConfigError
-from tensorthaw.ingest.readers.columns import Batch, Wanted, rejected
+from tensorthaw.ingest.readers.columns import Batch, Wanted, broken_batch
+from tensorthaw.ingest.readers.formats import Format
 from tensorthaw.ingest.readers.opening import quoted
-from tensorthaw.ingest.readers.text.expressions import Cells, Expression, capturing, group_names
+from tensorthaw.ingest.readers.text.expressions import (
+    Cells,
+    Expression,
+    capturing,
+    group_names,
+    with_unicode_words,
+)
 from tensorthaw.ingest.readers.text.lines import Block, Text, parsed
 
 
@@ -27,6 +34,8 @@ class LineFormat:
     """Other names for a group, between spaces."""
     unset: Mapping[str, str] = field(default_factory=dict)
     """What a dash in a group stands for."""
+    comment: str | None = None
+    """A pattern for the lines that are no rows."""
 
     @property
     def groups(self) -> list[str]:
@@ -38,15 +47,15 @@ class LineFormat:
         return pc.mean(pc.match_substring_regex(pa.array(lines, pa.string()), either)).as_py() or 0.0
 
 
-def own_format(pattern: str) -> LineFormat:
+def _own_format(pattern: str) -> LineFormat:
     """The user's pattern, if it is one."""
-    form = LineFormat("a match for pattern", [pattern])
+    form = LineFormat("a match for pattern", [with_unicode_words(pattern)])
     if not form.groups:
         raise ConfigError(f"pattern is {quoted(pattern)}, which names no group. Write one as (?P<user>\\S+).")
     if len(group_names(pattern)) > len(form.groups):
         raise ConfigError(f"pattern is {quoted(pattern)}, in which two groups have one name. Rename one.")
     try:
-        pc.extract_regex(pa.array([""]), capturing(pattern, form.groups))
+        pc.extract_regex(pa.array([""]), capturing(form.patterns[0], form.groups))
     except pa.ArrowInvalid as error:
         raise ConfigError(
             f"pattern is {quoted(pattern)}: {error}. RE2 has no lookaround and no backreferences."
@@ -99,6 +108,9 @@ def _matched(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, st
                 found.append((cells, numbers[rows]))
                 left[rows] = False
             lines, numbers = lines.filter(left), numbers[left]
+        if form.comment and len(lines):
+            left = ~pc.match_substring_regex(lines, form.comment).to_numpy(zero_copy_only=False)
+            lines, numbers = lines.filter(left), numbers[left]
         return found, lines, numbers
 
     for block, (found, others, numbers) in parsed(blocks, match):
@@ -118,10 +130,18 @@ def _unreadable(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault
     for at in range(0, len(lines), step):
         pairs = zip(numbers[at : at + step].tolist(), lines[at : at + step].to_pylist(), strict=True)
         broken = [(number, f"{quoted(line.strip())} {fault}. Correct the row.") for number, line in pairs]
-        yield rejected(keys, broken)
+        yield broken_batch(keys, broken)
 
 
 def replaced(column: Any, cell: str, by: str) -> Any:
     """With `by` for each cell that is just `cell`."""
     same = pc.equal(column, cell)
     return pc.if_else(same, by, column) if pc.any(same).as_py() else column
+
+
+FORMAT = Format(
+    lambda file: file.options.pattern,
+    lambda file: read_lines(file.text, _own_format(file.options.pattern or ""), file.wanted),
+    is_cuttable=lambda _: True,
+    tolerant=True,
+)

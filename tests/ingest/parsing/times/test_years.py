@@ -80,7 +80,7 @@ def test_what_nothing_dates_is_refused(tmp_path):
         tt.ingest_events(long, tmp_path / "s", **OPTIONS)
     leap = log(tmp_path / "b.csv", [datetime(2024, 2, 29)], datetime(2026, 1, 1))
     with pytest.raises(tt.DataError, match=r"Feb 29.*2025.*Set year"):
-        tt.ingest_events(leap, tmp_path / "s", **OPTIONS)
+        tt.ingest_events(leap, tmp_path / "s", **OPTIONS, year=2025)
 
 
 def test_a_syslog_grows_is_cut_and_rotates_over_new_year(tmp_path):
@@ -99,3 +99,12 @@ def test_a_syslog_grows_is_cut_and_rotates_over_new_year(tmp_path):
     (tmp_path / "syslog.1.gz").write_bytes(gzip.compress(live.read_bytes()))
     assert night(lines[3], EVE[2] + timedelta(1)) == [*EVE, EVE[2] + timedelta(1)]
     assert tt.open_tensor(store).sum() == 4
+
+
+@pytest.mark.parametrize("written", [datetime(2026, 3, 2), datetime(2027, 1, 1)])
+def test_29_february_puts_a_log_in_a_leap_year(tmp_path, written):
+    times = [datetime(2023, 12, 30), datetime(2024, 2, 29), datetime(2024, 3, 1)]
+    assert (
+        times_of(tt.ingest_events(log(tmp_path / "a.csv", times, written), tmp_path / "s", **OPTIONS))
+        == times
+    )

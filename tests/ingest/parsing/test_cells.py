@@ -83,6 +83,9 @@ def test_a_lone_cut_line_is_judged_by_the_other_files(tmp_path):
     [
         (3, "x,2020-01-01,n/a", 1, False),
         (3, "x,2020-01-01,", 1, False),
+        (1, "x,2020-01-01,N/A", 1, False),
+        (3, "x,2020-01-01,", 2, False),
+        (1, "x,2020-01-01,abc", 1, True),
         (3, "x,2020-01", 1, False),
         (3, "x,2020-02-31,1", 3, True),
         (200, "x,2020-02-31,1", 10, False),

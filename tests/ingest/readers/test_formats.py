@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import tarfile
 import threading
 import uuid
 import zipfile
@@ -130,8 +131,8 @@ def test_a_table_with_both_names_of_a_column_takes_the_filled_one(tmp_path):
         ("a::b\nx:y::1,2\n", [("x:y", "1,2")]),
         ("a,b\n1,x\n\ufeffa,b\n2,b\na,a\n", [("1", "x"), ("2", "b"), ("a", "a")]),
         ('"a","b"\n1,x\n"a","b"\n2,"y\nz"\n', [("1", "x"), ("2", "y\nz")]),
-        ('"a" "b"\n"7" 1 "x y"\n"9" 2 "z"\n', [("1", "x y"), ("2", "z")]),
-        ("a\tb\nfirst\t1\tx\nsecond\t2\ty\n", [("1", "x"), ("2", "y")]),
+        ('"a" "b"\n"2" 1 "x y"\n"1" 2 "z"\n', [("1", "x y"), ("2", "z")]),
+        ('a,b\n1,"Jo \\"J\\"\nNg"\n2,"x\n\\"y\\""\n', [("1", 'Jo "J"\nNg'), ("2", 'x\n"y"')]),
         ("a,b\n1,5,x\n2,6,y\n", [("5", "x"), ("6", "y")]),
         ("a,b,comment\n1,x,well, yes\n2,y,no\n", [("1", "x"), ("2", "y")]),
         ('a b message\n1 "x y" a "b\n2 z\n3 z c d e\n', [("1", "x y"), ("2", "z"), ("3", "z")]),
@@ -147,6 +148,9 @@ def test_text_without_a_header(tmp_path):
     path = tmp_path / "log"
     assert read(path, ["0", "2"], "1::10::2024-03-01 09:00\n").rows == [("1", "2024-03-01 09:00")]
     assert read(path, ["0", "2"], "fe80::1 fe80::2 5\n").rows == [("fe80::1", "5")]
+    for separator in ", \t":
+        assert read(path, ["1"], f"fe80::1{separator}a::b::c\n").rows == [("a::b::c",)]
+    assert read(path, ["1"], "1::Up, Up::a|b\n2::Big::a\n").rows == [("Up, Up",), ("Big",)]
     log = '9 ann signed in\n10 bob said "no\n11 cy left, at last, for good\n12\n'
     assert read(path, ["0", "1"], log)[:3] == ([("9", "ann"), ("10", "bob"), ("11", "cy")], [1, 2, 3], [4])
     assert read(path, ["1"], "x<>y,z\n", separator="<>").rows == [("y,z",)]
@@ -278,3 +282,42 @@ def test_a_server_without_ranges(tmp_path, monkeypatch, length):
                 assert tt.ingest_events(url, tmp_path / name[1:], modes="a", time="t").sum() == len(ROWS)
         finally:
             server.shutdown()
+
+
+def test_a_cell_more_in_each_row_is_a_row_name_only_if_the_times_show_it(tmp_path):
+    named = from_text(tmp_path, "a\tt\nMazda\tx\t2024-03-01\nFiat\ty\t2024-03-02\n")
+    assert list(named.coords["a"]) == ["x", "y"]
+    for log in (
+        "a\tt\nu1\t2024-03-01\t2025-01-01\nu2\t2024-03-02\t2025-01-01\n",
+        '"id","a","t"\n"1","x","2024-03-01","ok"\n"2","y","2024-03-02","ok"\n',
+    ):
+        with pytest.raises(tt.DataError, match=r"Either the first.*or the last"):
+            from_text(tmp_path, log)
+
+
+def test_rows_that_were_taken_to_end_in_free_text_are_counted(tmp_path, caplog):
+    from_text(tmp_path, "t,a,comment\n" + "1,Smith, John,ok\n" * 3 + "2,Lee,ok\n")
+    assert "3 rows have more fields than the header" in caplog.text
+
+
+def test_the_csv_module_keeps_its_own_limit(tmp_path):
+    before = csv.field_size_limit()
+    assert len(read(tmp_path / "log", ["a"], f'a,b\n"{"x" * 200_000}\n",1\n').rows[0][0]) == 200_001
+    assert csv.field_size_limit() == before
+
+
+def test_a_tar_archive_is_named(tmp_path):
+    (tmp_path / "log.csv").write_text("a,t\nx,1\n")
+    with tarfile.open(tmp_path / "log.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "log.csv", "log.csv")
+    with pytest.raises(tt.DataError, match="is a tar archive"):
+        read(tmp_path / "log.tar.gz", ["a"])
+
+
+def test_text_as_polars_holds_it(tmp_path):
+    views = pa.array(["x", "y"], pa.string_view())
+    table = pa.table({"a": views, "t": pa.array(["2024-03-01"] * 2, views.type)})
+    table = table.append_column("b", pa.DictionaryArray.from_arrays(pa.array([1, 1], pa.uint32()), views))
+    table = table.append_column("c", pa.StructArray.from_arrays([views], ["d"]))
+    x = tt.ingest_events(table, tmp_path / "s", modes=["a", "b", "c.d"], time="t", where={"b": "y"})
+    assert [list(x.coords[mode]) for mode in x.dims[:3]] == [["x", "y"], ["y"], ["x", "y"]]

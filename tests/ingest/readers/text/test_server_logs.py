@@ -148,3 +148,34 @@ def test_the_kernel_finds_what_re2_finds(first, second, lines):
         pairs = (zip(rows, pa.table(groups).to_pylist(), strict=True) for groups, rows in passes)
         found.append({row: groups for some in pairs for row, groups in some})
     assert found[0] == found[1]
+
+
+@pytest.mark.usefixtures("_either_matcher")
+def test_odd_clients_and_users(tmp_path):
+    odd = [COMBINED.replace("ann", "jo doe"), COMBINED[6:], COMBINED[:9] + COMBINED, COMBINED[:14] + COMBINED]
+    found = read(tmp_path / "log", ["ip", "user"], "\n".join([*odd, *[COMBINED] * 40, ""]))
+    assert (found.rows[0], found.broken) == (("203.0.113.9", "jo doe"), [2, 3, 4])
+    assert read(tmp_path / "log", ["ip"], COMBINED[10:] + "\n").rows == [("9",)]  # clients may be numbered
+
+
+def test_other_forms_of_server_logs(tmp_path):
+    log = "-- Boot 4f2a --\nMar  4 2024 09:00:00 fw1 %ASA-6-3: Built\nMar  4 09:00:01 cron[7]: ran\n"
+    found = read(tmp_path / "log", ["host", "program"], log)
+    assert (found.rows, found.broken) == ([("fw1", "%ASA-6-3"), ("", "cron")], [])
+    iso = COMMON.replace("13/Jan/2020:09:15:00 -0100", "2020-01-13T09:15:00-01:00")
+    spaced = {"modes": "0", "time": ["3", "4"], "time_format": "[%d/%b/%Y:%H:%M:%S %z]"}
+    for line, options in ((iso, {"modes": "ip", "time": "time"}), (COMMON, spaced)):
+        x = from_text(tmp_path, line + "\n", resolution="1h", **options)
+        assert cells(x) == {("203.0.113.9", day(13, 10)): 1}
+
+
+def test_a_value_that_zeek_leaves_unset_adds_nothing(tmp_path):
+    assert from_text(tmp_path, "#fields\tt\ta\tv\n" + "1\tx\t-\n" * 30 + "2\tx\t5\n", value="v").sum() == 5
+
+
+@pytest.mark.usefixtures("_either_matcher")
+@pytest.mark.parametrize("word", [r"\w+", r"[\w-]+", r"\w+\W?"])
+def test_a_word_has_letters_of_any_script(tmp_path, word):
+    names = ["José", "Josè", "ann_1", "Ζωή"]
+    found = read(tmp_path / "log", ["a"], "".join(f"1 {name}\n" for name in names), pattern=f" (?P<a>{word})")
+    assert [name for (name,) in found.rows] == names

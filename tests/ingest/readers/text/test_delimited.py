@@ -13,6 +13,7 @@ from tensorthaw.ingest.readers.columns import Wanted
 from tensorthaw.ingest.readers.text.delimited import read_delimited
 from tensorthaw.ingest.readers.text.lines import Text
 from tests.oracles.events import cells, day, from_text, workbook, zipped
+from tests.oracles.formats import read
 
 CLEAN = "a,t,v\né 1,2020-01-13,1.5\n007,2020-01-14,2000\n"
 CELLS = {("é 1", day(13)): 1.5, ("007", day(14)): 2000}
@@ -134,3 +135,16 @@ def test_cells_and_lines_survive_any_cut_into_blocks(rows, separator, quoting, b
         {"r": r, "p": p} for p, _, r in rows
     ]
     assert [line for batch in batches for line in batch.lines] == lines
+
+
+@pytest.mark.parametrize("block", range(4, 24))
+def test_quoted_tabs_and_line_breaks_among_tabs(tmp_path, block):
+    tt.config(text_block_bytes=block)
+    found = read(tmp_path / "log", ["a", "c"], 'a\tb\tc\n1\t2\t"x\ny"\n"\t"\t"z\n"\t3\n4\t5\t"6\n7\t8\t9\n')
+    assert found.rows == [("1", "x\ny"), ("\t", "3"), ("4", '"6'), ("7", "9")]
+
+
+@pytest.mark.parametrize("hole", [4, 2**20 + 5])
+def test_the_hole_that_copytruncate_leaves_is_skipped(tmp_path, hole):
+    assert read(tmp_path / "log", ["a"], bytes(hole) + b"a,t\nx,1\n")[:2] == ([("x",)], [2])
+    assert read(tmp_path / "log", ["a"], bytes(hole)).rows == []

@@ -156,6 +156,8 @@ def test_the_order_is_settled_by_the_last_row_or_another_file(tmp_path):
         ([240315, 240316], '"%y%m%d".*"offset"'),
         (["15032024", "01042024"], '"%d%m%Y"'),
         ([191101123000, 191101124500], '"%y%m%d%H%M%S".*"epoch_ms"'),
+        ([2403011200, 2403021200], '"%y%m%d%H%M".*"epoch_s"'),
+        ([1503011200, 1503020930, 1503041815], '"%y%m%d%H%M"'),
         (["2020-01-01 25:00"], "row 2"),
         (["1/13/2020 13:00 PM"], "row 2"),
     ],
@@ -307,3 +309,36 @@ def test_plain_offsets_are_on_no_calendar(tmp_path):
     assert read(tmp_path, [0, 604_799, 604_800, 3 * 10**8], resolution="1w") == [0, 0, 604_800, 299_980_800]
     assert read(tmp_path, [0.5, 19, 20, 35], resolution=10, start=1, end=35) == [10, 20]
     assert read(tmp_path, [43831.5], time_format="excel") == [day(1, 12)]
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"year": 2023, "Quarter": 4}, datetime(2023, 10, 1)),
+        ({"qtr": "Q2", "fiscal_year": 2023}, datetime(2023, 4, 1)),
+        ({"year": 2024, "day": 3, "month": 2}, datetime(2024, 2, 3)),
+        ({"DayOfMonth": 1, "month": "Feb", "yr": 24}, datetime(2024, 2, 1)),
+        ({"minute": 5, "hour": 7, "date": "2024-02-03"}, datetime(2024, 2, 3, 7, 5)),
+        ({"year": 2024, "week": 11}, "weeks are numbered"),
+        ({"year": 2024, "day_of_year": 5}, "%Y %j"),
+        ({"year": 2024, "day": 5}, "%Y %j"),
+    ],
+)
+def test_the_names_of_a_times_columns_say_what_they_hold(row, expected):
+    parser, table = Times(EventOptions.of(time=list(row)), "us"), pa.Table.from_pylist([row])
+    if isinstance(expected, str):
+        with pytest.raises(tt.ConfigError, match=expected):
+            parser.read(table)
+    else:
+        assert parser.read(table).view("M8[us]").tolist() == [expected]
+
+
+def test_what_follows_a_dashed_clock(tmp_path):
+    times = ["2024-07-04 16-10-05-123", "2024-07-04_16-10-05_250000", "2024-07-04 16-10-05-0200"]
+    assert read(tmp_path, times, resolution="1ms", timezone="UTC") == [
+        datetime(2024, 7, 4, hour, 10, 5, 1000 * ms) for hour, ms in ((16, 123), (16, 250), (18, 0))
+    ]
+
+
+def test_an_epoch_that_spells_a_date_by_chance_is_an_epoch(tmp_path):
+    assert read(tmp_path, [1701010000], resolution="1s") == [datetime(2023, 11, 26, 14, 46, 40)]

@@ -165,6 +165,10 @@ def test_equal_files_in_two_partitions_count_twice(tmp_path):
         ({"where": {"site": "007"}}, "site = '007'"),
         ({"where": {"site": {"without": ["7", None]}}}, "site != '7'"),
         ({"where": {"day": {"min": 2, "max": 28}}}, "day between 2 and 28"),
+        (
+            {"where": {"date": {"min": "2024-02-29", "max": "2024-03-01"}}},
+            "date in ('2024-02-29', '2024-03-01')",
+        ),
         ({"start": "2024-02-29", "end": "2024-03-02"}, "date in ('2024-02-29', '2024-03-01')"),
         ({"start": "2024-03-01", "timezone": "Asia/Tokyo"}, "month = 3"),
     ],
@@ -215,8 +219,9 @@ def test_a_column_that_is_also_a_key(tmp_path):
     options = {"modes": ["who", "month"], "time": "when", "resolution": "1d"}
     x = tt.ingest_events(tmp_path / "t", tmp_path / "s", where={"month": "03"}, **options)
     assert totals(x) == {("ann", "03", "2024-03-01"): 1}
-    with pytest.raises(DataError, match=r'"who" is "x" in its folder.*but "ann" in the file'):
-        tt.ingest_events(tmp_path / "t", tmp_path / "other", where={"who": "x"}, **options)
+    for who in ("x", "ann"):
+        with pytest.raises(DataError, match=r'"who" is "x" in its folder.*but "ann" in the file'):
+            tt.ingest_events(tmp_path / "t", tmp_path / "other", where={"who": who}, **options)
 
 
 def test_files_with_no_header_have_keys_too(tmp_path):
@@ -242,3 +247,19 @@ def test_a_job_on_s3_fetches_a_partition_only_once_start_lets_it_in(s3, tmp_path
         s3.requests.clear()
         assert tt.run_job(tmp_path / "job.yaml")["results"]["log"]["rows_kept"] == rows
         assert {request[-8:-6] for request in s3.requests if request.endswith("/a.csv")} == fetched
+
+
+@pytest.mark.parametrize(("months", "kept"), [([3, 12], ["03", "12"]), ({"without": 3}, ["04", "12"])])
+def test_a_number_matches_a_key_with_leading_zeros(tmp_path, months, kept):
+    write(tmp_path, {f"t/month={month}/a.csv": ROW for month in ("03", "04", "12")})
+    x = tt.ingest_events(tmp_path / "t", tmp_path / "s", modes="month", time="when", where={"month": months})
+    assert list(x.coords["month"]) == kept
+
+
+def test_of_a_spark_stream_only_committed_files_count(tmp_path):
+    logs = {"9.compact": "k=1/a%20b.csv", "10": "c.csv"}
+    files = {
+        f"_spark_metadata/{k}": "v1\n" + json.dumps({"path": f"file:///old/{it}"}) for k, it in logs.items()
+    }
+    write(tmp_path, files | dict.fromkeys(["k=1/a b.csv", "k=1/orphan.csv", "c.csv"], ROW))
+    assert names(".", tmp_path) == names("**/*.csv", tmp_path) == ["c.csv", "k=1/a b.csv"]

@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 
 import tensorthaw as tt
@@ -65,3 +67,13 @@ def test_top_breaks_ties_by_text_and_adds_no_slice_unless_it_pools(tmp_path):
     assert from_text(tmp_path, log, top=2).coords["a"].tolist() == ["a", "c", "(other)"]
     assert from_text(tmp_path, log, top=3).coords["a"].tolist() == ["a", "b", "c"]
     assert from_text(tmp_path, log, min_count=9).load().todense().tolist() == [[4]]
+
+
+def test_bounds_may_be_times(tmp_path):
+    log = "a,due,t\nx,2024-03-07,1\ny,8 Mar 2024 10:00,1\nz,,1\n"
+    assert list(from_text(tmp_path, log, where={"due": {"min": date(2024, 3, 8)}}).coords["a"]) == ["y"]
+    assert list(from_text(tmp_path, log, where={"due": {"max": "2024-03-07"}}).coords["a"]) == ["x"]
+    with pytest.raises(tt.DataError, match="not plainly dates"):
+        from_text(tmp_path, "a,due,t\nx,01/02/2024,1\n", where={"due": {"min": "2024-01-15"}})
+    with pytest.raises(tt.ConfigError, match="two numbers or two times"):
+        from_text(tmp_path, log, where={"due": {"min": "2024-01-15", "max": 5}})

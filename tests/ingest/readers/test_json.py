@@ -88,8 +88,10 @@ def test_documents(tmp_path):
     assert read(path, ["a"], '{"Records": []}').rows == read(path, ["a"], "[]").rows == []
     with pytest.raises(tt.DataError, match=r"after record 1\. Is it cut short"):
         read(path, ["a"], '{"Records": [{"a": 1}, {"a"')
-    with pytest.raises(tt.DataError, match=r'no column "actor"\. Its columns are "actor.id"'):
-        read(path, ["actor"], '[{"actor": null}, {"actor": {"id": 1}}]')
+    assert read(path, ["a"], '{"errors": [], "data": [{"a": 1}]}').rows == [("1",)]
+    assert read(path, ["actor"], '[{"actor": null}, {"actor": {"id": 1}}]').rows == [("",), ('{"id": 1}',)]
+    with pytest.raises(tt.DataError, match=r'no column "who"\. Its columns are "actor.id"'):
+        read(path, ["who"])
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 999), (500, 500), (2, 2)])
@@ -121,3 +123,14 @@ def test_a_key_that_some_rows_lack_is_no_renaming(tmp_path, objects):
     assert read(tmp_path / "log", ["user"], lines(objects)).rows == [
         (row.get("user", ""),) for row in objects
     ]
+
+
+@pytest.mark.parametrize("later", [{"a": "x"}, {"a": {"id": None}, "user": "x"}])
+def test_a_key_that_gives_way_in_another_form_stops(tmp_path, later):
+    with pytest.raises(tt.DataError, match=r"row 51: .*aliases"):
+        read(tmp_path / "log", ["a.id"], lines([{"a": {"id": 1}}] * 50 + [later] * 90))
+
+
+def test_a_key_may_first_occur_far_down(tmp_path):
+    found = read(tmp_path / "log", ["t", "a"], lines([{"t": 1}] * 20_000 + [{"t": 1, "a": "x"}]))
+    assert found.rows[-2:] == [("1", ""), ("1", "x")]
