@@ -5,11 +5,11 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.errors import DataError, RetryableError
-from tensorthaw.filesystem.location import TransientError, details, explained
+from tensorthaw.filesystem.location import TransientError, details, translate_error
 
 
 def test_an_error_that_quotes_part_of_a_password():
-    error = explained(OSError('Invalid bucket name "KEY:sec"'), "s3://KEY:sec/ret@bucket/x", "read")
+    error = translate_error(OSError('Invalid bucket name "KEY:sec"'), "s3://KEY:sec/ret@bucket/x", "read")
     assert "sec" not in str(error)
 
 
@@ -45,7 +45,7 @@ CONFLICT = foreign("botocore.exceptions.ClientError", response={"ResponseMetadat
     ],
 )
 def test_a_failure_that_passes_is_told_from_one_that_lasts(error, kind):
-    assert isinstance(explained(error, "gs://bucket/x", "read"), kind)
+    assert isinstance(translate_error(error, "gs://bucket/x", "read"), kind)
 
 
 def test_a_frozen_server_is_named_at_each_timeout_and_soon_given_up(s3, monkeypatch, caplog):

@@ -20,10 +20,6 @@ Content = bytes | Path | None
 
 
 class Folder(Files):
-    def __init__(self, location: str) -> None:
-        super().__init__(location)
-        self.location = location
-
     def sizes_in(self, key: str, without: Collection[str | None] = ()) -> dict[str, int]:
         """The size of each file and link below `key`, but for those names in it. Links are not followed."""
         top = f"{self.root}/{key}".rstrip("/")
@@ -75,7 +71,7 @@ class Folder(Files):
                     _draft(content, scratch / str(number))
                 self.sync_all(f"{drafts}/{scratch.name}")
                 for number, (key, _) in enumerate(contents):
-                    _settle(scratch / str(number), Path(self.root, key))
+                    _move_into_place(scratch / str(number), Path(self.root, key))
                     self.sync_all(key)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -111,7 +107,7 @@ def _draft(content: Content, draft: Path) -> None:
         shutil.copyfile(content, draft)
 
 
-def _settle(draft: Path, path: Path) -> None:
+def _move_into_place(draft: Path, path: Path) -> None:
     if not draft.exists():
         path.unlink(missing_ok=True)
         return

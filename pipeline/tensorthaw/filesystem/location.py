@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -20,16 +20,17 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Location = str | os.PathLike[str]
 
+_CONCURRENT_REQUESTS = 32
 _TIMEOUTS = 3
 """The attempts at a request that gets no answer at all, as each takes long."""
 # Their errors are no OSErrors, and are known by name because these libraries are optional.
 _CLIENTS = ("botocore", "aiobotocore", "aiohttp", "gcsfs", "google.", "grpc", "requests", "azure.")
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"Connection|Timeout|HTTPClient|IncompleteRead|Payload|ResponseParser|ChunkedEncoding|Checksum"
     r"|ServiceRequest|ServiceResponse|TransportError"
 )
-_PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
-_PASSING_ERRNOS = (errno.EBUSY, errno.ESTALE, errno.EAGAIN)
+_TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
+_TRANSIENT_ERRNOS = (errno.EBUSY, errno.ESTALE, errno.EAGAIN)
 
 
 class TransientError(RetryableError):
@@ -100,12 +101,12 @@ def accessing(location: Location, verb: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (ours := explained(error, location, verb)) is error:
+        if (ours := translate_error(error, location, verb)) is error:
             raise
         raise ours from None
 
 
-def explained(error: Exception, location: Location, verb: str) -> Exception:
+def translate_error(error: Exception, location: Location, verb: str) -> Exception:
     """A file system's failure as an error of ours. Any other error stays as it is."""
     # adlfs wraps Azure's errors in a ValueError or a RuntimeError, and s3fs wraps botocore's in an OSError.
     chain = [error, *([error.__cause__] if error.__cause__ else [])]
@@ -117,18 +118,18 @@ def explained(error: Exception, location: Location, verb: str) -> Exception:
         return BudgetError(f"{message} Free some space.")
     if any("Timeout" in type(each).__name__ for each in chain):
         return NoAnswerError(message)
-    passing = any(map(_is_passing, chain)) and not isinstance(error, FileExistsError)
-    return (TransientError if passing else DataError)(message)
+    transient = any(map(_is_transient, chain)) and not isinstance(error, FileExistsError)
+    return (TransientError if transient else DataError)(message)
 
 
 def with_retries(call: Callable[[], T]) -> T:
-    """The result of `call`, which is safe to repeat, once the failures that pass have passed."""
+    """The result of `call`, which is safe to repeat, and is repeated after a transient failure."""
     attempts = itertools.count()
     while True:
         try:
             return call()
         except TransientError as error:
-            time.sleep(retry_delay(error, next(attempts)))
+            time.sleep(_retry_delay(error, next(attempts), set()))
 
 
 def read_with_retries(location: Location, call: Callable[[], T]) -> T:
@@ -136,12 +137,46 @@ def read_with_retries(location: Location, call: Callable[[], T]) -> T:
     return with_retries(accessing(location, "read")(call))
 
 
-def retry_delay(error: TransientError, attempt: int) -> float:
-    """The seconds to wait after that attempt, counted from 0. After the last, the error stands."""
-    silent = isinstance(error, NoAnswerError)
-    if attempt >= len(limits().retry_pauses) or (silent and attempt + 1 >= _TIMEOUTS):
+async def gather_with_retries(requests: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
+    """The replies to concurrent requests, each retried by itself.
+
+    After a failure no further request starts. Those under way end first, so that none writes afterwards.
+    """
+    import asyncio
+
+    replies: list[Any] = [None] * len(requests)
+    errors: dict[int, Exception] = {}
+    turns, warned = iter(enumerate(requests)), set[int]()
+
+    async def work() -> None:
+        for turn, request in turns:
+            attempts = itertools.count()
+            try:
+                while not errors:
+                    try:
+                        replies[turn] = await request()
+                        break
+                    except TransientError as error:
+                        await asyncio.sleep(_retry_delay(error, next(attempts), warned))
+            except Exception as error:
+                errors[turn] = error
+
+    await asyncio.gather(*(work() for _ in requests[:_CONCURRENT_REQUESTS]))
+    if errors:
+        raise errors[min(errors)]
+    return replies
+
+
+def _retry_delay(error: TransientError, attempt: int, warned: set[int]) -> float:
+    """The seconds to wait after that attempt, counted from 0. After the last, the error stands.
+
+    A timeout is logged, since it takes long. `warned` has the attempts for which a batch has done that.
+    """
+    timed_out = isinstance(error, NoAnswerError)
+    if attempt >= len(limits().retry_pauses) or (timed_out and attempt + 1 >= _TIMEOUTS):
         raise RetryableError(f"{error} That was attempt {attempt + 1}. Try again later.") from None
-    if silent:
+    if timed_out and attempt not in warned:
+        warned.add(attempt)
         log.warning("%s Trying again.", error)
     return limits().retry_pauses[attempt]
 
@@ -159,15 +194,17 @@ def details(location: Location) -> dict[str, Any] | None:
     return read_with_retries(location, attempt)
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     reply = getattr(error, "response", None)
-    statuses = [getattr(error, name, None) for name in ("status", "status_code", "code")]
+    statuses = [
+        next((getattr(error, it) for it in ("status", "status_code", "code") if hasattr(error, it)), None)
+    ]
     if isinstance(reply, dict):
         statuses.append(reply.get("ResponseMetadata", {}).get("HTTPStatusCode"))
     return (
-        any(status in _PASSING_STATUSES for status in statuses)
-        or getattr(error, "errno", None) in _PASSING_ERRNOS
-        or any(_PASSING.search(kind.__name__) for kind in type(error).__mro__)
+        any(status in _TRANSIENT_STATUSES for status in statuses)
+        or getattr(error, "errno", None) in _TRANSIENT_ERRNOS
+        or any(_TRANSIENT.search(kind.__name__) for kind in type(error).__mro__)
     )
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from tensorthaw.filesystem.commit import GROUP, read_marker
+from tensorthaw.filesystem.folder import Folder
 from tensorthaw.jobs.settings import as_list
 from tensorthaw.options import Options
 from tensorthaw.sizes import Cost, Size
@@ -155,15 +155,11 @@ class Step(Options):
 
         By default they are those of the Zarr arrays that its root group lists.
         """
-        from tensorthaw.filesystem.folder import Folder
-
-        folder, arrays = Folder(store), []
-        with suppress(ValueError, LookupError, TypeError):
-            arrays = json.loads(folder.get("zarr.json") or b"")["attributes"]["tensorthaw"]["arrays"]
+        folder, arrays = Folder(store), read_marker(store).get("arrays") or ()
         files = [
             f"{name}/{it}" for name in arrays for it in folder.sizes_in(name) if _OF_AN_ARRAY.fullmatch(it)
         ]
-        return [*files, "zarr.json"]
+        return [*files, GROUP]
 
     @classmethod
     def irreplaceable(cls, store: str, files: list[str]) -> int:

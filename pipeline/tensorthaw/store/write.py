@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorthaw.axes import Axis, Calendar, Steps, Windows
+from tensorthaw.axes import Axis, Calendar, Cycle, Steps, Windows
 from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
 from tensorthaw.filesystem.location import Location, is_private, shown
@@ -26,13 +26,36 @@ def write_coarse(
     x: Tensor,
     partition: Partition | ArrayLike | None,
     store: Location,
-    mode: int | str = -1,
+    mode: int | str | None = None,
     *,
     overwrite: bool = False,
 ) -> Tensor:
-    """`x.coarsen(partition, mode)` as a store, which the workers write. With no partition, `x` as it is.
+    """Write a tensor's sums over windows to a store, block by block, without holding them in memory.
 
-    A dense tensor is written as `convert` writes it, to a path that is free.
+    Parameters
+    ----------
+    x : tensor-like
+        A tensor, or anything that `open_tensor` takes.
+    partition : Partition, array of edges, or None
+        The windows. With None, `x` is written as it is.
+    store : path or URL
+        Where to write. A sparse tensor becomes an event store, and a dense one is written as by `convert`.
+    mode : int or str, optional
+        The mode to sum along, as for `Tensor.coarsen`.
+    overwrite : bool
+        Whether to replace an event store that is there. A dense store is never replaced.
+
+    Returns
+    -------
+    Tensor
+        ``x.coarsen(partition, mode)``, read from the store.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     tt.write_coarse(np.ones((2, 6)), [0, 4, 6], f"{folder}/coarse.zarr").shape
+    (2, 2)
     """
     if not x.sparse:
         if overwrite:
@@ -85,6 +108,11 @@ def _mode(axis: Axis, writer: Writer, labels: dict[str, list[Array]]) -> Mode:
         resolution, timezone = str(axis.resolution), axis.timezone
         return Mode(
             name=axis.name, first=axis.first, size=len(axis), resolution=resolution, timezone=timezone
+        )
+    if isinstance(axis, Cycle):
+        cycle = str(axis.period), str(axis.phase)
+        return Mode(
+            name=axis.name, first=axis.first, size=len(axis), step=1, timezone=axis.timezone, cycle=cycle
         )
     if isinstance(axis, Steps):
         return Mode(name=axis.name, first=axis.first, size=len(axis), step=axis.step)

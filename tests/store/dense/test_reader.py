@@ -13,7 +13,7 @@ from zarr.codecs import BytesCodec, ShardingCodec
 from zarr.storage import LocalStore, MemoryStore
 
 import tensorthaw as tt
-from tensorthaw.store.dense import local_files
+from tensorthaw.store.dense import fetch
 from tests.oracles.arrays import Counting, sample, values
 
 LAYOUTS = {"compressed": {}, "sharded": {"shards": (32, 32, 64)}, "raw": {"compressors": None}}
@@ -47,14 +47,14 @@ def test_the_cost_bounds_the_bytes_from_a_store_closely(store):
 
 
 def test_the_cost_bounds_the_bytes_from_a_disk(store, monkeypatch):
-    counts, read = [], local_files.LocalFiles.spans
+    counts, read = [], fetch.LocalFiles.spans
 
     def counted(*arguments):
         data, sizes = read(*arguments)
         counts.append(len(data))
         return data, sizes
 
-    monkeypatch.setattr(local_files.LocalFiles, "spans", counted)
+    monkeypatch.setattr(fetch.LocalFiles, "spans", counted)
     x, indices = tt.open_tensor(store), sample(SHAPE, 3)
     x.gather(indices)
     assert 0.5 * x.source.cost(indices) < sum(counts) <= x.source.cost(indices)
@@ -159,10 +159,21 @@ def test_local_spans_are_slices_of_the_files(tmp_path):
     (tmp_path / "é").mkdir()
     for key, content in contents.items():
         (tmp_path / key).write_bytes(content)
-    keys, folder = [*contents, "absent"], local_files.LocalFiles(str(tmp_path))
+    keys, folder = [*contents, "absent"], fetch.LocalFiles(str(tmp_path))
     files, starts, lengths = random.integers([[0], [-99], [1]], [[4], [320], [99]], (3, 200))
     data, sizes = folder.spans(keys, files, starts, lengths)
     parts = [contents.get(keys[f], b"")[s:][:n] for f, s, n in zip(files, starts, lengths, strict=True)]
     assert data.tobytes() == b"".join(parts)
-    assert sizes.tolist() == np.where(files == 3, local_files.NO_FILE, list(map(len, parts))).tolist()
+    assert sizes.tolist() == np.where(files == 3, fetch.NO_FILE, list(map(len, parts))).tolist()
     assert folder.whole(keys, 7)[0].tobytes() == b"".join(contents.values())
+
+
+@pytest.mark.parametrize("options", [{}, {"zarr_format": 2, "order": "F"}])
+def test_gathers_from_large_chunks(tmp_path, options):
+    data = values((100, 70, 90), "f8")
+    zarr.create_array(tmp_path, data=data, chunks=(50, 40, 48), **options)
+    x = tt.open_tensor(tmp_path)
+    for seed in range(20):
+        indices = sample(data.shape, 1 + seed % 4, seed)
+        np.testing.assert_array_equal(x.gather(indices), data[np.ix_(*indices)])
+    np.testing.assert_array_equal(x.load(), data)

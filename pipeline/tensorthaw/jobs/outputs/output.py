@@ -16,7 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tensorthaw.errors import ConfigError, DataError, TensorthawError
+from tensorthaw.errors import ConfigError, TensorthawError
+from tensorthaw.filesystem.commit import check_format
 from tensorthaw.filesystem.folder import DRAFTS, STATE, Folder
 from tensorthaw.filesystem.location import Location, absolute, accessing, shown
 from tensorthaw.jobs.outputs.lock import LOCKS, Lock
@@ -84,11 +85,7 @@ class Output:
             summary = json.loads(self._own(SUMMARY) or b"")
         except ValueError:
             return None
-        if summary.get("format") != FORMAT:
-            raise DataError(
-                f"{shown(self.root)} has format {summary.get('format')!r}, which is newer than the format "
-                f"{FORMAT} that this version reads. Upgrade tensorthaw, or choose another output folder."
-            )
+        check_format(summary, FORMAT, self.root)
         return summary
 
     def results(self, name: str) -> list[Record]:

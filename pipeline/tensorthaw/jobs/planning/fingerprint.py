@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import uuid
@@ -12,10 +11,9 @@ from typing import Any, NamedTuple
 
 from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.changes import change_mark, digest, range_digests
 from tensorthaw.filesystem.location import accessing, details, is_url, locate, shown, with_retries
 from tensorthaw.ingest.lake.files import InputFile
-
-_STAMPS = ("size", "ETag", "etag", "LastModified", "mtime", "updated", "created", "Content-MD5")
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def fingerprint(locations: list[str], known: Mapping[str, str]) -> Fingerprint:
 
     `known` is the `hashes` of an earlier fingerprint, which spares reading what has not been touched since.
     """
-    listings = {at: with_retries(lambda at=at: _listed(at)) for at in locations}  # type: ignore[misc]
+    listings = {at: with_retries(lambda at=at: _list_files(at)) for at in locations}  # type: ignore[misc]
     nbytes = sum(file.size for files in listings.values() for file in files)
     if not all(files and all(file.stamp for file in files) for files in listings.values()):
         return Fingerprint(uuid.uuid4().hex, nbytes, False, fresh=locations)
@@ -51,22 +49,19 @@ def fingerprint(locations: list[str], known: Mapping[str, str]) -> Fingerprint:
     hashes = {stamp: known.get(stamp, stamp) for stamp in stamps.values()}
     for at in fresh:
         if nbytes <= limits().hashed_bytes and not is_url(at) and not _is_in_a_table(at):
-            hashes[stamps[at]] = _content(at, listings[at])
+            hashes[stamps[at]] = _content_digest(at, listings[at])
     return Fingerprint(digest(list(hashes.values())), nbytes, True, hashes, fresh)
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
-
-
-def _content(location: str, files: list[_File]) -> str:
+def _content_digest(location: str, files: list[_File]) -> str:
     """It leaves out the folder above, so that a project stays up to date when it is moved."""
-    hashes = []
-    for file in files:
-        with accessing(file.name, "read"), open(file.name, "rb") as content:
-            name = file.name.removeprefix(os.path.dirname(location))
-            hashes.append((name, hashlib.file_digest(content, "sha256").hexdigest()))
-    return digest(hashes)
+    found = {
+        file.name.removeprefix(os.path.dirname(location)): range_digests(file.name, file.size)
+        for file in files
+    }
+    if isinstance(location, InputFile):
+        [location.digests] = found.values()  # which spares the ingest hashing it again
+    return digest(found)
 
 
 def _is_in_a_table(location: str) -> bool:
@@ -74,7 +69,7 @@ def _is_in_a_table(location: str) -> bool:
     return isinstance(location, InputFile) and bool(location.scope)
 
 
-def _listed(location: str) -> list[_File]:
+def _list_files(location: str) -> list[_File]:
     """The file, or those of the store; none if they are too many."""
     if isinstance(location, InputFile) and (is_url(location) or _is_in_a_table(location)):
         return [_File(str(location), location.size or 0, location.mark and (location.mark, location.scope))]
@@ -83,25 +78,18 @@ def _listed(location: str) -> list[_File]:
         entries = list(itertools.islice(found, limits().max_files + 1))
         if len(entries) > limits().max_files:
             return []
-        return sorted(map(_remote_file if is_url(location) else _local_file, entries))
+        return sorted(_File(entry["name"], entry["size"] or 0, change_mark(entry)) for entry in entries)
 
 
 def _local(location: str) -> Iterator[Any]:
     if not os.path.isdir(location):
-        yield location
+        status, kind = os.stat(location), "file" if os.path.isfile(location) else "other"
+        times = {"mtime": status.st_mtime_ns, "created": status.st_ctime_ns}
+        yield {"name": str(location), "size": status.st_size, "type": kind, **times}
         return
     with os.scandir(location) as entries:  # unlike a walk, it doesn't list a folder of millions at once
         for entry in entries:
-            if entry.is_dir():
-                yield from _local(entry.path)
-            else:
-                yield entry.path
-
-
-def _local_file(path: str) -> _File:
-    status = os.stat(path)
-    # A copy can set the time of modification back, but not the time of change.
-    return _File(path, status.st_size, os.path.isfile(path) and (status.st_mtime_ns, status.st_ctime_ns))
+            yield from _local(entry.path)
 
 
 def _remote(url: str) -> Iterator[Any]:
@@ -114,8 +102,3 @@ def _remote(url: str) -> Iterator[Any]:
     fs.invalidate_cache()
     for *_, files in fs.walk(path, detail=True):
         yield from files.values()
-
-
-def _remote_file(entry: dict[str, Any]) -> _File:
-    stamp = {key: str(entry[key]) for key in _STAMPS if entry.get(key)}
-    return _File(entry["name"], entry["size"] or 0, stamp if stamp.keys() - {"size"} else None)

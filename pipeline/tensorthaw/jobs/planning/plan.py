@@ -8,10 +8,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from tensorthaw.filesystem.changes import digest
 from tensorthaw.filesystem.location import is_url, shown
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import Output
-from tensorthaw.jobs.planning.fingerprint import Fingerprint, digest, fingerprint
+from tensorthaw.jobs.planning.fingerprint import Fingerprint, fingerprint
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.step import Step

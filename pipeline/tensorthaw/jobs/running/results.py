@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorthaw.errors import TensorthawError
+from tensorthaw.filesystem.changes import digest
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import Output
-from tensorthaw.jobs.planning.fingerprint import digest
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.record import Record, now, plain
 from tensorthaw.jobs.spec.job import Job

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError
-from tensorthaw.jobs.planning.fingerprint import digest
+from tensorthaw.filesystem.changes import digest
 from tensorthaw.jobs.settings import Sides, each_mode
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section

@@ -11,11 +11,11 @@ from pydantic import Field
 
 from tensorthaw import formatting
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.changes import digest
 from tensorthaw.filesystem.location import absolute, shown
 from tensorthaw.ingest.lake.files import InputFile
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand, matches
-from tensorthaw.jobs.planning.fingerprint import digest
 from tensorthaw.jobs.settings import Names, as_list
 from tensorthaw.jobs.step import TENSOR, Changes, Context, Outcome, Step
 from tensorthaw.report.sections import Section, Table

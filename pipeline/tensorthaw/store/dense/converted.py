@@ -11,14 +11,13 @@ import numpy as np
 
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Grid
-from tensorthaw.store.dense.fetch import files_of
+from tensorthaw.store.dense.fetch import NO_FILE, files_of
 from tensorthaw.store.dense.layout import layout_of
-from tensorthaw.store.dense.local_files import NO_FILE
 from tensorthaw.store.dense.manifest import (
     MANIFEST,
     SEAL_BYTES,
     DenseManifest,
-    broken,
+    damage_error,
 )
 from tensorthaw.store.dense.reader import ZarrSource
 
@@ -69,22 +68,22 @@ class Converted(ZarrSource):
         data, sizes = files.whole(list(labels), _USUAL_BYTES)
         for (key, checksum), size, end in zip(labels.items(), sizes, sizes.cumsum(), strict=True):
             if size == NO_FILE or zlib.crc32(data.data[end - size : end]) != checksum:
-                raise broken(name, key, "missing" if size == NO_FILE else "damaged")
+                raise damage_error(name, key, "missing" if size == NO_FILE else "damaged")
         array = group.get(self.variable)
         layout = None if array is None or array.shape != self.manifest.shape else layout_of(array)
         if layout is None or layout.index is None:
-            raise broken(name, f"{self.variable}/zarr.json", "missing or changed")
+            raise damage_error(name, f"{self.variable}/zarr.json", "missing or changed")
         super().__init__(array, name, layout)
         self.shards = Grid(self.shape, layout.file)
         self.statistics, self.stored_bytes = self.manifest.statistics, self.manifest.largest_chunk
         self.index_bytes += SEAL_BYTES
 
     def damaged(self, key: str, reason: object) -> DataError:
-        return broken(self.name, f"{self.variable}/{key}", f"damaged ({reason})")
+        return damage_error(self.name, f"{self.variable}/{key}", f"damaged ({reason})")
 
     def check_ends(self, keys: Sequence[str], found: np.ndarray, ends: np.ndarray) -> None:
         if not found.all():
-            raise broken(self.name, f"{self.variable}/{keys[int(found.argmin())]}", "missing")
+            raise damage_error(self.name, f"{self.variable}/{keys[int(found.argmin())]}", "missing")
         shards = np.ravel_multi_index(
             np.array([key.split("/")[1:] for key in keys], int).T, self.shards.counts
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,13 +11,12 @@ from typing import Any
 import zarr
 
 from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.commit import GROUP, encode_group, read_marker
 from tensorthaw.filesystem.files import Files
 from tensorthaw.filesystem.location import shown
 from tensorthaw.store.dense.converted import is_rewritten
 from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import FORMAT, KIND, MANIFEST
-
-_ROOT = "zarr.json"
 
 
 @dataclass(frozen=True)
@@ -30,44 +28,42 @@ class Destination:
 
     def __post_init__(self) -> None:
         for name in self.arrays:
-            if not name.strip(". ") or name == _ROOT or name.startswith("__") or {"/", "\\"} & set(name):
+            if not name.strip(". ") or name == GROUP or name.startswith("__") or {"/", "\\"} & set(name):
                 raise ConfigError(f"A mode of a Zarr store can't be called {name!r}. Rename it.")
 
     @property
     def marker(self) -> dict[str, Any]:
-        """The attributes of the root group."""
-        return {"tensorthaw": {"kind": KIND, "format": FORMAT, "arrays": list(self.arrays)}}
+        return {"kind": KIND, "format": FORMAT, "arrays": list(self.arrays)}
 
     def claim(self) -> None:
         """Take a path that is free, or that holds only an unfinished conversion."""
         files = Files(self.store)
         if names := set(files.names("")):
-            earlier = self._earlier(files) if _ROOT in names else None
+            earlier = self._earlier() if GROUP in names else None
             if (
                 earlier is None
-                or not names <= {_ROOT, *earlier.arrays}
+                or not names <= {GROUP, *earlier.arrays}
                 or files.get(f"{earlier.arrays[0]}/{MANIFEST}") is not None
                 or is_rewritten(zarr.open_group(store_at(self.store), mode="r"), shown(self.store))
             ):
                 raise ConfigError(f"{shown(self.store)} exists already. Remove it, or choose another path.")
             earlier.clear()
-        group = {"zarr_format": 3, "node_type": "group", "attributes": self.marker}
-        files.put({_ROOT: json.dumps(group).encode()})
+        files.put({GROUP: encode_group(self.marker)})
 
-    def _earlier(self, files: Files) -> Destination | None:
+    def _earlier(self) -> Destination | None:
         """What the marker that is there already says, if it is one that we would write."""
+        found = read_marker(self.store)
         with suppress(ValueError, KeyError, TypeError, AttributeError):
-            found = json.loads(files.get(_ROOT) or b"")["attributes"]
-            earlier = Destination(self.store, tuple(found["tensorthaw"]["arrays"]))
+            earlier = Destination(self.store, tuple(found["arrays"]))
             return earlier if earlier.arrays and found == earlier.marker else None
         return None
 
     def put(self, contents: Mapping[str, bytes | memoryview]) -> None:
         files = Files(self.store)
         # This also stops the tasks that are still running when a conversion fails and clears up.
-        if files.get(_ROOT) is None:
+        if files.get(GROUP) is None:
             raise DataError(f"{shown(self.store)} was removed, or a worker can't see it. Use a shared path.")
-        files.put(contents)
+        files.put(contents, durable=True)
 
     def clear(self) -> None:
         """Remove what a conversion wrote. The marker goes late, so that an interrupted removal can resume."""
@@ -75,7 +71,7 @@ class Destination:
         files.remove(self.arrays[1:])
         with suppress(DataError):  # until the marker has gone, tasks may still add shards
             files.remove(self.arrays[:1])
-        files.remove([_ROOT])
+        files.remove([GROUP])
         files.remove(self.arrays[:1])
         if files.local:
             with suppress(OSError):  # it holds someone else's file

@@ -47,12 +47,6 @@ class GatherPlan:
             [np.arange(n) * step for n, step in zip(lengths, strides(lengths), strict=True)]
         )
 
-    def reaches(self) -> list[int]:
-        """For each unit, how many of its entries lie before or at the last one that is wanted."""
-        cuts = np.split(self._cuts, np.cumsum(self._counts + 1)[:-1])
-        lasts = [self._within[cut[1:] - 1] for cut in cuts]
-        return (_weighted(lasts, [1] * len(lasts))[self._numbers] + 1).tolist()
-
     def place(self, units: np.ndarray, entries: np.ndarray, result: np.ndarray) -> None:
         """Copy into `result` what it needs of `entries`, which are those `units`, one after another."""
         bits = f"u{result.itemsize}"  # a copy needs no more than the width, so fewer versions are compiled

@@ -13,7 +13,6 @@ import numcodecs
 import numpy as np
 
 from tensorthaw.grid import strides
-from tensorthaw.store.dense.zstd import decompress
 
 ABSENT = -1
 """In a shard's index, read as signed, the offset and length of a chunk that was not written."""
@@ -113,7 +112,12 @@ class Layout:
         A checksum that is a whole number of entries long stays after its unit, which spares a copy.
         """
         if self.names == ["zstd"]:
-            return np.frombuffer(decompress(data, self.unit_bytes * len(lengths)), self.dtype)
+            import pyarrow as pa
+
+            # Arrow takes many frames in one call, which halves the time of small ones.
+            return np.frombuffer(
+                pa.Codec("zstd").decompress(data, self.unit_bytes * len(lengths)), self.dtype
+            )
         if self.names in ([], ["crc32c"]):
             if (lengths != self.stored_bytes).any():
                 raise ValueError(f"it doesn't hold {self.stored_bytes:,} bytes")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import json
 import zlib
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from tensorthaw.blocks import Summary
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.commit import ChecksummedJson
 
 FORMAT = 1
 KIND = "dense"
@@ -19,6 +19,7 @@ MANIFEST = "manifest.json"
 """Kept in the array's own folder, where Zarr looks for no members."""
 SEAL_BYTES = 4
 """Each shard carries its checksum just before its index, so the read of the index also identifies it."""
+_JSON = ChecksummedJson(FORMAT, zlib.crc32, (", ", ": "))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,22 +44,15 @@ class DenseManifest:
             "checksums": base64.b64encode(self.checksums.astype("<u4").tobytes()).decode(),
             "labels": self.labels,
         }
-        return json.dumps(fields | {"checksum": _checksum(fields)}).encode()
+        return _JSON.encode(fields)
 
     @classmethod
     def decode(cls, data: bytes, name: str) -> DenseManifest:
-        try:
-            fields = dict(json.loads(data))
-        except (ValueError, TypeError):
-            fields = {}
-        if fields.get("format", FORMAT) != FORMAT:
-            raise DataError(f"{name} has the format {fields['format']!r}, not {FORMAT}. Upgrade tensorthaw.")
-        if fields.pop("checksum", None) != _checksum(fields):
-            raise broken(name, MANIFEST, "damaged")
+        fields = _JSON.decode(data, name) or {}
         try:
             return cls._of(fields)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise broken(name, MANIFEST, "damaged") from error
+            raise damage_error(name, MANIFEST, "damaged") from error
 
     @classmethod
     def _of(cls, fields: dict[str, Any]) -> DenseManifest:
@@ -72,9 +66,5 @@ class DenseManifest:
         )
 
 
-def broken(name: str, key: str, state: str) -> DataError:
+def damage_error(name: str, key: str, state: str) -> DataError:
     return DataError(f"{name}: {key} is {state}. Restore it from a copy, or convert the tensor again.")
-
-
-def _checksum(fields: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(fields, sort_keys=True).encode())

@@ -20,12 +20,10 @@ from tensorthaw.engine.cluster import current_client
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import accessing
 from tensorthaw.grid import Box, Grid, grown, ranges, touched
-from tensorthaw.store.dense import zstd
-from tensorthaw.store.dense.fetch import files_of
+from tensorthaw.store.dense.fetch import NO_FILE, LocalFiles, files_of
 from tensorthaw.store.dense.gather import GatherPlan
 from tensorthaw.store.dense.layout import ABSENT, Index, Layout, layout_of
 from tensorthaw.store.dense.lazy import Sliced
-from tensorthaw.store.dense.local_files import NO_FILE, LocalFiles
 from tensorthaw.store.dense.values import Packing, decoded, decoded_type
 
 _ONE_PLAN_BYTES = 2**29  # a plan's memory follows its units, so a larger gather is planned in parts
@@ -122,24 +120,10 @@ class ZarrSource(DenseSource):
     def _from_whole_files(
         self, plan: GatherPlan, keys: list[str], layout: Layout, result: np.ndarray
     ) -> None:
-        reaches = plan.reaches() if layout.names == ["zstd"] and layout.unit_bytes > zstd.BLOCK else None
-
-        def place(units: np.ndarray, data: np.ndarray, sizes: np.ndarray) -> None:
-            needed = reaches[units[0]] * result.itemsize if reaches else layout.unit_bytes
-            head = zstd.beginning(data, layout.unit_bytes, needed)
-            if head is None:
-                plan.place(units, self._decode(layout, data, sizes, keys, units), result)
-            else:
-                plan.place(units, np.frombuffer(head, layout.dtype), result)
-
         def read(batch: slice) -> None:
             data, sizes = self.files.whole(keys[batch], layout.stored_bytes)
-            units, sizes = batch.start + np.flatnonzero(sizes != NO_FILE), sizes[sizes != NO_FILE]
-            if reaches:
-                for k, end in enumerate(sizes.cumsum().tolist()):
-                    place(units[k : k + 1], data[end - sizes[k] : end], sizes[k : k + 1])
-            elif len(units):
-                place(units, data, sizes)
+            if len(units := batch.start + np.flatnonzero(sizes != NO_FILE)):
+                plan.place(units, self._decode(layout, data, sizes[sizes != NO_FILE], keys, units), result)
 
         self._in_batches(read, len(keys), layout.unit_bytes)
 

@@ -15,11 +15,12 @@ import zarr
 from zarr.storage import MemoryStore
 
 from tensorthaw import engine
-from tensorthaw.axes import Axis, Calendar, Steps, Times, Windows, calendars
+from tensorthaw.axes import Axis, Calendar, Cycle, Steps, Times, Windows, calendars
 from tensorthaw.blocks import Summary
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, DataError, whole_number
+from tensorthaw.filesystem.commit import MARKER
 from tensorthaw.filesystem.location import Location, absolute, read_with_retries, shown
 from tensorthaw.grid import Box, Grid, grown, ranges
 from tensorthaw.source import Source
@@ -37,38 +38,57 @@ _WORTH_COMPRESSING = 0.75  # of the size: compression makes every later pass sev
 
 
 def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) -> Tensor:
-    """Write a dense tensor to a new store, a shard a task, and return it as it is stored.
+    """Write a dense tensor to a new, sharded Zarr store, whose layout suits both samples and full passes.
 
-    `chunks` is the box that a gather reads whole; the default has about 4,096 entries.
+    Parameters
+    ----------
+    x : tensor-like
+        A dense tensor, or anything that `open_tensor` takes.
+    store : path or URL
+        A place that is free, or that holds only an unfinished conversion.
+    chunks : sequence of int, optional
+        The sides of the box that a gather reads whole. The default has about 4,096 entries.
+
+    Returns
+    -------
+    Tensor
+        The tensor as it is stored, with its labels. Each read is checked against the store's checksums.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     tt.convert(np.ones((4, 6)), f"{folder}/x.zarr", chunks=(2, 3)).sum()
+    24.0
     """
     if x.sparse:
         raise ConfigError(
             f"{x} would be written with all its zeros. Keep it as it is, or make it dense first."
         )
     source = x.source if isinstance(x.source, DenseSource) else x.resident().source
-    sharding = _sharding(source, _chunk(source) if chunks is None else _checked(chunks, x))
+    sharding = _sharding(source, _chunk(source) if chunks is None else _check_chunks(chunks, x))
     variable = "data"
     while variable in x.dims:
         variable += "_"
-    place = Destination(absolute(store), (variable, *x.dims))
-    files, shards = _metadata(x, place, sharding), Grid(x.shape, sharding.sides)
-    place.claim()
+    destination = Destination(absolute(store), (variable, *x.dims))
+    files, shards = _metadata(x, destination, sharding), Grid(x.shape, sharding.sides)
+    destination.claim()
     try:
-        job = (source, shards, sharding, place)
+        job = (source, shards, sharding, destination)
         written = engine.fold(_write_shard, _Written.__add__, range(len(shards)), *job, label="convert")
         labels = {key: zlib.crc32(data) for key, data in files.items() if not key.endswith("zarr.json")}
         manifest = DenseManifest(x.shape, written.summary, written.largest, np.array(written.seals), labels)
-        place.put(files)
-        place.put({f"{variable}/{MANIFEST}": manifest.encode()})
+        destination.put(files)
+        destination.put({f"{variable}/{MANIFEST}": manifest.encode()})
     except BaseException:
         with suppress(Exception):  # the error that brought us here says more
-            place.clear()
+            destination.clear()
         raise
-    name, stored = shown(place.store), store_at(place.store)
+    name, stored = shown(destination.store), store_at(destination.store)
     return Tensor(read_with_retries(name, lambda: Converted(zarr.open_group(stored, mode="r"), name)), x.axes)
 
 
-def _checked(chunks: Any, x: Tensor) -> tuple[int, ...]:
+def _check_chunks(chunks: Any, x: Tensor) -> tuple[int, ...]:
     if np.ndim(chunks) != 1 or len(chunks) != x.ndim:
         raise ConfigError(f"chunks is {chunks!r}, but must have one side for each of {x.ndim} modes.")
     chunk = tuple(
@@ -102,13 +122,13 @@ def _sharding(source: Source, chunk: tuple[int, ...]) -> Sharding:
     sides, grid = _shard(chunk, source), Grid(source.shape, chunk)
     count = min(max(len(Grid(source.shape, sides)) // 4, 1), _PROBES)
     numbers = engine.generator(0, "probes").integers(len(grid), size=count).tolist()
-    dtypes, sizes = zip(*engine.map(_probed, map(grid.box, numbers), source), strict=True)
+    dtypes, sizes = zip(*engine.map(_probe_compression, map(grid.box, numbers), source), strict=True)
     compressed, plain = np.sum(sizes, 0)
     filled = math.prod(source.shape) / (len(grid) * math.prod(chunk))  # the last chunks' padding compresses
     return Sharding(sides, chunk, dtypes[0], bool(filled * compressed <= _WORTH_COMPRESSING * plain))
 
 
-def _probed(box: Box, source: Source) -> tuple[np.dtype, tuple[int, int]]:
+def _probe_compression(box: Box, source: Source) -> tuple[np.dtype, tuple[int, int]]:
     values = _values(box, source)
     return values.dtype, (compressed_size(values), values.nbytes)
 
@@ -119,22 +139,24 @@ def _values(box: Box, source: Source) -> np.ndarray:
     return source.read(0).to_dense()[box] if len(source) == 1 else source.take(ranges(box))
 
 
-def _metadata(x: Tensor, place: Destination, sharding: Sharding) -> dict[str, bytes]:
+def _metadata(x: Tensor, destination: Destination, sharding: Sharding) -> dict[str, bytes]:
     """Every file but the shards and the manifest."""
     import xarray as xr
 
-    counting = [axis.name for axis in x.axes if isinstance(axis, Steps) and (axis.first, axis.step) == (0, 1)]
+    counting = [axis.name for axis in x.axes if type(axis) is Steps and (axis.first, axis.step) == (0, 1)]
     coords = {axis.name: (axis.name, *_coordinate(axis)) for axis in x.axes if axis.name not in counting}
     zones = [axis.timezone for axis in x.axes if isinstance(axis, Calendar) and axis.timezone]
     files: dict[str, Any] = {}
     memory: Any = MemoryStore(files)
     try:
-        xr.Dataset(coords=coords, attrs=place.marker).to_zarr(memory, zarr_format=3, consolidated=False)
+        xr.Dataset(coords=coords, attrs={MARKER: destination.marker}).to_zarr(
+            memory, zarr_format=3, consolidated=False
+        )
     except (ValueError, TypeError, NotImplementedError) as error:
         raise DataError(f"The labels of {x} can't be stored: {error}") from None
     zarr.create_array(
         memory,
-        name=place.arrays[0],
+        name=destination.arrays[0],
         shape=x.shape,
         dtype=sharding.dtype,
         chunks=sharding.chunk,
@@ -153,6 +175,9 @@ def _metadata(x: Tensor, place: Destination, sharding: Sharding) -> dict[str, by
 def _coordinate(axis: Axis) -> tuple[np.ndarray, dict[str, Any]]:
     """Labels and their attributes. xarray would need cftime to encode dates of other calendars."""
     labels, base = axis[:], axis.base if isinstance(axis, Windows) else axis
+    if isinstance(axis, Cycle):
+        lengths = {"cycle_period": str(axis.period), "cycle_phase": str(axis.phase)}
+        return labels, lengths | {"timezone": axis.timezone or ""}
     if not isinstance(base, Times) or base.calendar == calendars.GREGORIAN:
         return labels.astype(object) if labels.dtype.kind == "U" else labels, {}
     if not base.has_dates:
@@ -179,9 +204,9 @@ class _Written:
 
 
 def _write_shard(
-    number: int, source: Source, shards: Grid, sharding: Sharding, place: Destination
+    number: int, source: Source, shards: Grid, sharding: Sharding, destination: Destination
 ) -> _Written:
     values = _values(shards.box(number), source)
     content, seal, largest = sharding.encode(values)
-    place.put({"/".join(map(str, (place.arrays[0], "c", *shards.position(number)))): content})
+    destination.put({"/".join(map(str, (destination.arrays[0], "c", *shards.position(number)))): content})
     return _Written(Summary.of(values), largest, (seal,))

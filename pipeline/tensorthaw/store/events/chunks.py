@@ -5,7 +5,6 @@ Zarr itself reads a missing chunk as zeros and never shows a chunk's bytes, so i
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numcodecs import Blosc, VLenUTF8, blosc
@@ -19,11 +18,6 @@ from tensorthaw.store.events.manifest import Array, checksum, damage, newest, ou
 _BLOSC = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 # As Zarr sets it. Otherwise the main thread would use a pool of Blosc's own, whatever the limit on threads.
 blosc.use_threads = False
-
-
-def group(**attributes: Any) -> bytes:
-    """The zarr.json of a group."""
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
 def encode(path: str, values: Any, dim: str) -> tuple[Array, dict[str, bytes]]:

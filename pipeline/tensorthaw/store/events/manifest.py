@@ -11,6 +11,7 @@ from isal.isal_zlib import crc32
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tensorthaw.errors import DataError, RetryableError
+from tensorthaw.filesystem.commit import ChecksummedJson, check_format, read_marker
 from tensorthaw.filesystem.files import Files
 from tensorthaw.filesystem.location import Location, shown
 
@@ -91,6 +92,8 @@ class Mode(Record):
     step: float | None = None
     resolution: str | None = None
     timezone: str | None = None
+    cycle: tuple[str, str] | None = None
+    """If the slices are the phases of a cycle, the lengths of its period and of a phase."""
     common: Array | None = None
     """The places of the labels that have a slice, unless all do. The others are rare, or have no events."""
     pooled: bool = False
@@ -256,12 +259,14 @@ class Manifest(Record):
         return [array.path for array in self.arrays] + [file.path for file in self.rejected]
 
     def encode(self) -> bytes:
-        fields = self.model_dump(mode="json")
-        return _canonical(fields | {"checksum": checksum(_canonical(fields))})
+        return _JSON.encode(self.model_dump(mode="json"))
 
 
 def checksum(data: bytes | memoryview) -> str:
     return f"{crc32(data):08x}"
+
+
+_JSON = ChecksummedJson(FORMAT, checksum, (",", ":"))
 
 
 def digest(facts: Any) -> str:
@@ -285,49 +290,39 @@ def generations(store: Location) -> list[int]:
 
 def marker(store: Location) -> dict[str, Any] | None:
     """What the root group says of itself, if it is an event store's."""
-    data = Files(store).get("zarr.json")
-    try:
-        found = json.loads(data or b"")["attributes"]["tensorthaw"]
-        return found if found["kind"] == KIND else None
-    except (ValueError, KeyError, TypeError):
-        return None
+    found = read_marker(store)
+    return found if found.get("kind") == KIND else None
 
 
 def newest(store: Location) -> Manifest | None:
     """The manifest of the latest generation, if one was ever committed."""
-    _refuse_newer(marker(store) or {}, store)
+    check_format(marker(store) or {}, FORMAT, store)
     known = generations(store)
     if not known:
         return None
     key = manifest_key(known[-1])
     if (data := Files(store).get(key)) is None:
         raise outdated(store)
-    if (manifest := _decoded(data, store)) is None:
+    if (manifest := _decode(data, store)) is None:
         raise damage(store, key, "damaged")
     return manifest
 
 
 def newest_whole(store: Location) -> Manifest | None:
     """`newest`, or if that is damaged its spare copy, or else the latest earlier manifest that is whole."""
-    _refuse_newer(marker(store) or {}, store)
+    check_format(marker(store) or {}, FORMAT, store)
     files = Files(store)
     for generation in reversed(generations(store)):
         for key in (manifest_key(generation), spare_key(generation)):
-            if manifest := _decoded(files.get(key) or b"", store):
+            if manifest := _decode(files.get(key) or b"", store):
                 return manifest
     return None
 
 
-def _decoded(data: bytes, store: Location) -> Manifest | None:
+def _decode(data: bytes, store: Location) -> Manifest | None:
     try:
-        fields = dict(json.loads(data))
-    except (ValueError, TypeError):
-        fields = {}
-    _refuse_newer(fields, store)
-    if fields.pop("checksum", None) != checksum(_canonical(fields)):
-        return None
-    try:
-        return Manifest.model_validate(fields)
+        fields = _JSON.decode(data, store)
+        return None if fields is None else Manifest.model_validate(fields)
     except ValidationError:
         return None
 
@@ -341,16 +336,3 @@ def damage(store: Location, key: str, state: str) -> DataError:
 
 def outdated(store: Location) -> RetryableError:
     return RetryableError(f"{shown(store)} has changed since it was opened. Open it again.")
-
-
-def _refuse_newer(fields: dict[str, Any], store: Location) -> None:
-    version = fields.get("format", FORMAT)
-    if version not in range(1, FORMAT + 1):
-        raise DataError(
-            f"{shown(store)} has format {version!r}, which is newer than the format {FORMAT} that this "
-            "version reads. Upgrade tensorthaw."
-        )
-
-
-def _canonical(fields: dict[str, Any]) -> bytes:
-    return json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()

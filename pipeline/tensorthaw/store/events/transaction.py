@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import partial
 
 from tensorthaw.errors import ConfigError, DataError, RetryableError, TensorthawError
+from tensorthaw.filesystem.commit import encode_group
 from tensorthaw.filesystem.files import Files
 from tensorthaw.filesystem.location import Location, absolute, accessing, shown, with_retries
-from tensorthaw.store.events import chunks
 from tensorthaw.store.events.manifest import (
     FORMAT,
     KIND,
@@ -83,8 +83,8 @@ class Transaction:
     def __enter__(self) -> Transaction:
         if self.base is None or not self._marked:
             try:
-                self._files.put({"zarr.json": chunks.group(tensorthaw={"kind": KIND, "format": FORMAT})})
-                self._files.put({f"{name}/zarr.json": chunks.group() for name in _GROUPS})
+                self._files.put({"zarr.json": encode_group({"kind": KIND, "format": FORMAT})})
+                self._files.put({f"{name}/zarr.json": encode_group() for name in _GROUPS})
             except BaseException as error:
                 self.__exit__(type(error), error)
                 raise
@@ -93,7 +93,7 @@ class Transaction:
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         if self._may_have_landed:
             return
-        # After an interruption or a passing failure, the same call can resume from what is staged.
+        # After an interruption or a transient failure, the same call can resume from what is staged.
         refused = isinstance(error, TensorthawError) and not isinstance(error, RetryableError)
         resumable = error is not None and not refused and not self._overtaken
         with suppress(TensorthawError):  # the error that brought us here says more
@@ -153,13 +153,10 @@ class Transaction:
 
     def _link(self, path: str, data: bytes) -> bool:
         """A hard link makes a local file appear whole, or fails. False if the disk has no hard links."""
-        draft = f"{self._files.root}/{self.writer.name('manifests')}.tmp"
-        with self._files.fs.open(draft, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        draft = f"{self.writer.name('manifests')}.tmp"
+        self._files.put({draft: data}, durable=True)
         try:
-            os.link(draft, path)
+            os.link(f"{self._files.root}/{draft}", path)
         except OSError as error:
             if isinstance(error, FileExistsError):
                 raise

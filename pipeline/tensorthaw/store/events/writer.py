@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.errors import ConfigError
+from tensorthaw.filesystem.commit import encode_group
 from tensorthaw.filesystem.files import Files
 from tensorthaw.filesystem.location import shown
 from tensorthaw.store.events import chunks
@@ -44,7 +45,7 @@ class Writer:
             dim, values = arrays[name]
             return chunks.encode(f"{path}/{name}", values, dim)
 
-        records, contents = {}, {f"{path}/zarr.json": chunks.group()}
+        records, contents = {}, {f"{path}/zarr.json": encode_group()}
         for name, (record, files) in zip(arrays, engine.spread(encode, list(arrays)), strict=True):
             records[name] = record
             contents |= files
