@@ -114,7 +114,7 @@ def test_the_limit_of_any_cgroup_that_holds_the_process_counts(project, groups, 
 
 def test_a_job_that_names_no_cluster_opens_no_port():
     before = listening(psutil.Process())
-    with (place := cluster.choose(None)).starting(cluster.Demand(nbytes=2**40)):
+    with (place := cluster.choose(None)).starting():
         place.join()
         assert listening(psutil.Process()) <= before
         assert "thread" in place.describe()
@@ -142,7 +142,7 @@ def test_a_local_cluster_admits_only_its_job_and_keeps_to_one_thread_and_ends_wi
     monkeypatch.setenv("OMP_NUM_THREADS", "8")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
     place, before, workers = cluster.choose(cluster_file(workers=1)), listening(psutil.Process()), []
-    with pytest.raises(ZeroDivisionError), place.starting(cluster.Demand()):
+    with pytest.raises(ZeroDivisionError), place.starting():
         use_and_fail()
     assert not any(worker.is_running() for worker in workers)
     assert listening(psutil.Process()) <= before
@@ -166,7 +166,7 @@ def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(cluster.Local, "_launch", lambda self: self._closing.callback(close))
-    with pytest.raises(KeyboardInterrupt), cluster.choose(cluster_file()).starting(cluster.Demand()):
+    with pytest.raises(KeyboardInterrupt), cluster.choose(cluster_file()).starting():
         pass
     assert closed
 
@@ -196,7 +196,7 @@ def test_a_job_whose_last_worker_leaves_does_not_wait_for_ever():
             until(lambda: not running.scheduler.workers)
             engine.map(abs, [1])
 
-        with pytest.raises(RetryableError, match="no worker"), place.starting(cluster.Demand()):
+        with pytest.raises(RetryableError, match="no worker"), place.starting():
             work()
 
 
@@ -209,7 +209,7 @@ def test_a_scheduler_that_is_lost_between_steps_is_not_replaced_by_threads():
             until(lambda: place.client.status != "running")
             place.join()
 
-        with pytest.raises(RetryableError, match="was lost"), place.starting(cluster.Demand()):
+        with pytest.raises(RetryableError, match="was lost"), place.starting():
             work()
 
 
@@ -224,7 +224,7 @@ def test_a_worker_of_another_version_stops_the_job_even_if_it_comes_late(dask_pr
             until(lambda: not engine.map(time.sleep, [0.05]))
 
         told = "The worker tcp://127.* has tensorthaw 9.9, but this job runs"
-        with pytest.raises(ConfigError, match=told), cluster.choose(address).starting(cluster.Demand()):
+        with pytest.raises(ConfigError, match=told), cluster.choose(address).starting():
             work()
         with pytest.raises(ConfigError, match=told):
             run_on(address)

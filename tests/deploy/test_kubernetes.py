@@ -210,7 +210,7 @@ def test_a_cluster_that_never_comes_up_is_given_up_and_deleted(api):
 def test_an_interrupt_during_the_launch_deletes_the_cluster(api):
     with (
         pytest.raises(KeyboardInterrupt),
-        cluster.choose(pods()).starting(cluster.Demand()),
+        cluster.choose(pods()).starting(),
     ):
         raise KeyboardInterrupt
     assert was_deleted(api)

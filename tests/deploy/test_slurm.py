@@ -171,7 +171,7 @@ def test_workers_are_jobs_that_need_the_run_s_key_and_end_with_it(project):
 
     place = cluster.choose(cluster_file("slurm", **SMALL))
     assert place.capacity() == (2, 2**31)
-    with place.starting(cluster.Demand()):
+    with place.starting():
         place.join()
         place.client.wait_for_workers(2, 60)
         assert cluster.Capacity.of(place.client) == place.capacity()

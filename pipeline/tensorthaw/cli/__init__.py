@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 import itertools
 import os
 import signal
@@ -17,7 +15,7 @@ from typing import NoReturn
 
 from tensorthaw import redaction
 from tensorthaw.cli.arguments import parse
-from tensorthaw.cli.terminal import complain, reply
+from tensorthaw.cli.terminal import print_error, print_result
 from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs.running import shutdown
 
@@ -31,7 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     stop = _Stop(words)
     if argv is None:
-        _lighten()
+        # All work holds BLAS to one thread, so its other threads would only be started to spin.
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
         for number in _STOPS:
             signal.signal(number, stop.begin)
     with redaction.command(words):
@@ -42,11 +41,11 @@ def _run(words: list[str], stop: _Stop) -> int:
     try:
         arguments = parse(words)
         from tensorthaw.cli import commands
-        from tensorthaw.jobs.running.runner import explained
+        from tensorthaw.jobs.running.runner import translating_failures
 
-        with explained():
+        with translating_failures():
             result, lines = getattr(commands, arguments.command)(arguments)
-        reply(result if arguments.json else None, lines)
+        print_result(result if arguments.json else None, lines)
         return 0
     except BaseException as error:
         notes = getattr(error, "__notes__", [])
@@ -56,17 +55,8 @@ def _run(words: list[str], stop: _Stop) -> int:
             return _fail(words, type(error).__name__, "\n".join([str(error), *notes]), error.exit_code)
         if not isinstance(error, Exception):
             raise
-        complain(traceback.format_exc(), as_json=_logs_json(words))
+        print_error(traceback.format_exc(), as_json=_logs_json(words))
         return _fail(words, type(error).__name__, f"This is a bug in tensorthaw: {error!r}", 1)
-
-
-def _lighten() -> None:
-    """Spare the command's own process work that a short job would mostly consist of."""
-    # All work holds BLAS to one thread, so its other threads would only be started to spin.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # Imports make objects by the hundred thousand, and none of them is garbage, neither then nor at the exit.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 def _logs_json(words: list[str]) -> bool:
@@ -75,10 +65,10 @@ def _logs_json(words: list[str]) -> bool:
 
 
 def _fail(words: list[str], kind: str, message: str, code: int) -> int:
-    message = complain(message, "error: ", as_json=_logs_json(words))
+    message = print_error(message, "error: ", as_json=_logs_json(words))
     if "--json" in words:
         with suppress(TensorthawError):  # stderr has the message
-            reply({"error": message, "kind": kind, "exit_code": code}, [])
+            print_result({"error": message, "kind": kind, "exit_code": code}, [])
     return code
 
 
@@ -104,7 +94,7 @@ class _Stop:
     def _end_in_time(self, number: int) -> None:
         time.sleep(_GRACE_SECONDS)
         if shutdown.is_postponed():
-            complain("Waiting for the cluster to close.", as_json=_logs_json(self._words))
+            print_error("Waiting for the cluster to close.", as_json=_logs_json(self._words))
             if os.name == "posix":  # in case the first interrupt was dropped, or the checkpoints hang
                 os.kill(os.getpid(), number)
             deadline = time.monotonic() + _CLOSING_SECONDS

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensorthaw.cli import values
-from tensorthaw.cli.terminal import reply
+from tensorthaw.cli.terminal import print_result
 from tensorthaw.errors import ConfigError, suggestion
 
 if TYPE_CHECKING:
@@ -40,14 +40,14 @@ class _Parser(argparse.ArgumentParser):
         raise ConfigError(f'{message}. See "{self.prog} --help".')
 
     def print_help(self, file: Any = None) -> None:
-        reply(None, self.format_help().splitlines())
+        print_result(None, self.format_help().splitlines())
 
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         from importlib import metadata
 
-        reply(None, [metadata.version("tensorthaw")])
+        print_result(None, [metadata.version("tensorthaw")])
         parser.exit()
 
 

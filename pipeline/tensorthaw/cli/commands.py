@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorthaw.cli.arguments import flag
-from tensorthaw.cli.terminal import aligned, progress
+from tensorthaw.cli.terminal import align_columns, progress
 from tensorthaw.errors import ConfigError
 from tensorthaw.filesystem.location import absolute, shown
 from tensorthaw.formatting import counted, size
@@ -108,7 +108,7 @@ def plan(arguments: Namespace) -> Reply:
         figures = size(cost.bytes_read), f"{cost.tasks:,}", size(cost.peak_memory)
         rows.append([item.name, item.step.use, action, *figures, item.why])
         result[job.place(item.name)[0]].append(_state(item) | {"action": action} | plain(cost))
-    return result, aligned(rows)
+    return result, align_columns(rows)
 
 
 def status(arguments: Namespace) -> Reply:
@@ -126,7 +126,7 @@ def status(arguments: Namespace) -> Reply:
         for item in planned
     )
     rows = [[item.name, item.step.use, _state(item)["status"], item.why] for item in planned]
-    lines = aligned([["step", "use", "status", "because"], *rows])
+    lines = align_columns([["step", "use", "status", "because"], *rows])
     result["ahead"] = [name for name in stores.ahead(output) if name in job.steps]
     lines += map(stores.describe_ahead, result["ahead"])
     if outdated := [name for name in summary.get("outdated", ()) if name in job.steps]:

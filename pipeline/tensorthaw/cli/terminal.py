@@ -38,14 +38,14 @@ def _print(lines: Iterable[str], stream: TextIO | None) -> OSError | None:
     return None
 
 
-def reply(result: dict[str, Any] | None, lines: Iterable[str]) -> None:
+def print_result(result: dict[str, Any] | None, lines: Iterable[str]) -> None:
     """Print the result as JSON, or if there is none the lines."""
     error = _print(lines if result is None else [json.dumps(result, allow_nan=False)], sys.stdout)
     if error and not isinstance(error, BrokenPipeError):  # `| head` has seen enough
         raise DataError(f"The command has ended, but stdout can't be written: {error.strerror}.")
 
 
-def complain(message: str, prefix: str = "", *, as_json: bool = False) -> str:
+def print_error(message: str, prefix: str = "", *, as_json: bool = False) -> str:
     """Print a message on stderr without the credentials in it, and return it so."""
     message = redaction.current().redact(message)
     _print([_entry("error", message)] if as_json else f"{prefix}{message.rstrip()}".split("\n"), sys.stderr)
@@ -57,7 +57,7 @@ def _entry(level: str, message: str, **more: object) -> str:
     return json.dumps({"time": time, "level": level, "message": message, **more})
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
@@ -72,10 +72,13 @@ def progress(form: str | None = None) -> Iterator[None]:
     with display as (say, advance), engine.watching(advance):
         handler = _Handler(say, redaction.current().redact)
         logger.addHandler(handler)
-        logger.getChild("jobs").setLevel(logging.INFO)
+        jobs = logger.getChild("jobs")
+        level = jobs.level
+        jobs.setLevel(logging.INFO)
         try:
             yield
         finally:
+            jobs.setLevel(level)
             logger.removeHandler(handler)
 
 

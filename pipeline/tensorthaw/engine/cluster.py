@@ -186,3 +186,31 @@ def explained() -> Iterator[None]:
                 "The Dask scheduler was lost, or cancelled the work. Run it again."
             ) from error
         raise
+
+
+def connect(address: Any, **options: Any) -> Any:
+    """A Dask client. One that fails to connect is closed, or it would take all later work."""
+    from distributed import Client
+
+    client = Client.__new__(Client)
+    try:
+        Client.__init__(client, address, **options)
+    except BaseException:
+        with suppress(Exception):  # it may have failed before there was anything to close
+            client.close(timeout=1)
+        raise
+    return client
+
+
+def workers_of(client: Any) -> dict[str, Any]:
+    """Every worker's facts by its address. Unlike `scheduler_info`, this fails if the scheduler is gone."""
+    if client.scheduler is None:
+        raise ConnectionError("The client has lost its scheduler.")
+    return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+
+
+def cancel_all(client: Any) -> None:
+    """Cancel the client's work, whichever thread waits for it."""
+    from distributed import Future
+
+    client.cancel([Future(key, client) for key in list(client.futures)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -15,7 +16,6 @@ from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.jobs.record import Record
-    from tensorthaw.jobs.spec.job import Job
     from tensorthaw.report.sections import Section
     from tensorthaw.tensor import Tensor
 
@@ -51,10 +51,28 @@ class Outcome:
     changes: Changes | None = None
 
 
+class JobView(Protocol):
+    """What a step may know of its job."""
+
+    @property
+    def steps(self) -> Mapping[str, Step]: ...
+
+    @property
+    def base(self) -> Path:
+        """The folder at which its paths start."""
+
+    def upto(self, *last: str) -> list[str]:
+        """Those steps and all that they need, in order."""
+
+    def written(self, names: Iterable[str]) -> dict[str, Any]:
+        """A job file's content for those steps alone."""
+
+
 class Results(Protocol):
     """What the steps before this one left, by name."""
 
-    job: Job
+    @property
+    def job(self) -> JobView: ...
 
     def tensor(self, name: str) -> Tensor: ...
 
@@ -99,12 +117,8 @@ class Step(Options):
     gives: ClassVar[str]
     version: ClassVar[int] = 1
     """Raise it when the same settings and data would give another result, so that old ones are redone."""
-    heavy: ClassVar[bool] = False
-    """Whether the work grows with the data, so that a cluster may pay."""
     leaner: ClassVar[str] = "lower the step's rank or samples"
     """How to make it need less memory, if there is a way."""
-    modules: ClassVar[tuple[str, ...]] = ()
-    """Slow imports of its tasks. Local workers start with them."""
     publishes: ClassVar[str | None] = None
     """A file of its folder that also goes to the top of the output."""
     stores: ClassVar[tuple[str, ...]] = ()

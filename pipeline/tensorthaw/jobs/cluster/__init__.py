@@ -7,14 +7,14 @@ import re
 from pathlib import Path
 
 from tensorthaw.filesystem.location import is_url
-from tensorthaw.jobs.cluster.base import Capacity, Cluster, Demand, Distributed
+from tensorthaw.jobs.cluster.base import Capacity, Cluster, Distributed
 from tensorthaw.jobs.cluster.kubernetes import Kubernetes
 from tensorthaw.jobs.cluster.local import Local, LocalSettings
 from tensorthaw.jobs.cluster.remote import Remote, RemoteSettings
 from tensorthaw.jobs.cluster.slurm import Slurm
 from tensorthaw.jobs.spec.document import Document, unknown
 
-__all__ = ["Capacity", "Cluster", "Demand", "Local", "choose"]
+__all__ = ["Capacity", "Cluster", "Local", "choose"]
 
 KINDS: dict[str, type[Distributed]] = {
     "local": Local,

@@ -6,25 +6,30 @@ import importlib.util
 import logging
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, Field
 
 from tensorthaw import engine
-from tensorthaw.engine.cluster import current_client
+from tensorthaw.engine.cluster import connect, current_client, workers_of
 from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.formatting import counted
-from tensorthaw.jobs.cluster.watch import Watch, workers_of
+from tensorthaw.jobs.cluster.watch import Watch
 from tensorthaw.jobs.settings import Bytes, Number
 from tensorthaw.options import Options
 
 log = logging.getLogger(__name__)
 
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-"""A worker's environment. Dask sets these only where the user hasn't, and Arrow too goes by the first."""
+WORKER_ENVIRONMENT = {
+    # A worker has one thread. Arrow too goes by the first of these.
+    **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+    # Dask has glibc hand freed memory back at once, so that each block would cost its page faults again.
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
 
 TUNING = {
     # No dashboard shows what these would gather or serve.
@@ -39,22 +44,13 @@ TUNING = {
 """Dask's settings for a cluster that we start."""
 
 
-def _room_for_a_worker(memory: int) -> int:
+def _check_worker_memory(memory: int) -> int:
     if memory < 256 * 10**6:
         raise ConfigError(f"{memory:,} bytes can't hold a worker. Give 256MB or more, with a unit: 4GB.")
     return memory
 
 
-WorkerMemory = Annotated[Bytes, AfterValidator(_room_for_a_worker)]
-
-
-class Demand(NamedTuple):
-    """What a job's steps ask of a cluster that is started for them."""
-
-    nbytes: int = 0
-    """What the largest reads."""
-    modules: tuple[str, ...] = ()
-    """Those that their tasks import."""
+WorkerMemory = Annotated[Bytes, AfterValidator(_check_worker_memory)]
 
 
 class Capacity(NamedTuple):
@@ -76,7 +72,7 @@ class Cluster:
 
     client: Any = None
 
-    def starting(self, demand: Demand) -> AbstractContextManager[None]:
+    def starting(self) -> AbstractContextManager[None]:
         """A context for a job's steps."""
         return nullcontext()
 
@@ -124,22 +120,26 @@ class Distributed(Cluster):
     def _connect(self, launched: Any) -> Any:
         return connect(launched)
 
-    def starting(self, demand: Demand) -> AbstractContextManager[None]:
-        return self._life()
+    def _launch_quietly(self) -> Any:
+        self._closing.enter_context(quiet_dask())
+        return self._launch()
+
+    def starting(self) -> AbstractContextManager[None]:
+        return self._lifetime()
 
     @contextmanager
-    def _life(self) -> Iterator[None]:
+    def _lifetime(self) -> Iterator[None]:
         # Signals reach only the main thread, so none cuts a launch or a close short in this one.
         with ThreadPoolExecutor(1) as background:
             try:
-                self._launched = background.submit(self._launch)
+                self._launched = background.submit(self._launch_quietly)
                 yield
             except Exception as error:
                 if self._watch:
                     self._watch.explain(error)
                 raise
             finally:
-                _outwait(background.submit(self._closing.close))
+                _wait_through_signals(background.submit(self._closing.close))
                 self.client = self._launched = self._watch = None
 
     def join(self) -> None:
@@ -147,7 +147,7 @@ class Distributed(Cluster):
             self.client = self._connect(self._launched.result())
             self._closing.callback(self.client.close)
             self._watch = Watch(self.client, self.title, self.settings.wait, self.advice)
-            self._closing.enter_context(self._watch.keeping())
+            self._closing.enter_context(self._watch.monitoring())
             log.info("Running on %s", self.title)
         if self._watch:
             self._watch.check()
@@ -162,15 +162,19 @@ def require(extra: str, *modules: str) -> None:
             )
 
 
-def quiet_dask() -> None:
+@contextmanager
+def quiet_dask() -> Iterator[None]:
     """Dask's own `silence_logs` ends as a cluster closes, which is when cancelled tasks complain."""
     import distributed  # noqa: F401  (importing it sets the levels)
 
-    for name in ("distributed", "asyncio"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    with ExitStack() as restoring:
+        for logger in map(logging.getLogger, ("distributed", "asyncio")):
+            restoring.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
 
 
-def _outwait(closed: Future[None]) -> None:
+def _wait_through_signals(closed: Future[None]) -> None:
     """Wait even through further signals: batch systems send several, and workers left behind cost money."""
     signalled = None
     while not closed.done():
@@ -181,17 +185,3 @@ def _outwait(closed: Future[None]) -> None:
     if signalled:
         raise signalled
     closed.result()
-
-
-def connect(address: Any, **options: Any) -> Any:
-    """A Dask client. One that fails to connect is closed, or it would take all later work."""
-    from distributed import Client
-
-    client = Client.__new__(Client)
-    try:
-        Client.__init__(client, address, **options)
-    except BaseException:
-        with suppress(Exception):  # it may have failed before there was anything to close
-            client.close(timeout=1)
-        raise
-    return client

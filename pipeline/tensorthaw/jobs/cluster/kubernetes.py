@@ -17,16 +17,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from tensorthaw.engine.cluster import connect
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs.cluster.base import (
-    ONE_THREAD,
+    WORKER_ENVIRONMENT,
     Capacity,
     ClusterSettings,
-    Demand,
     Distributed,
     WorkerMemory,
-    connect,
-    quiet_dask,
     require,
 )
 from tensorthaw.jobs.cluster.remote import CONNECT_SECONDS
@@ -59,11 +57,11 @@ class Kubernetes(Distributed):
     title = "a Dask cluster on Kubernetes"
     advice = 'See whether the operator runs, and what "kubectl get events" says of the pods.'
 
-    def starting(self, demand: Demand) -> AbstractContextManager[None]:
+    def starting(self) -> AbstractContextManager[None]:
         require("kubernetes", "dask_kubernetes")
         if "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise ConfigError("A job with a kubernetes cluster must run in a pod: see deploy/kubernetes.")
-        return super().starting(demand)
+        return super().starting()
 
     def capacity(self) -> Capacity:
         return Capacity(self.settings.workers, int(self.settings.memory))
@@ -72,7 +70,6 @@ class Kubernetes(Distributed):
         import httpx
         import kr8s
 
-        quiet_dask()
         try:
             self._security = self._closing.enter_context(shared_key(Path(self.settings.mount)))
         except OSError as error:
@@ -126,7 +123,7 @@ def cluster_spec(name: str, settings: KubernetesSettings, security: Any) -> dict
         image=settings.image,
         n_workers=settings.workers,
         resources={"requests": {"cpu": "1", "memory": memory}, "limits": {"memory": memory}},
-        env=ONE_THREAD
+        env=WORKER_ENVIRONMENT
         | {
             "NUMBA_CACHE_DIR": "/tmp/kernels",
             "DASK_SCHEDULER_ADDRESS": scheduler_address(name),  # the operator's own is tcp://

@@ -5,30 +5,24 @@ from __future__ import annotations
 import logging
 import os
 import signal
-import sys
-from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from tensorthaw import engine
-from tensorthaw.engine import allocator
+from tensorthaw.engine.cluster import connect
 from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import RetryableError
 from tensorthaw.jobs.cluster.base import (
-    ONE_THREAD,
     TUNING,
+    WORKER_ENVIRONMENT,
     Capacity,
     ClusterSettings,
-    Demand,
     Distributed,
     WorkerMemory,
-    connect,
-    quiet_dask,
 )
 from tensorthaw.jobs.settings import Count
 
 _MEMORY_A_WORKER = 2**30
-_MODEST_BYTES = 2**25
-_BEFORE = "distributed.nanny.pre-spawn-environ"
+_PRE_SPAWN = "distributed.nanny.pre-spawn-environ"
 
 
 class LocalSettings(ClusterSettings):
@@ -41,11 +35,6 @@ class Local(Distributed):
     settings: LocalSettings
     title = "a local Dask cluster"
     advice = "Try again, or use --cluster threads."
-    _demand = Demand()
-
-    def starting(self, demand: Demand) -> AbstractContextManager[None]:
-        self._demand = demand
-        return super().starting(demand)
 
     def capacity(self) -> Capacity:
         total, each = machine_memory(), self.settings.memory
@@ -54,26 +43,19 @@ class Local(Distributed):
         return Capacity(workers, min(int(each or total), total // workers))
 
     def _launch(self) -> Any:
-        _deafen()
-        # To hold on to freed memory is quicker on large blocks, but on a modest input only fatter.
-        keeping = allocator.FRUGAL if self._demand.nbytes < _MODEST_BYTES else allocator.GENEROUS
-        allocator.FRUGAL.apply()  # this process mostly passes results on
-        method = _start_method(ONE_THREAD | keeping.environment, self._demand.modules)
         import dask
-        from distributed import LocalCluster, utils
+        from distributed import LocalCluster
 
-        utils._forkserver_preload_set = True  # or Dask imports pandas here, for a list that comes too late
-        quiet_dask()
-        starting = {"distributed.worker.multiprocessing-method": method}
-        starting[_BEFORE] = dask.config.get(_BEFORE) | keeping.environment
-        self._closing.enter_context(dask.config.set(TUNING | starting))
+        _block_interrupts()
+        environment = dask.config.get(_PRE_SPAWN) | WORKER_ENVIRONMENT
+        self._closing.enter_context(dask.config.set(TUNING | {_PRE_SPAWN: environment}))
         workers, memory = self.capacity()
         try:
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=memory,
-                env=ONE_THREAD,
+                env=WORKER_ENVIRONMENT,
                 death_timeout=self.settings.wait,
                 host="127.0.0.1",
                 security=True,  # TLS with a key for this run alone, as other users can reach loopback too
@@ -92,21 +74,7 @@ class Local(Distributed):
         return connect(launched, direct_to_workers=True)  # so that results don't pass this process twice
 
 
-def _start_method(environment: dict[str, str], modules: tuple[str, ...]) -> str:
-    """On Linux, start the process that workers are forked from. It imports for them all while Dask starts."""
-    if sys.platform == "linux":
-        from multiprocessing import forkserver
-
-        # Dask sets these as it starts a worker, which is too late for one that is forked.
-        os.environ.update(environment, PYTHONHASHSEED=os.environ.get("PYTHONHASHSEED", "6640"))
-        forkserver.set_forkserver_preload(["distributed", *modules, "tensorthaw.jobs.freeze"])
-        with suppress(OSError):  # such as a temporary folder whose path is too long for a socket
-            forkserver.ensure_running()
-            return "forkserver"
-    return "spawn"
-
-
-def _deafen() -> None:
+def _block_interrupts() -> None:
     """Keep Ctrl-C from the processes that this thread starts. The job's own answers it, and closes them."""
     if os.name == "posix":
         from multiprocessing import resource_tracker

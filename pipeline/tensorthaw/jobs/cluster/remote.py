@@ -10,9 +10,10 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from tensorthaw.engine.cluster import connect
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.filesystem.location import shown
-from tensorthaw.jobs.cluster.base import Capacity, ClusterSettings, Demand, Distributed, connect, quiet_dask
+from tensorthaw.jobs.cluster.base import Capacity, ClusterSettings, Distributed, quiet_dask
 from tensorthaw.jobs.cluster.watch import Watch
 
 CONNECT_SECONDS = 10
@@ -45,13 +46,13 @@ class Remote(Distributed):
         self.title = f"the cluster at {self._address}"
 
     @contextmanager
-    def starting(self, demand: Demand) -> Iterator[None]:
-        with super().starting(demand):
+    def starting(self) -> Iterator[None]:
+        with super().starting():
             self.join()  # at once, so that a wrong address costs no work
             yield
 
     def capacity(self) -> Capacity:
-        with closing(self._client(set_as_default=False)) as client:
+        with quiet_dask(), closing(self._client(set_as_default=False)) as client:
             Watch(client, self.title, self.settings.wait, self.advice).await_worker()
             return Capacity.of(client)
 
@@ -61,7 +62,6 @@ class Remote(Distributed):
     def _client(self, set_as_default: bool) -> Any:
         from distributed.comm.core import FatalCommClosedError
 
-        quiet_dask()
         security, timeout = self._security(), min(CONNECT_SECONDS, self.settings.wait)
         try:
             return connect(self._address, security=security, timeout=timeout, set_as_default=set_as_default)

@@ -15,14 +15,12 @@ from pydantic import Field, model_validator
 
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs.cluster.base import (
-    ONE_THREAD,
     TUNING,
+    WORKER_ENVIRONMENT,
     Capacity,
     ClusterSettings,
-    Demand,
     Distributed,
     WorkerMemory,
-    quiet_dask,
     require,
 )
 from tensorthaw.jobs.cluster.security import shared_key
@@ -65,14 +63,14 @@ class Slurm(Distributed):
         self._logs = folder / Path(settings.logs).expanduser() if settings.logs else Path.cwd() / "slurm-logs"
         self.advice = f"The queue may be full, or their walltime over. Their logs are in {self._logs}."
 
-    def starting(self, demand: Demand) -> AbstractContextManager[None]:
+    def starting(self) -> AbstractContextManager[None]:
         require("slurm", "dask_jobqueue")
         if not shutil.which("sbatch"):
             raise ConfigError("There is no sbatch here. Run the job on a machine that can submit to SLURM.")
         if shlex.quote(str(self._logs)) != str(self._logs):
             raise ConfigError(f'Set "logs" to a folder with no spaces or special signs, not {self._logs}.')
         _import_jobqueue()
-        return super().starting(demand)
+        return super().starting()
 
     def capacity(self) -> Capacity:
         return Capacity(self.settings.workers, int(self.settings.memory))
@@ -81,10 +79,9 @@ class Slurm(Distributed):
         import dask
         from dask_jobqueue import SLURMCluster
 
-        quiet_dask()
         self._closing.enter_context(dask.config.set(TUNING))
         settings, site = self.settings, dask.config.get("jobqueue.slurm")
-        exports = [f"export {name}={value}" for name, value in ONE_THREAD.items()]
+        exports = [f"export {name}={value}" for name, value in WORKER_ENVIRONMENT.items()]
         try:
             cluster = SLURMCluster(
                 job_cls=_job_class(),

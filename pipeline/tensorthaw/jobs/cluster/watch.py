@@ -11,20 +11,14 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 from typing import Any
 
+from tensorthaw.engine.cluster import cancel_all, workers_of
 from tensorthaw.errors import ConfigError, RetryableError, TensorthawError
 
 log = logging.getLogger(__name__)
 
-_ALIKE = {"tensorthaw": None, "Python": 2, "dask": None, "distributed": None, "pyarrow": 1}
+_MUST_MATCH = {"tensorthaw": None, "Python": 2, "dask": None, "distributed": None, "pyarrow": 1}
 """What must agree for tasks and results to be unpickled, and in how many parts of its version."""
-_LOOK_EVERY = 1.0
-
-
-def workers_of(client: Any) -> dict[str, Any]:
-    """Every worker's facts by its address. Unlike `scheduler_info`, this fails if the scheduler is gone."""
-    if client.scheduler is None:
-        raise ConnectionError("The client has lost its scheduler.")
-    return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+_POLL_SECONDS = 1.0
 
 
 class Watch:
@@ -39,26 +33,26 @@ class Watch:
     def await_worker(self) -> None:
         try:
             self._check_scheduler()
-            if not self._look():
+            if not self._poll():
                 log.info("Waiting up to %g s for a worker of %s", self._patience, self._title)
-                while not self._look():
-                    time.sleep(_LOOK_EVERY / 4)
+                while not self._poll():
+                    time.sleep(_POLL_SECONDS / 4)
         except OSError as error:
-            raise self._lost() from error
+            raise self._lost_error() from error
 
     def check(self) -> None:
         """Raise what has gone wrong since the first worker came, if anything has."""
         if self._fault:
             raise self._fault
         if self._client.status != "running":  # the engine would go on with threads
-            raise self._lost()
+            raise self._lost_error()
 
     @contextmanager
-    def keeping(self) -> Iterator[None]:
+    def monitoring(self) -> Iterator[None]:
         """A context that starts with a worker, and in which a fault cancels the client's work."""
         self.await_worker()
         ended = threading.Event()
-        threading.Thread(target=self._keep, args=(ended,), daemon=True).start()
+        threading.Thread(target=self._monitor, args=(ended,), daemon=True).start()
         try:
             yield
         finally:
@@ -72,23 +66,21 @@ class Watch:
         if self._fault and self._fault is not error:
             raise self._fault from error
 
-    def _keep(self, ended: threading.Event) -> None:
-        from distributed import Future
-
-        while not ended.wait(_LOOK_EVERY):
+    def _monitor(self, ended: threading.Event) -> None:
+        while not ended.wait(_POLL_SECONDS):
             self._note_fault()
             if self._fault:
                 with suppress(Exception):
-                    self._client.cancel([Future(key, self._client) for key in list(self._client.futures)])
+                    cancel_all(self._client)
 
     def _note_fault(self) -> None:
         with suppress(Exception):  # a lost scheduler fails the job's own calls, which say so
             try:
-                self._look()
+                self._poll()
             except TensorthawError as fault:
                 self._fault = self._fault or fault
 
-    def _look(self) -> bool:
+    def _poll(self) -> bool:
         """Whether there is a worker. A wrong one is an error, and so is too long a time with none."""
         workers = workers_of(self._client)
         if workers:
@@ -97,7 +89,7 @@ class Watch:
             problem = f"There was no worker in {self._title} for {self._patience:g} s."
             raise RetryableError(f'{problem} {self._advice} A cluster file\'s "wait" sets that time.')
         if new := list(workers.keys() - self._checked):
-            for name in _ALIKE:
+            for name in _MUST_MATCH:
                 versions = self._client.run(*_version_call(name), workers=new, on_error="return")
                 # Any other answer is that of a worker which has just left.
                 new = [
@@ -108,12 +100,12 @@ class Watch:
             self._checked.update(new)
         return bool(workers)
 
-    def _lost(self) -> RetryableError:
+    def _lost_error(self) -> RetryableError:
         return RetryableError(f"The scheduler of {self._title} was lost. Run the job again.")
 
     def _check_scheduler(self) -> None:
         """It unpickles tasks, so it needs the package too."""
-        for name in _ALIKE:
+        for name in _MUST_MATCH:
             try:
                 version = self._client.run_on_scheduler(*_version_call(name))
             except metadata.PackageNotFoundError as missing:
@@ -123,7 +115,7 @@ class Watch:
     def _compare(self, who: str, name: str, version: object) -> None:
         function, *arguments = _version_call(name)
         ours = function(*arguments)
-        if str(version).split(".")[: _ALIKE[name]] != ours.split(".")[: _ALIKE[name]]:
+        if str(version).split(".")[: _MUST_MATCH[name]] != ours.split(".")[: _MUST_MATCH[name]]:
             has = f"{name} {version}" if isinstance(version, str) else f"no {name}"
             raise ConfigError(f"{who} has {has}, but this job runs {ours}. Install that in {self._title}.")
 

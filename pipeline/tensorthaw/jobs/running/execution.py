@@ -14,19 +14,18 @@ import time
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
-from importlib import import_module
 
 from tensorthaw import engine
 from tensorthaw.configuration import limits
 from tensorthaw.engine.cluster import current_client
 from tensorthaw.engine.context import peak_memory
-from tensorthaw.jobs.cluster import Cluster, Demand, Local
+from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.cluster.base import Distributed
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.running import shutdown
-from tensorthaw.jobs.running.results import Results
 from tensorthaw.sizes import Cost
+from tensorthaw.jobs.running.results import RunResults
 
 log = logging.getLogger(__name__)
 
@@ -39,25 +38,20 @@ class _Stopped(BaseException):
     """Ends a step whose run is over."""
 
 
-def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple[str, int | None]:
+def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tuple[str, int | None]:
     """Make every result that is missing, and say where, and the most memory that a worker has held."""
     prices = costs(results.job, planned, results.records)
     check_fit(results.job, prices, cluster)
     waiting = [item for item in planned if not item.result]
-    distant = [item.step for item in waiting if not _starts_at_once(item, prices[item.name])]
-    demand = Demand(
-        nbytes=max(prices[item.name].bytes_read for item in waiting),
-        modules=tuple(module for step in distant for module in step.modules),
-    )
     closing = shutdown.postponed() if isinstance(cluster, Distributed) else nullcontext()
-    with closing, cluster.starting(demand), warnings.catch_warnings(), _Steps(results) as steps:
+    with closing, cluster.starting(), warnings.catch_warnings(), _StepThreads(results) as steps:
         # Steps silence this as they save, but filters are the process's, so one would undo another's.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         while waiting or steps.running:
             for item in list(waiting):
                 if set(item.step.needs()) <= results.records.keys() and _fits(item, steps.running, prices):
                     if not _starts_at_once(item, prices[item.name]):
-                        _join(cluster, demand, idle=not steps.running)
+                        cluster.join()
                     waiting.remove(item)
                     steps.start(item)
             if steps.next_ended().step.is_input:  # its size was a guess until now
@@ -66,14 +60,6 @@ def execute(planned: list[Planned], results: Results, cluster: Cluster) -> tuple
         client = current_client()
         peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
         return cluster.describe(), max(peaks, default=None)
-
-
-def _join(cluster: Cluster, demand: Demand, idle: bool) -> None:
-    """While workers import the steps' code, so can this process. Two threads that import at once may fail."""
-    for module in demand.modules if idle and isinstance(cluster, Local) else ():
-        if module.startswith("tensorthaw."):
-            import_module(module)
-    cluster.join()
 
 
 def _starts_at_once(item: Planned, cost: Cost) -> bool:
@@ -92,17 +78,17 @@ def _fits(item: Planned, running: Mapping[str, object], prices: Mapping[str, Cos
     return not running or (small and light)
 
 
-class _Steps:
+class _StepThreads:
     """The steps under way. Leaving the context checkpoints and stops them."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: RunResults) -> None:
         self._results = results
         self.running: dict[str, threading.Thread] = {}
         self._ended: queue.SimpleQueue[tuple[Planned, BaseException | None]] = queue.SimpleQueue()
         self._over = False
-        self._surroundings = contextvars.copy_context()
+        self._context = contextvars.copy_context()
 
-    def __enter__(self) -> _Steps:
+    def __enter__(self) -> _StepThreads:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -115,7 +101,7 @@ class _Steps:
 
     def start(self, item: Planned) -> None:
         log.info("%s: running, as %s", item.name, item.why)
-        thread = threading.Thread(target=self._surroundings.copy().run, args=(self._run, item), daemon=True)
+        thread = threading.Thread(target=self._context.copy().run, args=(self._run, item), daemon=True)
         self.running[item.name] = thread
         thread.start()
 
@@ -128,14 +114,14 @@ class _Steps:
 
     def _run(self, item: Planned) -> None:
         try:
-            with engine.watching(self._heard):
+            with engine.watching(self._on_progress):
                 self._results.make(item)
         except BaseException as error:
             self._ended.put((item, error))
         else:
             self._ended.put((item, None))
 
-    def _heard(self, label: str, done: int, total: int) -> None:
+    def _on_progress(self, label: str, done: int, total: int) -> None:
         if self._over:
             raise _Stopped
-        self._surroundings.copy().run(engine.report, label, done, total)
+        self._context.copy().run(engine.report, label, done, total)

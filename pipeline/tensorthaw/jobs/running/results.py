@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Results:
+class RunResults:
     """The results of a run so far. Fresh or cached, a result is always read from its folder."""
 
     def __init__(self, job: Job, planned: list[Planned], output: Output) -> None:
@@ -55,22 +55,25 @@ class Results:
         started, name = time.perf_counter(), item.name
         used = {needed: self.records[needed].id for needed in item.step.needs()}
         with self.job.blaming(name), self._output.building(name) as (id, folder):
-            with self._stored(item) if item.step.stores else self._journalled(item, used) as store:
+            with self._claim_store(item) if item.step.stores else self._keep_journal(item, used) as store:
                 outcome = item.step.run(self._context(item, folder, store))
             if outcome.changes:
                 self.changes[name] = outcome.changes
                 log.info("%s: %s", name, outcome.changes)
-            told: Any = {"facts": outcome.facts | {"text": outcome.section.lines}, "section": outcome.section}
+            fields: Any = {
+                "facts": outcome.facts | {"text": outcome.section.lines},
+                "section": outcome.section,
+            }
             if item.step.is_input:  # it tells of its files
-                told = self.job.document.concealed(plain(told), under=("text", "lines", "notes"))
+                fields = self.job.document.concealed(plain(fields), under=("text", "lines", "notes"))
             if store:
-                told |= {"store": store.name, "stamp": item.step.stamp(store.path)}
+                fields |= {"store": store.name, "stamp": item.step.stamp(store.path)}
             if store and not item.step.keeps_history:
                 self._output.folder.sync_all(f"{name}/{store.name}")
-                told["store_bytes"] = stores.stored_bytes(self._output, name, store.name)
+                fields["store_bytes"] = stores.stored_bytes(self._output, name, store.name)
             seconds = round(time.perf_counter() - started, 3)
             record = dataclasses.replace(
-                item.wanted, id=id, used=used, finished=now(), seconds=seconds, **told
+                item.wanted, id=id, used=used, finished=now(), seconds=seconds, **fields
             )
             record = self._output.seal(record)
         if journal := self._journals.pop(name, None):
@@ -89,7 +92,7 @@ class Results:
         return Context(folder, item.files, self.job.seed, self, previous, store)
 
     @contextmanager
-    def _journalled(self, item: Planned, used: dict[str, str]) -> Iterator[None]:
+    def _keep_journal(self, item: Planned, used: dict[str, str]) -> Iterator[None]:
         from tensorthaw import engine
         from tensorthaw.jobs.running.journal import FolderJournal
 
@@ -99,7 +102,7 @@ class Results:
             yield
 
     @contextmanager
-    def _stored(self, item: Planned) -> Iterator[Store]:
+    def _claim_store(self, item: Planned) -> Iterator[Store]:
         """The store to write. One that can't grow is written beside the published one, which must last."""
         output, name = self._output, item.name
         if item.step.keeps_history:

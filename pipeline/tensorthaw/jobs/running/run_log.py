@@ -24,7 +24,7 @@ from tensorthaw.jobs.step import Changes
 _LIBRARIES = ("tensorthaw", "numpy", "scipy", "numba", "dask", "distributed", "zarr", "xarray", "pyarrow")
 
 
-class Run:
+class RunLog:
     """What is known of a run so far. It is saved at the start too, so that a killed run leaves a trace."""
 
     def __init__(self, job: Job, output: Output) -> None:

@@ -18,8 +18,8 @@ from tensorthaw.jobs.outputs.output import SUMMARY, Output
 from tensorthaw.jobs.outputs.owners import Owners
 from tensorthaw.jobs.planning.plan import locate, plan
 from tensorthaw.jobs.record import Record
-from tensorthaw.jobs.running.results import Results
-from tensorthaw.jobs.running.run_log import Run
+from tensorthaw.jobs.running.results import RunResults
+from tensorthaw.jobs.running.run_log import RunLog
 from tensorthaw.jobs.spec import checks
 from tensorthaw.jobs.spec.job import Job
 
@@ -34,10 +34,39 @@ def run_job(
     force: bool = False,
     allow_code: bool = False,
 ) -> dict[str, Any]:
-    """Run a job file on the current Dask client, or else on threads, and return what summary.json holds.
+    """Run the steps of a job file that are not up to date, on the current Dask client or else on threads.
 
-    `overrides` are such as "params.max_rank=12". `until` names the last step, and `force` ignores results.
-    Only with `allow_code` may the job name Python functions.
+    Parameters
+    ----------
+    path : path
+        The job's YAML file. The paths in it start at its folder.
+    overrides : iterable of str
+        Settings to change, each as ``"key=value"``, such as ``"params.max_rank=12"``.
+    until : str, optional
+        Run only this step and those that it needs.
+    force : bool
+        Also run the steps that are up to date.
+    allow_code : bool
+        Let the job name Python functions.
+
+    Returns
+    -------
+    dict
+        What summary.json holds: each step's status under "inputs" and "steps", and its facts under "results".
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> np.save("x.npy", np.ones((3, 4, 5)))
+    >>> _ = Path("job.yaml").write_text('''
+    ... output: out
+    ... inputs: {x: {tensor: x.npy}}
+    ... steps: {model: {use: tucker, of: x, ranks: 1}}
+    ... ''')
+    >>> tt.run_job("job.yaml")["steps"]
+    [{'name': 'model', 'status': 'ran'}]
+    >>> tt.run_job("job.yaml")["steps"]
+    [{'name': 'model', 'status': 'cached'}]
     """
     return run(Job.read(path, overrides, allow_code), Cluster(), until=until, force=force)
 
@@ -47,61 +76,61 @@ def run(
 ) -> dict[str, Any]:
     """Run a checked job. With `once`, its output is a scratch folder that no later run will see."""
     output = Output(job.output)
-    with explained(), output.locked():
-        this = Run(job, output)
+    with translating_failures(), output.locked():
+        run_log = RunLog(job, output)
         try:
-            with explained():
+            with translating_failures():
                 stores.finish_deleting(output)
                 stores.adopt_moved(job, output)
                 files = locate(job, until)
                 pages = {step.publishes: name for name in files if (step := job.steps[name]).publishes}
                 output.check(files, [SUMMARY, *pages])
                 stores.check_renamed(job, output, files)
-                this.planned = plan(job, files, force=force, once=once)
+                run_log.planned = plan(job, files, force=force, once=once)
                 owners = Owners(job, output)
                 owners.take(files.keys() - owners.others())
                 owners.save()
-                records = _complete(job, this, output, cluster)
+                records = _complete(job, run_log, output, cluster)
                 paged = {page: records[name] for page, name in pages.items()}
                 skipped = [name for name in job.steps if name not in files]
                 summary = publishing.publish(
-                    output, owners, [*records.values()], paged, this.facts(), skipped
+                    output, owners, [*records.values()], paged, run_log.facts(), skipped
                 )
         except BaseException as error:
-            for name, changes in this.changes.items():
+            for name, changes in run_log.changes.items():
                 error.add_note(f"{name}: {changes}.")
                 if any(dataclasses.astuple(changes)) and not once:
                     error.add_note(stores.describe_ahead(name))
-            this.save("failed" if isinstance(error, Exception) else "stopped", error)
+            run_log.save("failed" if isinstance(error, Exception) else "stopped", error)
             raise
-        this.save("done")
+        run_log.save("done")
     return summary
 
 
-def _complete(job: Job, this: Run, output: Output, cluster: Cluster) -> dict[str, Record]:
+def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster) -> dict[str, Record]:
     """Run the steps that are due, and check the results."""
-    results = Results(job, this.planned, output)
-    this.records, this.changes = results.records, results.changes
+    results = RunResults(job, run_log.planned, output)
+    run_log.records, run_log.changes = results.records, results.changes
     for name in results.records:
         log.info("%s: cached", name)
-    if len(results.records) < len(this.planned):
+    if len(results.records) < len(run_log.planned):
         from tensorthaw.jobs.running.execution import execute
 
-        this.save("running")
-        this.ran_on, this.worker_memory = execute(this.planned, results, cluster)
-    records = {item.name: results.records[item.name] for item in this.planned}
-    this.failed_checks = checks.failures(
+        run_log.save("running")
+        run_log.ran_on, run_log.worker_memory = execute(run_log.planned, results, cluster)
+    records = {item.name: results.records[item.name] for item in run_log.planned}
+    run_log.failed_checks = checks.failures(
         job.checks, {name: it.facts for name, it in records.items()}, results.tensor
     )
-    if this.failed_checks:
+    if run_log.failed_checks:
         raise DataError(
-            "\n".join(["The results fail the job's checks, and are not published.", *this.failed_checks])
+            "\n".join(["The results fail the job's checks, and are not published.", *run_log.failed_checks])
         )
     return records
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translating_failures() -> Iterator[None]:
     """Turn failures of the machine or the cluster, which are no bugs of ours, into errors with a way out."""
     try:
         with cluster_faults():

@@ -84,7 +84,15 @@ class Job:
             job = cls.of(dataclasses.replace(document, data=data), Path(absolute(path)).parent)
             masks = {name: _differences(data, masked, *job.place(name)) for name in job.steps}
             jobs.append(dataclasses.replace(job, allow_code=allow_code, masks=masks))
-        return sweep.merged(jobs, points)
+        if len({(job.output, job.seed, job.checks, job.budget) for job in jobs}) > 1:
+            raise document.error(("sweep",), "A swept parameter may stand only in inputs and steps.")
+        variants = sweep.merge([job.steps for job in jobs], points, document)
+        return dataclasses.replace(
+            jobs[0],
+            steps={name: it.step for name, it in variants.items()},
+            masks={name: jobs[it.point].masks[it.source] for name, it in variants.items()},
+            sources={name: it.source for name, it in variants.items()},
+        )
 
     @classmethod
     def of(cls, document: Document, base: Path) -> Job:
@@ -102,7 +110,7 @@ class Job:
         output = output.rstrip("/") if is_url(output) else absolute(base / Path(output).expanduser())
         checks = document.checked(Checks, outline.checks or {}, ("checks",))
         budget = document.checked(Budget, outline.budget or {}, ("budget",))
-        return cls(output, outline.seed, _in_order(document, steps), base, document, checks, budget)
+        return cls(output, outline.seed, _sort_steps(document, steps), base, document, checks, budget)
 
     def place(self, name: str) -> tuple[str, str]:
         return ("inputs" if self.steps[name].is_input else "steps", self.sources.get(name, name))
@@ -199,7 +207,7 @@ def _check_needs(document: Document, name: str, steps: dict[str, Step]) -> None:
                 raise document.error(place, problem)
 
 
-def _in_order(document: Document, steps: dict[str, Step]) -> dict[str, Step]:
+def _sort_steps(document: Document, steps: dict[str, Step]) -> dict[str, Step]:
     try:
         order = graphlib.TopologicalSorter({name: step.needs() for name, step in steps.items()})
         return {name: steps[name] for name in order.static_order()}

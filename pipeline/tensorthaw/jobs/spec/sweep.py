@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from tensorthaw.jobs.spec.document import Document, unknown
 from tensorthaw.jobs.step import Step
 from tensorthaw.redaction import without_credentials
-
-if TYPE_CHECKING:
-    from tensorthaw.jobs.spec.job import Job
 
 MAX_POINTS = 100
 
@@ -38,41 +34,42 @@ def points(document: Document) -> list[dict[str, Any]]:
     return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
 
 
-def merged(jobs: list[Job], swept: list[dict[str, Any]]) -> Job:
-    """A step is repeated for the parameters that bear on it, and named for their values. A report has all."""
-    first = jobs[0]
-    for job in jobs:
-        if any(getattr(job, it) != getattr(first, it) for it in ("output", "seed", "checks", "budget")):
-            raise first.document.error(("sweep",), "A swept parameter may stand only in inputs and steps.")
+class Variant(NamedTuple):
+    """A step of a swept job: its name in the file, and the number of a combination that gives it."""
+
+    step: Step
+    source: str
+    point: int
+
+
+def merge(jobs: list[dict[str, Step]], swept: list[dict[str, Any]], document: Document) -> dict[str, Variant]:
+    """The steps of one job, from those of each combination.
+
+    A step is repeated for the parameters that affect it, and named for their values. A report has all.
+    """
     names: list[dict[str, str]] = [{} for _ in jobs]
-    bearing: dict[str, set[str]] = {}
-    steps: dict[str, Step] = {}
-    sources: dict[str, str] = {}
-    masks = {}
-    for name, step in first.steps.items():
-        if any(job.steps[name].needs() != step.needs() for job in jobs):
-            raise first.document.error(
-                first.place(name), "A swept parameter can't choose which step is needed."
-            )
-        bearing[name] = _bearing([job.steps[name] for job in jobs], swept)
+    affecting: dict[str, set[str]] = {}
+    variants: dict[str, Variant] = {}
+    for name, step in jobs[0].items():
+        place = "inputs" if step.is_input else "steps", name
+        if any(job[name].needs() != step.needs() for job in jobs):
+            raise document.error(place, "A swept parameter can't choose which step is needed.")
+        affecting[name] = _affecting([job[name] for job in jobs], swept)
         if not step.publishes:
-            bearing[name].update(*(bearing[needed] for needed in step.needs()))
-        elif bearing[name]:
-            raise first.document.error(
-                first.place(name), "A sweep has one report, whose settings can't vary."
+            affecting[name].update(*(affecting[needed] for needed in step.needs()))
+        elif affecting[name]:
+            raise document.error(place, "A sweep has one report, whose settings can't vary.")
+        for k, (job, point, renamed) in enumerate(zip(jobs, swept, names, strict=True)):
+            new = renamed[name] = "-".join(
+                [name, *(_word(point[it]) for it in point if it in affecting[name])]
             )
-        for job, point, renamed in zip(jobs, swept, names, strict=True):
-            new = renamed[name] = "-".join([name, *(_word(point[it]) for it in point if it in bearing[name])])
-            if sources.setdefault(new, name) != name or (new != name and new in first.steps):
-                raise first.document.error(
-                    first.place(name), f'The sweep needs the name "{new}", which is taken.'
-                )
-            steps[new] = _following(job.steps[name], names if step.publishes else [renamed])
-            masks[new] = job.masks.get(name, {})
-    return dataclasses.replace(first, steps=steps, masks=masks, sources=sources)
+            if (new in variants and variants[new].source != name) or (new != name and new in jobs[0]):
+                raise document.error(place, f'The sweep needs the name "{new}", which is taken.')
+            variants[new] = Variant(_rename_needs(job[name], names if step.publishes else [renamed]), name, k)
+    return variants
 
 
-def _bearing(variants: list[Step], swept: list[dict[str, Any]]) -> set[str]:
+def _affecting(variants: list[Step], swept: list[dict[str, Any]]) -> set[str]:
     """The parameters of which a change alone changes the step."""
     found = set()
     for name in swept[0]:
@@ -83,7 +80,7 @@ def _bearing(variants: list[Step], swept: list[dict[str, Any]]) -> set[str]:
     return found
 
 
-def _following(step: Step, names: list[dict[str, str]]) -> Step:
+def _rename_needs(step: Step, names: list[dict[str, str]]) -> Step:
     """The step, with the new names of those that it needs."""
     changed = {}
     for setting in step.takes:

@@ -23,8 +23,6 @@ class Convert(Step):
     use = "convert"
     takes: ClassVar = {"of": (TENSOR,)}
     gives = TENSOR
-    heavy = True
-    modules = ("tensorthaw.store.dense.write",)
     stores = ("tensor.zarr", "tensor-2.zarr")
 
     of: str = Field(description="An input with a dense tensor.")

@@ -32,8 +32,6 @@ class CP(Screening):
     use = "cp"
     takes: ClassVar = {"of": (TENSOR, LEVELS)}
     gives = MODEL
-    heavy = True
-    modules = ("scipy.linalg", "tensorthaw.selection.cp_rank", "tensorthaw.kernels.simd")
 
     of: str = Field(description="An input, or a granularity step.")
     rank: Rank | Literal["auto", "autoten"] = Field(

@@ -31,8 +31,6 @@ class Granularity(Screening):
     takes: ClassVar = {"of": (TENSOR,)}
     gives = LEVELS
     version = 2
-    heavy = True
-    modules = ("scipy.linalg", "tensorthaw.granularity.search", "tensorthaw.kernels.simd")
 
     of: str = Field(description="An input.")
     method: Literal["auto", "icebreaker", "changepoints", "fixed"] = Field(

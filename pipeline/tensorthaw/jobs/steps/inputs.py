@@ -39,8 +39,6 @@ class EventsInput(Step, EventOptions):
     use = "events"
     leaner = ""
     gives = TENSOR
-    heavy = True
-    modules = ("pandas", "numba", "tensorthaw.ingest.events")
     stores: ClassVar[tuple[str, ...]] = ("events.zarr",)
     keeps_history = True
 

@@ -23,7 +23,6 @@ class _Sampling(Step, SampleOptions):
     """What the two steps that read only a sample share."""
 
     gives = RANKS
-    modules: ClassVar[tuple[str, ...]] = ("tensorthaw.ingest.arrays.stores",)
 
     of: str = Field(description="An input, or a step that gives a tensor.")
     max_bytes: Bytes | None = Field(None, description='At most so many bytes are read, such as "2GB".')
@@ -118,8 +117,6 @@ class Residual(_AtRanks, _Sampling, ResidualOptions):
 class Tucker(_AtRanks):
     use = "tucker"
     gives = MODEL
-    heavy = True
-    modules = ("tensorthaw.decompose.tucker.fit", "tensorthaw.ingest.arrays.stores")
 
     max_iter: Annotated[Count, Field(le=MAX_ITERATIONS)] | None = None
     tol: Annotated[Amount, Field(lt=1)] | None = None

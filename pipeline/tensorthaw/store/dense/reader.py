@@ -91,7 +91,7 @@ class ZarrSource(DenseSource):
     def whole(self) -> DenseBlock:
         data = np.empty(self.shape, self.dtype)
         boxes = list(map(self.grid.box, range(len(self))))
-        engine.spread(lambda box: np.copyto(data[box], self.box(box)), boxes)
+        engine.map_threads(lambda box: np.copyto(data[box], self.box(box)), boxes)
         return DenseBlock.of(data)
 
     def damaged(self, key: str, reason: object) -> DataError:
@@ -115,7 +115,9 @@ class ZarrSource(DenseSource):
 
     def _in_batches(self, function: Callable[[slice], None], count: int, nbytes: int) -> None:
         step = max(1, self.files.batch // max(nbytes, _LEAST_WORK))
-        engine.spread(function, [slice(start, min(start + step, count)) for start in range(0, count, step)])
+        engine.map_threads(
+            function, [slice(start, min(start + step, count)) for start in range(0, count, step)]
+        )
 
     def _from_whole_files(
         self, plan: GatherPlan, keys: list[str], layout: Layout, result: np.ndarray
