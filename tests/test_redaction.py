@@ -2,15 +2,19 @@
 
 import html
 import json
+import pickle
 import re
 import threading
 import traceback
+import warnings
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pytest
+import zarr
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +40,10 @@ def secrets(signs=SIGNS):
 
 
 class Logs(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        signed = self.path.endswith(f"?sig={MARK}{MARK}") and "Authorization" in self.headers
+        return super().do_GET() if signed or "x.zarr" not in self.path else self.send_error(403)
+
     def log_message(self, *_):
         pass
 
@@ -45,6 +53,7 @@ def host(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     rows = (f"u{k % 3},w{k % 4},2024-01-{1 + k % 9:02}\n" for k in range(60))
     (folder / "log.csv").write_text("who,what,when\n" + "".join(rows))
+    zarr.create_array(folder / "x.zarr", data=np.arange(24.0).reshape(2, 3, 4))
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Logs, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         yield f"127.0.0.1:{server.server_port}"
@@ -58,8 +67,12 @@ def run(tmp_path_factory, monkeypatch, capsys, caplog):
     def commands(*lines, job=None):
         monkeypatch.chdir(tmp_path_factory.mktemp("run"))
         Path("job.yaml").write_text(json.dumps(job))
-        codes = [main(words) for words in lines]
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            codes = [main(words) for words in lines]
         outputs = {"the terminal": "".join(capsys.readouterr()), "the log": caplog.text}
+        outputs["a warning"] = " ".join(
+            str(it.message) for it in caught if it.category is not ResourceWarning
+        )
         if job and codes[0]:
             with pytest.raises(tt.TensorthawError) as raised:
                 tt.run_job("job.yaml")
@@ -131,6 +144,12 @@ def test_a_variable_in_a_wrong_setting(run, host, monkeypatch, secret):
         assert run(EVERY[1], job=job) in ([2], [3])
 
 
+def test_each_request_for_a_store_has_its_credentials(run, host):
+    url = f"http://me:{MARK}'@{host}/x.zarr?sig={MARK}{MARK}"
+    assert pickle.loads(pickle.dumps(tt.open_tensor(url))).sum() == 276
+    assert run(["inspect", url], ["thaw", url, "--rank", "1", "--out", "out"]) == [0, 0]
+
+
 def test_a_swept_url_names_no_folder(run, host):
     urls = [f"http://me:{MARK}@{host}/{name}" for name in ("log.csv", "x/../log.csv")]
     job = job_on("${params.url}") | {"params": {"url": urls[0]}, "sweep": {"url": urls}}
@@ -146,6 +165,8 @@ def test_a_swept_url_names_no_folder(run, host):
         ("https://me:p@ss@host:80/x?token=a/b", "https://host:80/x"),
         ("https://me:p@s/s@host/x?to=a@b", "https://host/x"),
         ("https://host?to=a@b&token=c", "https://host"),
+        ("https://host/x#token=a", "https://host/x"),
+        ("s3://bucket/a#b", "s3://bucket/a#b"),
         ("http://host:8080/a@b", "http://host:8080/a@b"),
         ("http://[::1]:8080/a@b", "http://[::1]:8080/a@b"),
         ("zip://a.csv::s3://KEY:sec/ret@bucket/x.zip", "zip://a.csv::s3://bucket/x.zip"),

@@ -12,7 +12,7 @@ from tensorthaw.filesystem.location import (
     Location,
     accessing,
     gather_with_retries,
-    locate,
+    locate_folder,
     shown,
     translate_error,
     with_retries,
@@ -26,7 +26,7 @@ class Files:
 
     def __init__(self, store: Location) -> None:
         self.location = store
-        self.fs, self.root = locate(store)
+        self.fs, self.root = locate_folder(store)
         self.local = "file" in self.fs.protocol
 
     def __reduce__(self) -> tuple[Any, ...]:

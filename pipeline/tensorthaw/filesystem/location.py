@@ -7,7 +7,7 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
@@ -82,6 +82,16 @@ def locate(location: Location) -> tuple[Any, str]:
         return fsspec.url_to_fs(url, **({"auto_mkdir": True} if url.startswith("file://") else {}))
     except (ImportError, ValueError) as error:
         raise ConfigError(f"{shown(location)} can't be opened: {_cause(error, location)}") from None
+
+
+def locate_folder(location: Location) -> tuple[Any, str]:
+    """`locate`, with a path to which keys can be appended although the URL has a query."""
+    fs, path = locate(location)
+    if path.startswith(("http://", "https://")) and shown(path) != path:
+        from tensorthaw.filesystem.http import SignedFolder
+
+        return SignedFolder(path), shown(path).rstrip("/")
+    return fs, path
 
 
 def _locate_s3(url: str) -> tuple[Any, str]:
@@ -181,14 +191,22 @@ def _retry_delay(error: TransientError, attempt: int, warned: set[int]) -> float
     return limits().retry_pauses[attempt]
 
 
-def details(location: Location) -> dict[str, Any] | None:
-    """What its file system now says of a file or folder, if there is one."""
+def details(location: Location, strict: bool = False) -> dict[str, Any] | None:
+    """What its file system now says of a file or folder, if there is one.
+
+    Web servers often refuse to show a folder whose files they serve, so that is an error only if `strict`.
+    """
     fs, path = locate(location)
 
     def attempt() -> dict[str, Any] | None:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        try:
             fs.invalidate_cache(path)
             return fs.info(path)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            # Over HTTP, fsspec calls any failure "not found".
+            status = getattr(error.__cause__, "status", None)
+            if error.__cause__ and (status in _TRANSIENT_STATUSES or (strict and status in (401, 403))):
+                raise error.__cause__ from None
         return None
 
     return read_with_retries(location, attempt)

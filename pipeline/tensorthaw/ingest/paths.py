@@ -81,7 +81,7 @@ def _select(selection: Selection, start: str, pattern: str, among_others: bool) 
     location = absolute(os.path.join(start, pattern))
     found: list[tuple[str, InputFile | None]]
     # A real name may hold brackets, and a URL a query.
-    if entry := None if is_url(pattern) and "*" in shown(pattern) else details(location):
+    if entry := None if is_url(pattern) and "*" in shown(pattern) else details(location, strict=True):
         tree, is_folder = Tree(location), entry["type"] == "directory"
         if among_others and _is_stray(tree, is_folder):
             return True

@@ -31,6 +31,8 @@ _RENEWALS = 6  # in a lease
 _ATTEMPTS = 4
 _CLOCK_SLACK = 2.0
 _RETRY_SECONDS = 0.05
+_held: set[str] = set()
+"""The keys of this process's claims. Any other that names this process is one that it failed to remove."""
 
 
 class Lock:
@@ -44,6 +46,7 @@ class Lock:
         ended = threading.Event()
         renewing = threading.Thread(target=self._renew, args=(ended,), daemon=True)
         try:
+            _held.add(self._key)
             self._acquire(frees_space)
             renewing.start()
             yield
@@ -51,8 +54,12 @@ class Lock:
             ended.set()
             if renewing.is_alive():
                 renewing.join()
+            _held.discard(self._key)
             with suppress(TensorthawError):  # it lapses by itself
-                self._folder.remove([self._key])
+                try:
+                    self._folder.remove([self._key])
+                except DataError:  # an empty claim holds nothing, although this process lives on
+                    self._folder.put({self._key: b"{}"})
 
     def check(self) -> None:
         """Stop a run that was away for so long that another took over."""
@@ -67,7 +74,7 @@ class Lock:
             with suppress(*[BudgetError, DataError] * frees_space):
                 self._claim()
             others = self._others()
-            if not (holder := next(filter(_is_alive, others.values()), {})):
+            if not (holder := next((it for key, it in others.items() if _is_alive(key, it)), {})):
                 self._folder.remove(list(others))
                 return
         raise RetryableError(
@@ -107,10 +114,12 @@ def _process_table() -> dict[str, str]:
         return {"machine": f"{uuid.getnode():x}-{psutil.boot_time():.0f}", "space": ""}
 
 
-def _is_alive(claim: dict[str, Any]) -> bool:
+def _is_alive(key: str, claim: dict[str, Any]) -> bool:
     if not claim:
         return False
     if claim["host"] == socket.gethostname() and _process_table().items() <= claim.items():
+        if claim["pid"] == os.getpid():
+            return key in _held
         try:
             process = psutil.Process(claim["pid"])
             same = abs(process.create_time() - claim["started"]) < _CLOCK_SLACK

@@ -93,7 +93,7 @@ def _local(location: str) -> Iterator[Any]:
 
 
 def _remote(url: str) -> Iterator[Any]:
-    if (entry := details(url)) is None:
+    if (entry := details(url, strict=True)) is None:
         raise DataError(f"{shown(url)}: there is no such file or store. Check the path.")
     if entry["type"] == "file":
         yield entry

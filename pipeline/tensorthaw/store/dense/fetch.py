@@ -21,6 +21,7 @@ from tensorthaw.filesystem.location import (
     accessing,
     gather_with_retries,
     is_url,
+    shown,
     with_retries,
 )
 
@@ -156,6 +157,9 @@ class UrlStore(Store):
     def __init__(self, url: str) -> None:
         super().__init__(read_only=True)
         self.files = Files(url)
+
+    def __repr__(self) -> str:
+        return shown(self.files.location)  # zarr quotes it in warnings and errors
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UrlStore) and other.files.location == self.files.location

@@ -5,6 +5,7 @@ Zarr itself reads a missing chunk as zeros and never shows a chunk's bytes, so i
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numcodecs import Blosc, VLenUTF8, blosc
@@ -32,7 +33,8 @@ def encode(path: str, values: Any, dim: str) -> tuple[Array, dict[str, bytes]]:
         files[f"{path}/c/{index}"] = _BLOSC.encode(plain)
     dtype = "string" if text else values.dtype.name
     checksums = [checksum(data) for data in files.values()]
-    array = Array(path=path, dtype=dtype, length=len(values), chunk=size, checksums=checksums)
+    sizes = list(map(len, files.values()))
+    array = Array(path=path, dtype=dtype, length=len(values), chunk=size, checksums=checksums, sizes=sizes)
     return array, files | {f"{path}/zarr.json": _metadata(array, dim)}
 
 

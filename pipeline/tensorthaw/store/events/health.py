@@ -22,13 +22,14 @@ def chunk_checksums(array: Array) -> dict[str, str]:
 
 
 def damaged_files(store: Location, manifest: Manifest, verify: bool = False) -> list[str]:
-    """The manifest's files that a listing shows to be missing or empty, or with `verify` that are altered."""
+    """The manifest's files that a listing shows to be missing or cut short, or with `verify` any altered."""
     expected = {key: crc for array in manifest.arrays for key, crc in chunk_checksums(array).items()}
     expected |= {file.path: file.checksum for file in manifest.rejected}
     files, keys = Files(store), list(expected)
     if not verify:
         sizes = files.sizes()
-        return [key for key in keys if not sizes.get(key)]
+        whole = {f"{it.path}/c/{k}": size for it in manifest.arrays for k, size in enumerate(it.sizes)}
+        return [key for key in keys if not sizes.get(key) or sizes[key] != whole.get(key, sizes[key])]
     damaged = []
     for start in range(0, len(keys), _AT_ONCE):
         some = keys[start : start + _AT_ONCE]

@@ -31,6 +31,8 @@ class Array(Record):
     length: int
     chunk: int
     checksums: list[str]
+    sizes: list[int] = []
+    """The bytes of each chunk, by which a listing shows one that is cut short. Format 1 has none."""
 
 
 class Shares(Record):
