@@ -24,8 +24,8 @@ from tensorthaw.jobs.cluster.base import Distributed
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.running import shutdown
-from tensorthaw.sizes import Cost
 from tensorthaw.jobs.running.results import RunResults
+from tensorthaw.sizes import Cost
 
 log = logging.getLogger(__name__)
 
