@@ -28,11 +28,13 @@ from tensorthaw.ingest.arrays import open_tensor as open_tensor
 from tensorthaw.ingest.events import ingest_events as ingest_events
 from tensorthaw.jobs.outputs.loading import load as load
 from tensorthaw.jobs.running.runner import run_job as run_job
+from tensorthaw.jobs.thaw import thaw as thaw
 from tensorthaw.model import CPModel as CPModel
 from tensorthaw.model import Estimate as Estimate
 from tensorthaw.model import TuckerModel as TuckerModel
 from tensorthaw.partition import Partition as Partition
 from tensorthaw.preprocess.checks import screen as _screen
+from tensorthaw.results.fit import Thaw as Thaw
 from tensorthaw.selection.autoten import autoten as _autoten
 from tensorthaw.selection.cp_rank import select_rank as _select_rank
 from tensorthaw.store.dense.write import convert as _convert

@@ -10,8 +10,6 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar
 
-from tensorthaw.viewable import Viewable
-
 if TYPE_CHECKING:
     import xarray
     import zarr.abc.store
@@ -20,8 +18,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-Viewable.views = lambda: import_module("tensorthaw.results.views")
 
 
 class Shaped(Protocol):

@@ -1,28 +1,22 @@
-"""Windows and models that go on from the last run's, so that one night's results compare with the next."""
+"""Incremental runs: when windows and a model go on from the last run's, so that their results compare."""
 
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tensorthaw.axes import Calendar
-from tensorthaw.decompose.cp.fit import cp
 from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Search
-from tensorthaw.jobs.record import Record
 from tensorthaw.model import CPModel
-from tensorthaw.monitor.continuation import continued
-from tensorthaw.monitor.tracking import Comparison, carried, label_changes, matched
+from tensorthaw.monitor.continuation import extend_level
+from tensorthaw.monitor.tracking import Comparison, compare, label_changes
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.totals import window_totals
 from tensorthaw.preprocess.values import ValueScale
-from tensorthaw.report.levels import totals
-from tensorthaw.results.models import read_model, read_windows
-from tensorthaw.results.searches import read_search
 from tensorthaw.tensor import Tensor
 
 Facts = dict[str, Any]
@@ -30,154 +24,140 @@ Facts = dict[str, Any]
 _GROWTH = 0.25  # of the data since a choice was made, after which it is made again
 _REVISED = 0.1  # of the sums in the old windows, past which the past itself is other data
 _MISFIT = 0.01  # the rise of the loss an entry, past which the rank is chosen again
-_BETTER = 0.005  # the share of the loss that a fresh fit must save to replace the continued one
 _DRIFTED = 0.05
 _LISTED = 10
 
 
-def _facts(previous: Path | None) -> Facts:
-    record = previous and Record.read(previous)
-    return record.facts if record else {}
-
-
-def _grown(x: Tensor, entries: int) -> bool:
+def _has_grown(x: Tensor, entries: int) -> bool:
     return abs(x.nnz - entries) > _GROWTH * entries
 
 
-def timeline(x: Tensor, search: Search, previous: Path | None, fresh: bool) -> Facts | None:
-    """What the next run needs to go on from these windows, if it can: they must be of an event log's time."""
+def _kind(x: Tensor) -> list[Any] | None:
+    """What must stay the same for windows to go on, or None if `x` is not an event log on a calendar."""
     time = x.axes[-1]
-    alone = list(search.best.partitions) == [x.ndim - 1]
-    if not (x.sparse and alone and isinstance(time, Calendar)) or search.method == "icebreaker":
+    if not (x.sparse and x.time_mode == x.ndim - 1 and isinstance(time, Calendar)):
         return None
-    chosen = {"entries": x.nnz, "reason": search.reason} if fresh else _facts(previous)["timeline"]["chosen"]
-    return {"kind": _kind(x, time), "first": time.first, "continued": not fresh, "chosen": chosen}
-
-
-def _kind(x: Tensor, time: Calendar) -> list[Any]:
     return [*x.dims, str(time.resolution), time.timezone]
 
 
-def continued_search(x: Tensor, previous: Path | None, seed: int) -> Search | None:
-    """The last run's windows carried on over `x`, or None if they must be searched for anew."""
-    last, time = _facts(previous).get("timeline"), x.axes[-1]
-    if not (previous and last and x.sparse and isinstance(time, Calendar)):
+def _first_tick(x: Tensor) -> int:
+    time = x.axes[-1]
+    assert isinstance(time, Calendar)
+    return time.first
+
+
+@dataclass(frozen=True, eq=False)
+class LastWindows:
+    """An earlier search, with the data's sum in each of its windows and the `state` that it left."""
+
+    search: Search
+    totals: np.ndarray
+    state: Facts
+
+    def extend(self, x: Tensor, seed: int = 0, **options: Any) -> Search | None:
+        """Those windows over all of `x`, or None if they must be searched for anew.
+
+        `options` are those of the search, for the new time.
+        """
+        if self.state["kind"] != _kind(x) or _has_grown(x, self.state["chosen"]["entries"]):
+            return None
+        best, shift = self.search.best, self.state["first"] - _first_tick(x)
+        edges, size = best.partition.edges + shift, x.shape[best.mode]
+        whole = (edges[:-1] >= 0) & (edges[1:] <= size)
+        if not whole.any():
+            return None
+        pieces = Partition(np.unique([0, size, *edges.clip(0, size)]))
+        now = window_totals(x, best.mode, pieces)[0][pieces.window_of(edges[:-1][whole])]
+        if np.abs(now - self.totals[whole]).sum() > _REVISED * np.abs(self.totals[whole]).sum():
+            return None
+        level = extend_level(x, best, shift, seed, **options)
+        if len(level.partition) > options.get("max_windows", np.inf):
+            return None
+        reason = (
+            "The windows go on from the last run's, and no boundary has moved. The scores are those of when "
+            f"they were chosen: {self.state['chosen']['reason']}"
+        )
+        return dataclasses.replace(self.search, levels=(level,), best=level, reason=reason)
+
+
+def windows_state(x: Tensor, search: Search, extended: LastWindows | None) -> Facts | None:
+    """What the next run needs to go on from these windows, if it can."""
+    if (
+        not (kind := _kind(x))
+        or list(search.best.partitions) != [x.time_mode]
+        or search.method == "icebreaker"
+    ):
         return None
-    if last["kind"] != _kind(x, time) or _grown(x, last["chosen"]["entries"]):
-        return None
-    search, shift = read_search(previous), last["first"] - time.first
-    edges = search.best.partition.edges + shift
-    whole = (edges[:-1] >= 0) & (edges[1:] <= len(time))
-    if not whole.any():
-        return None
-    pieces = Partition(np.unique([0, len(time), *edges.clip(0, len(time))]))
-    now = totals(x, x.ndim - 1, pieces)[0][pieces.window_of(edges[:-1][whole])]
-    before = read_windows(previous / "windows", "total")[whole]
-    if np.abs(now - before).sum() > _REVISED * np.abs(before).sum():
-        return None
-    level = continued(x, search.best, shift, seed)
-    reason = (
-        "The windows go on from the last run's, and no boundary has moved. The scores are those of when they "
-        f"were chosen: {last['chosen']['reason']}"
-    )
-    return dataclasses.replace(search, levels=(level,), best=level, reason=reason)
+    chosen = extended.state["chosen"] if extended else {"entries": x.nnz, "reason": search.reason}
+    return {"kind": kind, "first": _first_tick(x), "continued": extended is not None, "chosen": chosen}
 
 
 @dataclass(frozen=True, eq=False)
 class LastModel:
-    """The CP step's last result, beside today's tensor. `steady` is false if its windows are new ones."""
+    """An earlier model of the same modes, with the facts of its fit. By default there was none."""
 
-    x: Tensor
-    scale: ValueScale
-    previous: Path | None
-    steady: bool
-    fitting: Facts
-
-    @cached_property
-    def facts(self) -> Facts:
-        facts = _facts(self.previous)
-        return facts if facts.get("lineage", {}).get("dims") == list(self.x.dims) else {}
-
-    @cached_property
-    def _old(self) -> CPModel | None:
-        old = read_model(self.previous) if self.previous and self.facts.get("rank") else None
-        return old if isinstance(old, CPModel) else None
+    model: CPModel | None = None
+    facts: Facts = field(default_factory=dict)
 
     @property
-    def options(self) -> Facts:
-        options = {name: self.facts[name] for name in ("loss", "nonnegative", "transform", "rates")}
-        return options | {"value_unit": self.facts.get("value_unit", 1.0 if self._poisson else None)}
+    def settings(self) -> Facts:
+        return {
+            name: self.facts[name] for name in ("loss", "nonnegative", "transform", "value_unit", "rates")
+        }
 
-    @property
-    def _poisson(self) -> bool:
-        return self.facts.get("loss") == "poisson"
+    def _has_scale(self, scale: ValueScale) -> bool:
+        last = self.facts.get("values")
+        return bool(last and last["kind"] == scale.kind and abs(scale.unit / last["unit"] - 1) <= _GROWTH)
 
-    @cached_property
-    def _old_scale(self) -> ValueScale | None:
-        """The last run's, if today's is alike. A Poisson model saved with none is of plain counts."""
-        last = self.facts.get("values", {"kind": "counts", "unit": 1.0} if self._poisson else None)
-        if last is None:
-            return None if self.scale.poisson else self.scale
-        alike = last["kind"] == self.scale.kind and abs(self.scale.unit / last["unit"] - 1) <= _GROWTH
-        return ValueScale(**last) if alike else None
-
-    @property
-    def steady_scale(self) -> ValueScale:
+    def steady_scale(self, scale: ValueScale) -> ValueScale:
         """Today's scale. A typical amount moves a little every night, so that unit stays while near."""
-        return self._old_scale if self._old_scale and self.scale.kind == "amounts" else self.scale
+        return (
+            ValueScale(**self.facts["values"])
+            if scale.kind == "amounts" and self._has_scale(scale)
+            else scale
+        )
 
-    @cached_property
-    def _refitted(self) -> CPModel | None:
-        if self._old is None or self._old_scale is None:
-            return None
-        if self.options["nonnegative"] is True and self.x.summary.minimum < 0:
-            return None
-        return cp(self.x, self._old.rank, init=carried(self._old, self.x), **self.options, **self.fitting)
+    def can_start(self, x: Tensor, scale: ValueScale) -> bool:
+        """Whether a fit of `x` can start from this model."""
+        if self.model is None or not self._has_scale(scale):
+            return False
+        return not (self.facts["nonnegative"] is True and x.summary.minimum < 0)
 
-    def continued(self) -> CPModel | None:
-        """The last model fitted on to today's data, unless the rank and loss must be chosen again."""
-        if not self.steady or self._old is None or _grown(self.x, self.facts["lineage"]["entries"]):
-            return None
-        model, loss = self._refitted, self.facts["lineage"]["loss"]  # None if it overflowed
-        if model is None or loss is None or model.objective / self.x.nnz > (1 + _MISFIT) * loss:
-            return None
-        return model
+    def is_recent(self, x: Tensor) -> bool:
+        """Whether the rank was chosen on about as much data."""
+        return not _has_grown(x, self.facts["lineage"]["entries"])
 
-    def preferred(self, fresh: CPModel, options: Facts) -> CPModel:
-        """A fresh fit, or the last one carried on if it is as good: another optimum would look like news."""
-        if self._old is None or self._old.rank != fresh.rank or options != self.options:
-            return fresh
-        model = self._refitted
-        return model if model and model.objective <= (1 + _BETTER) * fresh.objective else fresh
+    def still_fits(self, x: Tensor, refitted: CPModel) -> bool:
+        loss = self.facts["lineage"]["loss"]  # None if it overflowed
+        return loss is not None and refitted.objective / x.nnz <= (1 + _MISFIT) * loss
 
-    def compared(self, model: CPModel | None, continued: bool) -> tuple[CPModel | None, Facts, list[str]]:
-        """The model with its components under their old numbers; the facts of that; and the same in words."""
-        old, last = self._old, self.facts.get("lineage", {"highest": 0})
-        change = Comparison((), old.numbers if old else (), {})
+    def compare(self, x: Tensor, model: CPModel | None, continued: bool) -> tuple[Comparison, Facts]:
+        """Today's components beside these, and the facts `lineage` and `since_last`."""
+        old, last = self.model, self.facts.get("lineage", {"highest": 0})
         if model and old:
-            model, change = matched(model, old, last["highest"])
-        elif model:
-            change = Comparison(tuple(last["highest"] + number for number in model.numbers), (), {})
-            model = model.reordered(range(model.rank), change.new)
-        chosen = {"entries": self.x.nnz, "loss": model.objective / self.x.nnz if model else None}
+            change = compare(model, old, last["highest"])
+        else:
+            order = tuple(range(model.rank if model else 0))
+            change = Comparison(
+                order, tuple(last["highest"] + 1 + k for k in order), old.numbers if old else (), {}
+            )
+        chosen = {"entries": x.nnz, "loss": model.objective / x.nnz if model else None}
         lineage = (last if continued else chosen) | {
-            "dims": self.x.dims,
+            "dims": x.dims,
             "highest": max([last["highest"], *change.new]),
         }
-        if not self.facts:
-            return model, {"lineage": lineage, "since_last": None}, []
         since = {
             "continued": continued,
             "new": change.new,
             "gone": change.gone,
             "drifted": [number for number, drift in change.drift.items() if drift > _DRIFTED],
             "drift": [{"component": number, "drift": drift} for number, drift in change.drift.items()],
-            "labels": _labels(old, model) if old and model else {},
+            "labels": _label_changes(old, model) if old and model else {},
         }
-        return model, {"lineage": lineage, "since_last": since}, [_told(since)]
+        return change, {"lineage": lineage, "since_last": since if self.facts else None}
 
 
-def _labels(old: CPModel, model: CPModel) -> Facts:
+def _label_changes(old: CPModel, model: CPModel) -> Facts:
     """For each mode of labels, how many are new and how many have gone, with the first few of each."""
     return {
         axis.name: {
@@ -189,7 +169,8 @@ def _labels(old: CPModel, model: CPModel) -> Facts:
     }
 
 
-def _told(since: Facts) -> str:
+def describe_changes(since: Facts) -> str:
+    """The fact `since_last`, in words."""
     parts = [
         f"{what} {'components' if numbers[1:] else 'component'} {', '.join(map(str, numbers))}"
         for what in ("new", "gone", "drifted")

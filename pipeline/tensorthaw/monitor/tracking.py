@@ -11,16 +11,25 @@ from tensorthaw.axes import label_places
 from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 
-_SAME = 0.5  # the likeness from which two components count as one
+_SAME = 0.5  # the congruence from which two components count as one
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Components by their numbers. `drift` runs from 0, for one that is as it was, to 1."""
+    """Components by their numbers. `drift` runs from 0, for one that is as it was, to 1.
 
+    `order` has today's components: first the lasting ones in their old order, and then the new.
+    """
+
+    order: tuple[int, ...]
     new: tuple[int, ...]
     gone: tuple[int, ...]
     drift: dict[int, float]
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """Those of the components in `order`."""
+        return (*self.drift, *self.new)
 
 
 def carried(old: CPModel, x: Tensor) -> CPModel:
@@ -34,26 +43,33 @@ def carried(old: CPModel, x: Tensor) -> CPModel:
     return dataclasses.replace(old, axes=x.axes, occupied=x.occupied, loadings=tuple(loadings))
 
 
-def matched(model: CPModel, old: CPModel, highest: int) -> tuple[CPModel, Comparison]:
-    """`model`, with the components that `old` had under their old numbers and first, in their old order.
+def compare(model: CPModel, old: CPModel, highest: int) -> Comparison:
+    """Which components of `model` `old` had too. Those that it hadn't are numbered on from `highest`."""
+    congruence, pairs = _paired(model, old)
+    pairs = [pair for pair in pairs if congruence[pair] >= _SAME]
+    drift = {old.numbers[was]: max(0.0, 1 - float(congruence[was, now])) for was, now in pairs}
+    lasting = [now for _, now in pairs]
+    order = (*lasting, *(k for k in range(model.rank) if k not in lasting))
+    new = tuple(range(highest + 1, highest + 1 + model.rank - len(pairs)))
+    return Comparison(order, new, tuple(number for number in old.numbers if number not in drift), drift)
 
-    The others are numbered on from `highest`. Likeness is the product of the columns' cosines over the modes
-    of labels: a component lives on while its course in time changes.
-    """
+
+def aligned(model: CPModel, other: CPModel) -> CPModel:
+    """`model` with its components in the order of their matches in `other`, which has the same rank."""
+    return model.reordered([now for _, now in _paired(model, other)[1]], other.numbers)
+
+
+def _paired(model: CPModel, old: CPModel) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """The congruences over the modes of labels, since a component lives on while its course changes."""
     from scipy.optimize import linear_sum_assignment
 
-    likeness = np.ones((old.rank, model.rank))
-    modes = [k for k, axis in enumerate(model.axes) if not axis.ordered] or range(max(len(model.axes) - 1, 1))
-    for k in modes:
+    roles = [axis.role for axis in model.axes]
+    modes = [k for k, role in enumerate(roles) if role == "labels"]
+    congruence = np.ones((old.rank, model.rank))
+    for k in modes or [k for k, role in enumerate(roles) if role != "time"] or range(len(roles)):
         at = label_places(_labels(old, k), _labels(model, k))
-        likeness *= np.abs(old.loadings[k][at[at >= 0]].T @ model.loadings[k][at >= 0])
-    pairs = [pair for pair in zip(*linear_sum_assignment(-likeness), strict=True) if likeness[pair] >= _SAME]
-    drift = {old.numbers[was]: max(0.0, 1 - float(likeness[was, now])) for was, now in pairs}
-    lasting = [now for _, now in pairs]
-    order = lasting + [k for k in range(model.rank) if k not in lasting]
-    new = tuple(range(highest + 1, highest + 1 + model.rank - len(pairs)))
-    gone = tuple(number for number in old.numbers if number not in drift)
-    return model.reordered(order, (*drift, *new)), Comparison(new, gone, drift)
+        congruence *= np.abs(old.loadings[k][at[at >= 0]].T @ model.loadings[k][at >= 0])
+    return congruence, list(zip(*linear_sum_assignment(-congruence), strict=True))
 
 
 def label_changes(old: CPModel, model: CPModel, mode: int) -> tuple[np.ndarray, np.ndarray]:

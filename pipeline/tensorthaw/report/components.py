@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import Axis, Calendar
 from tensorthaw.formatting import number, short
 from tensorthaw.model import CPModel, Factored, TuckerModel
 from tensorthaw.report.charts.series import along, column_means, columns, mean_day
+from tensorthaw.report.regimes import profile
 from tensorthaw.report.sections import Bars, Card, Course
 from tensorthaw.report.spans import base_of, names
 
@@ -23,6 +25,8 @@ _NAMED_SHARE = 0.25  # of the largest loading
 _RHYTHMIC = 0.5  # of the variance in time
 _BULK = np.array([0.15, 0.85])  # of a course that has no single hill
 _EVEN = 0.6  # of the time, from which that bulk is no period of its own
+_MARKED = 2.0  # the ratio between the busy and the quiet phases of a cycle
+_BUSY = 0.8  # of a day's events
 _WEEK = 7 * 86_400 * 10**9
 
 
@@ -40,9 +44,11 @@ def _largest(axis: Axis, slices: np.ndarray, column: np.ndarray) -> tuple[list[s
     return names(axis, slices[best]), column[best].tolist()
 
 
-def described(model: CPModel) -> list[dict[str, Any]]:
-    """For each component: its number, name, weight, stability and top labels."""
+def describe_components(model: CPModel, analysis: Analysis | None = None) -> list[dict[str, Any]]:
+    """For each component: its number, name, weight, share of the total, scores and top labels."""
     components = []
+    shares = analysis.sizes / analysis.sizes.sum() if analysis and model.loss == "poisson" else None
+    scores = {"stability": model.stability, "share": shares, "replication": analysis and analysis.replication}
     for index, weight in enumerate(model.weights.tolist()):
         tops = [top(model, mode, index) for mode in range(len(model.axes))]
         parts = [f"{short(model.dims[k])} {_phrase(model, k, index, *it)}" for k, it in enumerate(tops)]
@@ -50,13 +56,9 @@ def described(model: CPModel) -> list[dict[str, Any]]:
             dim: [{"label": label, "loading": loading} for label, loading in zip(*pairs, strict=True)]
             for dim, pairs in zip(model.dims, tops, strict=True)
         }
-        stability = None if model.stability is None else float(model.stability[index])
-        about = {
-            "component": model.numbers[index],
-            "name": " | ".join(parts),
-            "weight": weight,
-            "stability": stability,
-        }
+        parts += _rhythm(analysis, index) if analysis else []
+        about = {"component": model.numbers[index], "name": " | ".join(parts), "weight": weight}
+        about |= {name: None if it is None else float(it[index]) for name, it in scores.items()}
         components.append(about | {"top": by_mode})
     return components
 
@@ -70,10 +72,7 @@ def _phrase(model: CPModel, mode: int, component: int, labels: list[str], loadin
     base, slices, values = base_of(axis), model.occupied[mode], model.loadings[mode][:, component]
     day = mean_day(axis, slices, values)
     if day and day[1] >= _RHYTHMIC:
-        hours = np.abs(day[0])
-        quietest = int(hours.argmin())  # a day that starts here has no hill across its ends
-        first, after = _hill(np.roll(hours - hours.min(), -quietest))
-        return f"daily {(first + quietest) % 24:02}:00 to {(after + quietest) % 24:02}:00"
+        return f"daily {_busy_hours(np.abs(day[0]))}"
     if len(axis) == len(base) > 1:
         return f"peaks at {labels[0]}"
     # The highest rate is often that of a brief window, which holds next to nothing.
@@ -93,6 +92,31 @@ def _phrase(model: CPModel, mode: int, component: int, labels: list[str], loadin
     return f"mostly {' to '.join(dict.fromkeys(ends))}"
 
 
+def _rhythm(analysis: Analysis, component: int) -> list[str]:
+    """When in the week and the day a component is busy, if that is marked."""
+    course = analysis.course
+    if not course or not course.phases or course.residuals is not None or course.phases[0].period.in_months:
+        return []
+    days = course.profiles[0][:, component].reshape(7 if "week" in course.cycles else 1, -1)
+    words, hours = [], days.mean(axis=0)
+    if len(days) == 7:
+        weekend = days[5:].mean() / days[:5].mean()
+        words += ["weekdays"] * int(weekend < 1 / _MARKED) + ["weekends"] * int(weekend > _MARKED)
+    if hours.max() > _MARKED * hours.min():
+        # The shortest run of hours that holds the bulk, since a day may have several peaks.
+        sums = np.append(0, np.tile(hours, 2).cumsum())
+        runs = ((sums[width : width + 24] - sums[:24], width) for width in range(1, 25))
+        held, width = next(run for run in runs if run[0].max() >= _BUSY * hours.sum())
+        words += [f"{held.argmax():02}:00 to {(held.argmax() + width - 1) % 24 + 1:02}:00"] * (width <= 16)
+    return [" ".join(words)] if words else []
+
+
+def _busy_hours(hours: np.ndarray) -> str:
+    quietest = int(hours.argmin())  # a day that starts here has no hill across its ends
+    first, after = _hill(np.roll(hours - hours.min(), -quietest))
+    return f"{(first + quietest) % 24:02}:00 to {(after + quietest) % 24:02}:00"
+
+
 def _hill(heights: np.ndarray) -> tuple[int, int]:
     """The start and the end of the unbroken run around the peak that stays above half of it."""
     low = np.concatenate([[-1], np.flatnonzero(heights < heights.max() / 2), [len(heights)]])
@@ -100,9 +124,9 @@ def _hill(heights: np.ndarray) -> tuple[int, int]:
     return int(low[at - 1]) + 1, int(low[at])
 
 
-def cards(model: CPModel, components: list[dict[str, Any]]) -> list[Card]:
-    """A card for each of the heaviest of `described(model)`."""
-    return [_card(model, index, component) for index, component in enumerate(components[:MOST_CARDS])]
+def cards(model: CPModel, components: list[dict[str, Any]], analysis: Analysis | None = None) -> list[Card]:
+    """A card for each of the heaviest of `describe_components`."""
+    return [_card(model, index, it, analysis) for index, it in enumerate(components[:MOST_CARDS])]
 
 
 def tucker_cards(model: TuckerModel) -> list[Card]:
@@ -127,9 +151,17 @@ def charts(
     return blocks
 
 
-def _card(model: CPModel, index: int, component: dict[str, Any]) -> Card:
+def _card(model: CPModel, index: int, component: dict[str, Any], analysis: Analysis | None) -> Card:
     blocks = charts(model.axes, model.occupied, [loadings[:, index] for loadings in model.loadings])
-    note = f"weight {number(component['weight'])}"
-    if (stability := component["stability"]) is not None:
+    if analysis and (course := analysis.course) and course.phases:
+        blocks = [it for it in blocks if "by hour of the day" not in it.caption]
+        blocks += [
+            profile(cycle, it[:, index]) for cycle, it in zip(course.phases, course.profiles, strict=True)
+        ]
+    note, brief = f"weight {number(component['weight'])}", ""
+    if (replication := component["replication"]) is not None:
+        brief = f"{component['share']:.1%}, replication {replication:.2f}"
+        note = f"{component['share']:.1%} of the total, replication {replication:.2f}"
+    elif (stability := component["stability"]) is not None:
         note += f", {'stable' if stability >= ALIKE else 'unstable'} across restarts ({stability:.2f})"
-    return Card(f"{component['component']}. {component['name']}", note, blocks)
+    return Card(f"{component['component']}. {component['name']}", note, blocks, brief)

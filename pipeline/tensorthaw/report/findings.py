@@ -7,60 +7,41 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Windows, time_mode
+from tensorthaw.analysis.findings import Findings
 from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.steps import Shift
 from tensorthaw.monitor.surprises import Surprise
 from tensorthaw.report.components import ALIKE, MOST_CARDS
 from tensorthaw.report.fits import tag
 from tensorthaw.report.levels import USUAL
 from tensorthaw.report.sections import Figure, Heading, Table
-from tensorthaw.report.spans import base_of, bounds, names
+from tensorthaw.report.spans import names
 
 Rows = list[dict[str, Any]]
 _CHANGES = 8
-_SHORTEST = 0.02  # of the mode, on either side of a step
-_NOTABLE = 0.1  # of a component's mean
 
 
-def changes(model: CPModel) -> Rows:
-    """The largest step of each component along time, or the mode that was cut into windows, largest first.
-
-    A step is the one cut whose two sides' means explain most of the course. Means are over the overall one.
-    """
-    windowed = [k for k, axis in enumerate(model.axes) if isinstance(axis, Windows)]
-    if (mode := time_mode(model.axes)) is None:
-        if not windowed:
-            return []
-        mode = windowed[-1]
-    axis = model.axes[mode]
-    size, (first, after) = len(base_of(axis)), bounds(axis, model.occupied[mode])
-    cuts = np.stack([first, after], axis=1).ravel()
-    inner = (cuts > _SHORTEST * size) & (cuts < (1 - _SHORTEST) * size)
-    if not inner.any():
-        return []
-    cuts, found = cuts[inner], []
-    for index, loadings in enumerate(model.loadings[mode].T):
-        amounts = loadings * (after - first if model.rates else 1)
-        sums, total, mean = np.cumsum(amounts), amounts.sum(), np.abs(amounts).sum() / size
-        before = np.stack([sums - amounts, sums], axis=1).ravel()[inner]
-        gains = (before - total * (cuts / size)) ** 2 / (cuts * (1 - cuts / size))
-        at = int(gains.argmax())
-        early, late = before[at] / cuts[at], (total - before[at]) / (size - cuts[at])
-        if abs(late - early) > _NOTABLE * mean:
-            when = names(base_of(axis), cuts[[at]])[0]
-            row = {
-                "component": model.numbers[index],
-                "at": when,
-                "before": early / mean,
-                "after": late / mean,
-            }
-            found.append((gains[at] * (model.weights[index] / model.weights.max()) ** 2, row))
-    return [row for _, row in sorted(found, key=lambda pair: -pair[0])[:_CHANGES]]
+def tables(model: CPModel, found: Findings) -> dict[str, Rows]:
+    """The rows of each kind of finding, by the name of its table."""
+    return {
+        "changes": _changes(found.steps),
+        "surprises": _unexpected(model, found.surprises),
+        "persistence": _persisting(model, found.persistence),
+    }
 
 
-def unexpected(model: CPModel, surprises: Sequence[Surprise]) -> Rows:
+def _changes(steps: Sequence[Shift]) -> Rows:
+    """A row for the largest step of each component, largest first."""
+    return [
+        {"component": it.component, "at": names(it.axis, np.array([it.at]))[0]}
+        | {"before": it.before, "after": it.after}
+        for it in steps[:_CHANGES]
+    ]
+
+
+def _unexpected(model: CPModel, surprises: Sequence[Surprise]) -> Rows:
     """A row for each surprise, with a column of labels for each mode."""
     rows = []
     for it in surprises:
@@ -71,7 +52,7 @@ def unexpected(model: CPModel, surprises: Sequence[Surprise]) -> Rows:
     return rows
 
 
-def persisting(model: CPModel, levels: Sequence[tuple[Level, np.ndarray]]) -> Rows:
+def _persisting(model: CPModel, levels: Sequence[tuple[Level, np.ndarray]]) -> Rows:
     return [
         {"level": level.name, "windows": level.cells}
         | {f"component_{k}": match for k, match in zip(model.numbers, matches.tolist(), strict=True)}

@@ -39,14 +39,17 @@ def tag(model: CPModel, component: int) -> str:
     return f"{model.numbers[component]}. {' | '.join(top(model, k, component)[0][0] for k in modes[:2])}"
 
 
-def stability(model: CPModel) -> list[Bars]:
+def stability(model: CPModel, replicated: bool = False) -> list[Bars]:
     if model.stability is None:
         return []
     values = model.stability[:MOST_CARDS].tolist()
     labels = [tag(model, k) for k in range(len(values))]
-    return [
-        Bars("Stability: at 1, every other random start found the same component", labels, values, full=1)
-    ]
+    caption = (
+        "Replication: at 1, two independent halves of the data give the same component"
+        if replicated
+        else "Stability: at 1, every other random start found the same component"
+    )
+    return [Bars(caption, labels, values, full=1)]
 
 
 def doubts(model: CPModel) -> list[str]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorthaw.axes import Axis, Calendar
-from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.formatting import short
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.totals import margins
+from tensorthaw.report import components
 from tensorthaw.report.charts.series import close_up, columns, course
-from tensorthaw.report.sections import Course, Plot, Point, Series, Table
+from tensorthaw.report.sections import Bars, Course, Plot, Point, Series, Table
 from tensorthaw.report.spans import names
 from tensorthaw.tensor import Tensor
 
@@ -36,47 +36,18 @@ _FEW_LEVELS = 8
 _MOST_LEVELS = 200
 _MOST_CUTS, _CLOSE_UP = 60, 48
 _DAY = 86_400 * 10**9
-_METHODS = {"fixed": "fixed widths", "changepoints": "change points", "utility": "IceBreaker"}
+_METHODS = {"fixed": "fixed widths", "changepoints": "change points"}
 
 
-def totals(x: Tensor, mode: int, partition: Partition) -> tuple[np.ndarray, np.ndarray]:
-    """The sum of the observed entries in each window, and in each column of a chart, from one pass."""
-    both = partition, columns(x.axes[mode])
-    pieces = Partition(np.union1d(*(each.edges for each in both)))
-    sums = x.fold(_block_totals, operator.add, mode, pieces)
-    windows, stretches = (np.bincount(each.window_of(pieces.edges[:-1]), sums) for each in both)
-    return windows, stretches
-
-
-def margins(x: Tensor) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For each mode, the slices that hold data and the sum of each."""
-    sums = x.fold(_block_margins, operator.add, x.occupied)
-    return list(x.occupied), np.split(sums, np.cumsum(list(map(len, x.occupied)))[:-1])
-
-
-def _block_margins(block: Block, occupied: Sequence[np.ndarray]) -> np.ndarray:
-    modes = ((rows, *_amounts(block, mode)) for mode, rows in enumerate(occupied))
-    return np.concatenate([np.bincount(rows.searchsorted(at), sums, len(rows)) for rows, at, sums in modes])
-
-
-def _block_totals(block: Block, mode: int, partition: Partition) -> np.ndarray:
-    slices, sums = _amounts(block, mode)
-    return np.bincount(partition.window_of(slices), sums, len(partition))
-
-
-def _amounts(block: Block, mode: int) -> tuple[np.ndarray, np.ndarray]:
-    """Slices of `mode`, which may repeat, and what the block adds to each."""
-    if isinstance(block, SparseBlock):
-        return block.coords[mode], block.values
-    others = tuple(k for k in range(block.data.ndim) if k != mode)
-    sums = np.asarray(np.nansum(block.data, others, np.float64))
-    return block.origin[mode] + np.arange(len(sums)), sums
+def overview(x: Tensor) -> list[Bars | Course]:
+    """A chart of each mode's sums."""
+    return components.charts(x.axes, *margins(x)) if x.nnz else []
 
 
 def activity(
     axis: Axis, partition: Partition, windows: np.ndarray, stretches: np.ndarray
 ) -> Iterator[Course]:
-    """The `totals` along a mode with the windows on them. Too many to tell apart are shown in close-up."""
+    """Charts of the totals of `windows` and of a chart's `stretches`. Many windows get a close-up."""
     scale, unit = 1.0, "a slice"
     if isinstance(axis, Calendar) and axis.resolution.nanoseconds <= _DAY:
         scale, unit = _DAY / axis.resolution.nanoseconds, "a day"
@@ -121,7 +92,7 @@ def _by_windows(caption: str, search: Search, measure: str) -> Plot:
     for method in dict.fromkeys([*_METHODS, search.best.method]):
         own = [it for it in search.levels if it.method == method and math.isfinite(getattr(it, measure))]
         if own:
-            joined = method != "utility" and not search.best.others
+            joined = not search.best.others
             series.append(Series(_METHODS.get(method, "IceBreaker++"), list(map(point, own)), joined))
     return Plot(caption, "windows", series, log=True)
 
@@ -134,16 +105,22 @@ def _by_round(caption: str, search: Search, measures: dict[str, str]) -> Plot:
     return Plot(caption, "round", [Series(name, points(measure)) for measure, name in measures.items()])
 
 
+def diagnostics(level: Level) -> dict[str, float | None]:
+    """Its fit and CORCONDIA, unless to read them would mean fitting a model."""
+    return {name: getattr(level, name) if level.diagnostics.known else None for name in ("fit", "corcondia")}
+
+
 def rows(search: Search) -> list[dict[str, Any]]:
     """A row for each level. Where several modes were searched, `windows` is the product of their numbers."""
-    measures = "heldout", "score", "score_error", "rank", "fit", "corcondia", "utility"
     return [
         {
             "name": level.name,
             "method": level.method,
             "windows": math.prod(map(len, level.partitions.values())),
         }
-        | {name: getattr(level, name) for name in measures}
+        | {name: getattr(level, name) for name in ("heldout", "score", "score_error", "rank")}
+        | diagnostics(level)
+        | {"utility": level.utility}
         | {"chosen": level is search.best}
         for level in search.levels
     ]
@@ -163,8 +140,11 @@ def tables(search: Search) -> Iterator[Table]:
         yield _table(f"The level chosen{', beside the usual widths' * (len(usual) > 1)}.{loss}", brief)
         yield _table(f"{min(len(levels), _MOST_LEVELS)} levels in full", levels[:_MOST_LEVELS], folded=True)
     if search.cycles:
-        cells = [[cycle.name, cycle.heldout, cycle.gain, cycle.error] for cycle in search.cycles]
-        yield Table("Time as two modes", ["cycle", "held-out", "gain", "error"], cells, folded=True)
+        cells = [
+            [it.name, it.heldout, it.gain, it.error, "yes" if it.better else "no"] for it in search.cycles
+        ]
+        titles = ["cycle", "held-out", "gain", "error", "in the model"]
+        yield Table("The cycles that were tried", titles, cells, folded=True)
 
 
 def _table(caption: str, levels: Sequence[dict[str, Any]], folded: bool = False) -> Table:
@@ -206,4 +186,4 @@ def largest(found: Sequence[dict[str, Any]]) -> list[Table]:
     caption = (
         "The strongest change points: the log-likelihood at stake, and the change a slice of one pattern"
     )
-    return [Table(caption, keys, cells, folded=len(found) > _MOST_CUTS)] if found else []
+    return [Table(caption, keys, cells, folded=True)] if found else []

@@ -79,11 +79,12 @@ class Heading:
 
 @dataclass(frozen=True)
 class Card:
-    """One component."""
+    """One component. A terminal shows its title and the `brief` of its note."""
 
     title: str
     note: str
     blocks: Sequence[Bars | Course]
+    brief: str = ""
     kind: str = field(default="card", init=False)
 
 
@@ -92,15 +93,19 @@ Figure = Table | Bars | Course | Plot | Heading | Card
 
 @dataclass(frozen=True)
 class Section:
-    """`notices` say what was left out of the data, or changed, before the step's own work."""
+    """`notices` say what was left out of the data, or changed, before the step's own work.
+
+    `listing` is what a terminal shows in place of the tables.
+    """
 
     title: str
     text: Sequence[str]
     blocks: Sequence[Figure] = ()
     notices: Sequence[str] = ()
+    listing: Sequence[str] = ()
 
     @property
     def lines(self) -> list[str]:
         """The section without its figures, for a terminal."""
-        cards = (f"  {block.title}" for block in self.blocks if isinstance(block, Card))
-        return [*self.notices, *self.text, *cards]
+        cards = (f"  {it.title}{it.brief and f' ({it.brief})'}" for it in self.blocks if isinstance(it, Card))
+        return [*self.notices, *self.text, *cards, *self.listing]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Labels, Steps, Times, Windows
+from tensorthaw.axes import Axis
+from tensorthaw.axes.records import axis_from_record, axis_to_record
 from tensorthaw.model import CPModel, Factored, TuckerModel
-from tensorthaw.partition import Partition
-from tensorthaw.report.spans import base_of, spans, zone_of
+from tensorthaw.report.spans import spans, zone_of
 from tensorthaw.report.tables import write_table
-from tensorthaw.resolution import Resolution
 from tensorthaw.results.zarr_groups import Group, Saved
 
 MODEL, AXES = "model.zarr", "axes.zarr"
-_OF_CP = (
+CP_FIELDS = (
     "weights",
     "stability",
     "loss",
@@ -36,10 +34,12 @@ _EVERY_SLICE = 2**17
 """A longer mode gets rows for its occupied slices only."""
 
 
-def save_windows(stem: Path, axis: Axis, totals: np.ndarray, edges: np.ndarray) -> None:
-    """Save the windows of `axis`, with the data's sum in each and their edges, as `stem`.csv and .zarr."""
+def save_windows(
+    stem: Path, axis: Axis, totals: np.ndarray, edges: np.ndarray, regimes: Sequence[int] = ()
+) -> None:
+    """Save the windows of `axis`, with their sums, edges and regimes, as `stem`.csv and .zarr."""
     windows, zone = np.arange(len(axis)), zone_of(axis)
-    columns = spans(axis, windows) | {"total": totals}
+    columns = spans(axis, windows) | {"total": totals, "regime": np.array(regimes or windows)}
     write_table(stem.with_suffix(".csv"), {"window": windows} | columns, zone)
     variables = {name: (["window"], it) for name, it in columns.items()} | {"edges": (["edge"], edges)}
     group = Group(variables, {"window": (["window"], windows)}, {"mode": axis.name, "timezone": zone})
@@ -78,7 +78,7 @@ def model_group(model: CPModel | TuckerModel) -> Group:
         coords |= {name: ([dim], it) for name, it in along.items()}
         coords[column] = [column], _numbers(model, mode)
     attrs: dict[str, Any] = {"modes": list(model.dims), "shape": list(model.shape)}
-    for name in _OF_CP if isinstance(model, CPModel) else _OF_TUCKER:
+    for name in CP_FIELDS if isinstance(model, CPModel) else _OF_TUCKER:
         if isinstance(value := getattr(model, name), np.ndarray):
             variables[name] = (list(dict.fromkeys(columns)), value)
         else:
@@ -94,7 +94,7 @@ def read_model(folder: Path) -> CPModel | TuckerModel:
         saved[f"factor_{dim}"][np.searchsorted(saved[f"{dim}_index"], slices)]
         for dim, slices in zip(_plain_names(saved.attrs["modes"]), occupied, strict=True)
     )
-    kind, names = (TuckerModel, _OF_TUCKER) if "core" in saved else (CPModel, _OF_CP)
+    kind, names = (TuckerModel, _OF_TUCKER) if "core" in saved else (CPModel, CP_FIELDS)
     fields: dict[str, Any] = {name: saved[name] if name in saved else saved.attrs.get(name) for name in names}
     if kind is CPModel:
         fields["identities"] = tuple(saved["component"].tolist())
@@ -113,31 +113,17 @@ def _listed(model: Factored, mode: int) -> np.ndarray:
 
 def _axes_group(model: Factored) -> Group:
     """What rebuilds the axes: the model's own store has no labels for the empty slices of a long mode."""
-    arrays, described = {}, []
+    arrays, records = {}, []
     for k, axis in enumerate(model.axes):
-        arrays[f"occupied_{k}"], base = model.occupied[k], base_of(axis)
-        fields = {field.name: getattr(base, field.name) for field in dataclasses.fields(base)}
-        if isinstance(axis, Windows):
-            arrays[f"edges_{k}"] = axis.partition.edges
-        if "values" in fields:
-            arrays[f"labels_{k}"] = fields.pop("values")
-        described.append({key: _as_json(value) for key, value in fields.items()})
-    return Group({name: ([f"{name}_row"], it) for name, it in arrays.items()}, attrs={"axes": described})
+        fields, own = axis_to_record(axis)
+        records.append(fields)
+        arrays |= {f"{name}_{k}": it for name, it in ({"occupied": model.occupied[k]} | own).items()}
+    return Group({name: ([f"{name}_row"], it) for name, it in arrays.items()}, attrs={"axes": records})
 
 
-def _as_json(value: Any) -> Any:
-    return str(value) if isinstance(value, Resolution) else np.asarray(value).item()
-
-
-def _axis(labelled: Saved, k: int, fields: dict[str, Any]) -> Axis:
-    base: Axis
-    if f"labels_{k}" in labelled:
-        base = (Times if "calendar" in fields else Labels)(values=labelled[f"labels_{k}"], **fields)
-    elif "resolution" in fields:
-        base = Calendar(resolution=Resolution.parse(fields.pop("resolution")), **fields)
-    else:
-        base = Steps(**fields)
-    return base.coarsen(Partition(labelled[f"edges_{k}"])) if f"edges_{k}" in labelled else base
+def _axis(saved: Saved, k: int, fields: dict[str, Any]) -> Axis:
+    names = [name for name in ("labels", "edges") if f"{name}_{k}" in saved]
+    return axis_from_record(fields, {name: saved[f"{name}_{k}"] for name in names})
 
 
 def rank_grid(table: Any) -> Any:
@@ -165,7 +151,7 @@ def read_rank_grid(folder: Path) -> Any:
 
 def _plain_names(dims: Sequence[str]) -> list[str]:
     """The modes' names, changed where they couldn't name a file or would clash with another array's."""
-    taken, names = {"component", *_OF_CP, *_OF_TUCKER}, []
+    taken, names = {"component", *CP_FIELDS, *_OF_TUCKER}, []
     for dim in dims:
         name = re.sub(r"[^\w-]", "_", dim)[:48].strip("_") or "mode"
         while taken & (wanted := _claimed(name.casefold())):

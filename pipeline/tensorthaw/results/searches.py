@@ -11,17 +11,8 @@ import numpy as np
 from tensorthaw.granularity.levels import Boundary, Component, Cycle, Diagnostics, Level, Search
 from tensorthaw.partition import Partition
 from tensorthaw.results.zarr_groups import Group, Saved
-from tensorthaw.tensor import Tensor
 
 _STORE = "search.zarr"
-
-
-class AtLevel(Tensor):
-    """A tensor at the best level of the search that is saved in `folder`."""
-
-    def __init__(self, x: Tensor, folder: Path) -> None:
-        super().__init__(x.source, x.axes)
-        self.folder = folder
 
 
 def save_search(folder: Path, search: Search) -> None:

@@ -18,6 +18,7 @@ from tensorthaw.report import components, estimates, fits, levels
 from tensorthaw.report.charts.series import column_means, course
 from tensorthaw.report.spans import spans
 from tensorthaw.results import models
+from tensorthaw.results.fit import Thaw
 from tensorthaw.selection.cp_rank import RankChoice
 from tensorthaw.tensor import Tensor
 
@@ -31,7 +32,7 @@ def plot(result: Any) -> Any:
 def _charts(result: Any) -> list[Any]:
     match result:
         case Tensor():
-            return components.charts(result.axes, *levels.margins(result)) if result.nnz else []
+            return levels.overview(result)
         case Partition():
             axis = Steps("slice", result.size).coarsen(result)
             lengths = column_means(axis, np.arange(len(result)), result.lengths.astype(float))
@@ -39,7 +40,9 @@ def _charts(result: Any) -> list[Any]:
         case Search():
             return list(levels.plots(result))
         case CPModel():
-            return components.cards(result, components.described(result))
+            return components.cards(result, components.describe_components(result))
+        case Thaw():
+            return result.charts()
         case TuckerModel():
             return components.tucker_cards(result)
         case RankChoice():
@@ -88,6 +91,11 @@ def _(model: CPModel | TuckerModel) -> pd.DataFrame:
 
 
 @to_dataframe.register
+def _(fit: Thaw) -> pd.DataFrame:
+    return fit.components
+
+
+@to_dataframe.register
 def _(choice: RankChoice) -> pd.DataFrame:
     return pd.DataFrame(list(map(asdict, choice.scores)), columns=["rank", "score", "error"]).set_index(
         "rank"
@@ -107,6 +115,8 @@ def _(estimate: Estimate) -> pd.DataFrame:
 
 
 def to_xarray(result: Any) -> Any:
+    if isinstance(result, Thaw) and result.model:
+        result = result.model
     if isinstance(result, CPModel | TuckerModel):
         return models.model_group(result).to_xarray()
     return to_dataframe(result).to_xarray()

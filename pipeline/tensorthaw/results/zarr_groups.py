@@ -1,7 +1,7 @@
 """Labelled arrays in a Zarr group that xarray opens.
 
-xarray doesn't write them: with dask.array and sparse, which it imports for its first array, it takes longer
-to load than a small job takes to run.
+`to_zarr` doesn't write them: to import xarray, and the dask.array and sparse that it loads for its first
+array, would add about 0.7 s to every job.
 """
 
 from __future__ import annotations

@@ -12,31 +12,57 @@ from tensorthaw.estimate.tucker.ranks import RankSearch
 from tensorthaw.estimate.tucker.residual import ResidualEstimate
 from tensorthaw.filesystem.location import Location, shown
 from tensorthaw.ingest.arrays import open_tensor
+from tensorthaw.jobs.outputs.output import SUMMARY
 from tensorthaw.jobs.record import Record
 from tensorthaw.model import Estimate
+from tensorthaw.results.fit import Thaw
 from tensorthaw.results.models import read_model, read_rank_grid
 from tensorthaw.results.searches import read_search
 from tensorthaw.selection.cp_rank import RankChoice, RankScore
 
 
 def load(folder: Location) -> Any:
-    """The result in a step's folder; or for a local output folder, a dict of its results by name.
+    """Load a saved fit, or the results of a job.
 
-    In that dict, a `cp` step that chose its rank on held-out cells also has the choice, as "NAME.rank".
+    Parameters
+    ----------
+    folder : path or URL
+        Where `Thaw.save` wrote; or a local output folder, or one step's folder in it.
+
+    Returns
+    -------
+    object
+        The `Thaw`; the step's result; or for an output folder, a dict of its results by name. In that dict,
+        a `cp` step also has its `Thaw` as "NAME.fit", and if it chose its rank the choice as "NAME.rank".
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> fit = tt.thaw(np.einsum("ir,jr,kr->ijk", *rng.random((3, 8, 2))), rank=2, out="out")
+    >>> sorted(tt.load("out"))
+    ['model', 'model.fit']
+    >>> fit.save("fit")
+    >>> tt.load("fit").rank
+    2
     """
     path = Path(shown(folder)).expanduser().absolute()
     if record := Record.read(path):
         if (result := _result(path, record)) is None:
             raise DataError(f'{path} holds no result: its step, "{record.basis.get("use")}", saved none.')
         return result
+    if not (path / SUMMARY).exists() and (fit := Thaw.read(folder)):
+        return fit
     found: dict[str, Any] = {}
     for part in sorted(path.iterdir()) if path.is_dir() else ():
         if record := Record.read(part):
             found[part.name] = _result(part, record)
             if record.basis.get("use") == "cp" and record.basis["settings"]["rank"] == "auto":
                 found[f"{part.name}.rank"] = _choice(record.facts)
+            found[f"{part.name}.fit"] = Thaw.read(part)
     if not found:
-        raise DataError(f"{shown(folder)} is neither a job's output folder nor a step's. Check the path.")
+        raise DataError(
+            f"{shown(folder)} is no job's output folder, step's folder or saved fit. Check the path."
+        )
     return {name: result for name, result in found.items() if result is not None}
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tensorthaw.filesystem.location import absolute, is_url, shown
 from tensorthaw.formatting import short, visible
 from tensorthaw.jobs.plain_yaml import to_yaml
-from tensorthaw.jobs.steps import CP, EventsInput, TensorInput
+from tensorthaw.jobs.steps import EventsInput, TensorInput
 from tensorthaw.jobs.steps.screening import TRAPS
 from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES, TENSOR_OPTIONS
 
@@ -66,14 +66,15 @@ def draft(location: str | list[str], home: Path | None, **options: Any) -> str:
         "version: 1",
         f"{_line('output', f'out/{name}')}  # paths start at this file's folder",
         "seed: 0",
-        f"params: {{max_rank: {CP.model_fields['max_rank'].default}}}  # --set params.max_rank=16",
+        "params: {max_rank: null}  # --set params.max_rank=16",
         "inputs:",
         f"  {to_yaml(name, inline=True)}:",
         *(f"    {line}" for line in settings),
         "steps:",
         *["  # method: auto, changepoints, fixed or icebreaker"] * ordered,
+        *["  # cycle, width, min_width, max_windows and gaps shape the windows"] * ordered,
         f"  # {', '.join(TRAPS)}: false on the first step leaves that trap in the data",
-        "  # rank: a number, auto (by held-out cells) or autoten (by CORCONDIA)",
+        "  # rank: a number, auto (by held-out data) or autoten (by CORCONDIA)",
         *(f"  {line}".replace("max_rank: 0", 'max_rank: "${params.max_rank}"') for line in _lines(steps)),
     ]
     return "".join(f"{line}\n" for line in lines)

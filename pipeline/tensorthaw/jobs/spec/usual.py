@@ -40,26 +40,45 @@ Spelling = Callable[[str], str]
 
 def thaw_job(inputs: Sequence[str], output: str, options: Mapping[str, Any], spell: Spelling = str) -> Job:
     """The job of `thaw`: the input, the granularity if a mode is ordered, a CP model and the report."""
-    for name in options.keys() - THAW_OPTIONS:
-        raise ConfigError(unknown("option", name, THAW_OPTIONS))
-    events, tensor, levels = (pick(options, it) for it in (EVENT_OPTIONS, TENSOR_OPTIONS, LEVEL_OPTIONS))
+    check_names(options)
+    events, tensor = pick(options, EVENT_OPTIONS), pick(options, TENSOR_OPTIONS)
     first = inputs[0]
     refuse_event_options(first, events, spell)
     if not events and (tensor or is_url(first) or all(map(draft.is_tensor, inputs))):
         source = tensor_input(inputs, options)
-        searched = bool(levels) or _has_ordered_mode(job_of(output, source, {}, options, spell))
+        ordered = bool(pick(options, LEVEL_OPTIONS)) or _has_ordered_mode(
+            job_of(output, source, {}, options, spell)
+        )
     elif events.keys() & {"modes", "time"}:
         for name in tensor:
             raise ConfigError(
                 f"{spell(name)} is for tensors, but {spell(next(iter(events)))} is for event files."
             )
-        source, searched = {"events": list(inputs), **events}, True
+        source, ordered = {"events": list(inputs), **events}, True
     else:
         needed = f"{spell('modes')} and {spell('time')}"
         raise ConfigError(f'Event files need {needed}. "tensorthaw init {shown(first)}" proposes some.')
-    steps = draft.usual_steps(DATA, levels if searched else None, pick(options, MODEL_OPTIONS))
+    return steps_job(source, Path(shown(first)).name, ordered, output, options, spell)
+
+
+def check_names(options: Mapping[str, Any]) -> None:
+    for name in options.keys() - THAW_OPTIONS:
+        raise ConfigError(unknown("option", name, THAW_OPTIONS))
+
+
+def steps_job(
+    source: dict[str, Any],
+    title: str,
+    ordered: bool,
+    output: str,
+    options: Mapping[str, Any],
+    spell: Spelling = str,
+) -> Job:
+    """The job of `thaw` for an input with the settings `source`, which has an `ordered` mode or not."""
+    levels = pick(options, LEVEL_OPTIONS)
+    steps = draft.usual_steps(DATA, levels if ordered or levels else None, pick(options, MODEL_OPTIONS))
     next(iter(steps.values())).update(pick(options, TRAPS))
-    steps["report"]["title"] = Path(shown(first)).name
+    steps["report"]["title"] = title
     return job_of(output, source, steps, options, spell)
 
 

@@ -8,60 +8,40 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, one_of
+from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.formatting import short
-from tensorthaw.jobs.settings import Amount, Count, Names, Rank, as_list
+from tensorthaw.granularity.options import GranularityOptions
+from tensorthaw.jobs.record import Record
+from tensorthaw.jobs.settings import Names, as_list
+from tensorthaw.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.custom import Function, Quality, Utility
 from tensorthaw.jobs.steps.screening import TRAPS, Screening
 from tensorthaw.report.sections import Figure, Section
-from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
+    from tensorthaw.monitor.nights import LastWindows
     from tensorthaw.preprocess.checks import Screened
     from tensorthaw.tensor import Tensor
 
-Share = Annotated[Amount, Field(gt=0, le=1)]
-_LEVEL = ("name", "method", "mode", "rank", "fit", "corcondia", "utility", "score", "score_error", "heldout")
-_OF_THE_PAPER = ("utilities", "restarts", "max_iter", "tol", "drop", "threshold", "energy", "hidden")
+_LEVEL = ("name", "method", "mode", "rank", "utility", "score", "score_error", "heldout", "cycles", "width")
 
 
-class Granularity(Screening):
+class Granularity(Screening, GranularityOptions):
     use = "granularity"
     takes: ClassVar = {"of": (TENSOR,)}
     gives = LEVELS
-    version = 2
+    version = 3
 
     of: str = Field(description="An input.")
-    method: Literal["auto", "icebreaker", "changepoints", "fixed"] = Field(
-        "auto", description="Where the candidates come from."
-    )
     mode: Names | None = Field(None, description="The mode to cut into windows, or several. Default: time.")
     quality: Quality | None = Field(None, description="heldout, fit, corcondia, or module:function.")
-    rank: Rank | None = None
-    widths: Names | None = None
     utilities: Annotated[list[Utility], Field(min_length=1), BeforeValidator(as_list)] | None = Field(
         None, description="IceBreaker's utilities, by name or as module:function."
     )
-    restarts: Count | None = Field(None, le=MAX_REPEATS)
-    max_iter: Count | None = Field(None, le=MAX_ITERATIONS)
-    tol: Amount | None = None
-    drop: Amount | None = None
-    threshold: Amount | None = None
-    energy: Share | None = None
-    hidden: Share | None = None
 
     @model_validator(mode="after")
-    def _check_method(self) -> Self:
-        for name in self.given(*_OF_THE_PAPER) if self.method != "icebreaker" else ():
-            raise ConfigError(f'{name} is for the method "icebreaker", not "{self.method}".')
-        if self.widths and self.method not in ("auto", "fixed"):
-            raise ConfigError(f'widths is for the methods "fixed" and "auto", not "{self.method}".')
-        for width in self.widths or ():
-            from tensorthaw.resolution import Resolution
-
-            if not (width.isdecimal() and int(width)):
-                Resolution.parse(width)
+    def _check_utilities(self) -> Self:
         for utility in self.utilities or ():
             from tensorthaw.granularity.icebreaker.utilities import name_of
 
@@ -85,22 +65,22 @@ class Granularity(Screening):
         return size
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
-        from tensorthaw.axes import time_mode
         from tensorthaw.granularity.search import search_granularity
-        from tensorthaw.monitor import nights
+        from tensorthaw.monitor.nights import windows_state
+        from tensorthaw.preprocess.totals import window_totals
         from tensorthaw.report import levels
+        from tensorthaw.report.charts.series import columns
         from tensorthaw.report.tables import write_rows
         from tensorthaw.results.models import save_windows
         from tensorthaw.results.searches import save_search
 
-        x = screened.x
-        modes = [_position(mode, x.dims) for mode in self.mode] if self.mode else time_mode(x.axes)
+        x, options = screened.x, self.passed("mode", *TRAPS)
+        modes = [_position(mode, x.dims) for mode in self.mode] if self.mode else x.time_mode
         if modes is None:
             return self._skip(x)
-        carried = nights.continued_search(x, context.previous, context.seed)
-        search = carried or search_granularity(
-            x, mode=modes, seed=context.seed, **self.passed("mode", *TRAPS)
-        )
+        last = _last(context.previous)
+        extended = last and last.extend(x, context.seed, **options)
+        search = extended or search_granularity(x, mode=modes, seed=context.seed, **options)
         best, rows = search.best, levels.rows(search)
         write_rows(context.folder / "levels.csv", rows)
         if changes := levels.changes(x, search):
@@ -108,21 +88,26 @@ class Granularity(Screening):
         save_search(context.folder, search)
         blocks: list[Figure] = []
         for mode, partition in best.partitions.items():
-            axis, totals = x.axes[mode].coarsen(partition), levels.totals(x, mode, partition)
-            save_windows(context.folder / _stem(mode, best.mode), axis, totals[0], partition.edges)
-            blocks += levels.activity(x.axes[mode], partition, *totals)
+            axis, own = x.axes[mode], mode == best.mode
+            totals = window_totals(x, mode, partition, columns(axis))
+            stem = context.folder / ("windows" if own else f"windows_{mode}")
+            save_windows(stem, axis.coarsen(partition), totals[0], partition.edges, best.regimes * own)
+            blocks += levels.activity(axis, partition, *totals)
+        chosen = {name: getattr(best, name) for name in _LEVEL} | levels.diagnostics(best)
         facts = {
             "windows": {x.dims[mode]: len(partition) for mode, partition in best.partitions.items()},
             "rates": best.rates,
             **{name: getattr(search, name) for name in ("reason", "method", "quality", "measure", "cycles")},
-            "best": {name: getattr(best, name) for name in _LEVEL} | {"others": list(dict(best.others))},
+            "best": chosen | {"others": list(dict(best.others))},
             "levels": rows,
-            "timeline": nights.timeline(x, search, context.previous, fresh=carried is None),
+            "timeline": windows_state(x, search, last if extended else None),
         }
         along = " x ".join(short(x.dims[mode]) for mode in best.partitions)
-        told = [f"Granularity: {best.windows} of {along} ({best.name}).", search.reason]
+        cycles = f", with cycles of a {' and a '.join(best.cycles)}" * bool(best.cycles)
+        text = [f"Granularity: {best.windows} of {along} ({best.name}){cycles}.", search.reason]
         blocks += [*levels.plots(search), *levels.tables(search), *levels.largest(changes)]
-        return Outcome(facts, Section("The granularity", told, blocks))
+        title = "IceBreaker++" if self.method == "icebreaker" else "The granularity"
+        return Outcome(facts, Section(title, text, blocks))
 
     def _skip(self, x: Tensor) -> Outcome:
         """The outcome for a tensor without time, whose neighbouring slices may have nothing in common."""
@@ -131,7 +116,7 @@ class Granularity(Screening):
             reason += (
                 f". If the order of a mode means something, name it with mode (--mode): {', '.join(ordered)}"
             )
-        if self.method != "auto" or self.widths:
+        if self.method != "auto" or self.given("widths", "width", "min_width", "gaps"):
             raise ConfigError(f"There is no mode to cut into windows. {reason}.")
         facts = {
             "windows": {},
@@ -146,20 +131,14 @@ class Granularity(Screening):
         )
 
     def load(self, context: Context) -> Tensor:
-        from tensorthaw.granularity.levels import Level
-        from tensorthaw.partition import Partition
-        from tensorthaw.results.models import read_windows
-        from tensorthaw.results.searches import AtLevel
+        from tensorthaw.analysis.modelling import AtLevel
+        from tensorthaw.results.searches import read_search
 
         x = self.screened(context, context.folder.name)
-        if (best := context.results.record(context.folder.name).facts["best"]) is None:
+        if context.results.record(context.folder.name).facts["best"] is None:
             return x
-        modes = *best.pop("others"), best["mode"]
-        del best["fit"], best["corcondia"]
-        *others, (_, last) = (
-            (k, Partition(read_windows(context.folder / _stem(k, modes[-1]), "edges"))) for k in modes
-        )
-        return AtLevel(Level(partition=last, others=tuple(others), **best).apply(x), context.folder)
+        asked = self.method != "auto" or bool(self.given("mode", "quality", "width", "widths"))
+        return AtLevel(x, read_search(context.folder), asked)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         """Beside the tensor, it holds a sample with its folds, and the candidates' sums of a stand-in."""
@@ -208,5 +187,13 @@ def _position(mode: str, dims: tuple[str, ...]) -> int:
     return positions[mode] if mode in positions.keys() - dims else dims.index(one_of("mode", mode, dims))
 
 
-def _stem(mode: int, last: int) -> str:
-    return "windows" if mode == last else f"windows_{mode}"
+def _last(previous: Path | None) -> LastWindows | None:
+    """The step's last result, if its windows can go on."""
+    from tensorthaw.monitor.nights import LastWindows
+    from tensorthaw.results.models import read_windows
+    from tensorthaw.results.searches import read_search
+
+    record = previous and Record.read(previous)
+    if not (previous and record and (state := record.facts.get("timeline"))):
+        return None
+    return LastWindows(read_search(previous), read_windows(previous / "windows", "total"), state)

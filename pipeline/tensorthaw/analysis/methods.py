@@ -1,0 +1,301 @@
+"""The two ways to model a tensor: replicated components under cycles and windows, and plain CP."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.options import MAX_RANK, ModelOptions
+from tensorthaw.analysis.outcome import Analysis, TreeRank
+from tensorthaw.axes import Axis, Labels, Windows
+from tensorthaw.blocks import Block
+from tensorthaw.decompose.cp.fit import cp, suited
+from tensorthaw.granularity.levels import Level
+from tensorthaw.model import CPModel, Factored
+from tensorthaw.monitor.tracking import aligned, carried
+from tensorthaw.preprocess.values import ValueScale
+from tensorthaw.selection.components.fit import Components, fit_components
+from tensorthaw.selection.components.tree import TreeLevel
+from tensorthaw.selection.cp_rank import select_rank
+from tensorthaw.tensor import Tensor
+
+Rows = list[dict[str, Any]]
+
+_EVERY_LABEL = 2**22  # a longer mode keeps only the labels that have data
+_FLOOR = 1e-9  # of a column's mean, below which no loading of a count falls
+_TOP, _TOP_SHARE = 3, 0.25
+_REFIT = {"restarts": 1, "max_iter": 30, "tol": 1e-5}
+_CHUNK = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Method(ABC):
+    """`x` is a tensor at `level`, or at none. `scale` is that of its values before any coarsening."""
+
+    x: Tensor
+    level: Level | None
+    scale: ValueScale
+    options: ModelOptions
+    seed: int
+
+    @property
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The `loss`, `nonnegative`, `transform`, `value_unit` and `rates` of a fresh fit."""
+
+    @abstractmethod
+    def fit(self) -> tuple[Analysis, Rows]:
+        """The analysis, and a row for each rank that was tried."""
+
+    @abstractmethod
+    def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
+        """The analysis at the rank of `old`, started from it."""
+
+    @property
+    def label_modes(self) -> list[int]:
+        return [k for k in range(self.x.ndim) if not self.level or k != self.level.mode]
+
+    def _windows(self) -> Windows:
+        assert self.level
+        axis = self.x.axes[self.level.mode]
+        return axis if isinstance(axis, Windows) else axis.coarsen(self.level.partition)
+
+    def _known(self, mode: int) -> tuple[Axis, np.ndarray]:
+        """The labels of a mode that results list, and their slices."""
+        axis = self.x.axes[mode]
+        slices = np.arange(len(axis)) if len(axis) <= _EVERY_LABEL else self.x.occupied[mode]
+        whole = len(slices) == len(axis) and not isinstance(axis, Windows)
+        return axis if whole else Labels(axis.name, axis.take(slices)), slices
+
+
+@dataclass(frozen=True, eq=False)
+class Replicated(Method):
+    """Poisson components of the counts or amounts in `searched`, under the level's cycles and windows."""
+
+    searched: Tensor
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        plain = {"loss": "poisson", "nonnegative": True, "transform": None}
+        return plain | {"value_unit": self.scale.unit, "rates": True}
+
+    def fit(self) -> tuple[Analysis, Rows]:
+        rank = self.options.rank if isinstance(self.options.rank, int) else None
+        found = self._components(rank=rank, max_rank=self.options.max_rank)
+        return self._analysis(found), list(map(dataclasses.asdict, found.choice.scores))
+
+    def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
+        start = carried(old, self.x)
+        init = [start.rows(k, np.arange(self.x.shape[k])) for k in self.label_modes]
+        return self._analysis(self._components(rank=old.rank, init=init))
+
+    def _components(self, **arguments: Any) -> Components:
+        assert self.level
+        return fit_components(self.searched, self.level, seed=self.seed, **arguments)
+
+    def _analysis(self, found: Components) -> Analysis:
+        assert self.level
+        rates, modes = found.rates, self.label_modes
+        axes, slices = zip(*map(self._known, modes), strict=True) if modes else ((), ())
+        slices += tuple(np.arange(size) for size in rates.shape[len(modes) :])
+        rows = [_positive(rates.rows(k, at)) for k, at in enumerate(slices)]
+        factors, profiles = rows[: len(modes)], rows[len(modes) : -1]
+        scales = [it.sum(axis=0) for it in factors] + [it.mean(axis=0) for it in profiles]
+        course = dataclasses.replace(
+            TimeCourse.of(self._windows(), self.level, rows[-1] * rates.weights * np.prod(scales, axis=0)),
+            cycles=self.level.cycles,
+            phases=tuple(each.axis for each in self.level.timeline(self.searched).phases),
+            profiles=tuple(it / it.mean(axis=0) for it in profiles),
+        )
+        return Analysis(
+            self._model(found, course) if found.choice.rank else None,
+            found.choice.reason,
+            axes,
+            tuple(it / it.sum(axis=0) for it in factors),
+            course,
+            additive=True,
+            sizes=found.shares * self.searched.sum(),
+            groups=tuple(found.groups(k)[slices[k]] for k in range(len(modes))),
+            replication=found.replication,
+            tree=tuple(_tree_rank(level, slices[: len(modes)]) for level in found.tree),
+        )
+
+    def _model(self, found: Components, course: TimeCourse) -> CPModel:
+        """The components over the labels and the windows, with each window's mean rate a slice."""
+        assert self.level
+        x, mode, partition = self.x, self.level.mode, course.windows.partition
+        sums = course.sums(partition.edges.astype(float))[x.occupied[mode]]
+        columns = [found.model.rows(k, x.occupied[own]) for k, own in enumerate(self.label_modes)]
+        columns = [it / it.sum(axis=0).clip(1e-300) for it in columns]
+        columns.insert(mode, sums / self.scale.unit)
+        fit, deviance = _goodness(self.scale.apply(x), columns)
+        columns[mode] /= partition.lengths[x.occupied[mode], None]
+        lengths = [np.linalg.norm(it, axis=0).clip(1e-300) for it in columns]
+        return CPModel(
+            x.axes,
+            x.occupied,
+            tuple(it / length for it, length in zip(columns, lengths, strict=True)),
+            weights=np.prod(lengths, axis=0) * self.scale.unit,
+            fit=fit,
+            objective=deviance * self.scale.unit,
+            n_iter=found.model.n_iter,
+            converged=found.model.converged,
+            loss="poisson",
+            rates=True,
+            stability=found.replication,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Plain(Method):
+    """CP of `x` as it is. With `by_slice`, `x` has not been summed over the level's windows."""
+
+    by_slice: bool = False
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """A loss that is given comes plain: what suits the data is a loss and its options together."""
+        loss, transform = self.options.loss, self.options.transform
+        plain: dict[str, Any] = {"loss": loss, "nonnegative": loss == "poisson", "transform": None}
+        plain["value_unit"] = self.scale.unit if loss == "poisson" else None
+        settings = suited(self.x, self.scale) if loss == "auto" and self.x.ndim > 1 else plain
+        if transform != "auto":
+            settings["transform"] = None if transform == "none" else transform
+        if transform == "log1p":  # asked for by name, it is of the values as they are
+            settings["value_unit"] = None
+        rates = bool(self.level and self.level.rates)
+        return settings | {"rates": rates} | self.options.pick("nonnegative", "rates")
+
+    def fit(self) -> tuple[Analysis, Rows]:
+        rank, reason, scores = self._choose_rank()
+        fitting = self.options.pick("restarts", "max_iter", "tol")
+        model = cp(self.x, rank, seed=self.seed, **self.settings, **fitting) if rank else None  # type: ignore[arg-type]
+        return self._analysis(model, reason, self.settings), scores
+
+    def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
+        fitting: dict[str, Any] = settings | self.options.pick("max_iter", "tol")
+        return self._analysis(cp(self.x, old.rank, init=carried(old, self.x), **fitting), "", settings)
+
+    def _choose_rank(self) -> tuple[int | None, str, Rows]:
+        x, rank, most = self.x, self.options.rank, self.options.max_rank or MAX_RANK
+        if isinstance(rank, int):
+            return rank, f"Rank {rank}, as the job asks.", []
+        if x.ndim == 1:
+            return None, f'No structure: components need two modes, and there is only "{x.dims[0]}".', []
+        if rank == "autoten":
+            from tensorthaw.selection.autoten import autoten
+
+            found = autoten(x, most, seed=self.seed)
+            reason = (
+                f"Rank {found.rank} is the largest up to {most} at which AutoTen finds a high "
+                f"CORCONDIA: {found.corcondia:.1f}, under the {found.loss} loss."
+            )
+            rows = [{"rank": k, "loss": loss, "corcondia": it} for (loss, k), it in found.scores.items()]
+            return found.rank, reason, rows
+        uncapped = self.scale.poisson and x.time_mode is None and not self.options.max_rank
+        choice = select_rank(x, most, seed=self.seed, **self.settings)
+        while uncapped and choice.rank == most < sorted(x.shape)[-2]:
+            most *= 2
+            choice = select_rank(x, most, seed=self.seed, **self.settings)
+        return choice.rank, choice.reason, list(map(dataclasses.asdict, choice.scores))
+
+    def _analysis(self, model: CPModel | None, reason: str, settings: dict[str, Any]) -> Analysis:
+        x, modes, poisson = self.x, self.label_modes, settings["loss"] == "poisson"
+        axes, slices = zip(*map(self._known, modes), strict=True) if modes else ((), ())
+        rates = self._in_own_units(model, settings)
+        rows = [rates.rows(k, at) for k, at in zip(modes, slices, strict=True)]
+        if self.level:
+            windows, own = self._windows(), np.arange(x.shape[self.level.mode])
+            rows.append(rates.rows(self.level.mode, own))
+            if not (rates.rates or self.by_slice):
+                rows[-1] = rows[-1] / windows.partition.lengths[:, None]
+        rows = list(map(_positive, rows)) if poisson else rows
+        additive = self.scale.poisson or not is_gridded(x)
+        # The course is that of the total over the labels, or where signs would cancel that of the weight.
+        scales = [it.sum(axis=0) if poisson else np.ones(rates.rank) for it in rows[: len(modes)]]
+        factors = [it / scale for it, scale in zip(rows, scales, strict=False)]
+        weights, course = rates.weights * np.prod(scales, axis=0), None
+        sizes = weights if poisson else rates.weights
+        if not self.level:
+            factors[0] = factors[0] * weights
+        elif self.by_slice:
+            phases = [each.axis for each in self.level.timeline(x).phases]
+            course = TimeCourse.decomposed(windows, self.level, phases, rows[-1] * weights)
+        else:
+            course = TimeCourse.of(windows, self.level, rows[-1] * weights)
+            sizes = windows.partition.lengths @ course.activity if poisson else sizes
+        shown = model or rates
+        groups = tuple(
+            _heaviest(shown, k, at, sizes if poisson else None) for k, at in zip(modes, slices, strict=True)
+        )
+        return Analysis(model, reason, axes, tuple(factors), course, additive, sizes, groups)
+
+    def _in_own_units(self, model: CPModel | None, settings: dict[str, Any]) -> CPModel:
+        """`model`, unless it is of transformed values, or is none: then a short fit stands in."""
+        if model and not model.transform:
+            return model
+        if self.x.ndim == 1:
+            values = self.x.gather(self.x.occupied)
+            loadings = np.nan_to_num(values, nan=np.nanmean(values))[:, None]
+            return CPModel(self.x.axes, self.x.occupied, (loadings,), np.ones(1), 1.0, 0.0, 0, True)
+        fitting = settings | _REFIT | {"transform": None}
+        if model is None:
+            return cp(self.x, 1, seed=self.seed, **fitting)
+        return aligned(cp(self.x, model.rank, init=model, **fitting), model)
+
+
+def is_gridded(x: Tensor) -> bool:
+    """Whether most of the observed cells hold a value, as those of measurements on a grid do."""
+    return x.nnz > 0.55 * (x.size - x.summary.missing)
+
+
+def _positive(factor: np.ndarray) -> np.ndarray:
+    return np.maximum(factor, np.maximum(_FLOOR * factor.mean(axis=0), 1e-30))
+
+
+def _heaviest(model: Factored, mode: int, slices: np.ndarray, totals: np.ndarray | None) -> np.ndarray:
+    """For each slice, the component with most of its events, or without `totals` its largest loading."""
+    rows = np.abs(model.rows(mode, slices))
+    if totals is not None:
+        rows *= totals / model.loadings[mode].sum(axis=0).clip(1e-300)
+    return np.where(rows.any(axis=1), rows.argmax(axis=1), -1)
+
+
+def _tree_rank(level: TreeLevel, slices: tuple[np.ndarray, ...]) -> TreeRank:
+    def top(mode: int, component: int) -> tuple[str, ...]:
+        column = level.loadings[mode][:, component]
+        best = np.argsort(-column, kind="stable")[:_TOP]
+        best = best[column[best] >= _TOP_SHARE * column[best[0]]]
+        return tuple(map(str, level.axes[mode].take(level.occupied[mode][best])))
+
+    labels = tuple(tuple(top(k, it) for k in range(len(slices))) for it in range(level.rank))
+    groups = tuple(_heaviest(level, k, at, level.shares).astype(np.int16) for k, at in enumerate(slices))
+    return TreeRank(level.shares, level.replication, level.parents, labels, groups)
+
+
+def _goodness(x: Tensor, factors: list[np.ndarray]) -> tuple[float, float]:
+    """The fit, 1 - |X - model| / |X|, and the Poisson deviance of factors over the occupied slices."""
+    inner, log_ratios = x.fold(_block_sums, operator.add, x.occupied, factors)
+    summary, total = x.summary, np.prod([it.sum(axis=0) for it in factors], axis=0).sum()
+    squares = summary.sqnorm - 2 * inner + np.prod([it.T @ it for it in factors], axis=0).sum()
+    return 1 - float(np.sqrt(max(squares, 0) / summary.sqnorm)), 2 * float(log_ratios + total - summary.total)
+
+
+def _block_sums(block: Block, occupied: tuple[np.ndarray, ...], factors: list[np.ndarray]) -> np.ndarray:
+    block, sums = block.to_sparse(), np.zeros(2)
+    for start in range(0, len(block.values), _CHUNK):
+        values, terms = block.values[start : start + _CHUNK], np.ones(1)
+        for slices, rows, factor in zip(
+            block.coords[:, start : start + _CHUNK], occupied, factors, strict=True
+        ):
+            terms = terms * factor[np.searchsorted(rows, slices)]
+        means = terms.sum(axis=1).clip(1e-300)
+        sums += np.sum(values * means), np.sum(values * np.log(values.clip(1e-300) / means))
+    return sums

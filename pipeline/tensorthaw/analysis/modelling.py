@@ -1,0 +1,135 @@
+"""Choosing the method, the loss and the rank for a tensor, and going on from an earlier run's model."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorthaw.analysis.methods import Method, Plain, Replicated, is_gridded
+from tensorthaw.analysis.options import ModelOptions
+from tensorthaw.analysis.outcome import Analysis
+from tensorthaw.axes import label_places
+from tensorthaw.granularity.levels import Level, Search
+from tensorthaw.monitor.nights import LastModel
+from tensorthaw.preprocess.values import ValueScale, value_scale
+from tensorthaw.tensor import Tensor
+
+_BETTER = 0.005  # the share of the loss that a fresh fit must save to replace the continued one
+
+
+class AtLevel(Tensor):
+    """The sums of `searched` over the best windows of `search`.
+
+    `asked` says that the user chose how to cut it, so that the sums are what is wanted.
+    """
+
+    def __init__(self, searched: Tensor, search: Search, asked: bool = False) -> None:
+        sums = search.best.apply(searched)
+        super().__init__(sums.source, sums.axes)
+        self.searched, self.search, self.asked = searched, search, asked
+
+    @cached_property
+    def scale(self) -> ValueScale:
+        return value_scale(self.searched)
+
+    def method_for(self, options: ModelOptions) -> str:
+        """What is fitted: "replicated" components, or plain CP of the "slices" or of the "windows"."""
+        level, x = self.search.best, self.searched
+        if level.others or level.method == "icebreaker" or x.ndim == 1:
+            return "windows"
+        if not self.scale.poisson or x.summary.missing:
+            # Windows mark regimes, and measurements vary within one in ways that their sums would hide.
+            return "slices" if is_gridded(x) and not self.asked and options.rates is None else "windows"
+        by_hand = options.pick("nonnegative", "rates", "restarts", "max_iter", "tol")
+        suited = options.loss != "gaussian" and options.transform == "auto" and options.rank != "autoten"
+        return "replicated" if suited and not by_hand else "windows"
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """An analysis, the method that made it, and the facts of its fit as plain values."""
+
+    analysis: Analysis
+    method: Method
+    facts: dict[str, Any]
+
+
+def analyse(
+    x: Tensor,
+    options: ModelOptions,
+    *,
+    windowed: AtLevel | None = None,
+    seed: int = 0,
+    last: LastModel | None = None,
+    last_analysis: Analysis | None = None,
+    steady: bool = True,
+) -> Modelled:
+    """Model `x`, which may be `windowed` or a screened copy of it.
+
+    With the `last` run's model, components keep their numbers. While its windows are `steady` and it still
+    fits, it is only refitted, and keeps the replication scores and the tree of `last_analysis`.
+    """
+    last = last or LastModel()
+    scale = last.steady_scale(windowed.scale if windowed else value_scale(x))
+    method = _method(x, windowed, scale, options, seed)
+    x, can_start, refitted = method.x, last.can_start(method.x, scale), None
+    if last.model and can_start and steady and last.is_recent(x):
+        refitted = method.refit(last.model, last.settings)
+    if continued := bool(refitted and refitted.model and last.still_fits(x, refitted.model)):
+        assert refitted
+        analysis, settings, scores = refitted, last.settings, last.facts["scores"]
+        analysis = dataclasses.replace(analysis, reason=last.facts["reason"])
+    else:
+        (analysis, scores), settings = method.fit(), method.settings
+        fresh = analysis.model
+        # Another optimum that is no better would look like news.
+        same = (
+            fresh and last.model and can_start and (last.model.rank, last.settings) == (fresh.rank, settings)
+        )
+        if same and fresh and last.model and isinstance(method, Plain):
+            refitted = refitted or method.refit(last.model, settings)
+            if refitted.model and refitted.model.objective <= (1 + _BETTER) * fresh.objective:
+                analysis = dataclasses.replace(refitted, reason=analysis.reason)
+    change, lineage = last.compare(x, analysis.model, continued)
+    if analysis.model:
+        analysis = analysis.reordered(list(change.order), change.numbers)
+    if continued and last_analysis:
+        analysis = _with_evidence(analysis, last_analysis)
+    rank = analysis.model.rank if analysis.model else None
+    facts = {"rank": rank, "reason": analysis.reason, "shape": x.shape, **settings, "scores": scores}
+    return Modelled(analysis, method, facts | lineage | {"values": dataclasses.asdict(scale)})
+
+
+def _method(
+    x: Tensor, windowed: AtLevel | None, scale: ValueScale, options: ModelOptions, seed: int
+) -> Method:
+    if windowed is None:
+        return Plain(x, None, scale, options, seed)
+    level: Level = windowed.search.best
+    match windowed.method_for(options):
+        case "replicated":
+            return Replicated(x, level, scale, options, seed, windowed.searched)
+        case "slices":
+            return Plain(windowed.searched, level, scale, options, seed, by_slice=True)
+    return Plain(x, level, scale, options, seed)
+
+
+def _with_evidence(analysis: Analysis, old: Analysis) -> Analysis:
+    """A refit measures neither replication nor other ranks, so those of when the rank was chosen stand."""
+    if old.replication is None or not (analysis.model and old.model):
+        return analysis
+    scores = dict(zip(old.model.numbers, old.replication, strict=True))
+    replication = np.array([scores.get(number, np.nan) for number in analysis.model.numbers])
+    places = [label_places(was[:], now[:]) for was, now in zip(old.axes, analysis.axes, strict=True)]
+    tree = tuple(
+        dataclasses.replace(
+            it, groups=tuple(np.where(at < 0, -1, own[at]) for own, at in zip(it.groups, places, strict=True))
+        )
+        for it in old.tree
+    )
+    model = dataclasses.replace(analysis.model, stability=replication)
+    return dataclasses.replace(analysis, model=model, replication=replication, tree=tree)

@@ -1,0 +1,34 @@
+"""The options of the model that is fitted to a tensor or to its windows."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tensorthaw.options import Amount, Iterations, Options, Rank, Repeats
+
+MAX_RANK = 10
+"""The default `max_rank` of the methods that try every rank up to it."""
+
+
+class ModelOptions(Options):
+    rank: Rank | Literal["auto", "autoten"] = Field(
+        "auto", description="The number of components, or how to choose it: on held-out data or by AutoTen."
+    )
+    max_rank: Rank | None = Field(
+        None, description=f"The largest rank to try. Default: none for a log, and otherwise {MAX_RANK}."
+    )
+    loss: Literal["auto", "gaussian", "poisson"] = Field(
+        "auto", description="With auto, the loss, sign and transform are those that suit the data."
+    )
+    transform: Literal["auto", "none", "log1p", "binary"] | None = Field(
+        "auto", description="Applied to the values before the fit."
+    )
+    nonnegative: bool | list[bool] | None = None
+    rates: bool | None = None
+    restarts: Repeats | None = None
+    max_iter: Iterations | None = None
+    tol: Amount | None = None
+
+    def pick(self, *names: str) -> dict[str, object]:
+        """Those of the options that are set."""
+        return {name: value for name in names if (value := getattr(self, name)) is not None}

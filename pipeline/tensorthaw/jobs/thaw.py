@@ -1,0 +1,111 @@
+"""`thaw` in Python: the command's job, on files or on data in memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from tensorthaw.errors import ConfigError
+from tensorthaw.filesystem.location import Location
+from tensorthaw.ingest.arrays import open_tensor
+from tensorthaw.ingest.readers.dispatch import is_frame
+from tensorthaw.jobs.cluster import Cluster
+from tensorthaw.jobs.outputs.output import Output
+from tensorthaw.jobs.running import runner
+from tensorthaw.jobs.spec import usual
+from tensorthaw.jobs.spec.job import Job
+from tensorthaw.jobs.steps.in_memory import FrameInput, ObjectInput
+from tensorthaw.results.fit import Thaw
+
+
+def thaw(
+    data: Any,
+    *,
+    modes: str | Sequence[str] | None = None,
+    time: str | Sequence[str] | None = None,
+    seed: int = 0,
+    out: Location | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Thaw:
+    """Find the cycles, the windows of time and the components of a log or a tensor.
+
+    This is the job of the command `tensorthaw thaw`, with the same options and the same result. It runs on
+    the current Dask client, or else on threads.
+
+    Parameters
+    ----------
+    data : path, list of paths, data frame or array
+        Event files, folders, globs or URLs; a data frame of events; or whatever `open_tensor` takes.
+    modes : str or sequence of str, optional
+        For events, the columns that label one. Without any, the log is a single series.
+    time : str or sequence of str, optional
+        For events, the time column, or up to three that spell the time in turn.
+    seed : int
+        The same seed gives the same result.
+    out : path or URL, optional
+        A folder for the store, the tables and the report. A later call on the same files with the same
+        folder reuses them, or if the files have grown goes on from them.
+    force : bool
+        Whether to start afresh, though `out` holds results.
+    **options
+        The command's other options. Of the windows: `cycle`, `width`, `min_width`, `max_windows`, `gaps`,
+        `method` and `mode`. Of the model: `rank`, `max_rank`, `loss` and `transform`. Also those of
+        `ingest_events`, such as `resolution`, `timezone` and `value`; of `open_tensor`; and of `screen`.
+
+    Returns
+    -------
+    Thaw
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> rng = np.random.default_rng(0)
+    >>> team = rng.integers(2, size=4000)
+    >>> log = pd.DataFrame(4 * team[:, None] + rng.integers(4, size=(4000, 2)), columns=["from", "to"])
+    >>> log["sent"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(24 * 28, size=4000), "h")
+    >>> fit = tt.thaw(log, modes=["from", "to"], time="sent")
+    >>> fit.rank, fit.groups("from").value_counts().tolist()
+    (2, [4, 4])
+    """
+    given = options | {"modes": modes, "time": time, "seed": seed}
+    given = {name: value for name, value in given.items() if value is not None}
+    with tempfile.TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as folder:
+        job, in_memory = _job(data, folder, given)
+        if out is None:
+            job = dataclasses.replace(job, steps={name: job.steps[name] for name in job.upto("model")})
+        # Data in memory leaves no trace by which to tell that it is the last call's.
+        runner.run(job, Cluster(), force=force or in_memory, once=out is None)
+        output = Output(job.output)
+        record = output.published("model")
+        fit = record and Thaw.read(output.fetch(record))
+    assert fit
+    return fit
+
+
+def _job(data: Any, output: str, options: dict[str, Any]) -> tuple[Job, bool]:
+    """The job, and whether its data is in memory."""
+    paths = data if isinstance(data, list | tuple) else [data]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        return usual.thaw_job(list(map(os.fspath, paths)), output, options), False
+    usual.check_names(options)
+    events, tensor = usual.pick(options, usual.EVENT_OPTIONS), usual.pick(options, usual.TENSOR_OPTIONS)
+    if is_frame(data):
+        for name in tensor:
+            raise ConfigError(f"{name} is for tensors, but the data is a data frame of events.")
+        if not events.keys() & {"modes", "time"}:
+            raise ConfigError("A data frame needs modes and time, which name its columns.")
+        job = usual.steps_job({"events": ["data frame"], **events}, "A data frame", True, output, options)
+        source: Any = FrameInput.holding(data, job.steps[usual.DATA])
+    else:
+        for name in events:
+            raise ConfigError(f"{name} is for event files and data frames, but the data is a tensor.")
+        x = open_tensor(data, **tensor)
+        ordered = any(axis.ordered for axis in x.axes)
+        job = usual.steps_job({"tensor": "tensor in memory"}, "A tensor", ordered, output, options)
+        source = ObjectInput.holding(x, job.steps[usual.DATA])
+    return dataclasses.replace(job, steps=job.steps | {usual.DATA: source}), True
