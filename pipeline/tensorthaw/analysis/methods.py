@@ -163,8 +163,9 @@ class Plain(Method):
     def settings(self) -> dict[str, Any]:
         """A loss that is given comes plain: what suits the data is a loss and its options together."""
         loss, transform = self.options.loss, self.options.transform
-        plain: dict[str, Any] = {"loss": loss, "nonnegative": loss == "poisson", "transform": None}
-        plain["value_unit"] = self.scale.unit if loss == "poisson" else None
+        counts = loss not in ("auto", "gaussian")
+        plain: dict[str, Any] = {"loss": loss, "nonnegative": counts, "transform": None}
+        plain["value_unit"] = self.scale.unit if counts else None
         settings = suited(self.x, self.scale) if loss == "auto" and self.x.ndim > 1 else plain
         if transform != "auto":
             settings["transform"] = None if transform == "none" else transform
@@ -207,7 +208,7 @@ class Plain(Method):
         return choice.rank, choice.reason, list(map(dataclasses.asdict, choice.scores))
 
     def _analysis(self, model: CPModel | None, reason: str, settings: dict[str, Any]) -> Analysis:
-        x, modes, poisson = self.x, self.label_modes, settings["loss"] == "poisson"
+        x, modes, poisson = self.x, self.label_modes, settings["loss"] != "gaussian"
         axes, slices = zip(*map(self._known, modes), strict=True) if modes else ((), ())
         rates = self._in_own_units(model, settings)
         rows = [rates.rows(k, at) for k, at in zip(modes, slices, strict=True)]

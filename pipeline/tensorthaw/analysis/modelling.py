@@ -15,6 +15,7 @@ from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import label_places
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.monitor.nights import LastModel
+from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.tensor import Tensor
 
@@ -24,13 +25,17 @@ _BETTER = 0.005  # the share of the loss that a fresh fit must save to replace t
 class AtLevel(Tensor):
     """The sums of `searched` over the best windows of `search`.
 
-    `asked` says that the user chose how to cut it, so that the sums are what is wanted.
+    `asked` says that the user chose how to cut it, so that the sums are what is wanted. `preprocessing` is
+    what has been done to make `searched`.
     """
 
-    def __init__(self, searched: Tensor, search: Search, asked: bool = False) -> None:
+    def __init__(
+        self, searched: Tensor, search: Search, asked: bool = False, preprocessing: tuple[Transform, ...] = ()
+    ) -> None:
         sums = search.best.apply(searched)
         super().__init__(sums.source, sums.axes)
         self.searched, self.search, self.asked = searched, search, asked
+        self.preprocessing = preprocessing
 
     @cached_property
     def scale(self) -> ValueScale:
@@ -45,7 +50,9 @@ class AtLevel(Tensor):
             # Windows mark regimes, and measurements vary within one in ways that their sums would hide.
             return "slices" if is_gridded(x) and not self.asked and options.rates is None else "windows"
         by_hand = options.pick("nonnegative", "rates", "restarts", "max_iter", "tol")
-        suited = options.loss != "gaussian" and options.transform == "auto" and options.rank != "autoten"
+        suited = (
+            options.loss in ("auto", "poisson") and options.transform == "auto" and options.rank != "autoten"
+        )
         return "replicated" if suited and not by_hand else "windows"
 
 
@@ -63,12 +70,13 @@ def analyse(
     options: ModelOptions,
     *,
     windowed: AtLevel | None = None,
+    preprocessing: tuple[Transform, ...] = (),
     seed: int = 0,
     last: LastModel | None = None,
     last_analysis: Analysis | None = None,
     steady: bool = True,
 ) -> Modelled:
-    """Model `x`, which may be `windowed` or a screened copy of it.
+    """Model `x`, which may be `windowed` or a screened copy of it. The model records the `preprocessing`.
 
     With the `last` run's model, components keep their numbers. While its windows are `steady` and it still
     fits, it is only refitted, and keeps the replication scores and the tree of `last_analysis`.
@@ -96,6 +104,10 @@ def analyse(
                 analysis = dataclasses.replace(refitted, reason=analysis.reason)
     change, lineage = last.compare(x, analysis.model, continued)
     if analysis.model:
+        model = dataclasses.replace(
+            analysis.model, preprocessing=(*preprocessing, *analysis.model.preprocessing)
+        )
+        analysis = dataclasses.replace(analysis, model=model)
         analysis = analysis.reordered(list(change.order), change.numbers)
     if continued and last_analysis:
         analysis = _with_evidence(analysis, last_analysis)

@@ -17,7 +17,7 @@ class ModelOptions(Options):
     max_rank: Rank | None = Field(
         None, description=f"The largest rank to try. Default: none for a log, and otherwise {MAX_RANK}."
     )
-    loss: Literal["auto", "gaussian", "poisson"] = Field(
+    loss: Literal["auto", "gaussian", "poisson", "negative_binomial"] = Field(
         "auto", description="With auto, the loss, sign and transform are those that suit the data."
     )
     transform: Literal["auto", "none", "log1p", "binary"] | None = Field(

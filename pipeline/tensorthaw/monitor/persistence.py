@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.blocks import SparseBlock
 from tensorthaw.decompose.cp.fit import cp
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.model import CPModel
+from tensorthaw.preprocess.sampling import thin_entries
 from tensorthaw.tensor import Tensor
 
 _LEVELS, _STEP = 4, 4
@@ -36,7 +36,7 @@ def persistence(
     if not levels or not kept or (not x.sparse and x.size > _MOST_DENSE):
         return []
     if x.sparse and (share := _MOST_SPARSE * 8 * (x.ndim + 1) / x.source.nbytes) < 1:
-        x = Tensor.of(x.source.collect(_share_of, share, seed), x.axes)
+        x = thin_entries(x, share, seed)
     factors = {k: model.rows(k, np.arange(x.shape[k])) for k in kept}
     options = {name: getattr(model, name) for name in ("rank", "loss", "transform", "rates", "value_unit")}
     options |= {"nonnegative": nonnegative, "max_iter": _MAX_ITER, "tol": _TOL}
@@ -61,10 +61,6 @@ def neighbours(search: Search) -> list[Level]:
         if 1 < level.cells <= _MOST_WINDOWS and steps(level):
             chosen.setdefault(steps(level), level)
     return list(chosen.values())[:_LEVELS]
-
-
-def _share_of(block: SparseBlock, share: float, seed: int) -> SparseBlock:
-    return block.thinned(share, engine.generator(seed, "persistence"))
 
 
 def _matches(level: Level, x: Tensor, factors: dict[int, np.ndarray], options: dict[str, Any]) -> np.ndarray:

@@ -47,7 +47,7 @@ def _largest(axis: Axis, slices: np.ndarray, column: np.ndarray) -> tuple[list[s
 def describe_components(model: CPModel, analysis: Analysis | None = None) -> list[dict[str, Any]]:
     """For each component: its number, name, weight, share of the total, scores and top labels."""
     components = []
-    shares = analysis.sizes / analysis.sizes.sum() if analysis and model.loss == "poisson" else None
+    shares = analysis.sizes / analysis.sizes.sum() if analysis and model.loss != "gaussian" else None
     scores = {"stability": model.stability, "share": shares, "replication": analysis and analysis.replication}
     for index, weight in enumerate(model.weights.tolist()):
         tops = [top(model, mode, index) for mode in range(len(model.axes))]

@@ -70,7 +70,7 @@ def figures(model: CPModel, changes: Rows, surprises: Rows, persistence: Rows) -
         ]
         yield Table("", list(changes[0]), rows)
     if surprises:
-        score = "the Poisson deviance" if model.loss == "poisson" else "the size of the error"
+        score = "the Poisson deviance" if model.loss != "gaussian" else "the size of the error"
         told = f"The cells that the model explains worst, by {score}. A window is named by its start."
         yield Heading("The least expected events", told)
         yield Table("", list(map(short, surprises[0])), [list(row.values()) for row in surprises])

@@ -52,6 +52,10 @@ def _scores(scores: list[dict[str, Any]], rank: int | None) -> list[Figure]:
     ]
 
 
+def loss_name(loss: str) -> str:
+    return "Least-squares" if loss == "gaussian" else loss.replace("_", " ").capitalize()
+
+
 def _method(model: CPModel, analysis: Analysis) -> str:
     course = analysis.course
     if course and analysis.replication is not None:
@@ -60,7 +64,7 @@ def _method(model: CPModel, analysis: Analysis) -> str:
             f"Each component has its own rate in each window{cycles}. In brackets are its share of the "
             "total, and how alike two independent halves of the data find it, from 0 to 1."
         )
-    kind = "Poisson" if model.loss == "poisson" else "Least-squares"
+    kind = loss_name(model.loss)
     by_slice = course and course.residuals is not None
     values = "the slices" if by_slice else "the rates" if model.rates else "the values"
     values += f", after {model.transform}" if model.transform else ""

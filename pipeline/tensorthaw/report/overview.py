@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorthaw.formatting import counted, describe, number, short, size
 from tensorthaw.report.levels import USUAL
+from tensorthaw.report.modelling import loss_name
 
 Tile = tuple[str, str, str]
 """A caption, a figure, and a note under it."""
@@ -23,15 +24,18 @@ def tiles(use: str, facts: Mapping[str, Any]) -> Iterator[Tile]:
         yield "Granularity", "None", "no mode is time"
     elif use == "granularity":
         name, counts = facts["best"]["name"], describe(tuple(facts["windows"].values()))
+        paper, cycles = facts["method"] == "icebreaker", facts["best"].get("cycles")
         yield (
-            "Granularity",
+            "IceBreaker++" if paper else "Granularity",
             f"{counts} window{'s' * (counts != '1')}",
             f"of {USUAL[name]}" if name in USUAL else name,
         )
+        if cycles:
+            yield "Cycles", ", ".join(cycles).capitalize(), "in the model"
     elif use == "cp" and facts["rank"] is None:
         yield "Rank", "No structure", "no components"
     elif use == "cp":
-        yield "Rank", counted(facts["rank"], "component"), f"{facts['loss'].title()} CP"
+        yield "Rank", counted(facts["rank"], "component"), f"{loss_name(facts['loss'])} CP"
     elif use == "ranks":
         yield "Tucker ranks", describe(facts["best"]) if facts["best"] else "No structure", "recommended"
     elif use == "tucker" and facts["ranks"]:

@@ -42,7 +42,7 @@ def has_totals(analysis: Analysis) -> bool:
     course = analysis.course
     if course is None or not analysis.additive or course.residuals is not None:
         return False
-    return analysis.model is None or analysis.model.loss == "poisson"
+    return analysis.model is None or analysis.model.loss != "gaussian"
 
 
 def windows(analysis: Analysis) -> Rows:

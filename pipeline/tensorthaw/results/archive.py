@@ -16,6 +16,8 @@ from tensorthaw.axes import Axis
 from tensorthaw.axes.records import axis_from_record, axis_to_record
 from tensorthaw.errors import DataError
 from tensorthaw.model import CPModel
+from tensorthaw.preprocess.records import transform_from_record, transform_to_record
+from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.results.models import CP_FIELDS
 
 FILE, FORMAT = "fit.npz", 1
@@ -38,10 +40,12 @@ def encode(values: dict[str, Any]) -> bytes:
             return {"kind": "array", "of": name}
         if isinstance(value, Axis):
             return {"kind": "axis", "of": [list(it.items()) for it in axis_to_record(value)]}
+        if isinstance(value, Transform):
+            return {"kind": "transform", "of": transform_to_record(value)}
         kind = next(name for name, it in _KINDS.items() if isinstance(value, it))
         names = [field.name for field in dataclasses.fields(value)]
         if kind == "cp":
-            names = ["axes", "occupied", "loadings", "identities", *CP_FIELDS]
+            names = ["axes", "occupied", "loadings", "identities", "preprocessing", *CP_FIELDS]
         return {"kind": kind, "of": [(name, getattr(value, name)) for name in names]}
 
     text = json.dumps([FORMAT, list(values.items())], default=plain)
@@ -63,6 +67,8 @@ def decode(content: bytes, name: str) -> dict[str, Any]:
             return arrays[value["of"]]
         if value["kind"] == "labels":
             return np.array(value["of"], object)
+        if value["kind"] == "transform":
+            return transform_from_record(value["of"])
         if value["kind"] == "axis":
             return axis_from_record(*map(dict, built(value["of"])))
         return _KINDS[value["kind"]](**dict(built(value["of"])))

@@ -193,7 +193,7 @@ class Thaw(Viewable):
             own = model.dims.index(mode)
             whole = len(rows) == model.shape[own]
             rows = model.rows(own, np.arange(len(rows))) if whole else model.loadings[own]
-            rows = rows * (analysis.sizes / rows.sum(axis=0).clip(1e-300) if model.loss == "poisson" else 1)
+            rows = rows * (analysis.sizes / rows.sum(axis=0).clip(1e-300) if model.loss != "gaussian" else 1)
         return self._table(rows, self._labels(k))
 
     def groups(self, mode: str, rank: int | None = None) -> pd.Series:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from tensorthaw.axes import Axis
 from tensorthaw.axes.records import axis_from_record, axis_to_record
 from tensorthaw.model import CPModel, Factored, TuckerModel
+from tensorthaw.preprocess.records import transform_from_record, transform_to_record
 from tensorthaw.report.spans import spans, zone_of
 from tensorthaw.report.tables import write_table
 from tensorthaw.results.zarr_groups import Group, Saved
@@ -28,6 +30,7 @@ CP_FIELDS = (
     "n_iter",
     "converged",
     "value_unit",
+    "dispersion",
 )
 _OF_TUCKER = ("core", "residual", "fit", "n_iter")
 _EVERY_SLICE = 2**17
@@ -83,6 +86,8 @@ def model_group(model: CPModel | TuckerModel) -> Group:
             variables[name] = (list(dict.fromkeys(columns)), value)
         else:
             attrs[name] = value.item() if isinstance(value, np.generic) else value
+    if isinstance(model, CPModel):
+        attrs["preprocessing"] = json.dumps(list(map(transform_to_record, model.preprocessing)))
     return Group(variables, coords, attrs | {"timezone": next(filter(None, map(zone_of, model.axes)), None)})
 
 
@@ -98,6 +103,9 @@ def read_model(folder: Path) -> CPModel | TuckerModel:
     fields: dict[str, Any] = {name: saved[name] if name in saved else saved.attrs.get(name) for name in names}
     if kind is CPModel:
         fields["identities"] = tuple(saved["component"].tolist())
+        fields["preprocessing"] = tuple(
+            map(transform_from_record, json.loads(saved.attrs.get("preprocessing", "[]")))
+        )
     return kind(axes, occupied, loadings, **fields)
 
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import Field
 
 from tensorthaw.analysis.options import MAX_RANK, ModelOptions
+from tensorthaw.decompose.cost import cp_cost
 from tensorthaw.jobs.record import Record
-from tensorthaw.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, MODEL, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.screening import Screening
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.analysis.modelling import AtLevel
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 _COLUMNS = ("component", "weight", "name", "stability", "share", "replication")
-_FACTOR_COPIES = 6
-_SPARSE_COPIES = 5
-_BYTES_A_DENSE_ENTRY, _WITH_FOLDS = 16, 40
-_SAMPLED = 2**20, 2**22  # the fewest and the most entries that the starts of a large fit look at
 
 
 class CP(Screening, ModelOptions):
@@ -53,6 +50,7 @@ class CP(Screening, ModelOptions):
             x,
             self,
             windowed=windowed,
+            preprocessing=(*(windowed.preprocessing if windowed else ()), screened.screen),
             seed=context.seed,
             last=last,
             last_analysis=last_analysis,
@@ -100,13 +98,7 @@ class CP(Screening, ModelOptions):
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         rank = self.rank if isinstance(self.rank, int) else self.max_rank or MAX_RANK
-        # Only occupied slices have rows, and there are no more of them than entries.
-        rows = sum(min(side, size.nbytes // 32) for side in size.shape or ())
-        sample = min(max(32 * rows, _SAMPLED[0]), _SAMPLED[1]) * (1 if size.sparse else 8)
-        held = max(size.held, size.of_entries(sample))
-        entry = _WITH_FOLDS if self.rank == "auto" else _BYTES_A_DENSE_ENTRY
-        copies = _SPARSE_COPIES if size.sparse else entry / size.itemsize
-        return size.a_pass(copies * held + _FACTOR_COPIES * 8 * rank * rows)
+        return cp_cost(size, rank, cross_validated=self.rank == "auto")
 
 
 def _last(previous: Path | None, x: Tensor) -> tuple[LastModel | None, Analysis | None]:

@@ -13,11 +13,11 @@ from tensorthaw.formatting import short
 from tensorthaw.granularity.options import GranularityOptions
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.settings import Names, as_list
-from tensorthaw.sizes import Cost, Size
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.custom import Function, Quality, Utility
 from tensorthaw.jobs.steps.screening import TRAPS, Screening
 from tensorthaw.report.sections import Figure, Section
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.monitor.nights import LastWindows
@@ -138,7 +138,7 @@ class Granularity(Screening, GranularityOptions):
         if context.results.record(context.folder.name).facts["best"] is None:
             return x
         asked = self.method != "auto" or bool(self.given("mode", "quality", "width", "widths"))
-        return AtLevel(x, read_search(context.folder), asked)
+        return AtLevel(x, read_search(context.folder), asked, (self.screen(context, context.folder.name),))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         """Beside the tensor, it holds a sample with its folds, and the candidates' sums of a stand-in."""

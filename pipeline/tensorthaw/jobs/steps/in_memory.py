@@ -10,12 +10,12 @@ from pydantic import PrivateAttr
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.events import ingest
 from tensorthaw.ingest.readers.dispatch import frame_columns
-from tensorthaw.sizes import Size
 from tensorthaw.jobs.step import Context, Outcome, Step
 from tensorthaw.jobs.steps import inputs
 from tensorthaw.jobs.steps.tensor_input import TensorInput
 from tensorthaw.report.sections import Section
 from tensorthaw.results.labels import label_type
+from tensorthaw.sizes import Size
 from tensorthaw.store.events.manifest import newest_whole
 from tensorthaw.tensor import Tensor
 

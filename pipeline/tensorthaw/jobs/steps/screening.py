@@ -12,6 +12,7 @@ from tensorthaw.jobs.step import Context, Outcome, Step
 
 if TYPE_CHECKING:
     from tensorthaw.preprocess.checks import Screened
+    from tensorthaw.preprocess.screening import Screen
     from tensorthaw.tensor import Tensor
 
 TRAPS = ("trim_dates", "align_modes", "drop_diagonal", "cap_cells")
@@ -43,9 +44,12 @@ class Screening(Step):
 
     def screened(self, context: Context, name: str) -> Tensor:
         """The tensor that this step, whose name is `name`, worked on when it ran."""
+        return self.screen(context, name).apply(context.results.tensor(self.of))
+
+    def screen(self, context: Context, name: str) -> Screen:
         from tensorthaw.preprocess.screening import Screen
 
-        return Screen(**context.results.record(name).facts["screen"]).apply(context.results.tensor(self.of))
+        return Screen(**context.results.record(name).facts["screen"])
 
     def _wanted(self, context: Context) -> dict[str, Any]:
         """After a step that has screened, only a giant cell can be new: windows add cells up."""

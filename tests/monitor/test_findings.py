@@ -7,8 +7,8 @@ from tensorthaw.axes import Steps
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.model import CPModel
 from tensorthaw.monitor import persistence
+from tensorthaw.monitor.steps import Shift, largest_steps
 from tensorthaw.monitor.surprises import surprises
-from tensorthaw.report.findings import changes
 from tensorthaw.report.rank_path import rank_path
 from tensorthaw.source import Memory
 from tests.oracles.jobs import low_rank
@@ -60,7 +60,7 @@ def test_a_step_is_found_where_it_is_and_a_flat_course_has_none():
     axis = Steps("t", 100).coarsen(tt.Partition([0, 5, 25, 90, 100]))
     loadings = np.array([[1.0, 1], [1, 1], [5, 1], [5, 1]])
     model = CPModel((axis,), (np.arange(4),), (loadings,), np.ones(2), 0.5, 1.0, 3, True, rates=True)
-    assert changes(model) == [{"component": 1, "at": "25", "before": 0.25, "after": 1.25}]
+    assert largest_steps(model) == [Shift(1, axis.base, 25, 0.25, 1.25)]
 
 
 @pytest.mark.parametrize("most", [2**19, 4000])
