@@ -10,7 +10,7 @@ from tensorthaw.jobs.record import plain
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
 from tensorthaw.report.charts.series import along, columns
-from tensorthaw.report.components import cards, described
+from tensorthaw.report.components import cards, describe_components
 from tensorthaw.report.page import render
 from tensorthaw.report.sections import Section, Table
 from tensorthaw.resolution import Resolution
@@ -36,7 +36,7 @@ def model_of(axes, loadings):
 
 
 def page_of(model, text="text"):
-    blocks = [Table(text, [text], [[text]]), *cards(model, described(model))]
+    blocks = [Table(text, [text], [[text]]), *cards(model, describe_components(model))]
     return render(text, [plain(Section(text, [text], blocks))], text, "1")
 
 
@@ -66,13 +66,13 @@ def test_a_component_is_named_by_its_strong_labels_and_its_hour_on_the_local_clo
     time = Calendar("time", 240, 0, Resolution(1, "h"), "Asia/Tokyo")
     who = Labels("who", np.array(["a", "b", "c"], object))
     loadings = np.array([[0.5], [0.01], [0.8]]), 1.0 * (np.arange(240) % 24 == 3)[:, None]
-    assert described(model_of((who, time), loadings))[0]["name"] == "who c, a | time daily 12:00 to 13:00"
+    assert describe_components(model_of((who, time), loadings))[0]["name"] == "who c, a | time daily 12:00 to 13:00"
 
 
 def test_a_component_is_named_by_when_most_of_it_happens_not_by_a_brief_high_rate():
     time = Calendar("time", 4000, 0, Resolution(1, "d")).coarsen(Partition([0, 1, 1000, 2000, 4000]))
     model = model_of((time,), (np.array([[3.0], [0.0], [1.0], [0.1]]),))
-    assert described(model)[0]["name"] == "time mostly 1972-09-27 to 1975-06-23"
+    assert describe_components(model)[0]["name"] == "time mostly 1972-09-27 to 1975-06-23"
 
 
 def test_a_course_of_scattered_spikes_is_not_named_after_its_highest():
@@ -81,7 +81,7 @@ def test_a_course_of_scattered_spikes_is_not_named_after_its_highest():
     model = model_of(
         (Calendar("time", 800, 0, Resolution(1, "d")).coarsen(Partition.fixed(800, 2)),), (values,)
     )
-    assert described(model)[0]["name"] == "time mostly 1970-08-09 to 1970-12-28"
+    assert describe_components(model)[0]["name"] == "time mostly 1970-08-09 to 1970-12-28"
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**32))
