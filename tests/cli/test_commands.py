@@ -16,6 +16,7 @@ from tensorthaw.cli.arguments import flag, parse
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.jobs import cluster
 from tensorthaw.jobs.spec.job import Job
+from tests.conftest import ROOT
 from tests.oracles.jobs import PLANTED, contents, low_rank, read_csv, statuses, strict_json, write_log
 
 LOG = ("--modes", "who,what", "--time", "when")
@@ -268,7 +269,7 @@ def test_a_scheduler_is_used_by_its_address_and_left_running(ask, two_workers):
 
 
 def test_the_manuals_job_runs_as_written_from_another_folder_and_notices_a_new_file(ask):
-    manual = (Path(__file__).parents[2] / "docs" / "jobs.md").read_text()
+    manual = (ROOT / "docs" / "jobs.md").read_text()
     Path("project/flights").mkdir(parents=True)
     Path("project/job.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
     for month in (1, 2):

@@ -136,6 +136,8 @@ def test_a_local_cluster_admits_only_its_job_and_keeps_to_one_thread_and_ends_wi
         (worker,) = place.client.scheduler_info()["workers"].values()
         assert_turns_strangers_away(place.client.scheduler.address, *place.client.nthreads(), worker["nanny"])
         assert engine.map(threads, [0]) == [{1}]
+        started_with = workers[0].environ()
+        assert started_with["MALLOC_TRIM_THRESHOLD_"] == str(2**27)
         assert cluster.Capacity.of(place.client) == place.capacity() == (1, MEMORY_LIMIT)
         raise ZeroDivisionError
 

@@ -1,14 +1,13 @@
 """Dense stores as the first release wrote them. Every version must read them as they are."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import xarray as xr
 
 import tensorthaw as tt
+from tests.conftest import ROOT
 
-STORES = Path(__file__).parents[2] / "fixtures" / "format-1"
+STORES = ROOT / "tests" / "fixtures" / "format-1"
 COORDS = {"who": ["zoé", "007", "bob"], "day": np.arange("2020-01-01", "2020-02-10", dtype="M8[D]")}
 STEPS = np.arange(3 * 4 * 40).reshape(3, 4, 40)
 # Whole numbers are stored compressed, and values like noise as they are.

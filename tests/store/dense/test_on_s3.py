@@ -84,3 +84,22 @@ def test_a_program_that_has_read_a_store_ends_quietly(s3):
     program = f"import tensorthaw as tt; print(tt.open_tensor('{s3.url}/x').gather([[1], [2], [3]]).item())"
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert (float(ended.stdout), ended.stderr) == (DATA[1, 2, 3], "")
+
+
+@pytest.mark.parametrize("key", ["zarr.json", "data/c/"])
+def test_a_frozen_server_is_named_and_given_up_also_through_zarr(s3, monkeypatch, caplog, key):
+    tt.convert(DATA, f"{s3.url}/x")
+    monkeypatch.setattr(type(s3.fs), "read_timeout", 1)
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+    type(s3.fs).clear_instance_cache()
+    tt.config(retry_pauses=(0,))
+    fault = s3.inject(f"GET .*/x/{key}", delay=1.5)
+    with pytest.raises(tt.RetryableError, match="attempt 2"):
+        tt.open_tensor(f"{s3.url}/x").load()
+    assert (fault.hits, caplog.text.count("Trying again")) == (2, 1)
+
+
+def test_a_store_that_the_user_has_opened_is_read_on_its_own_connections(s3, tmp_path):
+    zarr.create_array(tmp_path, data=DATA, chunks=(10, 30, 20), shards=(10, 30, 40))
+    array = zarr.open_array(upload(s3, tmp_path), mode="r")
+    np.testing.assert_array_equal(tt.open_tensor(array).load(), array[:])

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import zlib
 
@@ -192,3 +193,13 @@ def test_a_manifest_of_the_wrong_shape_is_refused(store):
     (store / "data/manifest.json").write_text(json.dumps({"checksum": zlib.crc32(b"{}")}))
     with pytest.raises(tt.DataError, match="json is damaged"):
         tt.open_tensor(store)
+
+
+def test_shards_are_durable_before_the_manifest_is_written(tmp_path, monkeypatch):
+    synced, fsync, manifest = set(), os.fsync, tmp_path / "x/data/manifest.json"
+    monkeypatch.setattr(
+        os, "fsync", lambda file: (manifest.exists() or synced.add(os.fstat(file).st_ino), fsync(file))
+    )
+    tt.convert(np.ones((4, 5, 6)), tmp_path / "x")
+    files = [path for path in (tmp_path / "x").rglob("*") if path.is_file()]
+    assert [path for path in files if path.stat().st_ino not in synced] == [manifest]

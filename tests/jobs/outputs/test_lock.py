@@ -83,3 +83,15 @@ def test_of_runs_that_start_together_no_two_are_inside(tmp_path):
     for thread in threads:
         thread.join()
     assert set(crowds) == {1}
+
+
+@pytest.mark.parametrize("refused", ["POST .*delete", "POST .*delete|PUT "])
+def test_a_claim_that_could_not_be_deleted_keeps_no_later_run_out(s3, refused):
+    folder = Folder(f"{s3.url}/out")
+    with Lock(folder).held():
+        s3.inject(refused, status=403)
+    s3.faults.clear()
+    _, left = claim(folder)
+    assert bool(left) == ("PUT" in refused)
+    with Lock(folder).held():
+        assert claim(folder)[1] != left

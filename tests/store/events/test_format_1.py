@@ -2,7 +2,6 @@
 
 import gzip
 import shutil
-from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -10,11 +9,12 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.store.events.read import describe
+from tests.conftest import ROOT
 from tests.oracles.events import cells, day
 from tests.oracles.history import MARCH, holds, log
 from tests.oracles.history import OPTIONS as HOURLY
 
-STORES = Path(__file__).parents[1] / "fixtures" / "format-1"
+STORES = ROOT / "tests" / "fixtures" / "format-1"
 OPTIONS = {
     "modes": ["who", "depth"],
     "time": "when",

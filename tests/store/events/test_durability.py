@@ -8,6 +8,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.filesystem.files import Files
+from tensorthaw.store.events.health import first_damage
 from tests.conftest import lacking
 from tests.oracles.history import OPTIONS, events, holds, log
 
@@ -60,3 +61,12 @@ def test_an_append_mends_a_chunk_from_a_file_that_it_does_not_name(tmp_path):
     tt.ingest_events(tmp_path / "0.csv", store, **OPTIONS)
     next(Path(store).glob("segments/*/time/c/0")).unlink()
     assert holds(tt.ingest_events(tmp_path / "1.csv", store, append=True, **OPTIONS), events(0) + events(1))
+
+
+def test_a_chunk_that_is_cut_short_shows_in_a_listing_and_is_mended(tmp_path):
+    store = tmp_path / "store"
+    (tmp_path / "0.csv").write_bytes(log(events(0)))
+    tt.ingest_events(tmp_path / "0.csv", store, **OPTIONS)
+    os.truncate(chunk := next(store.glob("segments/*/time/c/0")), 10)
+    assert first_damage(store) == chunk.relative_to(store).as_posix()
+    assert holds(tt.ingest_events(tmp_path / "0.csv", store, append=True, **OPTIONS), events(0))

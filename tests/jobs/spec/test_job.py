@@ -15,6 +15,7 @@ from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.spec.json_schema import json_schema
 from tensorthaw.jobs.spec.parameters import substituted, today
 from tensorthaw.jobs.steps import EventsInput
+from tests.conftest import ROOT
 
 JOB = """\
 version: 1
@@ -231,7 +232,7 @@ def test_a_faulty_sweep_or_date_is_refused(read, override, told):
 def test_the_json_schema_takes_sound_jobs_and_refuses_faulty_ones(read):
     jsonschema.Draft202012Validator.check_schema(json_schema())
     validator = jsonschema.Draft202012Validator(json_schema())
-    for path in (Path(__file__).parents[2] / "configs").glob("*.yaml"):
+    for path in (ROOT / "configs").glob("*.yaml"):
         validator.validate(Document.read(path).data)
     more = "    where: {a: 7, b: [x], c: {max: 3}}\n    start: 1998\n"
     more += "budget: {memory: 2GB}\nchecks: {min_fit: 0.2}\nsteps:"
@@ -268,7 +269,7 @@ def test_any_names_survive_one_line_of_yaml(names):
     assert substituted(document, today(document), {}, masked=False) == {"names": names}
 
 
-@pytest.mark.parametrize("path", sorted((Path(__file__).parents[2] / "configs").glob("*.yaml")), ids=str)
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=str)
 def test_the_example_jobs_are_sound(path, flights_csv):
     job = Job.read(path)
     assert Path(job.output) == path.parents[1] / "out" / path.stem

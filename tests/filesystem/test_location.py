@@ -1,5 +1,7 @@
 import errno
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -65,3 +67,20 @@ def test_a_frozen_server_is_named_at_each_timeout_and_soon_given_up(s3, monkeypa
             frozen.accept()[0].close()
         with pytest.raises(BlockingIOError):  # no library has tried again by itself
             frozen.accept()
+
+
+def test_a_web_server_that_refuses_a_file_is_not_said_to_lack_it(tmp_path):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403)
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        with pytest.raises(DataError, match="403"):
+            tt.ingest_events(f"{url}/log.csv", tmp_path / "s", modes=["a"], time="t")
+        with pytest.raises(DataError, match="403"):
+            tt.open_tensor(f"{url}/x.zarr")
+        server.shutdown()

@@ -1,7 +1,6 @@
 """An output folder of format 1, which every later version must open. Never write it anew."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 import xarray as xr
@@ -10,6 +9,7 @@ import tensorthaw as tt
 from tensorthaw.jobs.outputs.inspection import inspect
 from tensorthaw.jobs.running.cleaning import clean
 from tensorthaw.jobs.spec.job import Job
+from tests.conftest import ROOT
 from tests.oracles.jobs import counted, stored, write_log
 
 JOB = """\
@@ -23,7 +23,7 @@ steps:
 
 @pytest.fixture
 def out(tmp_path):
-    return shutil.copytree(Path(__file__).parents[1] / "fixtures" / "output-1", tmp_path / "out")
+    return shutil.copytree(ROOT / "tests" / "fixtures" / "output-1", tmp_path / "out")
 
 
 def test_it_is_whole_and_can_be_read(out):
