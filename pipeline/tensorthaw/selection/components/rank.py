@@ -12,7 +12,7 @@ from tensorthaw import engine
 from tensorthaw.decompose.cp.fit import MAX_RANK
 from tensorthaw.decompose.cp.solver import Solution
 from tensorthaw.selection.components.halves import Halves, Part
-from tensorthaw.selection.components.search import Path, Search, rank_of
+from tensorthaw.selection.components.search import Path, Search, priors, rank_of
 from tensorthaw.selection.cp_rank import RankChoice, RankScore
 from tensorthaw.selection.merging import Counts
 
@@ -21,6 +21,8 @@ _NEGLIGIBLE = 1e-3  # a share of the gain, and at least so many nats an event
 _LEAST_NATS = 10.0
 _REPLICATED = 0.75
 _FIRST_STAGE = 8
+_REFIT_SWEEPS = 3
+_PEN = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,9 +126,16 @@ def _path(state: tuple[Search, Solution]) -> Path:
 
 
 def _held_out(halves: Halves, fits: list[Solution]) -> np.ndarray:
-    """The log-likelihood of each half's fit on the other half."""
-    others = zip(reversed(halves.parts), fits, strict=True)
-    return np.array([other.solver.expected_counts(fit.factors)[1] for other, fit in others])
+    """The log-likelihood of each half's label factors on the other half.
+
+    A component may well be busier in one half, so its levels over time are fitted anew. Each of those gains
+    half a nat by chance, which is taken off.
+    """
+    modes, scores = len(halves.rows), []
+    for other, fit in zip(reversed(halves.parts), fits, strict=True):
+        refit = other.solver.sweeps(fit.factors, _REFIT_SWEEPS, 0.0, priors(modes, 1), range(modes))
+        scores.append(refit.log_likelihood - (rank_of(fit) - 1) * np.count_nonzero(other.totals[-1]) / 2 * _PEN)
+    return np.array(scores)
 
 
 def _bounds(part: Part, halves: Halves) -> tuple[float, float]:
