@@ -8,12 +8,13 @@ from distributed import Client
 
 import tensorthaw as tt
 from tensorthaw.decompose.corcondia import consistency
-from tensorthaw.decompose.cp.multistart import race
-from tensorthaw.decompose.cp.observed import Lattice
+from tensorthaw.decompose.cp.multistart import fit_starts
+from tensorthaw.decompose.cp.observed import ModularCells
 from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.sample import Subproblem
 from tensorthaw.decompose.cp.view import run
 from tensorthaw.decompose.operands.parts import Parts
-from tensorthaw.decompose.operands.passes import served, together
+from tensorthaw.decompose.operands.passes import in_lockstep, serve_passes
 from tensorthaw.selection import autoten
 from tensorthaw.selection.folds import Fold
 from tests.oracles import cp as oracle
@@ -37,7 +38,7 @@ def large(monkeypatch):
 
 @pytest.fixture
 def folds(monkeypatch):
-    """For each fold over the blocks, the passes that it served."""
+    """For each fold over the blocks, the passes that it serve_passes."""
     seen, sums = [], Parts.sums
     monkeypatch.setattr(Parts, "sums", lambda self, passes: (seen.append(passes), sums(self, passes))[1])
     return seen
@@ -46,12 +47,12 @@ def folds(monkeypatch):
 def with_a_rare_component(large):
     """Three components, and one on three labels that the sample leaves out."""
     array, factors = oracle.planted_counts(0, SHAPE, 3, 500_000)
-    sampled = Problem.of(large(array)).sample(0)[1]
+    sampled = Subproblem.of(Problem.of(large(array)), 0).slices
     generator = np.random.default_rng(0)
     rare = [generator.gamma(0.4, 1, (size, 1)) for size in SHAPE]
     rare[0] = 1.0 * np.isin(np.arange(40), np.setdiff1d(np.arange(40), sampled[0])[:3])[:, None]
     array += generator.poisson(40_000 * oracle.full([column / column.sum() for column in rare]))
-    assert all(map(np.array_equal, sampled, Problem.of(large(array)).sample(0)[1]))
+    assert all(map(np.array_equal, sampled, Subproblem.of(Problem.of(large(array)), 0).slices))
     return array, list(map(np.hstack, zip(factors, rare, strict=True)))
 
 
@@ -64,8 +65,8 @@ def test_computations_advance_in_lockstep_and_get_their_own_answers(most, batche
         return answers
 
     sizes = []
-    steps = together(map(counting, "abcd", (3, 0, 1, 2)), most)
-    results = served(steps, lambda asked: (sizes.append(len(asked)), [it.upper() for it in asked])[1])
+    steps = in_lockstep(map(counting, "abcd", (3, 0, 1, 2)), most)
+    results = serve_passes(steps, lambda asked: (sizes.append(len(asked)), [it.upper() for it in asked])[1])
     assert results == [["A0", "A1", "A2"], [], ["C0"], ["D0", "D1"]]
     assert sizes == batches
 
@@ -105,12 +106,15 @@ def test_a_fold_in_blocks_equals_the_one_in_memory(form, missing, loss, large, m
     monkeypatch.setattr("tensorthaw.selection.folds._MAX_ITER", 3)
     generator = np.random.default_rng(0)
     array = np.where(generator.random(SHAPE) < missing, np.nan, generator.poisson(2, SHAPE))
-    start, colours = [generator.random((size, 2)) for size in SHAPE], Lattice.of(SHAPE, np.ones(5, bool), 0)
+    start, residues = (
+        [generator.random((size, 2)) for size in SHAPE],
+        ModularCells.of(SHAPE, np.ones(5, bool), 0),
+    )
 
     def scored(x):
-        problem = Problem.of(x, loss)
-        fold = run(problem, Fold.of(problem, colours, 2), colours)
-        factors, score = run(problem, fold.scored(start), colours)
+        problem = dataclasses.replace(Problem.of(x, loss), prior=1.0)
+        fold = run(problem, Fold.of(problem, residues, 2), residues)
+        factors, score = run(problem, fold.fit_and_score(start), residues)
         return fold.baseline, score, oracle.full(factors)
 
     found = scored(large(array, form))
@@ -121,7 +125,7 @@ def test_a_fold_in_blocks_equals_the_one_in_memory(form, missing, loss, large, m
 @pytest.mark.parametrize("options", [{}, {"nonnegative": True}, {"loss": "poisson"}])
 def test_a_component_that_the_sample_misses_is_found(options, large):
     array, factors = with_a_rare_component(large)
-    sample = Problem.of(large(array)).sample(0)[0].x
+    sample = Subproblem.of(Problem.of(large(array)), 0).problem.x
     assert tt.select_rank(sample, 6, **options).rank == 3
     assert tt.select_rank(large(array), 6, **options).rank == 4
     assert oracle.congruence(tt.cp(large(array), 4, **options).factors, factors) > 0.98
@@ -138,7 +142,7 @@ def test_corcondia_by_a_shared_pass_equals_the_plain_one(form, large):
     array, _ = oracle.planted_counts(0, SHAPE, 3, 50_000)
     problem, generator = Problem.of(large(array, form)), np.random.default_rng(0)
     for rank in (3, 13):
-        [fit] = run(problem, race(problem, [[generator.random((size, rank)) for size in SHAPE]], 3, 0))
+        [fit] = run(problem, fit_starts(problem, [[generator.random((size, rank)) for size in SHAPE]], 3, 0))
         plain = consistency(dataclasses.replace(problem, x=tt.Tensor.of(array)), fit.factors, "first")
         assert run(problem, autoten._consistency(problem, fit.factors)) == pytest.approx(plain)
 

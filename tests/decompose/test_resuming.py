@@ -6,7 +6,7 @@ from tensorthaw import engine
 from tests.oracles import cp as oracle
 
 COUNTS, _ = oracle.planted_counts(0, (10, 11, 12), 3, 3000)
-GAPPY = np.where(np.random.default_rng(0).random(COUNTS.shape) < 0.2, np.nan, COUNTS)
+INCOMPLETE = np.where(np.random.default_rng(0).random(COUNTS.shape) < 0.2, np.nan, COUNTS)
 
 
 class Stopping(dict):
@@ -27,7 +27,7 @@ class Stopping(dict):
         (lambda: tt.cp(COUNTS, 3, restarts=9), 2),
         (lambda: tt.cp(oracle.stored(COUNTS, "sparse slabs"), 3, restarts=2, max_iter=8), 5),
         (lambda: tt.tucker(COUNTS, 4, tol=0, max_iter=9), 4),
-        (lambda: tt.tucker(GAPPY, 4, tol=0, max_iter=9), 6),
+        (lambda: tt.tucker(INCOMPLETE, 4, tol=0, max_iter=9), 6),
     ],
 )
 def test_an_interrupted_fit_resumes_to_the_same_bits(fit, last):

@@ -4,8 +4,8 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.memo import Memo
-from tensorthaw.decompose.cp.initialization import grown
-from tensorthaw.decompose.cp.observed import Lattice, Masked
+from tensorthaw.decompose.cp.initialization import add_component
+from tensorthaw.decompose.cp.observed import Masked, ModularCells
 from tensorthaw.kernels import simd
 from tensorthaw.selection.autoten import pick
 from tests.oracles import cp as oracle
@@ -14,11 +14,11 @@ from tests.oracles import cp as oracle
 @pytest.mark.parametrize("shape", [(7, 9), (3, 8, 11), (4, 5, 6, 7)])
 @pytest.mark.parametrize("rank", [3, 12])
 def test_sums_over_observed_cells_equal_the_plain_sums(shape, rank):
-    lattice = Lattice.of(shape, np.arange(5) != 2, seed=0)
-    mask = 1.0 * lattice.holds(np.indices(shape))
+    cells = ModularCells.of(shape, np.arange(5) != 2, seed=0)
+    mask = 1.0 * cells.holds(np.indices(shape))
     generator = np.random.default_rng(0)
     factors = [simd.padded(generator.random((size, rank))) for size in shape]
-    for observed in (lattice, Masked(tt.Tensor.of(mask))):
+    for observed in (cells, Masked(tt.Tensor.of(mask))):
         for mode in range(len(shape)):
             rows, design = np.moveaxis(mask, mode, 0).reshape(shape[mode], -1), oracle.design(factors, mode)
             classes = observed.classes(mode)
@@ -108,9 +108,9 @@ def test_a_rank_that_was_stuck_is_fitted_again(monkeypatch):
     def stuck(factors, *rest):
         if factors and factors[0].shape[1] == 2:
             return [factor[:, [0, 1, 1]] for factor in factors]
-        return grown(factors, *rest)
+        return add_component(factors, *rest)
 
-    monkeypatch.setattr("tensorthaw.selection.cp_rank.grown", stuck)
+    monkeypatch.setattr("tensorthaw.selection.cp_rank.add_component", stuck)
     rates = 20 * oracle.full([np.repeat(np.eye(3), 6, axis=0)] * 3)
     assert tt.select_rank(np.random.default_rng(0).poisson(rates), 6, nonnegative=True).rank == 3
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.axes import mode_position
-from tensorthaw.decompose.cp.fit import fitted_factors
 from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.warm_start import model_factors
+from tensorthaw.decompose.losses import LOSSES, Gaussian
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.errors import BudgetError, ConfigError, one_of, whole_number
 from tensorthaw.formatting import describe
@@ -28,11 +29,34 @@ log = logging.getLogger(__name__)
 
 
 def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> float:
-    """Core consistency (Bro and Kiers): 100 if the best Tucker core for the model's factors is CP's own.
+    """The core consistency diagnostic (CORCONDIA) of a CP model.
 
-    The score depends on where the weights go. "balanced" shares them among the modes, whose order then
-    doesn't matter. "first" puts them in the first mode, as TLViz and AutoTen do. "nway" does so too, and
-    divides by the core's squared norm instead of the rank, as the N-way toolbox does.
+    Parameters
+    ----------
+    x : Tensor, array or path
+        The tensor that the model was fitted to. If the fit had an `exposure`, divide by that first.
+    model : CPModel
+    convention : {"balanced", "first", "nway"}
+        Where the weights go. "balanced" shares them among the modes, whose order then doesn't matter. "first"
+        puts them in the first mode, as TLViz and AutoTen do. "nway" does so too, and divides by the core's
+        squared norm instead of the rank, as the N-way toolbox does.
+
+    Returns
+    -------
+    float
+        100 if the best Tucker core for the model's factors is CP's own, and low or negative if the model has
+        too many components.
+
+    References
+    ----------
+    Bro and Kiers (2003). A new efficient method for determining the number of components in PARAFAC models.
+    Journal of Chemometrics 17(5).
+
+    Examples
+    --------
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).normal(size=(3, 8, 2)))
+    >>> round(tt.corcondia(x, tt.cp(x, 2)))
+    100
     """
     one_of("convention", convention, CONVENTIONS)
     if not isinstance(model, CPModel) or model.shape != x.shape:
@@ -45,13 +69,14 @@ def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> flo
             score = _score(lambda _: x.resident(), [first * model.weights, *rest], convention)
         if math.isfinite(score) and score != 0:  # nothing but zeros, which is an error, scores 0
             return score
-    problem = Problem.of(x, model.loss, False, model.transform, model.rates, model.value_unit)
-    return consistency(problem, fitted_factors(model, problem), convention)
+    loss = LOSSES.get(model.loss, Gaussian)()
+    problem = Problem.of(x, loss, False, model.transform, model.rates, model.value_unit)
+    return consistency(problem, list(model_factors(model, problem, range(x.ndim)).values()), convention)
 
 
 def consistency(problem: Problem, factors: Factors, convention: str = "balanced") -> float:
     """CORCONDIA of factors in the problem's own rows, at any scale."""
-    return _score(functools.partial(_completed, problem), factors, convention)
+    return _score(functools.partial(_fill_gaps, problem), factors, convention)
 
 
 def _score(data: Callable[[Factors], Tensor], factors: Factors, convention: str) -> float:
@@ -77,21 +102,40 @@ def _score(data: Callable[[Factors], Tensor], factors: Factors, convention: str)
     return float(100 * (1 - np.sum((core - ideal) ** 2) / divisor))
 
 
-def _completed(problem: Problem, factors: Factors) -> Tensor:
+def _fill_gaps(problem: Problem, factors: Factors) -> Tensor:
     """The data, with the model's values where it is missing."""
     if problem.incomplete is None:
         return problem.x
 
-    def filled(values: np.ndarray, indices: Factors) -> np.ndarray:
+    def fill(values: np.ndarray, indices: Factors) -> np.ndarray:
         *rows, last = (factor[index.ravel()] for factor, index in zip(factors, indices, strict=True))
         model = (khatri_rao(rows, last.shape[1]) @ last.T).reshape(values.shape)
         return np.where(np.isnan(values), model, values)
 
-    return problem.incomplete.apply(filled)
+    return problem.incomplete.apply(fill)
 
 
 def coverage_entropy(model: CPModel, mode: int | str, top: int = 3) -> float:
-    """The entropy, in bits, of the `top` labels of every component pooled: high if they differ."""
+    """How much the components differ in their heaviest labels.
+
+    Parameters
+    ----------
+    model : CPModel
+    mode : int or str
+    top : int
+        How many of each component's heaviest labels are pooled.
+
+    Returns
+    -------
+    float
+        The entropy, in bits, of how often each label occurs in the pool.
+
+    Examples
+    --------
+    >>> model = tt.cp(np.diag([3.0, 2.0]), 2, nonnegative=True)
+    >>> tt.coverage_entropy(model, 0, top=1)
+    1.0
+    """
     loadings = model.loadings[mode_position(mode, model.dims)]
     leaders = np.argsort(-np.abs(loadings), axis=0, kind="stable")[: whole_number("top", top)]
     shares = np.unique(leaders, return_counts=True)[1] / leaders.size

@@ -20,9 +20,13 @@ def congruences(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> 
 
 def match(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
     """The one-to-one pairs of greatest total congruence: components, partners and congruences."""
+    return pair_up(congruences(factors, others))
+
+
+def pair_up(table: np.ndarray) -> tuple[np.ndarray, ...]:
+    """`match`, from a table of congruences."""
     from scipy.optimize import linear_sum_assignment
 
-    table = congruences(factors, others)
     ours, theirs = linear_sum_assignment(table, maximize=True)
     return ours, theirs, table[ours, theirs]
 

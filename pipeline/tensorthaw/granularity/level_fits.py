@@ -11,7 +11,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.decompose.corcondia import consistency
 from tensorthaw.decompose.cp.initialization import random_start
-from tensorthaw.decompose.cp.multistart import race
+from tensorthaw.decompose.cp.multistart import fit_starts
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import run
 from tensorthaw.granularity.levels import Diagnostics, Level
@@ -58,7 +58,7 @@ def _fitted(level: Level, coarse: Tensor, rank: int, seed: int, last: _Start) ->
         start = random_start(problem, rank, engine.generator(seed, "restart", 0))
     else:
         start = [_carried(*mode) for mode in zip(*last, places, strict=True)]
-    [fit] = run(problem, race(problem, [start], _QUICK_SWEEPS, _QUICK_TOLERANCE))
+    [fit] = run(problem, fit_starts(problem, [start], _QUICK_SWEEPS, _QUICK_TOLERANCE))
     # Too few windows can't tell the components apart, and later fits would not part them again.
     if all(problem.x.shape[k] >= rank for k in level.partitions):
         last = fit.factors, places

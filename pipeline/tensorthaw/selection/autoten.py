@@ -14,10 +14,11 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.decompose.corcondia import consistency
 from tensorthaw.decompose.cp.fit import check_stopping, checked_rank
-from tensorthaw.decompose.cp.initialization import random_start, widened
+from tensorthaw.decompose.cp.initialization import random_start
 from tensorthaw.decompose.cp.multistart import best_of, multi_start
 from tensorthaw.decompose.cp.problem import Problem
-from tensorthaw.decompose.cp.view import View, run, side_by_side
+from tensorthaw.decompose.cp.sample import Subproblem, confirm_rank
+from tensorthaw.decompose.cp.view import View, run, run_together
 from tensorthaw.decompose.losses import as_loss
 from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.decompose.operands.passes import Passes
@@ -38,7 +39,25 @@ _LARGE_ITERATIONS = 100  # a fit with components to spare never converges
 
 @dataclass(frozen=True)
 class AutoTen:
-    """The rank chosen, its loss and CORCONDIA, and every (loss, rank)'s CORCONDIA in the first repeat."""
+    """The result of `autoten`.
+
+    Attributes
+    ----------
+    rank : int
+        The rank chosen.
+    loss : str
+        The loss under which it was.
+    corcondia : float
+        Its CORCONDIA.
+    scores : dict
+        The CORCONDIA of each (loss, rank) in the first repeat.
+
+    Examples
+    --------
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).normal(size=(3, 8, 2)))
+    >>> list(tt.autoten(x, 3).scores)
+    [('gaussian', 2), ('gaussian', 3)]
+    """
 
     rank: int
     loss: str
@@ -49,7 +68,7 @@ class AutoTen:
 @dataclass(frozen=True)
 class _Outcome:
     corcondia: float
-    progress: float
+    loss: float
     factors: Factors
 
 
@@ -63,11 +82,38 @@ def autoten(
     max_iter: int = 1000,
     tol: float = 1e-7,
 ) -> AutoTen:
-    """Fit ranks 2 to `max_rank`, split their CORCONDIA into high and low, and take the largest high rank.
+    """The CP rank by AutoTen: the largest at which CORCONDIA is still high.
 
-    Counts and amounts are fitted under both losses, and the pick with the higher CORCONDIA wins. Ranks whose
-    last component only fits noise are left out. The answer is the commonest of `repeats`, the smaller on a
-    tie, and is 1 if every score is low.
+    It fits ranks 2 to `max_rank`, and splits their CORCONDIA into high and low. Counts and amounts are fitted
+    under both losses, and the pick with the higher CORCONDIA wins. Ranks whose last component only fits noise
+    are left out.
+
+    Parameters
+    ----------
+    x : Tensor, array or path
+    max_rank : int
+        The largest rank to try.
+    seed : int
+    repeats : int
+        The answer is the commonest of so many runs, and the smaller on a tie.
+    restarts, max_iter, tol
+        Those of each fit, as in `cp`.
+
+    Returns
+    -------
+    AutoTen
+        Its rank is 1 if every score is low.
+
+    References
+    ----------
+    Papalexakis (2016). Automatic unsupervised tensor mining with quality assessment. SIAM International
+    Conference on Data Mining.
+
+    Examples
+    --------
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).normal(size=(3, 8, 2)))
+    >>> tt.autoten(x, 3).rank
+    2
     """
     ranks = range(2, checked_rank("max_rank", max_rank) + 1)
     whole_number("restarts", restarts, most=MAX_REPEATS)
@@ -76,10 +122,16 @@ def autoten(
     x = x.resident()
     scale = value_scale(x)
     problem = Problem.of(scale.apply(x) if scale.poisson else x)
-    sample, slices = problem.sample(seed)
+    sample = Subproblem.of(problem, seed)
     losses = ("gaussian", "poisson") if scale.poisson else ("gaussian",)
     trials = [(loss, rank) for loss in losses for rank in ranks]
-    shared = (sample.compressed(max_rank, seed) if tol > 0 else sample, restarts, max_iter, tol, seed)
+    shared = (
+        sample.problem.compress(max_rank, seed) if tol > 0 else sample.problem,
+        restarts,
+        max_iter,
+        tol,
+        seed,
+    )
     found: list[dict[Trial, _Outcome]] = []
     picks: list[AutoTen] = []
     for batch in (range(majority), range(majority, repeats)):
@@ -87,17 +139,20 @@ def autoten(
             break
         tasks = [(k, trial) for k in batch for trial in trials]
         outcomes = iter(
-            engine.map(_tried, tasks, *shared, slices is not None, label="AutoTen", keep=[_Outcome])
+            engine.map(_fit_trial, tasks, *shared, sample.partial, label="AutoTen", keep=[_Outcome])
         )
         found += [{trial: next(outcomes) for trial in trials} for _ in batch]
-        picks = [pick({trial: it[trial].corcondia for trial in it}, _idle(sample, it)) for it in found]
+        picks = [
+            pick({trial: it[trial].corcondia for trial in it}, _noise_ranks(sample.problem, it))
+            for it in found
+        ]
     votes = Counter(it.rank for it in picks)
     winner = max(picks, key=lambda it: (votes[it.rank], -it.rank, it.corcondia))
-    if slices is None:
+    if not sample.partial:
         return dataclasses.replace(winner, scores=picks[0].scores)
     sampled = found[picks.index(winner)]
     limits = restarts, min(max_iter, _LARGE_ITERATIONS), tol
-    return run(problem, _on_all(problem, winner, sampled, _idle(sample, sampled), slices, *limits, seed))
+    return run(problem, _confirm(problem, sample, winner, sampled, *limits, seed))
 
 
 def pick(scores: dict[Trial, float], barred: Collection[int] = ()) -> AutoTen:
@@ -105,31 +160,31 @@ def pick(scores: dict[Trial, float], barred: Collection[int] = ()) -> AutoTen:
     picks = []
     for loss in dict.fromkeys(loss for loss, _ in scores):
         ranks = [rank for its, rank in scores if its == loss]
-        high = itertools.compress(ranks, _high(np.array([scores[loss, rank] for rank in ranks])))
+        high = itertools.compress(ranks, _is_high(np.array([scores[loss, rank] for rank in ranks])))
         if allowed := [rank for rank in high if rank not in barred]:
             picks.append(AutoTen(allowed[-1], loss, scores[loss, allowed[-1]], scores))
     return max(picks, key=lambda it: it.corcondia, default=AutoTen(1, "gaussian", 100.0, scores))
 
 
-def _idle(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
+def _noise_ranks(problem: Problem, outcomes: dict[Trial, _Outcome]) -> set[int]:
     """The ranks that fit no better than a lower rank and noise would.
 
     A component that takes up noise can be as trilinear as a real one, so CORCONDIA can't tell.
     """
     x = problem.x
-    losses = {rank: 2 * x.sum() * it.progress for (loss, rank), it in outcomes.items() if loss == "poisson"}
+    losses = {rank: 2 * x.sum() * it.loss for (loss, rank), it in outcomes.items() if loss == "poisson"}
     if losses:
         # Whole numbers that vary less than counts do have less noise to fit.
         noise = _NOISE * sum(x.shape) * min(1.0, min(losses.values()) / x.nnz)
     else:
-        losses = {rank: it.progress**2 for (_, rank), it in outcomes.items()}
+        losses = {rank: it.loss**2 for (_, rank), it in outcomes.items()}
         # No rank-one tensor explains more of white noise than its variance times the square of this sum.
         white = min(losses.values(), default=0.0) / x.size * sum(map(math.sqrt, x.shape)) ** 2
         noise = max(_UNEVEN * white, _EXACT)
     return {rank for rank in losses if any(losses[k] - losses[rank] <= noise for k in losses if k < rank)}
 
 
-def _under(loss: str, problem: Problem) -> Problem:
+def _with_loss(loss: str, problem: Problem) -> Problem:
     if loss == "gaussian":
         return problem
     return dataclasses.replace(
@@ -137,50 +192,51 @@ def _under(loss: str, problem: Problem) -> Problem:
     )
 
 
-def _tried(
+def _fit_trial(
     task: tuple[int, Trial], problem: Problem, restarts: int, max_iter: int, tol: float, seed: int, keep: bool
 ) -> _Outcome:
     """The CORCONDIA of the best of a few starts, and if `keep`, its factors."""
     repeat, (loss, rank) = task
-    problem, generator = _under(loss, problem), engine.generator(seed, "autoten", repeat, loss, rank)
+    problem, generator = _with_loss(loss, problem), engine.generator(seed, "autoten", repeat, loss, rank)
     starts = [random_start(problem, rank, generator) for _ in range(restarts)]
     fit = best_of(run(problem, multi_start(problem, starts, max_iter, tol, generator, _WORTHWHILE)))
-    return _Outcome(consistency(problem, fit.factors, "first"), fit.progress, fit.factors if keep else [])
+    return _Outcome(consistency(problem, fit.factors, "first"), fit.loss, fit.factors if keep else [])
 
 
-def _on_all(
+def _confirm(
     problem: Problem,
+    sample: Subproblem,
     found: AutoTen,
     sampled: dict[Trial, _Outcome],
-    idle: set[int],
-    slices: list[np.ndarray],
     restarts: int,
     max_iter: int,
     tol: float,
     seed: int,
 ) -> Passes[AutoTen]:
-    """Fit the rank picked and the next to all of the data, until both have been, in place of the sample's."""
+    """The sample's pick, checked on all of the data, whose fits take the place of the sample's."""
     fitted: dict[Trial, _Outcome] = {}
-    sampled_rank = found.rank
+    noisy = _noise_ranks(sample.problem, sampled)
 
-    def tried(loss: str, rank: int) -> Passes[_Outcome]:
-        own, generator = _under(loss, problem), engine.generator(seed, "autoten", loss, rank)
-        if rank <= max(sampled_rank, 2):
-            starts = [widened(sampled[loss, rank].factors, slices, problem.x.shape)]
+    def fit_trial(loss: str, rank: int) -> Passes[_Outcome]:
+        own, generator = _with_loss(loss, problem), engine.generator(seed, "autoten", loss, rank)
+        if rank <= max(found.rank, 2):
+            starts = [sample.widen(sampled[loss, rank].factors)]
         else:
             # Random starts, as on a small tensor. CORCONDIA stays high if a spare component is added to a
             # finished fit, and the sample's spare one has settled on the sample's noise.
             starts = [random_start(own, rank, generator) for _ in range(restarts)]
         fit = best_of((yield from multi_start(own, starts, max_iter, tol, generator, _WORTHWHILE)))
-        return _Outcome((yield from _consistency(own, fit.factors)), fit.progress, fit.factors)
+        return _Outcome((yield from _consistency(own, fit.factors)), fit.loss, fit.factors)
 
-    while trials := [it for it in sampled if it[1] - found.rank in (0, 1) and it not in fitted]:
-        steps = itertools.starmap(tried, trials)
-        fitted.update(zip(trials, (yield from side_by_side(problem, found.rank + 1, steps)), strict=True))
-        judged = {rank for loss, rank in fitted if (loss, rank - 1) in fitted}
+    def refit(ranks: list[int]) -> Passes[AutoTen]:
+        trials = [trial for trial in sampled if trial[1] in ranks]
+        steps = itertools.starmap(fit_trial, trials)
+        fitted.update(zip(trials, (yield from run_together(problem, ranks[-1], steps)), strict=True))
+        compared = {rank for loss, rank in fitted if (loss, rank - 1) in fitted}
         scores = {trial: it.corcondia for trial, it in (sampled | fitted).items()}
-        found = pick(scores, idle - judged | _idle(problem, fitted))
-    return found
+        return pick(scores, noisy - compared | _noise_ranks(problem, fitted))
+
+    return (yield from confirm_rank(found, {rank for _, rank in sampled}, refit))
 
 
 def _consistency(problem: Problem, factors: Factors) -> Passes[float]:
@@ -195,7 +251,7 @@ def _consistency(problem: Problem, factors: Factors) -> Passes[float]:
     return consistency(dataclasses.replace(problem, x=Tensor.of(np.ascontiguousarray(core))), inside, "first")
 
 
-def _high(scores: np.ndarray) -> np.ndarray:
+def _is_high(scores: np.ndarray) -> np.ndarray:
     """Which scores lie in the upper of two clusters. In one dimension, 2-means is the best cut in order."""
     scores = np.where(scores >= _LOW, scores, 0.0)
     ordered = np.sort(scores)

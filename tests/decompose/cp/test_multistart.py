@@ -8,7 +8,7 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.decompose.cp.compression import Compressed, Compression
 from tensorthaw.decompose.cp.initialization import random_start
-from tensorthaw.decompose.cp.multistart import best_of, polished, race
+from tensorthaw.decompose.cp.multistart import best_of, fit_starts, refine
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import run
 from tensorthaw.kernels import simd
@@ -28,9 +28,9 @@ def test_a_race_ends_as_well_as_its_starts_alone_and_sooner(options, rank):
         oracle.stored(oracle.planted_counts(0, (15, 16, 17), 5, 5000)[0], "sparse"), **options
     )
     starts = [random_start(problem, rank, np.random.default_rng(seed)) for seed in range(4)]
-    raced = run(problem, race(problem, starts, 300, 1e-8))
-    alone = [run(problem, race(problem, [start], 300, 1e-8))[0] for start in starts]
-    assert best_of(raced).progress == pytest.approx(best_of(alone).progress, abs=1e-6)
+    raced = run(problem, fit_starts(problem, starts, 300, 1e-8))
+    alone = [run(problem, fit_starts(problem, [start], 300, 1e-8))[0] for start in starts]
+    assert best_of(raced).loss == pytest.approx(best_of(alone).loss, abs=1e-6)
     assert sum({id(fit): fit.n_iter for fit in raced}.values()) < sum(fit.n_iter for fit in alone)
 
 
@@ -63,9 +63,9 @@ def test_a_compressed_fit_ends_where_the_plain_one_does(nonnegative, dtype, scal
 
 def test_only_fits_near_the_best_are_polished():
     problem = Problem.of(tt.Tensor.of(planted((10, 11, 12), 2, 0.1)))
-    [fit] = run(problem, race(problem, [random_start(problem, 2, np.random.default_rng(0))], 2, 0))
-    near, far = (dataclasses.replace(fit, progress=fit.progress + gap) for gap in (1e-9, 1))
-    found = run(problem, polished(problem, [far, fit, near, fit], 100, 1e-7))
+    [fit] = run(problem, fit_starts(problem, [random_start(problem, 2, np.random.default_rng(0))], 2, 0))
+    near, far = (dataclasses.replace(fit, loss=fit.loss + gap) for gap in (1e-9, 1))
+    found = run(problem, refine(problem, [far, fit, near, fit], 100, 1e-7))
     assert [it.converged for it in found] == [False, True, True, True]
     assert found[1] is found[3]
 

@@ -5,17 +5,22 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tensorthaw import engine
+from tensorthaw.blocks.products import predict
 from tensorthaw.decompose.cp.fitters import fitter_for
-from tensorthaw.decompose.cp.initialization import random_start, replacements, widened
-from tensorthaw.decompose.cp.multistart import Fit, best_of, multi_start, polished, race
+from tensorthaw.decompose.cp.initialization import random_start, replace_component
+from tensorthaw.decompose.cp.multistart import Iterate, best_of, fit_starts, multi_start, refine
 from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.sample import Subproblem
 from tensorthaw.decompose.cp.view import run
+from tensorthaw.decompose.cp.warm_start import Init, WarmStart
+from tensorthaw.decompose.losses import CountLoss, Loss
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, whole_number
@@ -25,7 +30,8 @@ from tensorthaw.tensor import Tensor
 
 MAX_RANK = 1024
 _RESTARTS = 3
-_HEAT = 4  # starts that race in one task
+_BATCH = 4  # starts that are compared in one task
+_CALIBRATIONS, _QUICK_SWEEPS, _QUICK_TOL = 4, 60, 1e-4
 _BURSTY = 3.0
 
 
@@ -33,45 +39,102 @@ def cp(
     x: Tensor,
     rank: int,
     *,
-    loss: str = "gaussian",
+    loss: str | Loss = "gaussian",
     nonnegative: bool | Sequence[bool] = False,
     transform: str | None = None,
     value_unit: float | None = None,
     rates: bool = False,
+    exposure: ArrayLike | None = None,
+    prior: float = 0.0,
     restarts: int | None = None,
     max_iter: int = 1000,
     tol: float = 1e-7,
     seed: int = 0,
-    init: CPModel | Sequence[np.ndarray] | None = None,
+    init: Init | None = None,
+    fixed_modes: int | str | Sequence[int | str] = (),
 ) -> CPModel:
-    """Fit `rank` components to the observed entries of `x`, and keep the best of several random starts.
+    """The CP (CANDECOMP/PARAFAC) decomposition: a tensor as a sum of rank-one components.
 
-    `loss` is "gaussian" (least squares) or "poisson". `nonnegative` is one flag, or one for each mode.
-    `transform` is "binary", or "log1p" of the values over `value_unit`. With `rates`, the windows of a
-    coarsened tensor count by their lengths. A fit stops when its relative error, or half its deviance an
-    event, has moved by less than `tol` twice running; `tol=0` runs `max_iter` plain iterations.
-    There are three starts, or one if `tol` is 0 or `init`, a model or its factors, gives the first.
+    Parameters
+    ----------
+    x : Tensor, array or path
+        Dense or sparse, with two modes or more. In a dense tensor, NaN means missing.
+    rank : int
+        The number of components.
+    loss : {"gaussian", "poisson", "negative_binomial"} or Loss
+        Least squares, or a loss for counts. The negative binomial suits events that come in bursts.
+    nonnegative : bool or sequence of bool
+        Whether loadings must not be negative, in all modes or in each. Those of counts never are.
+    transform : {"log1p", "binary"}, optional
+        Fit this function of the values.
+    value_unit : float, optional
+        The value of one event. "log1p" is of the values over it.
+    rates : bool
+        For a coarsened tensor, model the value per original slice, not per window.
+    exposure : array_like, optional
+        How much each cell was observed, as an array that broadcasts over `x`. The model is then of the
+        rates: a cell's mean is its rate times its exposure. 0 hides a cell.
+    prior : float
+        For counts, pseudo-events in each slice, which keep every rate above zero.
+    restarts : int, optional
+        The random starts, of which the best is kept. By default 3, or 1 with `init` or ``tol=0``.
+    max_iter : int
+        The limit on sweeps.
+    tol : float
+        Stop when the relative error, or half the deviance an event, moves by less than this twice running.
+        0 runs `max_iter` sweeps without momentum.
+    seed : int
+        The same seed gives the same model on any number of threads or workers.
+    init : CPModel or sequence of array_like, optional
+        The first start: a model, or a factor for each mode.
+    fixed_modes : sequence of int or str
+        Modes whose factors stay those of `init`, up to the lengths of their columns. The components then
+        keep their order, and the other modes may be None in `init`, or of other lengths in its model.
+
+    Returns
+    -------
+    CPModel
+
+    References
+    ----------
+    Kolda and Bader (2009). Tensor decompositions and applications. SIAM Review 51(3).
+
+    Chi and Kolda (2012). On tensors, sparsity, and nonnegative factorizations. SIAM Journal on Matrix
+    Analysis and Applications 33(4).
+
+    Examples
+    --------
+    >>> hours = np.array([1.0, 2.0, 10.0])
+    >>> counts = np.outer([3.0, 5.0], hours)
+    >>> model = tt.cp(counts, 1, loss="poisson", exposure=hours)
+    >>> model.predict([[0, 1], 2]).round(3)
+    array([3., 5.])
     """
     checked_rank("rank", rank)
     check_stopping(max_iter, tol)
     if restarts is None:
         restarts = _RESTARTS if tol > 0 and init is None else 1
     starts = range(whole_number("restarts", restarts, most=MAX_REPEATS))
-    problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit)
-    first = None if init is None else _given(init, problem, x.shape, rank)
-    sample, slices = problem.sample(seed) if first is None else (problem, None)
-    shared = (sample, first, rank, max_iter, tol, seed)
-    if len(starts) > 1 and sample.x.small:
-        heats = [starts[k : k + _HEAT] for k in starts[::_HEAT]]
-        fitted = engine.map(_heat, heats, *shared, label=f"CP at rank {rank}", keep=[Fit])
-        fits = [fit for heat in fitted for fit in heat]
+    x, fixed = x.resident(), _fixed_positions(fixed_modes, x)
+    warm = WarmStart(init, x, rank, fixed)
+    problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit, exposure, warm.slices)
+    _check_prior(prior, problem.loss)
+    problem = calibrate_loss(dataclasses.replace(problem, prior=prior / problem.divisor), rank, seed)
+    problem = dataclasses.replace(problem, fixed_modes=fixed)
+    given = warm.factors(problem)
+    sample = Subproblem(problem, [], problem.x.shape) if given else Subproblem.of(problem, seed)
+    shared = (sample.problem, given, rank, max_iter, tol, seed)
+    if len(starts) > 1 and sample.problem.x.small:
+        batches = [starts[k : k + _BATCH] for k in starts[::_BATCH]]
+        fitted = engine.map(_fit_batch, batches, *shared, label=f"CP at rank {rank}", keep=[Iterate])
+        fits = [fit for batch in fitted for fit in batch]
     else:
-        fits = _heat(starts, *shared)
-    if slices is not None:
-        fits = run(problem, race(problem, _carried(fits, problem, slices, seed), max_iter, tol))
+        fits = _fit_batch(starts, *shared)
+    if sample.partial:
+        fits = run(problem, fit_starts(problem, _starts_from(sample, fits, problem, seed), max_iter, tol))
     best = best_of(fits)
     return dataclasses.replace(
-        build_model(problem, best.factors, _stability(best, fits[: len(starts)])),
+        build_model(problem, best.factors, _stability(best, fits[: len(starts)]), keep_order=bool(fixed)),
         n_iter=best.n_iter,
         converged=best.converged,
         transform=transform,
@@ -90,6 +153,37 @@ def check_stopping(max_iter: int, tol: float) -> None:
         raise ConfigError(f"tol is {tol!r}, but must be a number of at least 0.")
 
 
+def _fixed_positions(modes: int | str | Sequence[int | str], x: Tensor) -> tuple[int, ...]:
+    listed = modes if isinstance(modes, Iterable) and not isinstance(modes, str) else [modes]
+    fixed = tuple(sorted(set(map(x.mode, listed))))
+    if len(fixed) == x.ndim > 0:
+        raise ConfigError("fixed_modes names every mode, which leaves nothing to fit.")
+    return fixed
+
+
+def _check_prior(prior: float, loss: Loss) -> None:
+    if not isinstance(prior, numbers.Real) or not 0 <= prior < math.inf:
+        raise ConfigError(f"prior is {prior!r}, but must be a number of at least 0.")
+    if prior and not isinstance(loss, CountLoss):
+        raise ConfigError(f'prior is in events, so it needs a loss of counts, not "{loss.name}".')
+
+
+def calibrate_loss(problem: Problem, rank: int, seed: int) -> Problem:
+    """The problem with its loss's open parameters estimated, in turn with a short fit of a sample."""
+    if problem.loss.calibrated:
+        return problem
+    sample = Subproblem.of(problem, seed).problem
+    entries = sample.x.block().to_sparse()
+    exposure = sample.exposure.at(list(entries.coords)) if sample.exposure else 1.0
+    factors = random_start(sample, rank, engine.generator(seed, "calibration"))
+    for _ in range(_CALIBRATIONS):
+        factors = run(sample, fit_starts(sample, [factors], _QUICK_SWEEPS, _QUICK_TOL))[0].factors
+        total = run(sample, fitter_for(sample, rank).total(factors))
+        loss = problem.loss.calibrate(entries.values, predict(factors, entries.coords) * exposure, total)
+        sample = dataclasses.replace(sample, loss=loss)
+    return dataclasses.replace(problem, loss=loss)
+
+
 def suited(x: Tensor, scale: ValueScale | None = None) -> dict[str, Any]:
     """The `loss`, `nonnegative`, `transform` and `value_unit` that give readable components of such data.
 
@@ -99,12 +193,12 @@ def suited(x: Tensor, scale: ValueScale | None = None) -> dict[str, Any]:
     return {
         "loss": "poisson" if scale.poisson else "gaussian",
         "nonnegative": x.summary.minimum >= 0,
-        "transform": "log1p" if scale.poisson and _bursty(scale.apply(x).resident()) else None,
+        "transform": "log1p" if scale.poisson and _is_bursty(scale.apply(x).resident()) else None,
         "value_unit": scale.unit if scale.poisson else None,
     }
 
 
-def _bursty(x: Tensor) -> bool:
+def _is_bursty(x: Tensor) -> bool:
     """Whether events share cells far more often than a Poisson model can explain.
 
     Such a model would spend its components on a few busy cells. A Poisson count n of mean m has
@@ -113,74 +207,49 @@ def _bursty(x: Tensor) -> bool:
     pairs = x.summary.sqnorm - x.summary.total
     if pairs <= x.summary.total:
         return False
-    model = cp(x, 8, loss="poisson", restarts=1, max_iter=60, tol=1e-4)
+    model = cp(x, 8, loss="poisson", restarts=1, max_iter=_QUICK_SWEEPS, tol=_QUICK_TOL)
     overlaps = np.prod([loadings.T @ loadings for loadings in model.loadings], axis=0)
     return bool(pairs > _BURSTY * model.weights @ overlaps @ model.weights)
 
 
-def _heat(
+def _fit_batch(
     restarts: range,
     problem: Problem,
-    first: list[np.ndarray] | None,
+    given: dict[int, np.ndarray],
     rank: int,
     max_iter: int,
     tol: float,
     seed: int,
-) -> list[Fit]:
-    starts = [
-        first if first and k == 0 else random_start(problem, rank, engine.generator(seed, "restart", k))
-        for k in restarts
-    ]
-    rough = problem.compressed(rank, seed) if tol > 0 and not first else problem
+) -> list[Iterate]:
+    """The first start has the `given` factors, and all have the fixed ones."""
+
+    def start(k: int) -> Factors:
+        taken = given if k == 0 else {mode: given[mode] for mode in problem.fixed_modes}
+        if len(taken) == problem.x.ndim:
+            return list(taken.values())
+        drawn = random_start(problem, rank, engine.generator(seed, "restart", k))
+        return [taken.get(mode, factor) for mode, factor in enumerate(drawn)]
+
+    rough = problem.compress(rank, seed) if tol > 0 and not given else problem
     generator = engine.generator(seed, "replacements", restarts[0])
-    fits = run(rough, multi_start(rough, starts, max_iter, tol, generator))
-    return fits if rough is problem else run(problem, polished(problem, fits, max_iter, tol))
+    fits = run(rough, multi_start(rough, list(map(start, restarts)), max_iter, tol, generator))
+    return fits if rough is problem else run(problem, refine(problem, fits, max_iter, tol))
 
 
-def _carried(fits: list[Fit], problem: Problem, slices: list[np.ndarray], seed: int) -> list[Factors]:
-    """The sample's fits as starts, and with restarts a scout for a component that the sample missed."""
-    ranked = sorted(fits, key=lambda fit: fit.progress)
-    starts: list[Factors] = [widened(fit.factors, slices, problem.x.shape) for fit in ranked]
-    return (
-        starts + replacements(starts[0], problem, engine.generator(seed, "scout"))[:1] if fits[1:] else starts
-    )
+def _starts_from(sample: Subproblem, fits: list[Iterate], problem: Problem, seed: int) -> list[Factors]:
+    """The sample's fits and, with restarts, one with a random component for any that the sample missed."""
+    starts: list[Factors] = [sample.widen(fit.factors) for fit in sorted(fits, key=lambda fit: fit.loss)]
+    if len(fits) == 1:
+        return starts
+    return [*starts, replace_component(starts[0], problem, engine.generator(seed, "scout"))[0]]
 
 
-def _stability(best: Fit, fits: list[Fit]) -> np.ndarray | None:
+def _stability(best: Iterate, fits: list[Iterate]) -> np.ndarray | None:
     """Each component's mean congruence with the fits of the other random starts."""
     others = [fit for fit in fits if fit is not best]
     matches = [best_matches(best.factors, other.factors) for other in others]
     matches += [np.ones(best.rank)] * (len(fits) - len(others) - 1)  # those that joined it on the way
     return np.mean(matches, axis=0) if matches else None
-
-
-def fitted_factors(model: CPModel, problem: Problem) -> list[np.ndarray]:
-    """The model's factors in the problem's own rows and scales, with the weights in the first."""
-    factors = [model.rows(k, rows) * problem.scales[k][:, None] for k, rows in enumerate(problem.occupied)]
-    return [factors[0] * (model.weights / problem.divisor), *factors[1:]]
-
-
-def _given(init: Any, problem: Problem, shape: tuple[int, ...], rank: int) -> list[np.ndarray]:
-    if isinstance(init, CPModel):
-        shapes = [(size, init.rank) for size in init.shape]
-    else:
-        shapes = [np.shape(factor) for factor in init]
-    if shapes != [(size, rank) for size in shape]:
-        raise ConfigError(f"init has factors of shapes {shapes}, which don't fit {shape} at rank {rank}.")
-    if isinstance(init, CPModel):
-        factors = fitted_factors(init, problem)
-    else:
-        factors = [
-            np.asarray(factor, float)[rows] for factor, rows in zip(init, problem.occupied, strict=True)
-        ]
-    if not all(np.isfinite(factor).all() for factor in factors):
-        raise ConfigError("init has NaN or infinite values.")
-    if problem.divisor != 1:  # the first sweep finds the scale
-        factors = [factor / (np.abs(factor).max() or 1) for factor in factors]
-    return [
-        np.maximum(factor, 1e-9 * np.abs(factor).max()) if positive else factor
-        for factor, positive in zip(factors, problem.nonnegative, strict=True)
-    ]
 
 
 def build_model(
@@ -193,7 +262,7 @@ def build_model(
     weights = norms.prod(axis=0)
     factors = [factor / np.where(norm > 0, norm, 1) for factor, norm in zip(factors, norms, strict=True)]
     leaning = np.array([np.einsum("ir,ir->r", factor, np.abs(factor)) for factor in factors])
-    leaning[list(problem.nonnegative)] = np.inf
+    leaning[list(problem.nonnegative)] = leaning[list(problem.fixed_modes)] = np.inf
     signs = np.where(leaning < 0, -1.0, 1.0)
     signs[np.abs(leaning).argmin(axis=0), np.arange(len(weights))] *= signs.prod(axis=0)
     order = np.arange(len(weights)) if keep_order else np.argsort(-weights, kind="stable")
@@ -209,5 +278,6 @@ def build_model(
         n_iter=0,
         converged=True,
         loss=problem.loss.name,
+        dispersion=getattr(problem.loss, "dispersion", None),
         stability=None if stability is None else stability[order],
     )

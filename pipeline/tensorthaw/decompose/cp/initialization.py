@@ -18,7 +18,7 @@ def random_start(problem: Problem, rank: int, generator: np.random.Generator) ->
     ]
 
 
-def grown(
+def add_component(
     factors: Factors, problem: Problem, generator: np.random.Generator, everywhere: bool = False
 ) -> list[np.ndarray]:
     """The factors with one more component, a little lighter than the others, and no entry stuck at zero.
@@ -36,7 +36,7 @@ def grown(
     return more
 
 
-def split(factors: Factors, component: int, generator: np.random.Generator) -> list[np.ndarray]:
+def split_component(factors: Factors, component: int, generator: np.random.Generator) -> list[np.ndarray]:
     """The factors with that component in two uneven halves."""
 
     def halved(factor: np.ndarray) -> np.ndarray:
@@ -49,7 +49,7 @@ def split(factors: Factors, component: int, generator: np.random.Generator) -> l
     return list(map(halved, factors))
 
 
-def pruned(factors: Factors) -> list[np.ndarray]:
+def drop_component(factors: Factors) -> list[np.ndarray]:
     """The factors without the component that the others can best stand in for."""
     gram = np.prod([factor.T @ factor for factor in factors], axis=0)
     # One over the inverse's diagonal is each component's squared distance from the span of the others.
@@ -57,23 +57,17 @@ def pruned(factors: Factors) -> list[np.ndarray]:
     return [np.delete(factor, inverse.diagonal().argmax(), axis=1) for factor in factors]
 
 
-def replacements(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[Factors]:
+def replace_component(factors: Factors, problem: Problem, generator: np.random.Generator) -> list[Factors]:
     """Two starts with a new component in place of the least useful.
 
     In the first it is random. So it is in the second, except under the Poisson loss, where a group with no
     component of its own shares another's: there the heaviest is split.
     """
-    kept = pruned(factors)
-    first = grown(kept, problem, generator, everywhere=True)
+    kept = drop_component(factors)
+    first = add_component(kept, problem, generator, everywhere=True)
     if not problem.loss.nonnegative or not kept[0].size:
-        return [first, grown(kept, problem, generator, everywhere=True)]
-    return [first, split(kept, int(np.prod([it.sum(axis=0) for it in kept], axis=0).argmax()), generator)]
-
-
-def widened(factors: Factors, slices: list[np.ndarray], shape: tuple[int, ...]) -> list[np.ndarray]:
-    """A sample's factors with a row for every slice. A new label's is faint until its mode's first update."""
-    wide = []
-    for mode, (factor, rows, size) in enumerate(zip(factors, slices, shape, strict=True)):
-        wide.append(np.tile(np.abs(factor).mean(axis=0) * (1 if mode == len(shape) - 1 else 1e-6), (size, 1)))
-        wide[-1][rows] = factor + 1e-6 * wide[-1][rows]
-    return wide
+        return [first, add_component(kept, problem, generator, everywhere=True)]
+    return [
+        first,
+        split_component(kept, int(np.prod([it.sum(axis=0) for it in kept], axis=0).argmax()), generator),
+    ]

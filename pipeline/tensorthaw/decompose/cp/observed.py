@@ -47,7 +47,7 @@ def _gram(factor: np.ndarray) -> np.ndarray:
     if factor.size < LONG:
         return factor.T @ factor
     parts = unfoldings.pieces(len(factor), factor.size * 2 // LONG)
-    return np.sum(engine.spread(lambda rows: factor[rows].T @ factor[rows], parts), axis=0)
+    return np.sum(engine.map_threads(lambda rows: factor[rows].T @ factor[rows], parts), axis=0)
 
 
 def _column_sums(factor: np.ndarray) -> np.ndarray:
@@ -82,48 +82,48 @@ class Everything:
 
 
 @dataclass(frozen=True)
-class Lattice:
-    """The cells whose slices' random colours add up, modulo the number of colours, to one that is `kept`.
+class ModularCells:
+    """Folds of cells: those whose slices' random residues add up, modulo the folds, to one that is `kept`.
 
     Every fibre has its share of them, zeros included, and yet the sums cost no more than `Everything`'s:
-    they are a cyclic convolution of each mode's sums by colour.
+    they are a cyclic convolution of each mode's sums by residue.
     """
 
-    colours: tuple[np.ndarray, ...]
+    residues: tuple[np.ndarray, ...]
     kept: np.ndarray
 
     @classmethod
-    def of(cls, shape: Sequence[int], kept: np.ndarray, seed: int) -> Lattice:
-        # Modes of one size get the same colours, so that a symmetric tensor's twin cells stay together.
-        colours = (engine.generator(seed, "colours", size).permutation(size) % len(kept) for size in shape)
-        return cls(tuple(colours), kept)
+    def of(cls, shape: Sequence[int], kept: np.ndarray, seed: int) -> ModularCells:
+        # Modes of one size get the same residues, so that a symmetric tensor's twin cells stay together.
+        residues = (engine.generator(seed, "colours", size).permutation(size) % len(kept) for size in shape)
+        return cls(tuple(residues), kept)
 
     def holds(self, indices: Sequence[np.ndarray]) -> np.ndarray:
-        total = sum(colours[index] for colours, index in zip(self.colours, indices, strict=True))
+        total = sum(residues[index] for residues, index in zip(self.residues, indices, strict=True))
         return self.kept[total % len(self.kept)]
 
     def classes(self, mode: int) -> np.ndarray:
-        return self.colours[mode]
+        return self.residues[mode]
 
     def cell_weights(self) -> np.ndarray:
-        return self.holds(np.indices(tuple(map(len, self.colours)), sparse=True))
+        return self.holds(np.indices(tuple(map(len, self.residues)), sparse=True))
 
     @functools.cached_property
     def _members(self) -> list[list[np.ndarray]]:
-        return [[np.flatnonzero(colours == c) for c in range(len(self.kept))] for colours in self.colours]
+        return [[np.flatnonzero(residues == c) for c in range(len(self.kept))] for residues in self.residues]
 
-    def _by_colour(self, moment: Callable, factor: np.ndarray, mode: int) -> np.ndarray:
+    def _by_residue(self, moment: Callable, factor: np.ndarray, mode: int) -> np.ndarray:
         return np.array([moment(factor.take(rows, axis=0)) for rows in self._members[mode]])
 
     def _over(self, moment: Callable, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        colours = np.arange(len(self.kept))
-        plus = (colours[:, None] + colours) % len(colours)
-        # total[c]: the sum over the modes so far, given that the colours of the rest add up to c.
+        residues = np.arange(len(self.kept))
+        plus = (residues[:, None] + residues) % len(residues)
+        # total[c]: the sum over the modes so far, given that the residues of the rest add up to c.
         total = self.kept.astype(float)
         for k, factor in enumerate(factors):
             if k != mode:
                 parts = memo.get(
-                    (moment, k), (factor,), functools.partial(self._by_colour, moment, factor, k)
+                    (moment, k), (factor,), functools.partial(self._by_residue, moment, factor, k)
                 )
                 total = np.einsum("cd...,d...->c...", total[plus], parts)
         return np.ascontiguousarray(total)

@@ -14,23 +14,19 @@ from typing import cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorthaw import engine
 from tensorthaw.axes import Axis
 from tensorthaw.configuration import limits
 from tensorthaw.decompose.cp.compression import Compression
-from tensorthaw.decompose.cp.observed import Everything, Exposure, Lattice, Masked, Observed
+from tensorthaw.decompose.cp.observed import Everything, Exposure, Masked, ModularCells, Observed
 from tensorthaw.decompose.losses import Gaussian, Loss, as_loss
 from tensorthaw.decompose.operands.operand import compact, slices_with_data
-from tensorthaw.errors import ConfigError, DataError, one_of
+from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.formatting import describe
+from tensorthaw.preprocess.transforms import value_transform
 from tensorthaw.tensor import Tensor
 
-TRANSFORMS = {
-    "log1p": lambda values: np.copysign(np.log1p(np.abs(values)), values),
-    "binary": lambda values: np.abs(np.sign(values)),
-}
-_SAMPLE_ENTRIES, _ENTRIES_A_ROW, _LEAST_SLICES = (2**19, 2**22), 32, 256
-_DENSE_DISCOUNT = 8  # a dense entry costs that much less to multiply
+Prior = float | Sequence[float]
+"""Pseudo-events a row, in all modes or in each: see `kernels.updates.poisson_rates`."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +50,10 @@ class Problem:
     incomplete: Tensor | None = None
     exposure: Exposure | None = None
     divisor: float = 1.0
-    cells: Lattice | None = None
+    cells: ModularCells | None = None
     compression: Compression | None = None
+    prior: Prior = 0.0
+    fixed_modes: tuple[int, ...] = ()
 
     @classmethod
     def of(
@@ -71,7 +69,6 @@ class Problem:
     ) -> Problem:
         """The options are those of `cp`. A mode keeps its `slices`, if given, or else those with data."""
         loss = as_loss(loss)
-        change = TRANSFORMS[one_of("transform", transform, TRANSFORMS)] if transform is not None else None
         constrained = tuple(flag or loss.nonnegative for flag in _mode_flags(nonnegative, x.dims))
         if rates not in (True, False):
             raise ConfigError(f"rates is {rates!r}, but must be True or False.")
@@ -79,7 +76,7 @@ class Problem:
             isinstance(value_unit, numbers.Real) and 0 < value_unit < math.inf
         ):
             raise ConfigError(f"value_unit is {value_unit!r}, but must be a number above 0.")
-        unit = value_unit if value_unit and transform == "log1p" else 1.0
+        change = value_transform(transform, value_unit)
         x = x.resident()
         weights = None if exposure is None else _checked_exposure(exposure, x.shape)
         if weights is not None and not weights.weights.all():
@@ -104,15 +101,15 @@ class Problem:
         power = 1 / loss.degree
         uneven = {k: mode for k, mode in enumerate(relative) if np.any(mode != 1)}
 
-        def changed(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+        def rescale(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
             span = functools.reduce(np.multiply, (mode[indices[k]] for k, mode in uneven.items()), 1.0)
             if not change:
                 return values / span * span**power
             own = np.where((own := exposed.at(indices)) > 0, own, 1) if exposed else 1.0
-            return change(values / (span * unit * own)) * (own * span**power)
+            return change.forward(values / (span * own)) * (own * span**power)
 
         if change or uneven:
-            data = data.apply(changed).resident()
+            data = data.apply(rescale).resident()
         data, divisor = data.within_range()
         observed: Observed = exposed or Everything(data.shape)
         incomplete = data if x.summary.missing else None
@@ -154,7 +151,8 @@ class Problem:
     def identity(self) -> tuple[object, ...]:
         """What tells its checkpoints from those of another problem, such as another fold."""
         exposure, loss = self.exposure and self.exposure.weights, (self.loss.name, vars(self.loss))
-        return self.x.shape, self.x.summary, loss, self.nonnegative, exposure, self.compression is not None
+        options = self.nonnegative, self.prior, self.fixed_modes, self.compression is not None
+        return self.x.shape, self.x.summary, loss, exposure, *options
 
     @property
     def large(self) -> bool:
@@ -163,50 +161,10 @@ class Problem:
 
     @property
     def in_one_block(self) -> bool:
-        """Whether its fits can multiply its one block for themselves, and have no passes to share."""
+        """Whether its fits multiply its one block for themselves, and so have no passes to share."""
         return self.cells is None and len(self.x.source) == 1
 
-    def sample(self, seed: int) -> tuple[Problem, list[np.ndarray] | None]:
-        """A problem for one task, and the slices of each mode that it has, or None if it is this one.
-
-        Its fits are the starts of those on all of the data.
-        """
-        x = self.x
-        if not self.large:
-            return self, None
-        entries, rows = (x.nnz if x.sparse else x.size), sum(x.shape[:-1])
-        wanted = np.clip(_ENTRIES_A_ROW * rows, *_SAMPLE_ENTRIES) * (1 if x.sparse else _DENSE_DISCOUNT)
-        wanted = min(wanted, limits().task_bytes * entries / x.source.nbytes / 2)
-        # Slices of the last mode go first, since the fit of all the data begins by solving for them.
-        sizes = [*x.shape[:-1], min(x.shape[-1], max(_LEAST_SLICES, int(x.shape[-1] * wanted / entries)))]
-        while entries * (math.prod(sizes) / x.size) > wanted and max(sizes) > 1:
-            longest = int(np.argmax(sizes))
-            sizes[longest] = sizes[longest] * 3 // 4
-        slices = [
-            np.sort(engine.generator(seed, "sample", size).choice(size, count, replace=False))
-            for size, count in zip(x.shape, sizes, strict=True)
-        ]
-
-        def taken(whole: Tensor) -> Tensor:
-            return Tensor.of(whole.source.collect(lambda block, wanted: block.select(wanted), slices))
-
-        part, seen, exposure = taken(x), self.observed, self.exposure and self.exposure.select(slices)
-        if part.nnz == 0:
-            return self, None
-        sample = dataclasses.replace(
-            self,
-            x=part,
-            observed=Masked(taken(seen.mask))
-            if isinstance(seen, Masked)
-            else exposure or Everything(part.shape),
-            exposure=exposure,
-            occupied=tuple(rows[kept] for rows, kept in zip(self.occupied, slices, strict=True)),
-            scales=tuple(scale[kept] for scale, kept in zip(self.scales, slices, strict=True)),
-            incomplete=None if self.incomplete is None else taken(self.incomplete),
-        )
-        return sample, slices
-
-    def compressed(self, rank: int, seed: int) -> Problem:
+    def compress(self, rank: int, seed: int) -> Problem:
         """A quicker problem with nearly the same fits up to that rank, or else this one."""
         suits = (
             isinstance(self.loss, Gaussian) and isinstance(self.observed, Everything) and self.in_one_block
@@ -214,7 +172,7 @@ class Problem:
         compression = Compression.of(self.x, rank, seed) if suits else None
         return dataclasses.replace(self, compression=compression) if compression else self
 
-    def within(self, cells: Lattice) -> Problem:
+    def within(self, cells: ModularCells) -> Problem:
         """The same problem, seeing only those cells."""
 
         def only(x: Tensor) -> Tensor:

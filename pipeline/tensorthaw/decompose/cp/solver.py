@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorthaw.decompose.cp.fit import build_model
-from tensorthaw.decompose.cp.fitters import Prior, fitter_for
+from tensorthaw.decompose.cp.fitters import fitter_for
 from tensorthaw.decompose.cp.fitters.counts import ExpectationMaximization
 from tensorthaw.decompose.cp.initialization import random_start
-from tensorthaw.decompose.cp.multistart import Fit, advance, begin
-from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.multistart import Iterate, advance, begin
+from tensorthaw.decompose.cp.problem import Prior, Problem
 from tensorthaw.decompose.cp.view import run
 from tensorthaw.decompose.losses import CountLoss, Loss
 from tensorthaw.decompose.operands.operand import Factors
@@ -69,11 +70,12 @@ class Solver:
 
         Unless `tol` is 0, they have momentum.
         """
-        problem, rank = self.problem, factors[0].shape[1]
+        fixed = tuple(mode % len(factors) for mode in fixed_modes)
+        problem = dataclasses.replace(self.problem, prior=prior, fixed_modes=fixed)
         kind = ExpectationMaximization if isinstance(problem.loss, CountLoss) else fitter_for
-        fitter = kind(problem, rank, prior, [mode % len(factors) for mode in fixed_modes])
+        fitter = kind(problem, factors[0].shape[1])
 
-        def passes() -> Passes[Fit]:
+        def passes() -> Passes[Iterate]:
             fit = yield from begin(fitter, factors)
             fit = yield from advance(fitter, fit, min(min_iter, max_iter), min(tol, 1e-300))
             return (yield from advance(fitter, fit, max_iter, tol))
@@ -102,7 +104,7 @@ class Solver:
         return build_model(self.problem, factors, keep_order=True)
 
     def _em(self, factors: Factors, prior: Prior = 0.0) -> ExpectationMaximization:
-        return ExpectationMaximization(self.problem, factors[0].shape[1], prior)
+        return ExpectationMaximization(dataclasses.replace(self.problem, prior=prior), factors[0].shape[1])
 
 
 def _scale_in_last_mode(factors: Factors) -> list[np.ndarray]:

@@ -14,12 +14,12 @@ from tensorthaw import engine
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock, Summary
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.cp.compression import Compressed
-from tensorthaw.decompose.cp.observed import Lattice, Masked
+from tensorthaw.decompose.cp.observed import Masked, ModularCells
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.losses import CountLoss, Loss
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.operands.parts import Box, Parts
-from tensorthaw.decompose.operands.passes import Pass, Passes, served, together
+from tensorthaw.decompose.operands.passes import Pass, Passes, in_lockstep, serve_passes
 from tensorthaw.tensor import Tensor
 
 T = TypeVar("T")
@@ -29,21 +29,21 @@ _FACTOR_BYTES = 2**26  # of all the fits that share a pass: every worker gets a 
 _WORTH_THREADS = 2**19  # multiplications a product, below which threads only fight over the interpreter
 
 
-def run(problem: Problem, steps: Passes[T], colours: Lattice | None = None) -> T:
-    """The result of a computation on `problem`, or on its cells of some of the `colours`."""
+def run(problem: Problem, steps: Passes[T], folds: ModularCells | None = None) -> T:
+    """The result of a computation on `problem`, or on some of the `folds` of its cells."""
     exposure = problem.exposure and problem.exposure.weights
-    prepare = functools.partial(_Piece, problem.incomplete is not None, exposure, problem.loss, colours)
+    prepare = functools.partial(_HeldBlock, problem.incomplete is not None, exposure, problem.loss, folds)
     with engine.serial_blas:
-        return served(steps, Parts((problem.incomplete or problem.x).source, prepare, keep_from=1).sums)
+        return serve_passes(steps, Parts((problem.incomplete or problem.x).source, prepare, keep_from=1).sums)
 
 
-def side_by_side(problem: Problem, rank: int, computations: Iterable[Passes[T]]) -> Passes[list[T]]:
-    """The results of fits of up to that rank: on threads if the data is at hand, and in lockstep if not."""
+def run_together(problem: Problem, rank: int, computations: Iterable[Passes[T]]) -> Passes[list[T]]:
+    """The results of fits of up to that rank: on threads if the data is one block, and in lockstep if not."""
     x = problem.x
     entries = problem.compression.core.data.size if problem.compression else x.nnz if x.sparse else x.size
     if problem.in_one_block and entries * rank >= _WORTH_THREADS:
-        return engine.spread(functools.partial(run, problem), list(computations))
-    return (yield from together(computations, max(1, _FACTOR_BYTES // (8 * rank * sum(x.shape)))))
+        return engine.map_threads(functools.partial(run, problem), list(computations))
+    return (yield from in_lockstep(computations, max(1, _FACTOR_BYTES // (8 * rank * sum(x.shape)))))
 
 
 class View:
@@ -69,7 +69,7 @@ class View:
         if self._operand is not None:
             return work(self._operand, factors, slice(None))
         return (
-            yield from self._asked(
+            yield from self._request(
                 lambda seen, *rest: work(Operand(*seen.data, exposure=seen.exposure), *rest), factors, modes
             )
         )
@@ -77,7 +77,7 @@ class View:
     def summary(self) -> Passes[Summary]:
         x = self._problem.x
         if self._name is not None:
-            [x.summary] = yield from self._asked(lambda seen, *_: [seen.summary()], [], [None])
+            [x.summary] = yield from self._request(lambda seen, *_: [seen.summary()], [], [None])
         return x.summary
 
     def observed(self, moment: str, factors: Factors, mode: int) -> Passes[np.ndarray]:
@@ -85,18 +85,18 @@ class View:
         if not self._masked:
             return getattr(self._problem.observed, moment)(factors, mode, self._memo)
 
-        def work(seen: _Seen, own: Factors, _: slice) -> list[np.ndarray]:
+        def work(seen: _BlockView, own: Factors, _: slice) -> list[np.ndarray]:
             assert seen.mask is not None
             return [getattr(seen.mask, moment)(own, mode, Memo())[seen.mask.classes(mode)]]
 
-        return (yield from self._asked(work, factors, [mode]))[0]
+        return (yield from self._request(work, factors, [mode]))[0]
 
-    def _asked(self, work: Callable, factors: Factors, modes: Sequence[int | None]) -> Passes[list[Any]]:
+    def _request(self, work: Callable, factors: Factors, modes: Sequence[int | None]) -> Passes[list[Any]]:
         return (yield [Pass(work, factors, modes, self._name)])[0]
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _BlockView:
     """What a fit sees of a block: the sum of `data`, and where entries are missing, a mask."""
 
     data: Sequence[Block]
@@ -107,19 +107,19 @@ class _Seen:
         return functools.reduce(operator.add, (block.summary() for block in self.data))
 
 
-class _Piece:
-    """A block on its worker. Sparse entries are held once, by colour, however many folds use them."""
+class _HeldBlock:
+    """A block on its worker. Sparse entries are held once, by residue, however many folds use them."""
 
     def __init__(
         self,
         incomplete: bool,
         exposure: np.ndarray | None,
         loss: Loss,
-        colours: Lattice | None,
+        folds: ModularCells | None,
         block: Block,
         box: Box,
     ) -> None:
-        weights, self._there = np.ones([1] * len(box)), None
+        weights, self._present = np.ones([1] * len(box)), None
         if exposure is not None:
             # An empty block has one cell, wherever its box lies.
             sides = (slice(at.start, at.start + n) for at, n in zip(box, block.shape, strict=True))
@@ -129,31 +129,31 @@ class _Piece:
                 )
             ]
         if incomplete:
-            self._there = ~np.isnan(data := block.to_dense())
-            block, weights = DenseBlock.of(np.where(self._there, data, 0.0)), self._there * weights
-        if colours is None:
-            self._all = _Seen([block], lambda: weights, _masked(weights) if incomplete else None)
+            self._present = ~np.isnan(data := block.to_dense())
+            block, weights = DenseBlock.of(np.where(self._present, data, 0.0)), self._present * weights
+        if folds is None:
+            self._all = _BlockView([block], lambda: weights, _masked(weights) if incomplete else None)
             return
-        self._colours = tuple(mode[side] for mode, side in zip(colours.colours, box, strict=True))
+        self._colours = tuple(mode[side] for mode, side in zip(folds.residues, box, strict=True))
         self._layers: Sequence[Block] = [block]
         if isinstance(loss, CountLoss) or isinstance(block, SparseBlock):  # only the non-zeros are used
             entries = block.to_sparse()
-            colour = functools.reduce(np.add, map(np.take, self._colours, entries.coords)) % len(colours.kept)
-            self._layers = [entries.where(colour == c) for c in range(len(colours.kept))]
+            residue = functools.reduce(np.add, map(np.take, self._colours, entries.coords)) % len(folds.kept)
+            self._layers = [entries.where(residue == c) for c in range(len(folds.kept))]
 
-    def __call__(self, kept: Any) -> _Seen:
+    def __call__(self, kept: Any) -> _BlockView:
         if kept is None:
             return self._all
         first, layers = self._layers[0], [it for it, on in zip(self._layers, kept, strict=False) if on]
-        lattice = Lattice(self._colours, np.array(kept))
-        if isinstance(first, SparseBlock) and self._there is None:
-            return _Seen(layers, lattice.cell_weights)
-        held = lattice.cell_weights()
+        cells = ModularCells(self._colours, np.array(kept))
+        if isinstance(first, SparseBlock) and self._present is None:
+            return _BlockView(layers, cells.cell_weights)
+        held = cells.cell_weights()
         data = [DenseBlock.of(first.data * held)] if isinstance(first, DenseBlock) else layers
-        if self._there is None:
-            return _Seen(data, lambda: held)
-        mask = _masked(self._there & held)
-        return _Seen(data, mask.cell_weights, mask)
+        if self._present is None:
+            return _BlockView(data, lambda: held)
+        mask = _masked(self._present & held)
+        return _BlockView(data, mask.cell_weights, mask)
 
 
 def _masked(weights: np.ndarray) -> Masked:

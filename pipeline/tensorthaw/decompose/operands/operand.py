@@ -71,7 +71,7 @@ class Operand:
         self._block: Block | None = None
         self._memo, self._layers = Memo(), []
         if isinstance(x, Tensor) and len(x.source) > 1:
-            self._parts = Parts(x.source, _as_it_is)
+            self._parts = Parts(x.source, _plain_views)
         elif isinstance(x, Tensor):
             self._block = x.source.read(0)
         elif added:
@@ -100,13 +100,13 @@ class Operand:
         [rows] = self._summed(lambda part, own: [np.moveaxis(part.ttm(own, keep), axis, 0)], matrices, [keep])
         return np.moveaxis(rows, 0, axis)
 
-    def nonzeros(self) -> SparseBlock:
-        """The entries, unless they lie in many blocks."""
+    def nonzeros(self) -> list[SparseBlock]:
+        """The entries of each block that it is the sum of. Not for a tensor of many blocks."""
         blocks = [cast(Block, layer._block) for layer in self._layers or [self]]
-        return self._memo.get("nonzeros", (), lambda: SparseBlock.join([it.to_sparse() for it in blocks]))
+        return self._memo.get("nonzeros", (), lambda: [block.to_sparse() for block in blocks])
 
     def to_dense(self) -> np.ndarray:
-        return (self._block or self.nonzeros()).to_dense()
+        return (self._block or SparseBlock.join(self.nonzeros())).to_dense()
 
     def _summed(
         self, work: Callable[[Operand, Factors], list[Any]], factors: Factors, modes: Sequence[int | None]
@@ -122,5 +122,5 @@ def broadcast_at(array: np.ndarray, indices: Iterable[np.ndarray]) -> np.ndarray
     return array[tuple(at if size > 1 else 0 for at, size in zip(indices, array.shape, strict=True))]
 
 
-def _as_it_is(block: Block, _: Box) -> Views:
+def _plain_views(block: Block, _: Box) -> Views:
     return lambda _: block

@@ -1,7 +1,7 @@
 """Computations that share their passes over the data.
 
 Each is a generator. It yields the passes that it needs next and is sent their results, so whoever runs
-several can serve them all from one read of each block. One whose data is at hand never yields.
+several can serve them all from one read of each block. One whose data is a single block never yields.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Pass:
 Passes = Generator[list[Pass], list[list[Any]], T]
 
 
-def together(computations: Iterable[Passes[T]], most: int) -> Passes[list[T]]:
+def in_lockstep(computations: Iterable[Passes[T]], most: int) -> Passes[list[T]]:
     """All their results. Up to `most` advance in lockstep, and the next begins when one ends."""
     waiting = enumerate(computations)
     results: dict[int, T] = {}
@@ -54,7 +54,7 @@ def together(computations: Iterable[Passes[T]], most: int) -> Passes[list[T]]:
             advance(k, steps, [next(sums) for _ in passes])
 
 
-def served(steps: Passes[T], serve: Callable[[list[Pass]], list[list[Any]]]) -> T:
+def serve_passes(steps: Passes[T], serve: Callable[[list[Pass]], list[list[Any]]]) -> T:
     """The computation's result, with `serve` making the passes that it asks for."""
     sums: Any = None
     while True:

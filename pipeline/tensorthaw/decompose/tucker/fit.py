@@ -30,9 +30,36 @@ class _ExtremeValuesError(DataError):
 def tucker(
     x: Tensor, ranks: Ranks, *, max_iter: int = MAX_ITER, tol: float = TOL, seed: int = 0
 ) -> TuckerModel:
-    """Fit a core of the shape `ranks` and orthonormal factors to the observed entries, by least squares.
+    """The Tucker decomposition, by higher-order orthogonal iteration (HOOI).
 
-    It stops after `max_iter` sweeps, or at one that gains under `tol` of the error; `tol=0` runs them all.
+    Parameters
+    ----------
+    x : Tensor, array or path
+        Dense or sparse, with two modes or more. In a dense tensor, NaN means missing.
+    ranks : int or sequence of int
+        The core's shape: one number for all modes, or one for each.
+    max_iter : int
+        The limit on sweeps.
+    tol : float
+        Stop at a sweep that gains less than this share of the squared error. 0 runs all `max_iter`.
+    seed : int
+        For the start, which is a randomised higher-order SVD.
+
+    Returns
+    -------
+    TuckerModel
+        The core and the orthonormal factors of least squared error on the observed entries.
+
+    References
+    ----------
+    De Lathauwer, De Moor and Vandewalle (2000). On the best rank-1 and rank-(R1, R2, ..., RN) approximation
+    of higher-order tensors. SIAM Journal on Matrix Analysis and Applications 21(4).
+
+    Examples
+    --------
+    >>> x = np.einsum("ir,jr,kr->ijk", *np.random.default_rng(0).normal(size=(3, 8, 2)))
+    >>> round(tt.tucker(x, 2).fit, 6)
+    1.0
     """
     ranks = checked_ranks(x, ranks)
     whole_number("max_iter", max_iter, most=MAX_ITERATIONS)
@@ -46,7 +73,7 @@ def tucker(
         fit, total, count = solve(scaled, ranks, generator, max_iter, tol)
     if total == 0:
         raise DataError("The tensor has no non-zero entry, so there is nothing to fit.")
-    fit = _signed(fit)
+    fit = _fix_signs(fit)
     quality = 1 - math.sqrt(fit.error / total)
     core, residual = fit.core * divisor, fit.error / count * divisor * divisor
     return TuckerModel(x.axes, x.occupied, tuple(fit.factors), core, residual, quality, fit.n_iter)
@@ -128,7 +155,7 @@ def _check_fits(x: Tensor, ranks: Sequence[int]) -> None:
     engine.check_memory(16 * widest, f"A Tucker model of the ranks {describe(tuple(ranks))}")
 
 
-def _signed(fit: Fit) -> Fit:
+def _fix_signs(fit: Fit) -> Fit:
     """The same model with the largest entry of each column positive."""
     signs = [np.sign(factor[np.abs(factor).argmax(axis=0), range(factor.shape[1])]) for factor in fit.factors]
     factors = [factor * sign for factor, sign in zip(fit.factors, signs, strict=True)]

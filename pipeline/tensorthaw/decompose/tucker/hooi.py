@@ -19,7 +19,7 @@ from tensorthaw.tensor import Tensor
 ROUNDING = 1e-14
 """The share of a sum of squares that is lost when another, nearly equal, is taken from it."""
 _FAINT = 1e-9  # a share of the sum of squares below which that rounding shows
-_CALM_SWEEPS = 3  # with momentum one sweep may gain nothing by chance
+_STALLED_SWEEPS = 3  # with momentum one sweep may gain nothing by chance
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def fit_observed(x: Tensor, fit: Fit, max_iter: int, tol: float) -> Fit:
     (Nesterov's momentum, dropped whenever the error rises).
     """
     checkpoint = engine.Checkpoint("Tucker with gaps", x.shape, fit.factors, max_iter, tol, types=[Fit])
-    done, fit, guess, run, errors = checkpoint.load((0, fit, fit, 0, [math.inf] * _CALM_SWEEPS))
+    done, fit, guess, run, errors = checkpoint.load((0, fit, fit, 0, [math.inf] * _STALLED_SWEEPS))
     for n_iter in range(done + 1, max_iter + 1):
         checkpoint.save((n_iter - 1, fit, guess, run, errors))
         whole = filled(x, guess)
@@ -123,19 +123,19 @@ def fit_observed(x: Tensor, fit: Fit, max_iter: int, tol: float) -> Fit:
         if run > 1 and error > errors[-1]:
             guess, run = fit, 0
             continue
-        guess, fit, run = _ahead(new, fit, run / (run + 3)), new, run + 1
-        errors = [*errors[-_CALM_SWEEPS:], error]
-        if tol and errors[-1 - _CALM_SWEEPS] - error <= tol * error + ROUNDING**2 * total:
+        guess, fit, run = _extrapolate(new, fit, run / (run + 3)), new, run + 1
+        errors = [*errors[-_STALLED_SWEEPS:], error]
+        if tol and errors[-1 - _STALLED_SWEEPS] - error <= tol * error + ROUNDING**2 * total:
             break
     return Fit(fit.core, fit.factors, x.fold(_squared_error, operator.add, fit), n_iter)
 
 
 def filled(x: Tensor, fit: Fit) -> Tensor:
     """A dense `x` with the model's values for its missing entries."""
-    return x.map(functools.partial(_filled, fit)).resident()
+    return x.map(functools.partial(_fill_block, fit)).resident()
 
 
-def _ahead(new: Fit, old: Fit, step: float) -> Fit:
+def _extrapolate(new: Fit, old: Fit, step: float) -> Fit:
     """new + step (new - old), as one model of twice the ranks."""
     ranks = new.core.shape
     core = np.pad((1 + step) * new.core, [(0, rank) for rank in ranks])
@@ -143,18 +143,18 @@ def _ahead(new: Fit, old: Fit, step: float) -> Fit:
     return Fit(core, [np.hstack(pair) for pair in zip(new.factors, old.factors, strict=True)])
 
 
-def _modelled(block: DenseBlock, fit: Fit) -> np.ndarray:
+def _model_values(block: DenseBlock, fit: Fit) -> np.ndarray:
     return expanded(fit.core, [factor[side] for factor, side in zip(fit.factors, block.box, strict=True)])
 
 
-def _filled(fit: Fit, block: DenseBlock) -> DenseBlock:
-    values = _modelled(block, fit)
+def _fill_block(fit: Fit, block: DenseBlock) -> DenseBlock:
+    values = _model_values(block, fit)
     np.copyto(values, block.data, where=~np.isnan(block.data))
     return DenseBlock(values, block.origin, block.shape)
 
 
 def _squared_error(block: DenseBlock, fit: Fit) -> float:
-    errors = _modelled(block, fit)
+    errors = _model_values(block, fit)
     errors -= block.data
     errors[np.isnan(errors)] = 0.0
     return sqnorm(errors)

@@ -18,7 +18,7 @@ _LEAST_FIBRES, _FIBRES_A_RANK = 400, 20
 _SPARE_COLUMNS, _POWER_STEPS = 8, 6
 _HEAVIEST = 2**20  # non-zeros that a sparse start looks at
 _SAMPLED = 2**21  # entries that the start of a tensor beyond memory looks at
-_STRAY = 0.05  # the length of a random part, without which no sweep could find what a start has missed
+_PERTURBATION = 0.05  # a random part's length. Without it, no sweep could find what a start has missed.
 
 
 def fibre_energies(data: np.ndarray) -> np.ndarray:
@@ -35,16 +35,18 @@ def dense_start(
 ) -> list[np.ndarray]:
     """The sequentially truncated HOSVD. Its first and dearest factor comes from some of the fibres only."""
     last = data.ndim - 1
-    fibres = _drawn(data.reshape(-1, data.shape[last]), energies, ranks[last], generator)
-    factors = [_principal(fibres.T, ranks[last], generator)]
+    fibres = _draw_fibres(data.reshape(-1, data.shape[last]), energies, ranks[last], generator)
+    factors = [_principal_vectors(fibres.T, ranks[last], generator)]
     core = multiplied(data, factors[0], last)
     for mode in range(last):
-        factors.insert(mode, _principal(unfolded(core, mode), ranks[mode], generator))
+        factors.insert(mode, _principal_vectors(unfolded(core, mode), ranks[mode], generator))
         core = multiplied(core, factors[mode], mode)
     return factors
 
 
-def _drawn(fibres: np.ndarray, energies: np.ndarray, rank: int, generator: np.random.Generator) -> np.ndarray:
+def _draw_fibres(
+    fibres: np.ndarray, energies: np.ndarray, rank: int, generator: np.random.Generator
+) -> np.ndarray:
     """Fibres drawn by their energy, so that no heavy one is missed, and scaled to keep the Gram matrix."""
     # As many as make their Gram matrix cost a quarter of a pass.
     count = max(_LEAST_FIBRES, _FIBRES_A_RANK * rank, len(fibres) * rank // (2 * fibres.shape[1]))
@@ -56,14 +58,14 @@ def _drawn(fibres: np.ndarray, energies: np.ndarray, rank: int, generator: np.ra
     return fibres[chosen] / np.sqrt(energies[chosen])[:, None]
 
 
-def _principal(matrix: np.ndarray, rank: int, generator: np.random.Generator) -> np.ndarray:
+def _principal_vectors(matrix: np.ndarray, rank: int, generator: np.random.Generator) -> np.ndarray:
     """`leading`, or where subspace iteration is cheaper, nearly so."""
     if min(matrix.shape) <= 2 * _POWER_STEPS * (rank + _SPARE_COLUMNS):
         return leading(matrix, rank)
-    return _iterated(matrix, rank, generator)
+    return _subspace_iteration(matrix, rank, generator)
 
 
-def _iterated(matrix: np.ndarray, rank: int, generator: np.random.Generator) -> np.ndarray:
+def _subspace_iteration(matrix: np.ndarray, rank: int, generator: np.random.Generator) -> np.ndarray:
     """The same by subspace iteration, which asks only for products: the matrix may be SciPy's sparse one."""
     basis = generator.standard_normal((matrix.shape[0], min(rank + _SPARE_COLUMNS, matrix.shape[0])))
     for _ in range(_POWER_STEPS):
@@ -78,7 +80,7 @@ def sparse_factor(block: SparseBlock, mode: int, rank: int, generator: np.random
     others = [k for k in range(len(block.shape)) if k != mode]
     order, starts = entries.sort_order([block.coords[k] for k in others], [block.shape[k] for k in others])
     columns = (block.values[order], block.coords[mode][order], np.append(starts, len(order)))
-    return _iterated(csc_array(columns, shape=(block.shape[mode], len(starts))), rank, generator)
+    return _subspace_iteration(csc_array(columns, shape=(block.shape[mode], len(starts))), rank, generator)
 
 
 def heaviest(x: Tensor) -> SparseBlock:
@@ -98,7 +100,7 @@ def sparse_start(x: Tensor, ranks: Sequence[int], generator: np.random.Generator
     """HOSVD factors. A sweep finds the last mode's before it needs it."""
     block = heaviest(x)
     factors = [sparse_factor(block, mode, rank, generator) for mode, rank in enumerate(ranks[:-1])]
-    return [*(_strayed(factor, generator) for factor in factors), np.zeros((x.shape[-1], ranks[-1]))]
+    return [*(_perturb(factor, generator) for factor in factors), np.zeros((x.shape[-1], ranks[-1]))]
 
 
 def sampled_start(x: Tensor, ranks: Sequence[int], generator: np.random.Generator) -> list[np.ndarray]:
@@ -111,10 +113,10 @@ def sampled_start(x: Tensor, ranks: Sequence[int], generator: np.random.Generato
     sampled = dense_start(data, fibre_energies(data), ranks, generator)
     for factor, index, rows in zip(factors, indices, sampled, strict=True):
         factor[index] = rows
-    return [_strayed(factor, generator) for factor in factors]
+    return [_perturb(factor, generator) for factor in factors]
 
 
-def _strayed(factor: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def _perturb(factor: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     return leading(
-        factor + generator.normal(0, _STRAY / math.sqrt(len(factor)), factor.shape), factor.shape[1]
+        factor + generator.normal(0, _PERTURBATION / math.sqrt(len(factor)), factor.shape), factor.shape[1]
     )

@@ -1,8 +1,6 @@
 """The algorithms that update a CP model's factors, one for each family of losses."""
 
-from collections.abc import Collection
-
-from tensorthaw.decompose.cp.fitters.base import Fitter, Prior
+from tensorthaw.decompose.cp.fitters.base import Fitter
 from tensorthaw.decompose.cp.fitters.counts import ExpectationMaximization, MultiplicativeUpdates
 from tensorthaw.decompose.cp.fitters.least_squares import AlternatingLeastSquares
 from tensorthaw.decompose.cp.fitters.reweighting import IterativeReweighting
@@ -16,10 +14,10 @@ _FITTERS: dict[type[Loss], type[Fitter]] = {
     Loss: IterativeReweighting,
 }
 
-__all__ = ["Fitter", "Prior", "fitter_for"]
+__all__ = ["Fitter", "fitter_for"]
 
 
-def fitter_for(problem: Problem, rank: int, prior: Prior = 0.0, fixed_modes: Collection[int] = ()) -> Fitter:
+def fitter_for(problem: Problem, rank: int) -> Fitter:
     """The most specialised fitter that suits the problem's loss."""
     fitter = next(fitter for loss, fitter in _FITTERS.items() if isinstance(problem.loss, loss))
-    return fitter(problem, rank, prior, fixed_modes)
+    return fitter(problem, rank)

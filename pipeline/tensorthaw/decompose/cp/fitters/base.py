@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,11 @@ import numpy as np
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import View
 from tensorthaw.decompose.operands.operand import Factors, Operand
-from tensorthaw.decompose.operands.passes import Passes, together
+from tensorthaw.decompose.operands.passes import Passes, in_lockstep
 from tensorthaw.kernels import simd, updates
 
 Swept = tuple[list[np.ndarray], float]
-"""The new tables, and the progress: the relative error, or half the deviance an event."""
-Prior = float | Sequence[float]
-"""Pseudo-events a row, in all modes or in each: see `updates.poisson_rates`."""
+"""The new tables, and the loss: the relative error, or half the deviance an event."""
 
 
 class Fitter(ABC):
@@ -26,13 +24,11 @@ class Fitter(ABC):
     It works on tables: factors padded for the kernels. `start` makes them, and `factors` undoes that.
     """
 
-    def __init__(
-        self, problem: Problem, rank: int, prior: Prior = 0.0, fixed_modes: Collection[int] = ()
-    ) -> None:
-        order = problem.x.ndim
+    def __init__(self, problem: Problem, rank: int) -> None:
+        order, prior = problem.x.ndim, problem.prior
         self.problem, self.rank, self.view = problem, rank, View(problem)
         self.prior = list(map(float, prior)) if isinstance(prior, Iterable) else [float(prior)] * order
-        self.free = [mode for mode in range(order) if mode not in fixed_modes]
+        self.free = [mode for mode in range(order) if mode not in problem.fixed_modes]
         self.last, self.shortest = order - 1, int(np.argmin(problem.x.shape))
 
     @abstractmethod
@@ -72,10 +68,14 @@ class Fitter(ABC):
         """The sum of the observed cells' deviances."""
         return self._objective(list(map(simd.padded, factors)))
 
+    def total(self, factors: Factors) -> Passes[float]:
+        """The model's sum over the observed cells."""
+        return self._mass(list(map(simd.padded, factors)))
+
     def errors(self, factors: Factors) -> Passes[list[float]]:
         """The squared error and the objective, from one pass."""
         tables = list(map(simd.padded, factors))
-        return together([self._squared_error(tables), self._objective(tables)], 2)
+        return in_lockstep([self._squared_error(tables), self._objective(tables)], 2)
 
     def _squared_error(self, tables: Factors) -> Passes[float]:
         inner, square = yield from self._overlap(tables)
@@ -92,7 +92,6 @@ class Fitter(ABC):
         return float(np.vdot(product, tables[0])), square
 
     def _mass(self, tables: Factors) -> Passes[float]:
-        """The model's sum over the observed cells."""
         sums = yield from self.view.observed("sums", tables, self.shortest)
         return float(np.vdot(sums.take(self.view.classes[self.shortest], axis=0), tables[self.shortest]))
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from tensorthaw.blocks import products
+from tensorthaw.blocks import SparseBlock, products
 from tensorthaw.decompose.cp.fitters.base import Fitter, Swept
 from tensorthaw.decompose.cp.fitters.updates import Rates
 from tensorthaw.decompose.losses import CountLoss, Poisson
@@ -38,7 +39,7 @@ class CountFitter(Fitter):
 class MultiplicativeUpdates(CountFitter):
     """For the Poisson loss (Lee and Seung). The last mode goes first.
 
-    All others then take their expected counts from one model, whose progress is given.
+    All others then take their expected counts from one model, whose loss is given.
     """
 
     def sweep(self, start: Factors) -> Passes[Swept]:
@@ -53,10 +54,10 @@ class MultiplicativeUpdates(CountFitter):
             [*summed, None],
         )
         tables = [*start[:last], new]
-        progress = (yield from self._half_deviance(tables, logs)) / self.problem.x.sum()
+        loss = (yield from self._half_deviance(tables, logs)) / self.problem.x.sum()
         for mode, sums in zip(modes, ratios, strict=False):
             tables[mode] = (yield from self._rule(tables, mode))(start[mode], sums)
-        return tables, progress
+        return tables, loss
 
     def _objective(self, tables: Factors) -> Passes[float]:
         [logs] = yield from self.view.summed(
@@ -77,7 +78,7 @@ class MultiplicativeUpdates(CountFitter):
 class ExpectationMaximization(CountFitter):
     """For any `CountLoss`. One visit to each non-zero gives all modes their expected counts.
 
-    `best` holds those of the best model that a sweep has set out from, after its `expected_counts` loss.
+    `best` holds the loss and the expected counts of the best model that a sweep has set out from.
     """
 
     best: tuple[float, list[np.ndarray]] = np.inf, []
@@ -125,13 +126,15 @@ class ExpectationMaximization(CountFitter):
 
 
 def _e_step(loss: CountLoss, exposed: bool, part: Operand, tables: Factors, _: slice) -> list[Any]:
-    entries = part.nonzeros()
-    if isinstance(loss, Poisson):
-        counts, logs = products.expected_counts(entries, tables)
-        return [*map(np.ascontiguousarray, counts), -logs]
-    means = products.predict(tables, entries.coords)
-    if exposed:
-        means *= broadcast_at(part.exposure(), entries.coords)
-    counts = products.expected_counts(entries.apply(lambda v, _: loss.poisson_values(v, means)), tables)[0]
-    terms = loss.deviance(entries.values, means).sum() / 2 - loss.slope * means.sum()
-    return [*map(np.ascontiguousarray, counts), terms]
+    def of(entries: SparseBlock) -> list[Any]:
+        if isinstance(loss, Poisson):
+            counts, logs = products.expected_counts(entries, tables)
+            return [*map(np.ascontiguousarray, counts), -logs]
+        means = products.predict(tables, entries.coords)
+        if exposed:
+            means *= broadcast_at(part.exposure(), entries.coords)
+        working = entries.apply(lambda values, _: loss.poisson_values(values, means))
+        terms = loss.deviance(entries.values, means).sum() / 2 - loss.slope * means.sum()
+        return [*map(np.ascontiguousarray, products.expected_counts(working, tables)[0]), terms]
+
+    return functools.reduce(lambda a, b: list(map(operator.add, a, b)), map(of, part.nonzeros()))

@@ -31,7 +31,9 @@ class LeastSquares:
             solve(target, self.grams[0], self.rank, old, new)
         else:
             parts = pieces(len(new), new.size * 2 // LONG)
-            engine.spread(lambda at: solve(target[at], self.grams[0], self.rank, old[at], new[at]), parts)
+            engine.map_threads(
+                lambda at: solve(target[at], self.grams[0], self.rank, old[at], new[at]), parts
+            )
         return new
 
 
