@@ -12,7 +12,13 @@ from tensorthaw.jobs.cluster.base import quiet_dask
 
 @pytest.fixture
 def client():
-    options = {"n_workers": 0, "processes": False, "dashboard_address": None, "host": "127.0.0.1"}
+    options = {
+        "n_workers": 0,
+        "processes": False,
+        "protocol": "tcp",
+        "dashboard_address": None,
+        "host": "127.0.0.1",
+    }
     with (
         distributed.LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
         distributed.Client(cluster, timeout=2) as client,

@@ -11,7 +11,7 @@ def test_a_batch_retries_only_the_request_that_failed(s3):
     tt.config(retry_pauses=(0, 0))
     files = Files(f"{s3.url}/x")
     files.put({"a": b"first", "b": b"second"})
-    s3.inject("GET .*/b", 2, status=503)
+    s3.inject("GET .*/x/b", 2, status=503)
     s3.requests.clear()
     assert files.get_all(["a", "b", "c"], [(1, 3), (-2, None), (0, None)]) == [b"ir", b"nd", None]
     assert sorted(request[-1] for request in s3.requests) == list("abbbc")
@@ -29,7 +29,7 @@ def test_files_that_reach_a_worker_have_one_layer_of_retries(s3):
     tt.config(retry_pauses=(0,))
     pickled = pickle.dumps(Files(f"{s3.url}/x"))
     type(s3.fs).clear_instance_cache()
-    fault = s3.inject("GET .*/a", status=503)
+    fault = s3.inject("GET .*/x/a", status=503)
     with pytest.raises(tt.RetryableError):
         pickle.loads(pickled).get("a")
     assert fault.hits == 2

@@ -19,7 +19,7 @@ from tensorthaw.ingest.options import EventOptions
 from tensorthaw.jobs import cluster
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import PAGE, Output
-from tensorthaw.jobs.plain_yaml import Reader
+from tensorthaw.jobs.plain_yaml import YamlReader
 from tensorthaw.jobs.planning import plan as planning
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.record import plain
@@ -74,7 +74,7 @@ def init(arguments: Namespace) -> Reply:
     EventOptions.of(modes=["mode"], time=["time"], **_given(arguments, ["encoding", "format", "separator"]))
     location = arguments.input if arguments.input[1:] else arguments.input[0]
     job = draft.draft(location, target.parent if target else None, **events, **tensor)
-    (source,) = Reader("the draft").read(job)["inputs"].values()
+    (source,) = YamlReader("the draft").read(job)["inputs"].values()
     _job(arguments, "out", source, {})
     if target is None:
         return {"job": job, "path": None}, job.splitlines()
@@ -97,7 +97,7 @@ def plan(arguments: Namespace) -> Reply:
     job = _read(arguments)
     planned = planning.plan(job, planning.locate(job, arguments.until), force=arguments.force)
     output = Output(job.output)
-    output.check({item.name for item in planned} - stores.moved(job, output).keys(), [])
+    output.check({item.name for item in planned} - stores.find_moved(job, output).keys(), [])
     stores.check_renamed(job, output, {item.name: item.files for item in planned})
     prices = costs(job, planned, {item.name: item.result for item in planned if item.result})
     check_fit(job, prices, cluster.choose(arguments.cluster))

@@ -83,12 +83,12 @@ def progress(form: str | None = None) -> Iterator[None]:
 
 
 class _Handler(logging.Handler):
-    def __init__(self, say: Say, concealed: Callable[[str], str]) -> None:
+    def __init__(self, say: Say, redact: Callable[[str], str]) -> None:
         super().__init__()
-        self._say, self._concealed = say, concealed
+        self._say, self._redact = say, redact
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._say(record.levelname.lower(), self._concealed(record.getMessage()))
+        self._say(record.levelname.lower(), self._redact(record.getMessage()))
 
 
 @contextmanager

@@ -68,14 +68,14 @@ def read(flag: str, shape: Shape, text: str, before: Any = None) -> Any:
         return next(csv.reader([text], skipinitialspace=True), []) if value is None else value
     mapping = dict(before) if isinstance(before, dict) else {}
     for name, item in pairs:
-        mapping[name] = _joined(flag, name, mapping[name], item) if name in mapping else item
+        mapping[name] = _merge_values(flag, name, mapping[name], item) if name in mapping else item
     return mapping
 
 
 def _structure(flag: str, text: str) -> Any:
-    from tensorthaw.jobs.plain_yaml import Reader
+    from tensorthaw.jobs.plain_yaml import YamlReader
 
-    return Reader(flag).read(text)
+    return YamlReader(flag).read(text)
 
 
 def _pairs(flag: str, text: str, lists: bool) -> Iterator[tuple[str, Any]]:
@@ -83,14 +83,14 @@ def _pairs(flag: str, text: str, lists: bool) -> Iterator[tuple[str, Any]]:
     at, name = 0, None
     while at < len(text):
         if named := _NAME.match(text, at):
-            name, at = _unquoted(named[1]), named.end()
+            name, at = _unquote(named[1]), named.end()
         if named and text[at:].lstrip().startswith(("{", "[")):
-            end = _closing(text, at)
+            end = _bracket_end(text, at)
             yield str(name), _structure(flag, text[at:end])
         else:
             match = _TEXT.match(text, at)
             assert match
-            word, end = _unquoted(match[1]), match.end()
+            word, end = _unquote(match[1]), match.end()
             if not named and "=" in word:  # the whole pair is in quotes
                 name, _, word = word.partition("=")
             elif not named and not (lists and name):
@@ -99,7 +99,7 @@ def _pairs(flag: str, text: str, lists: bool) -> Iterator[tuple[str, Any]]:
         at = end + 1
 
 
-def _closing(text: str, start: int) -> int:
+def _bracket_end(text: str, start: int) -> int:
     """Where the brackets that open at `start` close, if that ends an item."""
     depth = 0
     for sign in _BRACKETS.finditer(text, start):
@@ -109,11 +109,11 @@ def _closing(text: str, start: int) -> int:
     return len(text)
 
 
-def _unquoted(word: str) -> str:
+def _unquote(word: str) -> str:
     return word[1:-1].replace('""', '"') if re.fullmatch(_QUOTED, word) else word
 
 
-def _joined(flag: str, name: str, first: Any, second: Any) -> Any:
+def _merge_values(flag: str, name: str, first: Any, second: Any) -> Any:
     """What two values for one name amount to."""
     if isinstance(first, dict) and isinstance(second, dict) and not first.keys() & second.keys():
         return first | second

@@ -58,7 +58,7 @@ class _BoundedComposer(Composer):
         return node
 
 
-class Reader:
+class YamlReader:
     """Builds values from YAML's nodes itself, so that no tag can construct an object."""
 
     def __init__(self, name: str) -> None:

@@ -13,7 +13,7 @@ from tensorthaw.jobs.planning.plan import locate
 from tensorthaw.jobs.spec.document import Document
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.spec.json_schema import json_schema
-from tensorthaw.jobs.spec.parameters import substituted, today
+from tensorthaw.jobs.spec.parameters import substitute, today
 from tensorthaw.jobs.steps import EventsInput
 from tests.conftest import ROOT
 
@@ -266,7 +266,7 @@ def test_errors_hold_no_credentials(read):
 def test_any_names_survive_one_line_of_yaml(names):
     document = Document({})
     document.override(f"names={to_yaml(names, inline=True)}")
-    assert substituted(document, today(document), {}, masked=False) == {"names": names}
+    assert substitute(document, today(document), {}, masked=False) == {"names": names}
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=str)

@@ -37,4 +37,4 @@ def choose(where: str | None) -> Cluster:
     if name not in KINDS:
         raise document.error(("kind",), unknown("kind of cluster", name, KINDS))
     kind = KINDS[name]
-    return kind(document.checked(kind.schema, document.data), Path(where).absolute().parent)
+    return kind(document.validate(kind.schema, document.data), Path(where).absolute().parent)

@@ -71,9 +71,9 @@ class Output:
 
     def owns(self, name: str) -> bool:
         """Whether that file at the top of the folder is there, and is ours."""
-        return self._own(name) is not None
+        return self._read_if_ours(name) is not None
 
-    def _own(self, name: str) -> bytes | None:
+    def _read_if_ours(self, name: str) -> bytes | None:
         content = self.folder.read(name)
         if content == b"" and self.folder.names(RESULTS):  # a power cut has emptied it
             return content
@@ -82,7 +82,7 @@ class Output:
     def summary(self) -> dict[str, Any] | None:
         """That of the last good run, if it can be read. One of a newer format is an error."""
         try:
-            summary = json.loads(self._own(SUMMARY) or b"")
+            summary = json.loads(self._read_if_ours(SUMMARY) or b"")
         except ValueError:
             return None
         check_format(summary, FORMAT, self.root)

@@ -27,7 +27,7 @@ class Owners:
         self._saved: dict[str, str] = {}
         with suppress(ValueError, TypeError):
             self._saved = dict(json.loads(output.folder.get(OWNERS) or b""))
-        self._owners = {name: self._saved.get(name, "") for name in _written(output)}
+        self._owners = {name: self._saved.get(name, "") for name in _names_in_use(output)}
         for owner in set(self._owners.values()) - {self._me or None}:
             names = [name for name, it in self._owners.items() if it == owner]
             if not self._exists(owner) and self._resembles(names):
@@ -43,7 +43,7 @@ class Owners:
         self._owners |= dict.fromkeys(names, self._me)
 
     def forget_removed(self) -> None:
-        left = _written(self._output)
+        left = _names_in_use(self._output)
         self._owners = {name: owner for name, owner in self._owners.items() if name in left}
 
     def save(self) -> None:
@@ -83,7 +83,7 @@ class Owners:
         return shares_an_input
 
 
-def _written(output: Output) -> list[str]:
+def _names_in_use(output: Output) -> list[str]:
     """The files at the top that are ours, and the steps that have left more than a mark."""
     steps = {name for key in (RESULTS, STORES, JOURNALS) for name in output.folder.names(key)}
     copies = filter(None, map(output.copy, output.folder.kinds().keys() - steps))

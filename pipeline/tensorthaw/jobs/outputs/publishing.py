@@ -36,7 +36,7 @@ def publish(
     changes: dict[str, Content] = {}
     marks: dict[str, Content] = {}
     for record in due:
-        mark, files = _copying(output, record)
+        mark, files = _copy_changes(output, record)
         marks |= mark
         changes |= files
     for page, record in pages.items():
@@ -51,7 +51,7 @@ def publish(
         | facts
         | {"folders": {record.name: output.key(record) for record in shown_records}}
         | {"results": {record.name: record.facts for record in shown_records}}
-        | {"outdated": _outdated(shown_records)}
+        | {"outdated": _outdated_steps(shown_records)}
     )
     output.lock.check()
     owners.take([SUMMARY, *pages, *(record.name for record in due)])
@@ -67,7 +67,7 @@ def publish(
     return summary
 
 
-def _outdated(records: list[Record]) -> list[str]:
+def _outdated_steps(records: list[Record]) -> list[str]:
     """The steps whose results come from others than those beside them. Each follows those that it needs."""
     current: dict[str, str] = {}
     for record in records:
@@ -76,7 +76,7 @@ def _outdated(records: list[Record]) -> list[str]:
     return [record.name for record in records if record.name not in current]
 
 
-def _copying(output: Output, record: Record) -> tuple[dict[str, Content], dict[str, Content]]:
+def _copy_changes(output: Output, record: Record) -> tuple[dict[str, Content], dict[str, Content]]:
     """The changes that copy a result to its step's folder, after those that announce it."""
     name, source = record.name, output.fetch(record)
     copy, present = output.copy(name), output.files(name).keys() - {RECORD}

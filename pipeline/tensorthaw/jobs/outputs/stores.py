@@ -56,7 +56,7 @@ def delete(output: Output, name: str, store: str) -> None:
         output.folder.change([(mark, b"")])
 
 
-def claimed(output: Output) -> list[tuple[str, str]]:
+def list_claims(output: Output) -> list[tuple[str, str]]:
     """The step and the name of each store of ours."""
     return [
         (name, it) for name in output.folder.names(STORES) for it in output.folder.names(f"{STORES}/{name}")
@@ -65,7 +65,7 @@ def claimed(output: Output) -> list[tuple[str, str]]:
 
 def finish_deleting(output: Output) -> None:
     """What a kill has left of a store that was being deleted is no store to go on with."""
-    for name, store in claimed(output):
+    for name, store in list_claims(output):
         if output.folder.get(f"{STORES}/{name}/{store}") == _DELETING:
             delete(output, name, store)
 
@@ -93,7 +93,7 @@ def damage(output: Output, record: Record) -> str | None:
 
 def ahead(output: Output) -> list[str]:
     """The inputs whose stores have changed since their results were published."""
-    return [name for name, store in claimed(output) if _is_ahead(output, name, store)]
+    return [name for name, store in list_claims(output) if _is_ahead(output, name, store)]
 
 
 def describe_ahead(name: str) -> str:
@@ -115,10 +115,10 @@ def _is_ahead(output: Output, name: str, store: str) -> bool:
     return kind.model_construct().stamp(output.path(name, store)) != last.stamp
 
 
-def moved(job: Job, output: Output) -> dict[str, str]:
+def find_moved(job: Job, output: Output) -> dict[str, str]:
     """For each input to which the user has moved the store of another, that other's name."""
     found = {}
-    for old, store in claimed(output):
+    for old, store in list_claims(output):
         if old not in job.steps and not output.folder.names(f"{old}/{store}"):
             for name in _without_store(job, output, store):
                 if output.folder.names(f"{name}/{store}"):
@@ -127,7 +127,7 @@ def moved(job: Job, output: Output) -> dict[str, str]:
 
 
 def adopt_moved(job: Job, output: Output) -> None:
-    for name, old in moved(job, output).items():
+    for name, old in find_moved(job, output).items():
         (store,) = job.steps[name].stores
         output.folder.change([(f"{STORES}/{name}/{store}", b"")])
         release(output, old, store)
@@ -135,7 +135,7 @@ def adopt_moved(job: Job, output: Output) -> None:
 
 def check_renamed(job: Job, output: Output, files: dict[str, list[str]]) -> None:
     """Refuse to start an input from its present files, if under its former name it had more events."""
-    for old, store in claimed(output):
+    for old, store in list_claims(output):
         for name in _without_store(job, output, store):
             if name not in files or output.folder.names(f"{name}/{store}"):
                 continue
@@ -151,7 +151,7 @@ def check_renamed(job: Job, output: Output, files: dict[str, list[str]]) -> None
             if old in job.steps:
                 log.warning(lack)
                 continue
-            with job.blaming(name):
+            with job.locating_errors(name):
                 raise ConfigError(
                     f"{lack} To go on with them, move {shown(path)} to {shown(output.path(name, store))}, "
                     f'or call the input "{old}" again. To start without them, move it out of the output.'

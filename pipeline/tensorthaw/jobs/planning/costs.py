@@ -22,7 +22,7 @@ def costs(job: Job, planned: list[Planned], results: Mapping[str, Record]) -> di
     prices = {}
     for item in planned if len(results) < len(planned) else ():
         name, step = item.name, item.step
-        with job.blaming(name):
+        with job.locating_errors(name):
             if name in results and (known := results[name].facts.get("size")):
                 sizes[name] = Size(**known)
                 continue
@@ -38,7 +38,7 @@ def check_fit(job: Job, prices: Mapping[str, Cost], cluster: Cluster) -> None:
     for name, cost in prices.items():
         needs = f"This needs about {written(cost.peak_memory)} in one process"
         lower = f", or {leaner}" if (leaner := job.steps[name].leaner) else ""
-        with job.blaming(name):
+        with job.locating_errors(name):
             if job.budget.memory and cost.peak_memory > job.budget.memory:
                 raise BudgetError(
                     f"{needs}, but budget.memory is {written(job.budget.memory)}. Raise that{lower}."

@@ -44,22 +44,22 @@ def locate_step(job: Job, name: str) -> list[str]:
     """The files of one step."""
     step, output = job.steps[name], Output(job.output)
     place = (*job.place(name), *[step.use] * step.is_input)
-    with job.blaming(name, *place[2:]):
+    with job.locating_errors(name, *place[2:]):
         step.permit(job.allow_code)
         if step.keeps_history and step.stores:
             files = step.locate_new(job.base, output.path(name, *step.stores))
         else:
             files = step.locate(job.base)
-    top = f"{_resolved(job.output).rstrip('/')}/"
+    top = f"{_real_path(job.output).rstrip('/')}/"
     for file in files:
-        path = _resolved(file)
+        path = _real_path(file)
         if path.startswith(top) and (folder := path[len(top) :].partition("/")[0]) in job.steps:
             problem = f'{shown(file)} lies in the folder of "{folder}", which this job writes.'
             raise job.document.error(place, f"{problem} Choose another output or another name.")
     return files
 
 
-def _resolved(location: str) -> str:
+def _real_path(location: str) -> str:
     return shown(location) if is_url(location) else Path(location).resolve().as_posix()
 
 
@@ -70,12 +70,14 @@ def plan(job: Job, files: dict[str, list[str]], *, force: bool = False, once: bo
     for name in files:
         step, results = job.steps[name], output.results(name)
         known = {} if force else {stamp: it for record in results for stamp, it in record.hashes.items()}
-        with job.blaming(name):
+        with job.locating_errors(name):
             data = fingerprint(files[name], known) if not once else Fingerprint(fresh=files[name])
         needs = [planned[needed] for needed in step.needs()]
-        wanted = _wanted(job, name, data, needs)
+        wanted = _wanted_record(job, name, data, needs)
         last = None if force else output.published(name)
-        result, why = (None, "it was forced") if force else _look(output, step, wanted, needs, results, last)
+        result, why = (
+            (None, "it was forced") if force else _find_result(output, step, wanted, needs, results, last)
+        )
         if not data.certain:
             why = "there is no telling whether its data has changed"
         if result or not last or last.recipe != wanted.recipe or output.damage(last):
@@ -84,7 +86,7 @@ def plan(job: Job, files: dict[str, list[str]], *, force: bool = False, once: bo
     return list(planned.values())
 
 
-def _wanted(job: Job, name: str, data: Fingerprint, needs: list[Planned]) -> Record:
+def _wanted_record(job: Job, name: str, data: Fingerprint, needs: list[Planned]) -> Record:
     step = job.steps[name]
     method = {
         "use": step.use,
@@ -98,7 +100,7 @@ def _wanted(job: Job, name: str, data: Fingerprint, needs: list[Planned]) -> Rec
     return Record(name, key=digest([recipe, sources]), recipe=recipe, basis=basis, hashes=data.hashes)
 
 
-def _look(
+def _find_result(
     output: Output,
     step: Step,
     wanted: Record,
@@ -107,7 +109,7 @@ def _look(
     last: Record | None,
 ) -> tuple[Record | None, str]:
     """Results depend on earlier nights as well as on keys, so one stands only while those it used do."""
-    why = _change(last.basis, wanted.basis) if last else "it has not run yet"
+    why = _describe_change(last.basis, wanted.basis) if last else "it has not run yet"
     for record in (record for record in results if record.key == wanted.key):
         redone = [it.name for it in needs if not it.result or it.result.id != record.used.get(it.name)]
         if damage := output.damage(record) or stores.damage(output, record):
@@ -121,7 +123,7 @@ def _look(
     return None, why
 
 
-def _change(old: dict[str, Any], new: dict[str, Any]) -> str:
+def _describe_change(old: dict[str, Any], new: dict[str, Any]) -> str:
     if (old["use"], old["version"]) != (new["use"], new["version"]):
         return "its method has changed"
     changes = [

@@ -54,7 +54,7 @@ class RunResults:
     def make(self, item: Planned) -> None:
         started, name = time.perf_counter(), item.name
         used = {needed: self.records[needed].id for needed in item.step.needs()}
-        with self.job.blaming(name), self._output.building(name) as (id, folder):
+        with self.job.locating_errors(name), self._output.building(name) as (id, folder):
             with self._claim_store(item) if item.step.stores else self._keep_journal(item, used) as store:
                 outcome = item.step.run(self._context(item, folder, store))
             if outcome.changes:
@@ -65,7 +65,7 @@ class RunResults:
                 "section": outcome.section,
             }
             if item.step.is_input:  # it tells of its files
-                fields = self.job.document.concealed(plain(fields), under=("text", "lines", "notes"))
+                fields = self.job.document.redact(plain(fields), under=("text", "lines", "notes"))
             if store:
                 fields |= {"store": store.name, "stamp": item.step.stamp(store.path)}
             if store and not item.step.keeps_history:

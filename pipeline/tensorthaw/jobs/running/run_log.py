@@ -64,7 +64,7 @@ class RunLog:
         record = {
             "format": FORMAT,
             "outcome": outcome,
-            "error": self._job.document.concealed(str(error) or type(error).__name__) if error else None,
+            "error": self._job.document.redact(str(error) or type(error).__name__) if error else None,
             "failed_checks": self.failed_checks,
             "host": socket.gethostname(),
             "started": self._started,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from tensorthaw import redaction
 from tensorthaw.errors import ConfigError, suggestion
-from tensorthaw.jobs.plain_yaml import MAX_BYTES, Place, Reader
+from tensorthaw.jobs.plain_yaml import MAX_BYTES, Place, YamlReader
 from tensorthaw.options import expectation, own_message
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -38,7 +38,7 @@ class Document:
             raise ConfigError(f"{path} can't be read: {error.strerror}.") from None
         if len(content) > MAX_BYTES:
             raise ConfigError(f"{path} is over {MAX_BYTES:,} bytes, which is too long for a YAML file here.")
-        reader = Reader(str(path))
+        reader = YamlReader(str(path))
         data = reader.read(content)
         if not isinstance(data, dict):
             raise ConfigError(f'{path} must hold "key: value" lines. "tensorthaw init DATA" drafts a job.')
@@ -54,13 +54,13 @@ class Document:
     def error(self, place: Place, problem: str) -> ConfigError:
         return ConfigError(self.secrets.redact(": ".join(filter(None, [self.where(place), problem]))))
 
-    def concealed(self, value: Any, under: tuple[str, ...] = ()) -> Any:
+    def redact(self, value: Any, under: tuple[str, ...] = ()) -> Any:
         """Texts without credentials and secrets. In a mapping, they are what stands `under` those keys."""
         if isinstance(value, dict):
             wanted = {key for key, item in value.items() if key in under or isinstance(item, dict)}
-            return value | {key: self.concealed(value[key], under) for key in wanted}
+            return value | {key: self.redact(value[key], under) for key in wanted}
         if isinstance(value, list):
-            return [self.concealed(item) for item in value]
+            return [self.redact(item) for item in value]
         return self.secrets.redact(value)
 
     def override(self, assignment: str) -> None:
@@ -80,22 +80,24 @@ class Document:
             if name not in holder and (depth < len(place) or place[0] == "params"):
                 raise ConfigError(f"{origin}: {unknown('key', name, holder)}")
             parent, holder = holder, holder.get(name)
-        parent[place[-1]] = Reader(origin).read(text)
+        parent[place[-1]] = YamlReader(origin).read(text)
         self.secrets.add_urls(parent[place[-1]])
         self.origins = {at: was for at, was in self.origins.items() if at[: len(place)] != place}
         self.origins[place] = origin
 
-    def checked(self, model: type[Model], values: Any, place: Place = ()) -> Model:
+    def validate(self, model: type[Model], values: Any, place: Place = ()) -> Model:
         """`values`, which stand at `place`, as a `model`. The error has a line for each faulty key."""
         try:
             return model.model_validate(values)
         except ValidationError as invalid:
             faults: dict[Place, list[Any]] = {}
             for fault in invalid.errors():
-                faults.setdefault(fault["loc"][:1] or _culprit(values, fault["msg"]), []).append(fault)
+                faults.setdefault(fault["loc"][:1] or _key_named_in(values, fault["msg"]), []).append(fault)
             # A mistyped key comes first, since it is often why another is missing.
             ordered = sorted(faults.items(), key=lambda item: item[1][0]["type"] != "extra_forbidden")
-            errors = (self.error((*place, *key), _problem(model, values, found)) for key, found in ordered)
+            errors = (
+                self.error((*place, *key), _describe_fault(model, values, found)) for key, found in ordered
+            )
             raise ConfigError("\n".join(map(str, errors))) from None
 
 
@@ -110,14 +112,14 @@ def _dotted(place: Place) -> str:
     return ".".join(map(str, place))
 
 
-def _culprit(values: dict[str, Any], message: str) -> Place:
+def _key_named_in(values: dict[str, Any], message: str) -> Place:
     """A check of several keys at once has no place of its own, but its message names a key or its value."""
     message = message.removeprefix("Value error, ")
     named = [key for key in values if message.startswith(f"{key} ")]
     return tuple((named or [key for key, value in values.items() if f'"{value}"' in message])[:1])
 
 
-def _problem(model: type[BaseModel], values: Any, faults: list[Any]) -> str:
+def _describe_fault(model: type[BaseModel], values: Any, faults: list[Any]) -> str:
     """What is wrong with one key. A union reports a fault for each of its members."""
     first = faults[0]
     if first["type"] == "extra_forbidden":

@@ -78,7 +78,7 @@ class Job:
         day, points, jobs = parameters.today(document), sweep.points(document), []
         for point in points:
             data, masked = (
-                parameters.substituted(document, day, point, masked=it, share=1 / len(points))
+                parameters.substitute(document, day, point, masked=it, share=1 / len(points))
                 for it in (False, True)
             )
             job = cls.of(dataclasses.replace(document, data=data), Path(absolute(path)).parent)
@@ -96,7 +96,7 @@ class Job:
 
     @classmethod
     def of(cls, document: Document, base: Path) -> Job:
-        outline = document.checked(Outline, document.data)
+        outline = document.validate(Outline, document.data)
         if "\0" in outline.output or (is_url(outline.output) and "?" in outline.output):
             raise document.error(("output",), "The output must be a folder, or a URL without a query.")
         steps: dict[str, Step] = {}
@@ -108,8 +108,8 @@ class Job:
             _check_needs(document, name, steps)
         output = outline.output.removeprefix("file://")
         output = output.rstrip("/") if is_url(output) else absolute(base / Path(output).expanduser())
-        checks = document.checked(Checks, outline.checks or {}, ("checks",))
-        budget = document.checked(Budget, outline.budget or {}, ("budget",))
+        checks = document.validate(Checks, outline.checks or {}, ("checks",))
+        budget = document.validate(Budget, outline.budget or {}, ("budget",))
         return cls(output, outline.seed, _sort_steps(document, steps), base, document, checks, budget)
 
     def place(self, name: str) -> tuple[str, str]:
@@ -125,7 +125,7 @@ class Job:
         return without_credentials(settings | self.masks.get(name, {}))
 
     @contextmanager
-    def blaming(self, name: str, *setting: str) -> Iterator[None]:
+    def locating_errors(self, name: str, *setting: str) -> Iterator[None]:
         """Start the message of any error of ours with where that step, or its setting, is written."""
         try:
             yield
@@ -169,7 +169,7 @@ def _step(document: Document, place: tuple[str, str], settings: Any) -> Step:
     if place[0] == "inputs":
         kinds = [kind for kind in INPUTS if isinstance(settings, dict) and kind in settings]
         if len(kinds) == 1:
-            return document.checked(INPUTS[kinds[0]], settings, place)
+            return document.validate(INPUTS[kinds[0]], settings, place)
         _check_keys(document, place, settings, INPUTS.values())
         raise document.error(place, 'An input has either "events: FILES" or "tensor: STORE".')
     if not isinstance(settings, dict) or "use" not in settings:
@@ -179,7 +179,7 @@ def _step(document: Document, place: tuple[str, str], settings: Any) -> Step:
     use = str(settings.pop("use"))
     if use not in STEPS:
         raise document.error((*place, "use"), unknown("kind of step", use, STEPS))
-    return document.checked(STEPS[use], settings, place)
+    return document.validate(STEPS[use], settings, place)
 
 
 def _check_keys(

@@ -32,7 +32,7 @@ def today(document: Document) -> date:
         raise document.error(("today",), f"{shortened(given)} is not a date such as 2024-03-31.") from None
 
 
-def substituted(
+def substitute(
     document: Document, day: date, swept: dict[str, Any], *, masked: bool, share: float = 1
 ) -> dict[str, Any]:
     """The document's data with each reference filled in, but if `masked` not those to the environment.
@@ -41,7 +41,7 @@ def substituted(
     """
     values: dict[str, Any] = {}
 
-    def meant(name: str, place: Place) -> Any:
+    def lookup(name: str, place: Place) -> Any:
         if when := _DATE.fullmatch(name):
             days = int((when["shift"] or "0").replace(" ", "")) * (7 if when["unit"] == "w" else 1)
             try:
@@ -66,19 +66,20 @@ def substituted(
 
     params = document.data.get("params")
     given = (params if isinstance(params, dict) else {}) | swept
-    filler = _Filler(document, meant, min(1, _SWEPT * share))
+    substitution = _Substitution(document, lookup, min(1, _SWEPT * share))
     # A parameter can't name another, so that a few of them can't stand for billions of values.
-    values |= {f"params.{name}": filler.fill(it, ("params", name)) for name, it in given.items()}
+    values |= {f"params.{name}": substitution.fill(it, ("params", name)) for name, it in given.items()}
     return {
-        key: value if key in _BESIDE else filler.fill(value, (key,)) for key, value in document.data.items()
+        key: value if key in _BESIDE else substitution.fill(value, (key,))
+        for key, value in document.data.items()
     }
 
 
-class _Filler:
+class _Substitution:
     """Fills in references, and counts what they stand for before it is copied."""
 
-    def __init__(self, document: Document, meant: Callable[[str, Place], Any], share: float) -> None:
-        self._document, self._meant = document, meant
+    def __init__(self, document: Document, lookup: Callable[[str, Place], Any], share: float) -> None:
+        self._document, self._lookup = document, lookup
         self._limits = round(share * MAX_VALUES), round(share * MAX_CHARACTERS)
         self._values = self._characters = 0
 
@@ -103,7 +104,7 @@ class _Filler:
         return _REFERENCE.sub(text, value)
 
     def _resolve(self, match: re.Match[str], place: Place) -> Any:
-        return match[0][1:] if match[1] else self._meant(match[2].strip(), place)
+        return match[0][1:] if match[1] else self._lookup(match[2].strip(), place)
 
     def _count(self, value: Any, place: Place) -> Any:
         self._values += 1

@@ -28,8 +28,8 @@ class GatherPlan:
         self.files = [list(dict.fromkeys(file.tolist())) for file in files]
         ranks = [np.searchsorted(each, file) for each, file in zip(self.files, files, strict=True)]
 
-        file = _weighted(ranks, strides([len(each) for each in self.files]))
-        slot = _weighted(slots, layout.strides(per_file) if layout.raw else strides(per_file))
+        file = _outer_sum(ranks, strides([len(each) for each in self.files]))
+        slot = _outer_sum(slots, layout.strides(per_file) if layout.raw else strides(per_file))
         self._numbers = np.argsort(file * math.prod(per_file) + slot, kind="stable")
         self.file, self.slot = file[self._numbers], slot[self._numbers]
 
@@ -58,7 +58,7 @@ class GatherPlan:
         )
 
 
-def _weighted(parts: Sequence[np.ndarray], weights: Sequence[int] | np.ndarray) -> np.ndarray:
+def _outer_sum(parts: Sequence[np.ndarray], weights: Sequence[int] | np.ndarray) -> np.ndarray:
     """The weighted sum of every combination of one value a mode, in row-major order."""
     total = np.zeros(1, np.int64)
     for part, weight in zip(parts, weights, strict=True):

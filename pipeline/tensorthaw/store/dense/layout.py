@@ -36,7 +36,7 @@ class Index:
 
     def decode(self, rows: np.ndarray) -> np.ndarray:
         """Each chunk's offset and length, from a row of bytes a shard."""
-        tables = np.ascontiguousarray(_verified(rows) if self.checked else rows)
+        tables = np.ascontiguousarray(_verify_and_strip(rows) if self.checked else rows)
         return tables.view("<i8").reshape(len(rows), self.chunks, 2)
 
 
@@ -45,7 +45,7 @@ def checksums(rows: np.ndarray) -> np.ndarray:
     return np.fromiter(map(numcodecs.CRC32C.checksum, rows), "<u4", len(rows)).view(np.uint8).reshape(-1, 4)
 
 
-def _verified(rows: np.ndarray) -> np.ndarray:
+def _verify_and_strip(rows: np.ndarray) -> np.ndarray:
     """Rows of bytes without the checksums that end them."""
     if checksums(rows[:, :-4]).tobytes() != rows[:, -4:].tobytes():
         raise ValueError("its checksum is wrong")
@@ -121,7 +121,7 @@ class Layout:
         if self.names in ([], ["crc32c"]):
             if (lengths != self.stored_bytes).any():
                 raise ValueError(f"it doesn't hold {self.stored_bytes:,} bytes")
-            rows = _verified(data.reshape(len(lengths), -1)) if self.names else data
+            rows = _verify_and_strip(data.reshape(len(lengths), -1)) if self.names else data
             return (np.ascontiguousarray(rows) if 4 % self.dtype.itemsize else data).view(self.dtype)
         ends = itertools.pairwise([0, *lengths.cumsum().tolist()])
         units = [self._decode(data[start:stop]) for start, stop in ends]
@@ -150,13 +150,13 @@ def layout_of(array: Any) -> Layout | None:
     if described["chunk_grid"]["name"] != "regular":
         return None
     file = unit = tuple(described["chunk_grid"]["configuration"]["chunk_shape"])
-    steps, index = _named(described["codecs"]), None
+    steps, index = _codec_options(described["codecs"]), None
     if [name for name, _ in steps] == ["sharding_indexed"]:
         shard = steps[0][1]
         unit, steps, table = (
             tuple(shard["chunk_shape"]),
-            _named(shard["codecs"]),
-            _named(shard["index_codecs"]),
+            _codec_options(shard["codecs"]),
+            _codec_options(shard["index_codecs"]),
         )
         if table[0] != ("bytes", {"endian": "little"}) or table[1:] not in ([], [("crc32c", {})]):
             return None
@@ -171,5 +171,5 @@ def layout_of(array: Any) -> Layout | None:
     return Layout(file, unit, modes, dtype, tuple(numcodecs.get_codec({"id": name}) for name in names), index)
 
 
-def _named(codecs: Sequence[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+def _codec_options(codecs: Sequence[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
     return [(codec["name"], codec.get("configuration", {})) for codec in codecs]

@@ -63,9 +63,9 @@ class Sliced(DenseSource):
         return [slice(*ends) for ends in itertools.pairwise(cuts)]
 
     def _slices(self, boxes: Sequence[Box]) -> Iterable[np.ndarray]:
-        return (self._retried(self.array.__getitem__, box) for box in boxes)
+        return (self._read(self.array.__getitem__, box) for box in boxes)
 
-    def _retried(self, read: Callable[[Box], Any], box: Box) -> np.ndarray:
+    def _read(self, read: Callable[[Box], Any], box: Box) -> np.ndarray:
         place = f"{self.name}[{', '.join(f'{side.start}:{side.stop}' for side in box)}]"
         try:
             return read_with_retries(place, lambda: np.asarray(read(box)))
@@ -124,22 +124,22 @@ class MappedFile(DenseSource):
         tiles = contiguous_chunks(array.shape[:: self.step], array.dtype)[:: self.step]
         super().__init__(array.shape, decoded_type(array.dtype), tiles)
 
-    def _mapped(self) -> np.ndarray:
+    def _map(self) -> np.ndarray:
         try:
             return np.memmap(self.path, self.stored, "r", self.offset, self.shape, self.order)
         except (OSError, ValueError) as error:
             raise DataError(f"{self.path} has changed since it was opened: {error}. Open it again.") from None
 
     def whole(self) -> DenseBlock:
-        size = self._mapped().size  # mapping it also checks that the file is still whole
+        size = self._map().size  # mapping it also checks that the file is still whole
         flat = np.fromfile(self.path, self.stored, size, offset=self.offset)
         return DenseBlock.of(decoded(np.ascontiguousarray(flat.reshape(self.shape, order=self.order))))
 
     def box(self, box: Box) -> np.ndarray:
-        return decoded(np.array(self._mapped()[box], order="C"))
+        return decoded(np.array(self._map()[box], order="C"))
 
     def pick(self, indices: Sequence[np.ndarray]) -> np.ndarray:
-        return decoded(self._mapped()[np.ix_(*indices)])
+        return decoded(self._map()[np.ix_(*indices)])
 
     def cost(self, indices: Sequence[np.ndarray]) -> int:
         """The pages touched: at most, for any mode, those of its wanted slices below each wanted prefix."""

@@ -134,7 +134,7 @@ class ZarrSource(DenseSource):
         if layout.index is None:
             spans = np.stack([plan.slot, np.ones_like(plan.slot)], 1) * layout.unit_bytes
         else:
-            spans = self._indexed(plan, keys, layout.index)
+            spans = self._read_indexes(plan, keys, layout.index)
         stored = np.lexsort((spans[:, 0], plan.file))  # zarr writes a shard's chunks in Morton's order
         stored = stored[spans[stored, 0] != ABSENT]
 
@@ -157,7 +157,7 @@ class ZarrSource(DenseSource):
 
         self._in_batches(read, len(stored), layout.unit_bytes)
 
-    def _indexed(self, plan: GatherPlan, keys: list[str], index: Index) -> np.ndarray:
+    def _read_indexes(self, plan: GatherPlan, keys: list[str], index: Index) -> np.ndarray:
         """Each unit's offset and length, from its shard's index."""
         spans = np.full((len(plan.slot), 2), ABSENT)
 

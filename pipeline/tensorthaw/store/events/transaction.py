@@ -72,7 +72,7 @@ class Transaction:
         if not (self._marked or claimed or self.base) and self._is_occupied():
             raise ConfigError(f"{shown(store)} exists and is not an event store. Choose another path.")
         self.writer = Writer(self.store, self.generation, secrets.token_hex(6))
-        self._may_have_landed = self._overtaken = False
+        self._may_be_committed = self._overtaken = False
 
     def _is_occupied(self) -> bool:
         # A writer that was killed in its first write leaves an empty zarr.json and nothing else, and an
@@ -91,16 +91,16 @@ class Transaction:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
-        if self._may_have_landed:
+        if self._may_be_committed:
             return
         # After an interruption or a transient failure, the same call can resume from what is staged.
         refused = isinstance(error, TensorthawError) and not isinstance(error, RetryableError)
         resumable = error is not None and not refused and not self._overtaken
         with suppress(TensorthawError):  # the error that brought us here says more
-            ours = [key for key, name in self._written() if name["token"] == self.writer.token]
+            ours = [key for key, name in self._our_keys() if name["token"] == self.writer.token]
             staged = {key for key in ours if key.startswith("staging/") and not key.endswith(".tmp")}
             self._files.remove([key for key in ours if not (resumable and key in staged)])
-            if self.base is None and not resumable and not self._written():
+            if self.base is None and not resumable and not self._our_keys():
                 self._files.remove([f"{name}/zarr.json" for name in _GROUPS])
                 self._files.remove(["zarr.json"])
                 self._remove_folders(*_FOLDERS, *([] if self._existed else [""]))
@@ -137,8 +137,8 @@ class Transaction:
 
     def _create(self, key: str, data: bytes) -> bool:
         """The conditional write: whether `key` now holds `data`."""
-        path, doubtful = f"{self._files.root}/{key}", self._may_have_landed
-        self._may_have_landed = True
+        path, doubtful = f"{self._files.root}/{key}", self._may_be_committed
+        self._may_be_committed = True
         try:
             with accessing(self.store, "written"):
                 if not (self._files.local and self._link(path, data)):
@@ -146,10 +146,10 @@ class Transaction:
         except TensorthawError as error:
             # An object store may have taken the write and lost the answer, or may yet take it.
             if (found := self._files.get(key)) is None:
-                self._may_have_landed = doubtful or isinstance(error, RetryableError)
+                self._may_be_committed = doubtful or isinstance(error, RetryableError)
                 raise
-            self._may_have_landed = found == data
-        return self._may_have_landed
+            self._may_be_committed = found == data
+        return self._may_be_committed
 
     def _link(self, path: str, data: bytes) -> bool:
         """A hard link makes a local file appear whole, or fails. False if the disk has no hard links."""
@@ -171,11 +171,11 @@ class Transaction:
         kept = [manifest, self.base] if self.base else [manifest]
         used = {"/".join(path.split("/")[:2]) for each in kept for path in each.paths}
         used.update([spare_key(manifest.generation), *(manifest_key(each.generation) for each in kept)])
-        old = (key for key, name in self._written() if int(name["generation"]) <= self.generation)
+        old = (key for key, name in self._our_keys() if int(name["generation"]) <= self.generation)
         self._files.remove([key for key in old if key not in used])
         self._remove_folders("staging")
 
-    def _written(self) -> list[tuple[str, re.Match[str]]]:
+    def _our_keys(self) -> list[tuple[str, re.Match[str]]]:
         """The keys in the store whose names only a transaction gives, each with its name taken apart."""
         names = ((folder, _OURS.fullmatch(name)) for folder in _FOLDERS for name in self._files.names(folder))
         return [(f"{folder}/{name[0]}", name) for folder, name in names if name]
