@@ -62,7 +62,7 @@ def _fitted(level: Level, coarse: Tensor, rank: int, seed: int, last: _Start) ->
     # Too few windows can't tell the components apart, and later fits would not part them again.
     if all(problem.x.shape[k] >= rank for k in level.partitions):
         last = fit.factors, places
-    return _with(level, rank, 1 - fit.progress, consistency(problem, fit.factors)), last
+    return _with(level, rank, 1 - fit.loss, consistency(problem, fit.factors)), last
 
 
 def _trivial(x: Tensor) -> bool:
