@@ -45,7 +45,7 @@ def out(tmp_path):
 def test_cp_suits_the_data_at_the_chosen_level(run, out, settings, rates):
     steps = {
         "levels": {"use": "granularity", "of": "log", **settings},
-        "model": {"use": "cp", "of": "levels", "rank": 2},
+        "model": {"use": "cp", "of": "levels", "rank": 2, "restarts": 3},
     }
     results = run(steps, log=LOG)
     x = tt.open_tensor(out / "log/events.zarr")

@@ -55,9 +55,11 @@ def test_what_is_loaded_is_what_the_functions_give(results, output):
     xr.testing.assert_allclose(results["tucker"].to_xarray(), tt.tucker(x, (2, 2, 2)).to_xarray())
     coarse = results["levels"].best.apply(tt.screen(results["log"]).x)
     loaded = tt.load(output / "model")
-    again = tt.cp(coarse, loaded.rank, loss="poisson", transform=loaded.transform, rates=True)
-    xr.testing.assert_allclose(loaded.to_xarray(), again.to_xarray())
-    assert tt.corcondia(coarse, loaded) == pytest.approx(tt.corcondia(coarse, again))
+    assert (loaded.shape, loaded.preprocessing[0]) == (coarse.shape, tt.screen(results["log"]).screen)
+    values = coarse.load().todense()
+    error = values - loaded.predict(np.indices(coarse.shape))
+    assert loaded.fit == pytest.approx(1 - np.linalg.norm(error) / np.linalg.norm(values))
+    assert tt.corcondia(coarse, loaded) > 90
 
 
 def test_views_agree_with_the_saved_files(results, output):

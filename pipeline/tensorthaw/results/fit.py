@@ -283,19 +283,27 @@ class Thaw(Viewable):
         return cards(self.model, describe_components(self.model, self.analysis), self.analysis)
 
     def save(self, path: Location) -> None:
-        """Write all of it to `fit.npz` in the folder or URL `path`, for `tensorthaw.load`."""
-        Folder(absolute(path)).change([(archive.FILE, self.encode())], drafts="")
+        """Write all of it, for `tensorthaw.load`.
+
+        Parameters
+        ----------
+        path : path or URL
+            A file that ends in ".npz", or else a folder, which gets the file "fit.npz".
+        """
+        folder, name = _split(path)
+        Folder(folder).change([(name, self.encode())], drafts=".")
 
     def encode(self) -> bytes:
         types = list(self.label_types.items())
         return archive.encode(vars(self) | {"label_types": types})
 
     @classmethod
-    def read(cls, folder: Location) -> Thaw | None:
-        """The fit that is saved in `folder`, if one is."""
-        if Path(shown(folder)).is_file() or (content := Folder(absolute(folder)).get(archive.FILE)) is None:
+    def read(cls, path: Location) -> Thaw | None:
+        """The fit that is saved in that folder or file, if one is."""
+        folder, name = _split(path)
+        if Path(folder).is_file() or (content := Folder(folder).get(name)) is None:
             return None
-        saved = archive.decode(content, f"{shown(folder)}/{archive.FILE}")
+        saved = archive.decode(content, f"{shown(folder)}/{name}")
         return cls(**saved | {"label_types": dict(saved["label_types"])})
 
     def __repr__(self) -> str:
@@ -366,6 +374,12 @@ class Thaw(Viewable):
 
         columns = pd.Index([self._numbers[k] for k in self._order], np.int64, name="component")
         return pd.DataFrame(values[:, self._order], index, columns)
+
+
+def _split(path: Location) -> tuple[str, str]:
+    """The folder and the name of a fit's file."""
+    folder, _, name = (location := absolute(path)).rpartition("/")
+    return (folder or "/", name) if name.endswith(".npz") else (location, archive.FILE)
 
 
 def _khatri_rao(first: np.ndarray, second: np.ndarray) -> np.ndarray:

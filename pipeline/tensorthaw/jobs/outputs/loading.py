@@ -27,20 +27,20 @@ def load(folder: Location) -> Any:
     Parameters
     ----------
     folder : path or URL
-        Where `Thaw.save` wrote; or a local output folder, or one step's folder in it.
+        Where `Thaw.save` wrote, or the `fit.npz` of a `cp` step; or a local output folder, or a step's in it.
 
     Returns
     -------
     object
         The `Thaw`; the step's result; or for an output folder, a dict of its results by name. In that dict,
-        a `cp` step also has its `Thaw` as "NAME.fit", and if it chose its rank the choice as "NAME.rank".
+        a `cp` step that chose its rank on held-out data also has the choice, as "NAME.rank".
 
     Examples
     --------
     >>> rng = np.random.default_rng(0)
     >>> fit = tt.thaw(np.einsum("ir,jr,kr->ijk", *rng.random((3, 8, 2))), rank=2, out="out")
     >>> sorted(tt.load("out"))
-    ['model', 'model.fit']
+    ['model']
     >>> fit.save("fit")
     >>> tt.load("fit").rank
     2
@@ -58,11 +58,8 @@ def load(folder: Location) -> Any:
             found[part.name] = _result(part, record)
             if record.basis.get("use") == "cp" and record.basis["settings"]["rank"] == "auto":
                 found[f"{part.name}.rank"] = _choice(record.facts)
-            found[f"{part.name}.fit"] = Thaw.read(part)
     if not found:
-        raise DataError(
-            f"{shown(folder)} is no job's output folder, step's folder or saved fit. Check the path."
-        )
+        raise DataError(f"{shown(folder)} is neither a job's output folder, nor a step's, nor a saved fit.")
     return {name: result for name, result in found.items() if result is not None}
 
 
