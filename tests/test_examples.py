@@ -1,4 +1,4 @@
-"""The README's job, through the real command and a local Dask cluster."""
+"""The README's job, through the real command."""
 
 import json
 import subprocess
@@ -9,16 +9,16 @@ FLIGHTS = Path(__file__).resolve().parents[1] / "configs" / "flights.yaml"
 HUBS = {"DL": "ATL", "US": "CLT", "WN": "MDW", "AA": "DFW", "UA": "IAH"}
 
 
-def test_the_flights_keep_their_daily_rhythm_and_show_the_hubs(flights_csv, tmp_path):
+def test_the_flights_show_their_cycles_the_blizzard_and_the_hubs(flights_csv, tmp_path):
     words = [sys.executable, "-m", "tensorthaw", "run", FLIGHTS, "--set", f"output={tmp_path}", "--json"]
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    summary = json.loads(done.stdout)
-    flights, levels, model = (summary["results"][name] for name in ("flights", "levels", "model"))
-    assert summary["ran_on"].startswith("Dask")
-    assert (flights["rows_kept"], flights["shape"], flights["nnz"]) == (336_776, [16, 105, 8755], 294_734)
-    assert levels["windows"]["time"] >= 2 * 365
+    flights, levels, model = (json.loads(done.stdout)["results"][it] for it in ("flights", "levels", "model"))
+    assert flights["rows_kept"] == 328_521
+    assert levels["best"]["cycles"] == ["day", "week"]
+    assert levels["windows"]["time"] <= 40
+    assert {"2013-02-08", "2013-11-28"} <= {it["start"][:10] for it in model["regimes"]}
     tops = [it["top"] for it in model["components"]]
-    places = {top["carrier"][0]["label"]: [it["label"] for it in top["dest"][:4]] for top in tops}
-    assert all(hub in places[carrier] for carrier, hub in HUBS.items())
-    assert (tmp_path / "report.html").is_file()
+    pairs = {(top["carrier"][0]["label"], it["label"]) for top in tops for it in top["dest"][:4]}
+    assert pairs >= HUBS.items()
+    assert "IceBreaker++" in (tmp_path / "report.html").read_text()

@@ -28,7 +28,9 @@ def test_sums_are_those_of_every_slice_written_out(zone, width):
     course = TimeCourse(windows, activity, np.arange(3), np.ones(2), ("day", "week"), (cycle,), (profile,))
     slices = np.arange(-200, 1000)
     clock = pd.DatetimeIndex(axis.take(slices), tz="UTC").tz_convert(zone or "UTC")
-    values = activity[np.searchsorted([101, 350], slices, "right")] * profile[24 * clock.weekday + clock.hour]
+    values = (
+        activity[np.searchsorted([101, 350], slices, "right")] * profile[24 * clock.day_of_week + clock.hour]
+    )
     edges = np.array([-200, -3.5, 100.25, 100.75, 699, 1000])
     running = np.vstack([np.zeros(2), values.cumsum(axis=0)])
     wanted = np.stack([np.interp(edges, np.arange(-200, 1001), it) for it in running.T], axis=1)
