@@ -19,10 +19,10 @@ from tensorthaw.selection.merging import Counts
 _WORTH = 0.01  # the share of the held-out gain that a component must add, where the gain has no end
 _NEGLIGIBLE = 1e-3  # a share of the gain, and at least so many nats an event
 _LEAST_NATS = 10.0
-_REPLICATED = 0.75
+_NEAR = 1.3
+_REPLICATED, _CERTAIN = 0.7, 0.9
 _FIRST_STAGE = 8
 _REFIT_SWEEPS = 3
-_PEN = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +97,13 @@ class HalfFits:
             reason = "Rank 1: no further component of one half of the events helps to predict the other half."
             return RankChoice(1, reason, scores)
         agreement = np.array([self.agreement(k).mean() for k in ranks])
-        chosen = int(np.argmax(gains * agreement * np.exp(-_WORTH * ranks))) + 1
+        # The root of the halves' congruence with each other is that of either with the truth.
+        chosen = int(np.argmax(gains * np.sqrt(agreement) * np.exp(-_WORTH * ranks))) + 1
         ending = f"a further component adds under {_WORTH:.0%} to what they explain, or doesn't replicate"
-        # Where the gain does end, and every component up to there replicates, none is left out as too small.
+        # Where the gain does come to an end, as it does if the data has a true rank, no component is too small.
         enough = int(np.argmax(gains >= (1 - _NEGLIGIBLE) * gains.max())) + 1
-        if enough <= chosen or (enough < self.top and self.agreement(enough).min() >= _REPLICATED):
+        near = enough <= _NEAR * chosen and agreement[enough - 1] >= _REPLICATED
+        if enough <= chosen or (enough < self.top and (near or self.agreement(enough).min() >= _CERTAIN)):
             chosen, ending = enough, "no further component predicts better"
         if chosen == max_rank:
             ending = "max_rank allows no more"
@@ -134,7 +136,7 @@ def _held_out(halves: Halves, fits: list[Solution]) -> np.ndarray:
     modes, scores = len(halves.rows), []
     for other, fit in zip(reversed(halves.parts), fits, strict=True):
         refit = other.solver.sweeps(fit.factors, _REFIT_SWEEPS, 0.0, priors(modes, 1), range(modes))
-        scores.append(refit.log_likelihood - (rank_of(fit) - 1) * np.count_nonzero(other.totals[-1]) / 2 * _PEN)
+        scores.append(refit.log_likelihood - (rank_of(fit) - 1) * np.count_nonzero(other.totals[-1]) / 2)
     return np.array(scores)
 
 
