@@ -177,7 +177,7 @@ class Plain(Method):
     def fit(self) -> tuple[Analysis, Rows]:
         rank, reason, scores = self._choose_rank()
         fitting = self.options.pick("restarts", "max_iter", "tol")
-        model = cp(self.x, rank, seed=self.seed, **self.settings, **fitting) if rank else None  # type: ignore[arg-type]
+        model = cp(self.x, rank, seed=self.seed, **self.settings, **fitting) if rank else None
         return self._analysis(model, reason, self.settings), scores
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
@@ -246,7 +246,7 @@ class Plain(Method):
             values = self.x.gather(self.x.occupied)
             loadings = np.nan_to_num(values, nan=np.nanmean(values))[:, None]
             return CPModel(self.x.axes, self.x.occupied, (loadings,), np.ones(1), 1.0, 0.0, 0, True)
-        fitting = settings | _REFIT | {"transform": None}
+        fitting: dict[str, Any] = settings | _REFIT | {"transform": None}
         if model is None:
             return cp(self.x, 1, seed=self.seed, **fitting)
         return aligned(cp(self.x, model.rank, init=model, **fitting), model)

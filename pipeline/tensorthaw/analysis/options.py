@@ -1,6 +1,6 @@
 """The options of the model that is fitted to a tensor or to its windows."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -29,6 +29,6 @@ class ModelOptions(Options):
     max_iter: Iterations | None = None
     tol: Amount | None = None
 
-    def pick(self, *names: str) -> dict[str, object]:
+    def pick(self, *names: str) -> dict[str, Any]:
         """Those of the options that are set."""
         return {name: value for name in names if (value := getattr(self, name)) is not None}

@@ -44,7 +44,8 @@ def thaw(
     modes : str or sequence of str, optional
         For events, the columns that label one. Without any, the log is a single series.
     time : str or sequence of str, optional
-        For events, the time column, or up to three that spell the time in turn.
+        For events, the time column, or up to three that spell the time in turn. For a tensor in memory,
+        the mode that is time, if its labels and its name don't tell.
     seed : int
         The same seed gives the same result.
     out : path or URL, optional
@@ -102,9 +103,13 @@ def _job(data: Any, output: str, options: dict[str, Any]) -> tuple[Job, bool]:
         job = usual.steps_job({"events": ["data frame"], **events}, "A data frame", True, output, options)
         source: Any = FrameInput.holding(data, job.steps[usual.DATA])
     else:
+        x = open_tensor(data, **tensor)
+        if (time := events.pop("time", None)) in x.dims:
+            options = options | {"mode": time}
+        elif time is not None:
+            raise ConfigError(f"time is {time!r}, but the data is a tensor of the modes {', '.join(x.dims)}.")
         for name in events:
             raise ConfigError(f"{name} is for event files and data frames, but the data is a tensor.")
-        x = open_tensor(data, **tensor)
         ordered = any(axis.ordered for axis in x.axes)
         job = usual.steps_job({"tensor": "tensor in memory"}, "A tensor", ordered, output, options)
         source = ObjectInput.holding(x, job.steps[usual.DATA])

@@ -60,7 +60,7 @@ def _search_from(x: Tensor, level: Level, start: int, seed: int, options: dict[s
     tail = Screen(span=(start, x.shape[level.mode])).apply(x).resident()
     if not tail.nnz:
         return None
-    given = {name: options[name] for name in ("min_width", "gaps") if name in options}
+    given: dict[str, Any] = {name: options[name] for name in ("min_width", "gaps") if name in options}
     given |= {"cycle": list(level.cycles)} if level.cycles else {}
     return search_granularity(tail, method="changepoints", mode=level.mode, seed=seed, **given).best
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw.axes import label_places
+from tensorthaw.decompose.matching import pair_up
 from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 
@@ -61,15 +62,13 @@ def aligned(model: CPModel, other: CPModel) -> CPModel:
 
 def _paired(model: CPModel, old: CPModel) -> tuple[np.ndarray, list[tuple[int, int]]]:
     """The congruences over the modes of labels, since a component lives on while its course changes."""
-    from scipy.optimize import linear_sum_assignment
-
     roles = [axis.role for axis in model.axes]
     modes = [k for k, role in enumerate(roles) if role == "labels"]
     congruence = np.ones((old.rank, model.rank))
     for k in modes or [k for k, role in enumerate(roles) if role != "time"] or range(len(roles)):
         at = label_places(_labels(old, k), _labels(model, k))
         congruence *= np.abs(old.loadings[k][at[at >= 0]].T @ model.loadings[k][at >= 0])
-    return congruence, list(zip(*linear_sum_assignment(-congruence), strict=True))
+    return congruence, list(zip(*pair_up(congruence)[:2], strict=True))
 
 
 def label_changes(old: CPModel, model: CPModel, mode: int) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,11 @@ def describe_components(model: CPModel, analysis: Analysis | None = None) -> lis
     """For each component: its number, name, weight, share of the total, scores and top labels."""
     components = []
     shares = analysis.sizes / analysis.sizes.sum() if analysis and model.loss != "gaussian" else None
-    scores = {"stability": model.stability, "share": shares, "replication": analysis and analysis.replication}
+    scores = {
+        "stability": model.stability,
+        "share": shares,
+        "replication": analysis.replication if analysis else None,
+    }
     for index, weight in enumerate(model.weights.tolist()):
         tops = [top(model, mode, index) for mode in range(len(model.axes))]
         parts = [f"{short(model.dims[k])} {_phrase(model, k, index, *it)}" for k, it in enumerate(tops)]

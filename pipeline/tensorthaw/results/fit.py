@@ -304,7 +304,7 @@ class Thaw(Viewable):
         if Path(folder).is_file() or (content := Folder(folder).get(name)) is None:
             return None
         saved = archive.decode(content, f"{shown(folder)}/{name}")
-        return cls(**saved | {"label_types": dict(saved["label_types"])})
+        return cls(label_types=dict(saved.pop("label_types")), **saved)
 
     def __repr__(self) -> str:
         modes = " x ".join(f"{len(axis):,} {short(axis.name)}" for axis in self.analysis.axes)

@@ -121,7 +121,8 @@ def _listed(model: Factored, mode: int) -> np.ndarray:
 
 def _axes_group(model: Factored) -> Group:
     """What rebuilds the axes: the model's own store has no labels for the empty slices of a long mode."""
-    arrays, records = {}, []
+    arrays: dict[str, np.ndarray] = {}
+    records = []
     for k, axis in enumerate(model.axes):
         fields, own = axis_to_record(axis)
         records.append(fields)

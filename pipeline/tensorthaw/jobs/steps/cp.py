@@ -110,4 +110,4 @@ def _last(previous: Path | None, x: Tensor) -> tuple[LastModel | None, Analysis 
     if not (previous and record and record.facts["lineage"]["dims"] == list(x.dims)):
         return None, None
     fit = Thaw.read(previous)
-    return LastModel(fit and fit.model, record.facts), fit and fit.analysis
+    return (LastModel(fit.model, record.facts), fit.analysis) if fit else (None, None)

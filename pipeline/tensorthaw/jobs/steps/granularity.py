@@ -137,8 +137,10 @@ class Granularity(Screening, GranularityOptions):
         x = self.screened(context, context.folder.name)
         if context.results.record(context.folder.name).facts["best"] is None:
             return x
-        asked = self.method != "auto" or bool(self.given("mode", "quality", "width", "widths"))
-        return AtLevel(x, read_search(context.folder), asked, (self.screen(context, context.folder.name),))
+        search = read_search(context.folder)
+        by_hand = self.method != "auto" or self.given("quality", "width", "widths")
+        asked = bool(by_hand) or search.best.mode != x.time_mode
+        return AtLevel(x, search, asked, (self.screen(context, context.folder.name),))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         """Beside the tensor, it holds a sample with its folds, and the candidates' sums of a stand-in."""
