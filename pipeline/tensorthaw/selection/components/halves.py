@@ -17,7 +17,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.decompose.matching import congruences
 from tensorthaw.kernels.entries import distinct, positions
-from tensorthaw.preprocess.thinning import thin_events
+from tensorthaw.preprocess.sampling import thin_block
 from tensorthaw.selection.merging import Counts
 from tensorthaw.tensor import Tensor
 
@@ -126,7 +126,8 @@ class Halves:
         sides = [SparseBlock.of(coords[:, own > 0], own[own > 0], shape) for own in (first, counts - first)]
         limit = max(_ENTRIES, _ENTRIES_A_ROW * sum(shape))
         while len((whole := SparseBlock.join(sides)).values) > limit:
-            sides = [thin_events(side, 0.9 * limit / len(whole.values), generator) for side in sides]
+            share = 0.9 * limit / len(whole.values)
+            sides = [thin_block(side, share, int(generator.integers(2**32)), events=True) for side in sides]
         return cls(Part(whole), (Part(sides[0]), Part(sides[1])), rows)
 
     def congruences(self, ours: Counts, theirs: Counts) -> np.ndarray:

@@ -16,11 +16,10 @@ from tensorthaw.selection.components.search import Path, Search, priors, rank_of
 from tensorthaw.selection.cp_rank import RankChoice, RankScore
 from tensorthaw.selection.merging import Counts
 
-_WORTH = 0.01  # the share of the held-out gain that a component must add, where the gain has no end
+_WORTH = 0.008  # the share of the held-out gain that a component must add, where the gain has no end
 _NEGLIGIBLE = 1e-3  # a share of the gain, and at least so many nats an event
 _LEAST_NATS = 10.0
-_NEAR = 1.3
-_REPLICATED, _CERTAIN = 0.7, 0.9
+_CLEAR_OF_TOP, _NEAR, _CERTAIN = 0.85, 1.3, 0.9
 _FIRST_STAGE = 8
 _REFIT_SWEEPS = 3
 
@@ -43,7 +42,7 @@ class HalfFits:
             fits = engine.map(_grow, zip(searches, fits, strict=True))
             gain, added = _held_out(halves, fits).sum() - baseline, rank_of(fits[0]) - top
             top += added
-            pays = top < _FIRST_STAGE or (gain > 0 and gain - lower > _WORTH / 2 * added * gain)
+            pays = top < _FIRST_STAGE or (gain > 0 and gain - lower > 0.75 * _WORTH * added * gain)
             worthwhile = top < 1.25 * rank if rank else pays and top <= (max_rank or MAX_RANK)
         paths = engine.map(_path, zip(searches, fits, strict=True), label="Choosing the rank")
         return cls(halves, tuple(paths))
@@ -99,12 +98,16 @@ class HalfFits:
         agreement = np.array([self.agreement(k).mean() for k in ranks])
         # The root of the halves' congruence with each other is that of either with the truth.
         chosen = int(np.argmax(gains * np.sqrt(agreement) * np.exp(-_WORTH * ranks))) + 1
-        ending = f"a further component adds under {_WORTH:.0%} to what they explain, or doesn't replicate"
+        ending = f"a further component adds under {_WORTH:.1%} to what they explain, or doesn't replicate"
         # Where the gain does come to an end, as it does if the data has a true rank, no component is too small.
         enough = int(np.argmax(gains >= (1 - _NEGLIGIBLE) * gains.max())) + 1
-        near = enough <= _NEAR * chosen and agreement[enough - 1] >= _REPLICATED
-        if enough <= chosen or (enough < self.top and (near or self.agreement(enough).min() >= _CERTAIN)):
-            chosen, ending = enough, "no further component predicts better"
+        if enough <= chosen:
+            chosen = enough
+        elif enough <= _CLEAR_OF_TOP * self.top:
+            certain = self.agreement(enough).min() >= _CERTAIN
+            chosen = enough if certain else min(enough, math.ceil(_NEAR * chosen))
+        if chosen == enough:
+            ending = "no further component predicts better"
         if chosen == max_rank:
             ending = "max_rank allows no more"
         reason = (

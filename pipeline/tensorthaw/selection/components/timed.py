@@ -15,7 +15,7 @@ from tensorthaw.errors import DataError
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.bursts import damp_bursts
-from tensorthaw.preprocess.thinning import sample_events
+from tensorthaw.preprocess.sampling import thin_entries
 from tensorthaw.selection.components.halves import Halves
 from tensorthaw.selection.components.search import priors
 from tensorthaw.selection.merging import Counts
@@ -60,7 +60,8 @@ class Sample:
     @classmethod
     def of(cls, events: Tensor, line: Timeline, seed: int) -> Sample:
         most = max(limits().task_bytes // _BYTES_AN_ENTRY, _LEAST_SAMPLE)
-        raw = sample_events(events, most, seed)
+        share = 1.0 if events.nnz <= most else min(most / events.sum(), 1.0)
+        raw = thin_entries(events, share, seed, events=True).block().to_sparse()
         bins = line.bins.window_of(raw.coords[line.mode])
         if not (observed := line.exposure[bins] > 0).all():
             raw, bins = raw.where(observed), bins[observed]
@@ -68,7 +69,7 @@ class Sample:
             raise DataError("There are no events outside the periods in which nothing was collected.")
         blocks = line.blocks.window_of(np.arange(len(line.bins)))[bins]
         values = damp_bursts(list(np.delete(raw.coords, line.mode, axis=0)), blocks, raw.values)
-        return cls(line, raw, SparseBlock(raw.coords, values, raw.shape), bins, events.nnz > most)
+        return cls(line, raw, SparseBlock(raw.coords, values, raw.shape), bins, share < 1)
 
     @property
     def labels(self) -> list[np.ndarray]:
