@@ -12,7 +12,7 @@ def test_a_change_reaches_every_task_and_ends_with_its_block(everywhere):
     def seen():
         with tt.config(task_bytes=7):
             inside = engine.map(lambda _: limits().task_bytes, range(3))
-            inside += engine.spread(lambda _: limits().task_bytes, range(3))
+            inside += engine.map_threads(lambda _: limits().task_bytes, range(3))
         return inside, engine.map(lambda _: limits(), range(3))
 
     assert everywhere(seen) == [([7] * 6, [Config()] * 3)] * 4

@@ -3,7 +3,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import sparse
 
+import tensorthaw as tt
 from tensorthaw.axes import Calendar, Cycle, Labels, Steps, Times
 from tensorthaw.axes.records import axis_from_record, axis_to_record
 from tensorthaw.partition import Partition
@@ -58,3 +60,16 @@ def test_phases_follow_the_wall_clock():
     year = Cycle("month_of_year", 12, 1, period=YEAR, phase=MONTH, timezone="America/Chicago")
     assert np.array_equal(week.phases(utc), local.day_of_week * 24 + local.hour)
     assert np.array_equal(year[year.phases(utc)], local.month)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.COO.from_numpy])
+def test_a_store_keeps_the_roles(form, tmp_path):
+    x = Tensor(tt.open_tensor(form(np.ones((6, 3, 24)))).source, [DAYS, NAMES, HOURS])
+    tt.write_coarse(x, [0, 2, 6], tmp_path / "x.zarr")
+    y = tt.open_tensor(tmp_path / "x.zarr")
+    assert ([axis.role for axis in y.axes], y.time_mode, y.shape) == (
+        ["time", "labels", "cycle"],
+        0,
+        (2, 3, 24),
+    )
+    assert axis_to_record(y.axes[2]) == axis_to_record(HOURS)

@@ -52,7 +52,7 @@ class Rows:
             return
         shares = np.searchsorted(self._before, np.arange(1, count) * len(self.values) // count)
         edges = [0, *shares.tolist(), self.size]
-        engine.spread(lambda k: kernel(edges[k], edges[k + 1], *arguments), range(count))
+        engine.map_threads(lambda k: kernel(edges[k], edges[k + 1], *arguments), range(count))
 
     def products(self, tables: Factors) -> np.ndarray:
         width = tables[0].shape[1]

@@ -96,9 +96,9 @@ def times(matrix: np.ndarray, table: np.ndarray, rank: int) -> np.ndarray:
         return piece(whole, whole, out)
     # Pieces of the depth each make a whole result, and together those must stay small beside the data.
     if rows >= depth or 8 * count * width > depth:
-        engine.spread(lambda at: piece(at, whole, out[at]), pieces(rows, count))
+        engine.map_threads(lambda at: piece(at, whole, out[at]), pieces(rows, count))
         return out
-    parts = engine.spread(lambda at: piece(whole, at, simd.table(rows, width)), pieces(depth, count))
+    parts = engine.map_threads(lambda at: piece(whole, at, simd.table(rows, width)), pieces(depth, count))
     return np.sum(parts, axis=0, out=out)
 
 

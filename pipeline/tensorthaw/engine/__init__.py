@@ -13,8 +13,6 @@ from tensorthaw.engine.context import generator, report, serial_blas, thread_cou
 from tensorthaw.engine.local import map_threads
 from tensorthaw.engine.work import check_memory, fold, keep, map, memory
 
-spread = map_threads
-
 __all__ = [
     "Checkpoint",
     "Journal",

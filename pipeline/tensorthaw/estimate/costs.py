@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tensorthaw.configuration import limits
+from tensorthaw.decompose.cost import tucker_cost
+from tensorthaw.sizes import INDEXES, Cost, Size
 
 LEAST_SLABS = 5
 # The default sample's indices a mode, and its most entries. In slabs, more indices cost no more bytes.
@@ -25,27 +27,28 @@ def sample_shape(shape: Sequence[int], samples: int | None, in_slabs: bool = Fal
 
 
 def tucker_sample_cost(
-    shape: Sequence[int],
-    chunks: Sequence[int] | None,
-    samples: int | None,
-    gathered: Callable[[Sequence[int]], int],
-    overhead: float,
-) -> tuple[int, int]:
-    """The bytes that one sample of a dense tensor reads, and those that it holds.
-
-    `chunks` are given if it may keep to slabs of them. `gathered` prices a gather of so many indices a mode,
-    and `overhead` is the factor that a store's indexes add to its chunks.
-    """
-    counts = sample_shape(shape, samples)
-    read = gathered(counts)
-    if chunks:
-        slabs = max(LEAST_SLABS, round(limits().sample_chunks ** (1 / len(shape))))
-        needed = [max(slabs, -(-count // side) + 1) for count, side in zip(counts, chunks, strict=False)]
-        if read > (in_slabs := max(gathered(needed), int(overhead * limits().sample_bytes))):
-            read, counts = in_slabs, sample_shape(shape, samples, in_slabs=True)
-    return read, _BYTES_PER_ENTRY * math.prod(counts)
+    size: Size, samples: int | None, max_bytes: int | None, replicates: int = 1, plain: bool = False
+) -> Cost:
+    """Of `estimate_residual` or `search_ranks`. A sparse tensor is fitted whole."""
+    if size.sparse or not size.shape:
+        return tucker_cost(size)
+    counts = sample_shape(size.shape, samples)
+    read = size.gathered(counts)
+    if size.chunks and not plain:
+        slabs = max(LEAST_SLABS, round(limits().sample_chunks ** (1 / len(counts))))
+        needed = [max(slabs, -(-count // side) + 1) for count, side in zip(counts, size.chunks, strict=False)]
+        if read > (in_slabs := max(size.gathered(needed), int(INDEXES * limits().sample_bytes))):
+            read, counts = in_slabs, sample_shape(size.shape, samples, in_slabs=True)
+    read *= replicates
+    return size.a_gather(min(read, max_bytes or read), _BYTES_PER_ENTRY * math.prod(counts))
 
 
-def matrix_memory(rows: int, columns: int) -> int:
-    """The bytes that a quadratic's or a divergence's estimate holds, for a sampled matrix of that shape."""
-    return _MATRIX_COPIES * 8 * rows * columns
+def quadratic_cost(size: Size, samples: int) -> Cost:
+    """Of `estimate_quadratic_min`, for a matrix of that size."""
+    return size.a_gather(size.gathered((samples, samples)), _MATRIX_COPIES * 8 * samples**2)
+
+
+def divergence_cost(size: Size, samples: int, points: int) -> Cost:
+    """Of `pearson_divergence` or `mutual_information`, for two sets of points of that size."""
+    read = size.gathered((points, *(size.shape or ())[1:]))
+    return size.a_gather(2 * read, _MATRIX_COPIES * 8 * samples * points)

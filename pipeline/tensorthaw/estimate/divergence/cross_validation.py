@@ -12,6 +12,7 @@ from tensorthaw import engine
 from tensorthaw.estimate.divergence.ratios import Kernels, Ratio, Sums
 from tensorthaw.estimate.quadratic.forms import Form, free_minima
 from tensorthaw.estimate.quadratic.jackknife import Jackknife, margins
+from tensorthaw.selection.splits import mean_and_error
 
 _FOLDS = 5
 _WIDTHS = 2.0 ** np.arange(-4, 2.1, 1)  # times the median distance between a point and a centre
@@ -70,7 +71,8 @@ def _cross_validate(distances: Kernels, width: float, ratio: Ratio, mixing: floa
         held = ratio.moments(fold)
         bounds[k] = held.bound(weights)
         scores[k] = held.bound(weights, mixing) if mixing else bounds[k]
-    lower_scores = scores.mean(axis=0) - scores.std(axis=0) / 4  # less half a standard error, against luck
+    mean, error = mean_and_error(scores)
+    lower_scores = mean - error / 2  # against luck
     best = lower_scores.argmax()
     return _Candidate(
         float(lower_scores[best]), float(bounds[:, best].mean()), float(penalties[best]), width, distances

@@ -17,7 +17,6 @@ from tensorthaw.errors import BudgetError, DataError
 from tensorthaw.estimate.options import RankSearchOptions
 from tensorthaw.estimate.tucker import rank_grid
 from tensorthaw.estimate.tucker.bias import check_enough
-from tensorthaw.estimate.tucker.design import stratified_indices
 from tensorthaw.estimate.tucker.diagnostics import (
     MISSED,
     SampleStatistics,
@@ -29,6 +28,7 @@ from tensorthaw.estimate.tucker.diagnostics import (
 from tensorthaw.estimate.tucker.rank_choice import choose_ranks
 from tensorthaw.estimate.tucker.sampler import INDICES_PER_RANK, Sampler
 from tensorthaw.formatting import describe
+from tensorthaw.preprocess.sampling import choose_slices, take_slices
 from tensorthaw.tensor import Tensor
 from tensorthaw.viewable import Viewable
 
@@ -210,7 +210,7 @@ def _grid_from_whole(sampler: Sampler, x: Tensor) -> _ResidualGrid:
         beyond = [(0, most - rank) for most, rank in zip(sampler.ranks, ranks, strict=True)]
         errors, validation_data = (
             np.pad(rank_grid.rotated_errors(fit), beyond, "edge"),
-            _validation_data(data, generator),
+            _validation_data(data, sampler.seed),
         )
     else:
         validation_data = data.block()
@@ -218,15 +218,11 @@ def _grid_from_whole(sampler: Sampler, x: Tensor) -> _ResidualGrid:
     return _ResidualGrid(errors / float(count), x.summary.sqnorm / count, validation_data, x.shape, "exact")
 
 
-def _validation_data(x: Tensor, generator: np.random.Generator) -> Block:
-    """A sparse tensor in memory: of a large one, evenly spread slices of the last mode."""
+def _validation_data(x: Tensor, seed: int) -> Block:
+    """A sparse tensor in memory: of a large one, some slices of the mode that it is sorted by."""
     if x.nnz > _VALIDATION_ENTRIES:
-        count = math.ceil(x.shape[-1] * _VALIDATION_ENTRIES / x.nnz)
-        kept: Sequence[np.ndarray] = [
-            *map(np.arange, x.shape[:-1]),
-            stratified_indices(x.shape[-1], count, generator),
-        ]
-        block = x.source.collect(lambda block, indices: block.select(indices), kept)
+        counts = [*x.shape[:-1], math.ceil(x.shape[-1] * _VALIDATION_ENTRIES / x.nnz)]
+        block = take_slices(x, choose_slices(x.shape, counts, seed)).block()
     else:
         block = x.block()
     return DenseBlock.of(block.to_dense()) if x.nnz >= _DENSE_SHARE * x.size else block

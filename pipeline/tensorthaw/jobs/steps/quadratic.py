@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.estimate.costs import matrix_memory
+from tensorthaw.estimate.costs import divergence_cost, quadratic_cost
 from tensorthaw.estimate.options import DivergenceOptions, KernelOptions, QuadraticOptions
 from tensorthaw.jobs.settings import Number
 from tensorthaw.jobs.step import ESTIMATE, TENSOR, Context, Outcome, Step
@@ -51,13 +51,12 @@ class Quadratic(_Sampled, QuadraticOptions):
         return estimate_quadratic_min(**arguments)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return size.a_gather(size.gathered((self.samples,) * 2), matrix_memory(self.samples, self.samples))
+        return quadratic_cost(size, self.samples)
 
 
 class _OfPoints(_Sampled, KernelOptions):
     def cost(self, size: Size, files: list[str]) -> Cost:
-        read = size.gathered((self.points, *(size.shape or ())[1:]))
-        return size.a_gather(2 * read, matrix_memory(self.samples, self.points))
+        return divergence_cost(size, self.samples, self.points)
 
 
 class Divergence(_OfPoints, DivergenceOptions):

@@ -7,36 +7,26 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.errors import MAX_ITERATIONS
+from tensorthaw.decompose.cost import tucker_cost
 from tensorthaw.estimate.costs import tucker_sample_cost
-from tensorthaw.estimate.options import RankSearchOptions, ResidualOptions, SampleOptions
-from tensorthaw.jobs.settings import Amount, Bytes, Count, Sides, each_mode
+from tensorthaw.estimate.options import RankSearchOptions, ResidualOptions
+from tensorthaw.jobs.settings import Amount, Bytes, Sides, each_mode
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
+from tensorthaw.options import Iterations
 from tensorthaw.report.sections import Section
-from tensorthaw.sizes import INDEXES, Cost, Size
+from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 
-class _Sampling(Step, SampleOptions):
+class _Sampling(Step):
     """What the two steps that read only a sample share."""
 
     gives = RANKS
 
     of: str = Field(description="An input, or a step that gives a tensor.")
     max_bytes: Bytes | None = Field(None, description='At most so many bytes are read, such as "2GB".')
-
-    def cost(self, size: Size, files: list[str]) -> Cost:
-        if size.sparse or not size.shape:
-            return super().cost(size, files)
-        chunks = size.chunks if self._keeps_to_slabs else None
-        read, held = tucker_sample_cost(size.shape, chunks, self.samples, size.gathered, INDEXES)
-        return size.a_gather(min(read, self.max_bytes or read), held)
-
-    @property
-    def _keeps_to_slabs(self) -> bool:
-        return True
 
 
 class Ranks(_Sampling, RankSearchOptions):
@@ -48,6 +38,9 @@ class Ranks(_Sampling, RankSearchOptions):
     def sized(self, size: Size) -> Size:
         size.check("max_ranks", self.max_ranks)
         return size
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        return tucker_sample_cost(size, self.samples, self.max_bytes)
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.estimate.tucker.ranks import search_ranks
@@ -97,14 +90,9 @@ class _AtRanks(Step):
 class Residual(_AtRanks, _Sampling, ResidualOptions):
     use = "estimate"
 
-    @property
-    def _keeps_to_slabs(self) -> bool:
-        return self.method != "plain"
-
     def cost(self, size: Size, files: list[str]) -> Cost:
-        one = super().cost(size, files)
-        read = one.bytes_read * (1 if size.sparse else self.replicates or 1)
-        return dataclasses.replace(one, bytes_read=min(read, self.max_bytes or read))
+        plain = self.method == "plain"
+        return tucker_sample_cost(size, self.samples, self.max_bytes, self.replicates or 1, plain)
 
     def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
         from tensorthaw.estimate.tucker.residual import estimate_residual
@@ -118,11 +106,11 @@ class Tucker(_AtRanks):
     use = "tucker"
     gives = MODEL
 
-    max_iter: Annotated[Count, Field(le=MAX_ITERATIONS)] | None = None
+    max_iter: Iterations | None = None
     tol: Annotated[Amount, Field(lt=1)] | None = None
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return super().cost(size, files) if size.sparse else size.a_pass(2 * size.held)
+        return tucker_cost(size)
 
     def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
         from tensorthaw.decompose.tucker.fit import tucker

@@ -78,7 +78,7 @@ def _metadata(array: Array, dim: str) -> bytes:
 def read(store: Location, wanted: Sequence[tuple[Array, int]]) -> list[np.ndarray]:
     """Chunks, each given by its array and its number."""
     files = fetch(store, {f"{array.path}/c/{index}": array.checksums[index] for array, index in wanted})
-    return engine.spread(_decoded, list(zip(wanted, files, strict=True)))
+    return engine.map_threads(_decoded, list(zip(wanted, files, strict=True)))
 
 
 def _decoded(stored: tuple[tuple[Array, int], bytes]) -> np.ndarray:

@@ -127,7 +127,7 @@ class Segments(Source):
                 np.subtract(column, origin, out=row[rows], dtype=np.int64)
             values[rows] = amounts
 
-        engine.spread(move, range(len(pieces)))
+        engine.map_threads(move, range(len(pieces)))
         return coords, values
 
 

@@ -46,7 +46,7 @@ class Writer:
             return chunks.encode(f"{path}/{name}", values, dim)
 
         records, contents = {}, {f"{path}/zarr.json": encode_group()}
-        for name, (record, files) in zip(arrays, engine.spread(encode, list(arrays)), strict=True):
+        for name, (record, files) in zip(arrays, engine.map_threads(encode, list(arrays)), strict=True):
             records[name] = record
             contents |= files
         self.put(contents)
