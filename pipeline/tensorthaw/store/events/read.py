@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Labels, Steps
+from tensorthaw.axes import Axis, Calendar, Cycle, Labels, Steps
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import Location, absolute, is_url, shown
 from tensorthaw.partition import Partition
@@ -99,6 +99,9 @@ def _axis(store: str, manifest: Manifest, mode: Mode, labels: dict[str, np.ndarr
 
 def ticked(mode: Mode) -> Axis:
     """The axis of a mode whose coordinates are ticks."""
+    if mode.cycle:
+        period, phase = map(Resolution.parse, mode.cycle)
+        return Cycle(mode.name, mode.size, mode.first, period=period, phase=phase, timezone=mode.timezone)
     if mode.resolution is not None:
         return Calendar(mode.name, mode.size, mode.first, Resolution.parse(mode.resolution), mode.timezone)
     step = mode.step or 1.0
