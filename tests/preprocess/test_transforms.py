@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.axes import Calendar, Steps
+from tensorthaw.axes import Calendar, Labels, Steps
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.preprocess.records import transform_from_record, transform_to_record
 from tensorthaw.preprocess.screening import Screen
@@ -54,3 +54,17 @@ def test_stray_dates_are_left_out_wherever_time_stands(mode):
     screened = tt.screen(tt.Tensor.of(SparseBlock.of(coords, np.ones(500), tuple(map(len, axes))), axes))
     assert [trap.setting for trap in screened.traps] == ["trim_dates"]
     assert (screened.x.sum(), screened.x.shape[mode], screened.x.block().coords[mode].min()) == (499, 100, 0)
+
+
+def test_two_modes_of_the_same_things_are_checked_when_time_comes_first():
+    generator, names = np.random.default_rng(0), np.array([f"person {k}" for k in range(13)])
+    values = generator.poisson(0.5, (20, 12, 12)).astype(float)
+    values[:, np.arange(1, 12), np.arange(11)] = 30
+    days = Calendar("day", size=20, first=0, resolution=Resolution(1, "d"))
+    x = tt.Tensor.of(values, [days, Labels("from", names[:12]), Labels("to", names[1:])])
+    screened = tt.screen(x)
+    assert {trap.setting for trap in screened.traps} == {"drop_diagonal", "align_modes"}
+    found = screened.x.block().to_dense()
+    assert found.sum() == values.sum() - 20 * 11 * 30
+    assert list(screened.x.coords["from"]) == list(screened.x.coords["to"]) == [*names[1:], names[0]]
+    assert np.array_equal(found[:, 12, :12], values[:, 0])

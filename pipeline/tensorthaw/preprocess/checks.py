@@ -177,8 +177,12 @@ def _find_link(x: Tensor) -> Link | None:
         for k, axis in enumerate(x.axes)
         if isinstance(axis, Labels) and axis.values.dtype.kind in "OU" and not axis.is_time
     ]
-    named = [k for k in named if k < x.ndim - 1 and len(set(x.axes[k][:])) == x.shape[k]] if named[1:] else []
-    links = [(*pair, matching_slices(x, *pair)) for pair in itertools.combinations(named, 2)]
+    # The last mode may name things if time stands elsewhere. It then leads its pair: its slices can't move.
+    last = x.ndim - 1
+    named = [k for k in named if k < last or x.time_mode not in (None, last)]
+    named = [k for k in named if len(set(x.axes[k][:])) == x.shape[k]] if named[1:] else []
+    pairs = itertools.combinations(sorted(named, key=lambda k: k != last), 2)
+    links = [(*pair, matching_slices(x, *pair)) for pair in pairs]
     links = [
         it
         for it in links

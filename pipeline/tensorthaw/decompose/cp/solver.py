@@ -91,6 +91,7 @@ class Solver:
         """The E-step: each slice's events, shared among the components. Also the log-likelihood.
 
         That is the sum of the values times the logarithms of their rates, less the events expected in all.
+        For a loss other than Poisson's it is minus half the deviance.
         """
         counts, loss = run(self.problem, self._em(factors).counts_of(factors))
         return counts, -loss

@@ -31,7 +31,7 @@ _WORTH_THREADS = 2**19  # multiplications a product, below which threads only fi
 
 def run(problem: Problem, steps: Passes[T], folds: ModularCells | None = None) -> T:
     """The result of a computation on `problem`, or on some of the `folds` of its cells."""
-    exposure = problem.exposure and problem.exposure.weights
+    exposure = problem.exposure.weights if problem.exposure else None
     prepare = functools.partial(_HeldBlock, problem.incomplete is not None, exposure, problem.loss, folds)
     with engine.serial_blas:
         return serve_passes(steps, Parts((problem.incomplete or problem.x).source, prepare, keep_from=1).sums)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -12,6 +11,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.unfoldings import multiplied
 from tensorthaw.decompose.tucker.hooi import leading, unfolded
 from tensorthaw.kernels import entries
+from tensorthaw.preprocess.sampling import choose_slices
 from tensorthaw.tensor import Tensor
 
 _LEAST_FIBRES, _FIBRES_A_RANK = 400, 20
@@ -106,8 +106,8 @@ def sparse_start(x: Tensor, ranks: Sequence[int], generator: np.random.Generator
 def sampled_start(x: Tensor, ranks: Sequence[int], generator: np.random.Generator) -> list[np.ndarray]:
     """For a dense tensor beyond memory: a sub-tensor's factors, whose other rows the first sweep fills in."""
     side = math.floor(_SAMPLED ** (1 / x.ndim))
-    choose = functools.partial(generator.choice, replace=False)
-    indices = [np.sort(choose(n, min(n, max(side, rank)))) for n, rank in zip(x.shape, ranks, strict=True)]
+    counts = [min(size, max(side, rank)) for size, rank in zip(x.shape, ranks, strict=True)]
+    indices = choose_slices(x.shape, counts, int(generator.integers(2**32)))
     data = np.nan_to_num(x.gather(indices).astype(np.float64))
     factors = [np.zeros(shape) for shape in zip(x.shape, ranks, strict=True)]
     sampled = dense_start(data, fibre_energies(data), ranks, generator)

@@ -7,7 +7,7 @@ from tensorthaw.decompose.cp.fitters.reweighting import IterativeReweighting
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.losses import CountLoss, Gaussian, Loss, Poisson
 
-_FITTERS: dict[type[Loss], type[Fitter]] = {
+_FITTERS: dict[type, type[Fitter]] = {
     Gaussian: AlternatingLeastSquares,
     Poisson: MultiplicativeUpdates,
     CountLoss: ExpectationMaximization,
