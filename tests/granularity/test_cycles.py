@@ -125,16 +125,16 @@ def test_auto_reports_a_rhythm_and_its_gain(period, phase, busy):
     found = tt.search_granularity(log(slices[during | (rng.random(3000) < 0.3)], 2000))
     cycle = found.cycles[0]
     assert (cycle.period, cycle.better) == (period, True)
-    assert cycle.gain == pytest.approx(found.best.heldout - cycle.heldout)
-    assert f'split_cycle(x, "{period}")' in found.reason
+    assert cycle.gain > 3 * cycle.error
+    assert (found.best.cycles, found.best.cells) == ((period,), 1)
 
 
 def test_auto_reports_no_rhythm_where_there_is_none():
-    found = tt.search_granularity(log(np.random.default_rng(0).integers(400, size=2000), 400))
+    found = tt.search_granularity(log(np.random.default_rng(0).integers(700, size=2000), 700))
     assert [cycle.better for cycle in found.cycles] == [False, False]
     # Incomplete first and last periods cost a cycle nothing.
     assert all(abs(cycle.gain) < 0.05 for cycle in found.cycles)
-    assert "split" not in found.reason
+    assert found.best.cycles == ()
 
 
 def test_seasons_show_in_measurements():

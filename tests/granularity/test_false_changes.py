@@ -1,10 +1,11 @@
 import numpy as np
 import pandas as pd
+import pytest
 import sparse
 
 import tensorthaw as tt
-from tensorthaw.granularity import heaps
-from tests.oracles.granularity import sampled
+from tensorthaw.blocks import SparseBlock
+from tensorthaw.synthetic import no_change, planted_cycles
 
 
 def rounded_log(store):
@@ -23,11 +24,25 @@ def test_round_times_are_no_changes(tmp_path):
     assert abs(edges[1] - 3 * 1440) <= 30
 
 
-def test_a_round_slice_is_as_long_as_it_is_busy(tmp_path):
-    x = rounded_log(tmp_path)
-    lengths = heaps.lengths(sampled(x), 0, np.arange(x.shape[2] + 1))
-    np.testing.assert_allclose(lengths.sum(), 1)
-    np.testing.assert_allclose(lengths[[0, 15]] / lengths[1], [76, 16], rtol=0.2)
+def with_events(x, *coords):
+    block = x.block()
+    added = np.stack(np.broadcast_arrays(*coords))
+    values = np.append(block.values, np.ones(added.shape[1]))
+    return tt.Tensor.of(SparseBlock.of(np.hstack([block.coords, added]), values, x.shape), x.axes)
+
+
+@pytest.mark.parametrize("cyclic", [False, True])
+@pytest.mark.parametrize("burst", ["repeated row", "one to all", "conversation"])
+def test_a_burst_makes_no_window(burst, cyclic):
+    steady = {"windows": 1, "days": (40, 40)}
+    x = (planted_cycles((60, 60), **steady) if cyclic else no_change((60, 60), slices=1000, rate=15))[0]
+    many = np.arange(3000)
+    added = {
+        "repeated row": (7, 9, 0 * many + 500),
+        "one to all": (7, many % 60, 500 + many % 2),
+        "conversation": (7, 9, 500 + many[:30] // 10),
+    }
+    assert tt.search_granularity(with_events(x, *added[burst])).best.cells == 1
 
 
 def test_rare_labels_call_for_no_more_windows():

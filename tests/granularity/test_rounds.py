@@ -3,11 +3,11 @@ import pickle
 
 import numpy as np
 import pytest
+from tensorthaw.granularity.greedy import utility_rounds
 
 import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.granularity import greedy, rounds
-from tensorthaw.granularity.greedy import utility_rounds
 from tensorthaw.granularity.icebreaker.utilities import PAPER
 from tensorthaw.granularity.rounds import icebreaker_search, pick
 from tensorthaw.tensor import Tensor

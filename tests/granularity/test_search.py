@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -7,6 +8,7 @@ from tensorthaw.axes import Calendar, Steps
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.resolution import Resolution
 from tensorthaw.synthetic import boundary_f1, no_change, planted_regimes
+from tests.oracles.granularity import hidden_deviance
 
 METHODS = ["auto", "changepoints", "fixed", "icebreaker"]
 
@@ -19,7 +21,7 @@ def planted():
 def test_auto_compares_every_method_and_takes_the_change_points(planted):
     x, truth = planted
     found = tt.search_granularity(x)
-    assert {level.method for level in found.levels} == {"changepoints", "fixed", "utility"}
+    assert {level.method for level in found.levels} == {"changepoints", "fixed"}
     assert found.best.method == "changepoints"
     assert boundary_f1(found.best.partition, truth, slices=4) == 1
     assert "changes at 3 points" in found.reason
@@ -99,13 +101,48 @@ def test_ten_years_of_seconds_make_up_no_boundary():
     assert not any(cycle.better for cycle in found.cycles)
 
 
-def test_the_flights_keep_their_daily_rhythm(flights):
-    found = tt.search_granularity(flights)
-    fixed = min((level for level in found.levels if level.method == "fixed"), key=lambda level: level.heldout)
-    assert 1.9 * 365 < len(found.best.partition) < len(fixed.partition)
-    assert found.best.heldout < fixed.heldout
+def test_the_flights_have_a_weekly_rhythm_a_blizzard_and_holidays(flights_csv, tmp_path):
+    table = pd.read_csv(flights_csv).dropna(subset="dep_time")
+    options = {"modes": ["carrier", "dest"], "time": "time_hour", "timezone": "America/New_York"}
+    x = tt.ingest_events(table, tmp_path / "flights.zarr", **options)
+    found = tt.search_granularity(x)
+    best = found.best
+    starts = pd.DatetimeIndex(x.axes[2].take(best.partition.edges[:-1]), tz="UTC").tz_convert(
+        options["timezone"]
+    )
+    days = starts.strftime("%m-%d").tolist()
+    assert best.cycles == ("day", "week")
+    assert len(days) <= 40
+    for first, after in (("02-08", "02-10"), ("11-28", "11-30")):
+        at = days.index(first)
+        assert days[at + 1] == after
+        assert best.regimes[at - 1] == best.regimes[at + 1] != best.regimes[at]
+        assert sum(best.boundaries[at - 1].changes) < 0
     assert all(f"by {unit}" in found.reason for unit in ("hour", "day", "week"))
-    assert (found.cycles[0].name, found.cycles[0].better) == ("day x hour of day", True)
+
+
+def test_a_levels_loss_is_that_of_hidden_blocks():
+    counts = np.random.default_rng(0).poisson(np.repeat([400.0, 500.0], 20))
+    found = tt.search_granularity(counts, method="fixed", widths=[10, 20, 40])
+    *levels, whole = found.levels
+    blocks = np.arange(40)
+    for level in levels:
+        wanted = [
+            hidden_deviance(counts, blocks[::width], level.partition.edges)
+            - hidden_deviance(counts, blocks[::width], [0, 40])
+            for width in (1, 2, 3)
+        ]
+        assert pytest.approx(level.heldout - whole.heldout, rel=1e-3) in [
+            each / counts.sum() for each in wanted
+        ]
+    assert found.best.name == "20 slices"
+
+
+def test_a_levels_fit_is_computed_when_it_is_read(planted):
+    level = tt.search_granularity(planted[0], rank=2).best
+    assert not level.diagnostics.known
+    assert level.fit == pytest.approx(tt.cp(level.apply(planted[0]), 2, rates=True).fit, abs=0.02)
+    assert level.diagnostics.known
 
 
 def test_the_result_is_the_same_everywhere(planted, everywhere):
@@ -167,6 +204,18 @@ def test_unordered_modes_and_empty_tensors_are_refused(method):
         ({"method": "changepoints", "widths": [2]}, "widths is for"),
         ({"threshold": 0.1}, 'for the method "icebreaker"'),
         ({"treshold": 0.1}, 'Did you mean "threshold"'),
+        ({"cycle": "weak"}, 'Did you mean "week"'),
+        ({"cycle": "day"}, "no cycle of a day"),
+        ({"cycle": "day", "mode": [1, 2]}, "one mode"),
+        ({"width": 0}, "at least 1"),
+        ({"width": 5, "widths": [5]}, "not both"),
+        ({"width": 2, "max_windows": 3}, "No width is within"),
+        ({"min_width": "1d"}, "not labelled with times"),
+        ({"max_windows": 0}, "max_windows is 0"),
+        ({"max_windows": 3, "method": "icebreaker"}, "max_windows is for"),
+        ({"gaps": [(1, 2, 3)]}, "a start and an end"),
+        ({"gaps": [(9, 2)]}, "must end after"),
+        ({"gaps": [("May", "June")]}, "needs a number"),
         ({"rank": 0}, "rank is 0"),
         ({"seed": -1}, "seed is -1"),
     ],

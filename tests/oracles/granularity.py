@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from tensorthaw.granularity.drawing import draw
-from tensorthaw.granularity.sample import sample_of
-
 
 def count_score(expected, counts, mixture):
-    """Of one window, given its rows."""
-    parts, total = counts.sum(axis=0), counts.sum()
-    spread = sum(part * np.log(part / total) for part in parts if part > 0)
-    return (total + 1) * np.log((total + 1) / (expected.sum() + 1)) + mixture * spread
+    """Of one window, given its rows of events by component and of the events that a steady rate expects."""
+    parts, due, total = counts.sum(axis=0), expected.sum(axis=0), counts.sum()
+    spread = sum(n * np.log((n / total) / (e / due.sum())) for n, e in zip(parts, due, strict=True) if n > 0)
+    return (total + 1) * np.log((total + 1) / (due.sum() + 1)) + mixture * spread
 
 
 def squared_error(signal, edges):
@@ -29,37 +26,6 @@ def best_edges(signal, penalty):
     return best[-1][1]
 
 
-def em_step(rows, values, factors, weights, lengths, priors):
-    """One EM step of Poisson CP, entry by entry. `rows[k]` is each entry's row of factor k."""
-    counts = [np.zeros_like(factor) for factor in factors]
-    for entry, value in enumerate(values):
-        parts = weights * np.prod(
-            [factor[own[entry]] for factor, own in zip(factors, rows, strict=True)], axis=0
-        )
-        for count, own in zip(counts, rows, strict=True):
-            count[own[entry]] += value * parts / parts.sum()
-    totals, fitted = counts[0].sum(axis=0), []
-    for count, length, (level, mixture) in zip(counts, lengths, priors, strict=True):
-        seen = count.sum(axis=1, keepdims=True)
-        rate = (seen + level) / (length[:, None] + level / totals.sum())
-        density = rate * (count + mixture * totals / totals.sum()) / (seen + mixture)
-        fitted.append(density / (length @ density))
-    return fitted, totals
-
-
-def ridge_rows(rows, others, values, count, ridge):
-    """For each row, the ridge regression of its entries' values on their rows of `others`."""
-    rank = others.shape[1]
-    systems = (
-        (
-            np.vstack([others[rows == row], np.sqrt(ridge) * np.eye(rank)]),
-            np.append(values[rows == row], [0] * rank),
-        )
-        for row in range(count)
-    )
-    return np.array([np.linalg.lstsq(*system)[0] for system in systems])
-
-
 def most_matches(guesses, truths, reaches):
     """The largest number of pairs of a guess and a true boundary in reach, by trying them all."""
     if not truths:
@@ -71,15 +37,11 @@ def most_matches(guesses, truths, reaches):
     return best
 
 
-def sampled(x, mode=2):
-    return sample_of(draw(x, [mode], 0)[0], 0)
-
-
-def projections(array, factors, weights, edges, events):
-    """Windows by five sets of cells by components, for an array of three modes of which time is the last."""
-    table = np.zeros((len(edges) - 1, 5, factors[0].shape[1] + (not events)))
-    for (i, j, k), value in np.ndenumerate(array):
-        parts = factors[0][i] * factors[1][j]
-        parts = parts * weights / (parts @ weights) if events else np.append(parts, 1)
-        table[np.searchsorted(edges, k, "right") - 1, (i + j) % 5] += value * parts
-    return table
+def hidden_deviance(counts, blocks, edges, folds=5):
+    """What a series loses on hidden blocks at the rate of the rest of their windows, less at its mean."""
+    fold = (np.searchsorted(blocks, np.arange(len(counts)), "right") - 1) % folds
+    window, total = np.searchsorted(edges, np.arange(len(counts)), "right") - 1, 0.0
+    for k, count in enumerate(counts):
+        rate, mean = counts[(window == window[k]) & (fold != fold[k])].mean(), counts.mean()
+        total += 2 * (rate - mean - count * np.log(rate / mean))
+    return total

@@ -12,13 +12,14 @@ from tensorthaw.axes import Axis, Calendar, Cycle
 from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import ConfigError, one_of
-from tensorthaw.granularity.drawing import is_events
 from tensorthaw.granularity.modes import default_mode, timezone_of
 from tensorthaw.partition import Partition
-from tensorthaw.preprocess.values import value_scale
+from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.resolution import Resolution, wall_clock
 from tensorthaw.source import Mapped, Source
 from tensorthaw.tensor import Tensor
+
+_FULL = 0.55  # of the cells: clear of one half, which two groups of equal size fill exactly
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ PERIODS = {
 }
 
 
+def is_events(x: Tensor, scale: ValueScale) -> bool:
+    """Whether `x` holds counts, or few enough other non-zeros to be taken one by one, and so adds up."""
+    return not x.summary.missing and (scale.poisson or x.nnz < _FULL * x.size)
+
+
 def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None) -> Tensor:
     """`x` with its time `mode` as two: day by hour of day, week by day of week, or year by month of year.
 
@@ -91,8 +97,7 @@ def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None
     )
     axes = (*x.axes[:mode], *pair, *x.axes[mode + 1 :])
     shape = tuple(map(len, axes))
-    scale = value_scale(x)
-    additive = is_events(x, scale) or (scale.poisson and not x.summary.missing)
+    additive = is_events(x, value_scale(x))
     occupied = x.occupied[mode] if additive else np.arange(len(axis))
     periods, phases = cycle.place(axis.instants(occupied), timezone)
     places = (periods - first) * cycle.count + phases

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tensorthaw.granularity.heldout import CLEAR
-from tensorthaw.granularity.levels import Cycle, Level
+from tensorthaw.granularity.levels import Level
+from tensorthaw.granularity.regimes.scoring import CLEAR
 
 _FAMILIAR = {"1h": "hour", "1d": "day", "1w": "week"}
 
 
-def number(value: float, beside: Sequence[Level]) -> str:
+def _format_loss(value: float, beside: Sequence[Level]) -> str:
     """A held-out loss, with enough figures to tell the levels apart."""
     losses = list(map(_loss, beside))
     spread = (max(losses) - min(losses)) / (max(map(abs, losses)) or 1)
@@ -19,30 +19,35 @@ def number(value: float, beside: Sequence[Level]) -> str:
 
 def by_heldout(chosen: Level, levels: Sequence[Level], measure: str) -> str:
     best = min([chosen, *levels], key=_loss)
-    text = f"{_what(chosen)} (held-out {measure}: {number(_loss(chosen), levels)})."
+    text = _of_cycles(chosen.cycles) + _describe(chosen)
+    text += f" (held-out {measure}: {_format_loss(_loss(chosen), levels)})."
     if chosen is best and len(levels) > 1:
         text += f" That is the best of {len(levels):,} levels."
     elif chosen is not best:
         near = _loss(chosen) - _loss(best) <= CLEAR * (chosen.score_error or 0.0)
         text += (
-            f' The best of {len(levels):,} levels, "{best.name}", has {number(_loss(best), levels)} with '
-            f"{best.windows}{', a gap that chance could explain' * near}."
+            f' The best of {len(levels):,} levels, "{best.name}", has {_format_loss(_loss(best), levels)} '
+            f"with {best.windows}{', a gap that chance could explain' * near}."
         )
     others = [
-        f"{number(_loss(level), levels)} {words}" for level, words in _rivals(levels) if level is not chosen
+        f"{_format_loss(_loss(level), levels)} {words}"
+        for level, words in _rivals(levels)
+        if level is not chosen
     ]
-    return text + (f" Compare {_listed(others)}." if others else "")
+    return text + (f" Compare {_join(others)}." if others else "")
 
 
 def _loss(level: Level) -> float:
     return level.heldout or 0.0
 
 
-def _what(level: Level) -> str:
+def _describe(level: Level) -> str:
     if level.cells == 1:
-        return "One window: nothing finer predicts held-out data clearly better"
+        return "One window: nothing finer predicts hidden stretches of time clearly better"
     if count := len(level.boundaries):
-        return f"The data changes at {count:,} point{'s' * (count > 1)}, giving {level.windows}"
+        regimes = len(set(level.regimes))
+        shared = f" in {regimes:,} regimes" * (0 < regimes < len(level.partition) and not level.others)
+        return f"The data changes at {count:,} point{'s' * (count > 1)}, giving {level.windows}{shared}"
     if level.method == "fixed":
         width = f"one {_FAMILIAR[level.name]}" if level.name in _FAMILIAR else level.name
         return f"A fixed width of {width} gives {level.windows}"
@@ -68,16 +73,14 @@ def by_quality(chosen: Level, levels: Sequence[Level], quality: str) -> str:
     )
 
 
-def of_cycles(cycles: Sequence[Cycle], levels: Sequence[Level]) -> str:
-    """A sentence on the best of the cycles that predict better, with a space before it; or nothing."""
-    best = next((cycle for cycle in cycles if cycle.better), None)
-    if best is None:
-        return ""
-    return (
-        f" Time split into {best.name} predicts better still, {number(best.heldout, levels)}, a gain of "
-        f'{best.gain:.2g} (standard error {best.error:.1g}): see split_cycle(x, "{best.period}").'
-    )
+def of_doubt(doubt: str, chosen: Level) -> str:
+    return f"{doubt}, so the coarsest level stands: {chosen.windows}."
 
 
-def _listed(parts: Sequence[str]) -> str:
+def _of_cycles(cycles: Sequence[str]) -> str:
+    names = [{"day": "a daily", "week": "a weekly", "year": "a yearly"}[cycle] for cycle in cycles]
+    return f"Time has {_join(names)} cycle. " if names else ""
+
+
+def _join(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

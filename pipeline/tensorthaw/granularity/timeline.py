@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -192,16 +192,6 @@ class Timeline:
 def runs(keys: np.ndarray) -> Partition:
     """The runs of equal neighbours among `keys`."""
     return Partition(np.concatenate([[0], np.flatnonzero(np.diff(keys)) + 1, [len(keys)]]))
-
-
-def merged_gaps(ranges: Iterable[tuple[int, int]]) -> Gaps:
-    """Those ranges of slices in order, with overlapping ones joined and empty ones dropped."""
-    merged: list[tuple[int, int]] = []
-    for first, end in sorted(each for each in ranges if each[0] < each[1]):
-        if merged and first <= merged[-1][1]:
-            first, end = merged[-1][0], max(end, merged.pop()[1])
-        merged.append((int(first), int(end)))
-    return tuple(merged)
 
 
 def _fold_block(

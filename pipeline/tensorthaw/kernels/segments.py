@@ -1,5 +1,6 @@
 """The search for windows under `costs.score`: merge what gains too little, and move what is left."""
 
+import numpy as np
 from numpy import ndarray
 
 from tensorthaw.kernels.costs import score
@@ -64,3 +65,27 @@ def thin(
                 kept, beside = kept + 1, False
         edges[kept], count = edges[count - 1], kept + 1
     return count
+
+
+@kernel
+def cluster(windows: ndarray, order: ndarray, mixture: float, penalty: float) -> ndarray:
+    """A group for each row of `windows`, which are sums over neighbouring windows, taken in that `order`.
+
+    Each joins the group that it costs least to join, other than a neighbour's. If that is `penalty` or more,
+    it starts a new one.
+    """
+    groups, sums, count = np.full(len(windows) + 1, -1), np.zeros(windows.shape), 0
+    pair = np.zeros((3, windows.shape[1]))
+    for k in order:
+        groups[k], least = count, penalty
+        for group in range(count):
+            for column in range(windows.shape[1]):
+                pair[1, column] = sums[group, column]
+                pair[2, column] = sums[group, column] + windows[k, column]
+            cost = score(pair, 0, 1, mixture) + score(pair, 1, 2, mixture) - score(pair, 0, 2, mixture)
+            if cost < least and group != groups[k - 1] and group != groups[k + 1]:
+                groups[k], least = group, cost
+        for column in range(windows.shape[1]):
+            sums[groups[k], column] += windows[k, column]
+        count = max(count, groups[k] + 1)
+    return groups[:-1]

@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorthaw.granularity.fixed import fixed_candidates
 from tensorthaw.granularity.levels import Boundary, Level
+from tensorthaw.granularity.modes import merged_gaps
 from tensorthaw.granularity.search import search_granularity
-from tensorthaw.granularity.timeline import merged_gaps
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.screening import Screen
 from tensorthaw.tensor import Tensor

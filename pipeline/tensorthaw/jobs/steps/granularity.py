@@ -143,13 +143,11 @@ class Granularity(Screening, GranularityOptions):
         return AtLevel(x, search, asked, (self.screen(context, context.folder.name),))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        """Beside the tensor, it holds a sample with its folds, and the candidates' sums of a stand-in."""
-        from tensorthaw.granularity.drawing import MAX_EVENTS, MAX_MEASUREMENTS, STAND_IN_BYTES
+        """Beside the tensor, it holds a sample of the events, or the measurements' means in some windows."""
+        from tensorthaw.configuration import limits
 
-        if size.sparse:
-            return size.a_pass(3 * size.held + 8 * size.of_entries(MAX_EVENTS))
-        sample = size.of_entries(MAX_MEASUREMENTS) / size.itemsize
-        return size.a_pass(1.5 * size.held + 160 * sample + 8 * min(size.nbytes, STAND_IN_BYTES))
+        sample = size.of_entries(limits().search_entries)
+        return size.a_pass(3 * size.held + (8 * sample if size.sparse else 200 * sample / size.itemsize))
 
 
 class Cycle(Screening):

@@ -26,9 +26,9 @@ def uniform_hash(columns: Iterable[np.ndarray], seed: int, purpose: str) -> np.n
 
 def canonical_labels(
     coords: np.ndarray, values: np.ndarray, shape: Sequence[int], ordered: Sequence[int]
-) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """For each mode but the `ordered` ones: its occupied slices in a canonical order, and each entry's place
-    among them. The modes come in a canonical order too.
+) -> dict[int, np.ndarray]:
+    """For each mode but the `ordered` ones: its occupied slices in a canonical order. The modes come in a
+    canonical order too.
 
     A label's key is a random projection of its entries along the ordered modes, so one changed entry moves
     it by a few places at most. Ties are broken by the keys of the labels that it occurs with: one round of
@@ -46,4 +46,4 @@ def canonical_labels(
         marks = np.rint(_LEVELS * uniform_hash([marks, np.asarray(colours)], 0, "colours"))
     orders = {k: np.lexsort([np.bincount(codes[k], marks)] * (k in tied) + [keys[k]]) for k in modes}
     modes.sort(key=lambda k: -np.sum(keys[k][orders[k]] ** 2))
-    return {k: (occupied[k][orders[k]], np.argsort(orders[k])[codes[k]]) for k in modes}
+    return {k: occupied[k][orders[k]] for k in modes}

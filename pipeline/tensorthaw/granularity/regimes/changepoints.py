@@ -1,0 +1,177 @@
+"""The change points of one mode's activity, given its cycles: the noise, the penalty and the windows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorthaw.granularity.regimes.activity import Activity, running_at
+from tensorthaw.granularity.regimes.noise import Noise
+from tensorthaw.granularity.regimes.seasonality import deseasonalise
+from tensorthaw.granularity.regimes.segmentation import STEPS_AN_OCTAVE, Signal, penalty_at
+from tensorthaw.granularity.timeline import BINS, DAY, Timeline
+from tensorthaw.partition import Partition
+
+FOLDS = 5
+_ENTRIES_AN_ATOM = 4
+_NOISE_ROUNDS = 6
+_BLOCKS_A_WINDOW = 4
+_KEPT = 0.7
+_SURE = 2  # steps above the chosen penalty: noise is measured within the windows that are left there
+_EVENTS_A_UNIT = 10.0  # that measure a parameter as well as one atom of measurements does
+_LEAST_ODDS = 4.0  # against a boundary at any one place, in nats
+_FEW_BINS = 64
+_BRIEF = 0.5  # of an atom
+_HIGHEST_STEP = 64
+
+
+class Limits(NamedTuple):
+    """The fewest slices in a window, and the most windows."""
+
+    min_width: int = 1
+    max_windows: float = math.inf
+
+    def allow(self, windows: Partition) -> bool:
+        """For a fixed width, whose first and last windows may be cut short."""
+        inner = windows.lengths[1:-1] if len(windows) > 2 else windows.lengths.max(keepdims=True)
+        return len(windows) == 1 or (len(windows) <= self.max_windows and np.median(inner) >= self.min_width)
+
+
+@dataclass(frozen=True, eq=False)
+class ChangePoints:
+    """One mode's activity a bin, `raw` and seasonally `adjusted`, and its windows at every penalty.
+
+    `atoms` are the runs of bins between which boundaries are sought, and `blocks` the runs that are long
+    enough for their errors to be independent. `step` is the chosen one of the signal's penalty path.
+    """
+
+    line: Timeline
+    limits: Limits
+    raw: Activity
+    adjusted: Activity
+    atoms: Partition
+    blocks: Partition
+    noise: Noise
+    signal: Signal
+    step: int
+
+    @classmethod
+    def of(cls, raw: Activity, line: Timeline, entries: float, limits: Limits) -> ChangePoints:
+        """Estimate the noise and the windows in turn.
+
+        The noise is measured within the last round's windows, on blocks that grow with them. So a change is
+        not taken for noise, nor a long-lasting error for a change. Under a daily cycle a block is a day.
+        """
+        adjusted = deseasonalise(raw, line)
+        width = max(round(_ENTRIES_AN_ATOM * len(raw) / entries), -(-len(raw) // BINS))
+        atoms = line.days or Partition.fixed(len(raw), width)
+        table = adjusted.merge(atoms)
+        busy = int(np.count_nonzero(table.information.any(axis=1)))
+        longest = 1 if line.days else max(math.isqrt(len(atoms)) // 2, 1)
+        width, steady = 1, Partition([0, len(atoms)])
+        for _ in range(_NOISE_ROUNDS):
+            noise, last = Noise.of(table, width, steady), (width, len(steady))
+            signal = Signal.of(table, noise)
+            step = _schwarz_step(signal, len(atoms), noise.parameters)
+            # Real changes stand out, so that twice the penalty keeps most of them. Lasting errors don't.
+            doubtful = signal.count(step + STEPS_AN_OCTAVE) < _KEPT * signal.count(step)
+            wanted = max(
+                busy // (_BLOCKS_A_WINDOW * signal.count(step + _SURE)), width * (4 if doubtful else 1)
+            )
+            width = min(wanted, longest)
+            sure = next(
+                k for k in itertools.count(step + _SURE) if signal.count(k) <= max(busy / width / 3, 1)
+            )
+            steady = signal.windows(sure)
+            if (width, len(steady)) == last:
+                break
+        blocks = atoms.then(Partition.fixed(len(atoms), last[0]))
+        return cls(line, limits, raw, adjusted, atoms, blocks, noise, signal, step)
+
+    def windows(self, shift: int = 0, signal: Signal | None = None) -> Partition:
+        """The windows of slices at that many steps above the chosen penalty, and within the limits."""
+        signal, step = signal or self.signal, self.step + shift
+        slices = self.line.bins.then(self.atoms).edges
+        return _within(self.limits, signal, signal.windows(step).edges, slices, step)
+
+    def refined_windows(self, shift: int) -> Partition:
+        """As `windows`, with the boundaries moved from atoms to bins.
+
+        A change within an atom may have made a window of that atom, and a spike one of a single bin. Neither
+        stays, unless bins are whole days or few.
+        """
+        bins, step, (least, most) = self.line.bins, self.step + shift, self.limits
+        if not DAY <= self.line.bin_seconds < math.inf and len(bins) > _FEW_BINS:
+            brief = max(_BRIEF * len(bins) / len(self.atoms), 1) * np.median(bins.lengths)
+            least = max(least, int(brief) + 1)
+        edges = np.searchsorted(bins.edges, self.windows(shift).edges)
+        return _within(
+            Limits(least, most), self._bin_signal, self._bin_signal.settle(edges, step), bins.edges, step
+        )
+
+    @cached_property
+    def _bin_signal(self) -> Signal:
+        return Signal.of(self.adjusted, self.noise)
+
+    def fold_windows(self, shift: int) -> list[Partition]:
+        """The windows that each fold finds without its hidden blocks."""
+        return [self.windows(shift, signal) for signal in self._fold_signals]
+
+    @cached_property
+    def _fold_signals(self) -> list[Signal]:
+        table, folds = self.adjusted.merge(self.atoms), self.blocks.window_of(self.atoms.edges[:-1]) % FOLDS
+        return [Signal.of(table.only(folds != fold), self.noise) for fold in range(FOLDS)]
+
+    @cached_property
+    def cycle_losses(self) -> np.ndarray:
+        """What the cycles add to each block's loss at one steady rate: as a rule, less than nothing."""
+        with_cycles, without = (each.losses(each.mean).sum(axis=1) for each in (self.adjusted, self.raw))
+        return np.add.reduceat(with_cycles - without, self.blocks.edges[:-1])
+
+    def totals(self, windows: Partition) -> Activity:
+        """The adjusted activity in `windows` of slices, which may cut through bins."""
+        sums, exposure = (
+            np.diff(running_at(each, self.line.bins, windows.edges), axis=0)
+            for each in (self.adjusted.sums, self.adjusted.exposure)
+        )
+        return replace(self.adjusted, sums=sums, exposure=exposure)
+
+    def strengths(self, windows: Partition) -> np.ndarray:
+        """The log-likelihood that merging the windows on either side of each boundary would lose."""
+        return Signal.of(self.totals(windows), self.noise).gains(np.arange(len(windows) + 1)).clip(0)
+
+    def regimes(self, windows: Partition) -> tuple[int, ...]:
+        return Signal.of(self.totals(windows), self.noise).regimes(penalty_at(self.step))
+
+
+def _within(limits: Limits, signal: Signal, edges: np.ndarray, slices: np.ndarray, step: int) -> Partition:
+    """The windows of rows that start at `slices`, less the weakest boundaries that break the limits."""
+    while len(edges) > 2:
+        short = np.diff(slices[edges]) < limits.min_width
+        due = np.flatnonzero(short[:-1] | short[1:] | (len(short) > limits.max_windows))
+        if not len(due):
+            break
+        surplus = len(due) if short.any() else len(short) - limits.max_windows
+        weakest = due[np.argsort(signal.gains(edges)[due], kind="stable")[: int(1 + surplus // 16)]]
+        edges = signal.settle(np.delete(edges, 1 + weakest), step)
+    return Partition(slices[edges])
+
+
+def _schwarz_step(signal: Signal, atoms: int, parameters: float) -> int:
+    """The highest step whose penalty is no more than the Schwarz criterion asks of its own windows.
+
+    A boundary pays for its place, and for parameters that are measured on one window's data. So where changes
+    are frequent, each needs less evidence.
+    """
+    size = max(atoms, signal.events / (_EVENTS_A_UNIT * parameters))
+    for step in range(_HIGHEST_STEP, 0, -1):
+        count = signal.count(step)
+        place = max(math.log1p(atoms / count), _LEAST_ODDS)
+        if penalty_at(step - 0.5) <= parameters / 2 * math.log1p(size / count) + place:
+            return step
+    return 0

@@ -1,0 +1,115 @@
+"""A block's non-zeros as events: their labels numbered as the pilot's rows, and their bursts damped."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorthaw.blocks import SparseBlock
+from tensorthaw.granularity.timeline import DAY, Timeline
+from tensorthaw.kernels.entries import positions
+from tensorthaw.kernels.repeats import LONGEST_REACH, limit_rates
+from tensorthaw.preprocess.values import ValueScale
+
+_REACHES = 256  # in the whole log: a cell's events that lie closer together than one are a burst
+_CELL_SLOTS = 2**18
+_NEAR_BINS = (3, 4, 5, 6)  # a burst may spill into the bins that are nearer still
+
+
+@dataclass(frozen=True, eq=False)
+class Entries:
+    """Events with a row of each label mode's factor, a slice of each searched mode, and a weight."""
+
+    rows: list[np.ndarray]
+    slices: list[np.ndarray]
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def take(self, which: np.ndarray | slice) -> Entries:
+        return Entries(
+            [it[which] for it in self.rows], [it[which] for it in self.slices], self.weights[which]
+        )
+
+    def sorted_by(self, k: int) -> Entries:
+        """In order along the k-th searched mode."""
+        slices = self.slices[k]
+        return self if np.all(slices[:-1] <= slices[1:]) else self.take(np.argsort(slices, kind="stable"))
+
+    def cells(self) -> np.ndarray:
+        """A hash of each entry's place in all modes but the last one searched."""
+        keys = np.zeros(len(self), np.uint64)
+        for index in (*self.rows, *self.slices[:-1]):
+            keys += index.view(np.uint64)
+            keys *= np.uint64(0x9E3779B97F4A7C15)
+            keys ^= keys >> np.uint64(29)
+        return keys.view(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Turns blocks into entries. It is small, and goes to the workers.
+
+    `labels` has the sample's slices of each mode that isn't searched, in the order of the factor's rows, and
+    one more row stands for all others. If values are `signed`, the sign is one more label. `usual` has each
+    cell's sum, by its hash, over all `count` entries; without it nothing is damped.
+    """
+
+    searched: tuple[int, ...]
+    labels: dict[int, np.ndarray]
+    scale: ValueScale
+    signed: bool
+    usual: np.ndarray | None = None
+    count: float = 0.0
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of rows of each label mode. A single series has its sign for a label."""
+        return [len(each) + 1 for each in self.labels.values()] + [2] * (self.signed or not self.labels)
+
+    def read(self, block: SparseBlock) -> Entries:
+        rows = []
+        for mode, labels in self.labels.items():
+            order = np.argsort(labels)
+            rows.append(np.append(order, len(order))[positions(block.coords[mode], labels[order])])
+        if len(rows) < len(self.sizes):
+            rows.append((block.values < 0).astype(np.int64))
+        weights = np.abs(block.values if self.scale.unit == 1 else self.scale.in_units(block.values))
+        return Entries(rows, [np.ascontiguousarray(block.coords[mode]) for mode in self.searched], weights)
+
+    def with_rates(self, sample: Entries, share: float) -> Reader:
+        """A reader that damps, by the cells' rates in a `sample` of that `share` of the entries."""
+        usual = np.bincount(sample.cells() & (_CELL_SLOTS - 1), sample.weights, _CELL_SLOTS)
+        return replace(self, usual=usual / share, count=len(sample) / share)
+
+    def damp(self, entries: Entries, share: float = 1.0) -> Entries:
+        """The entries, which are that `share` of those in their stretch of time, with repeats damped."""
+        entries = entries.sorted_by(-1)
+        if self.usual is None:
+            return entries
+        reach = max(int(share * min(self.count / _REACHES, LONGEST_REACH)), 1)
+        usual, total = self.usual * share if share < 1 else self.usual, self.count * share
+        weights = limit_rates(entries.cells(), entries.slices[-1], entries.weights, usual, total, reach)
+        return replace(entries, weights=weights)
+
+
+def damp_spikes(sums: np.ndarray, line: Timeline) -> np.ndarray:
+    """Counts by bin and component, with bursts across many cells damped, such as one message to all.
+
+    A count weighs in full up to about twice what is usual a few bins or whole days away, and then by its
+    logarithm.
+    """
+    if len(sums) <= 2 * max(_NEAR_BINS):
+        return sums
+    day = round(DAY / line.bin_seconds) if line.bin_seconds < DAY else 0
+    rates = sums / np.maximum(line.exposure, 1)[:, None]
+    highest, second = np.zeros((2, *sums.shape))
+    for shift in {*_NEAR_BINS, day, 2 * day, 7 * day} - {0}:
+        for here, there in ((slice(shift, None), slice(-shift)), (slice(-shift), slice(shift, None))):
+            np.maximum(second[here], np.minimum(highest[here], rates[there]), out=second[here])
+            np.maximum(highest[here], rates[there], out=highest[here])
+    usual = second * line.exposure[:, None]
+    limit = 2 * usual + 3 * np.sqrt(usual) + 3
+    return np.minimum(sums, limit) + np.log1p(np.maximum(sums - limit, 0))

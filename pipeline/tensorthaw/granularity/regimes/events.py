@@ -1,0 +1,237 @@
+"""The search's model of counts and other events: Poisson CP of a sample, and a projection of them all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.blocks import Block, SparseBlock, products
+from tensorthaw.configuration import limits
+from tensorthaw.decompose.cp.solver import Solver
+from tensorthaw.granularity.regimes.activity import TINY, Activity, Counts, running_at
+from tensorthaw.granularity.regimes.canonical import canonical_labels, uniform_hash
+from tensorthaw.granularity.regimes.changepoints import ChangePoints
+from tensorthaw.granularity.regimes.entries import Entries, Reader, damp_spikes
+from tensorthaw.granularity.regimes.noise import satterthwaite
+from tensorthaw.granularity.regimes.pilot import (
+    WINDOWS,
+    Observations,
+    Pilot,
+    Windows,
+    add_tables,
+    usable_ranks,
+)
+from tensorthaw.granularity.timeline import Timeline
+from tensorthaw.kernels.entries import sort_order
+from tensorthaw.partition import Partition
+from tensorthaw.preprocess.sampling import thin_block
+from tensorthaw.preprocess.values import ValueScale
+from tensorthaw.selection.merging import merge_down
+from tensorthaw.tensor import Tensor
+
+_RANKS = (16, 11, 8, 6, 5, 4, 3, 2, 1)
+_PILOT_ENTRIES, _ENTRIES_A_LABEL, _ENTRIES_A_WINDOW = 2**17, 32, 64
+_PRIOR = 2.0  # events a row
+_COLD_SWEEPS, _COLD_WORK, _WARM_SWEEPS, _TOLERANCE = (40, 200), 500_000, 10, 1e-5
+_PROBES = 4096
+
+
+class Events(Observations):
+    """A random share of the non-zeros, in a form that the tensor's layout and unit have no effect on."""
+
+    measure = "deviance an event"
+
+    def __init__(
+        self, x: Tensor, lines: Sequence[Timeline], periods: Sequence[str], seed: int, scale: ValueScale
+    ) -> None:
+        super().__init__(x, lines, periods, seed)
+        self.share, searched = min(1.0, limits().search_entries / x.nnz), tuple(line.mode for line in lines)
+        block = x.source.collect(_sample, self.share, lines, seed)
+        assert isinstance(block, SparseBlock)
+        self.count = round(len(block.values) / self.share)
+        if not self.count:
+            return
+        self.labels = canonical_labels(block.coords, scale.in_units(block.values), x.shape, searched)
+        self._reader = Reader(searched, self.labels, scale, x.summary.minimum < 0 < x.summary.maximum)
+        raw = self._reader.read(block)
+        keys = [*raw.slices[::-1], *raw.rows]
+        raw = raw.take(sort_order(keys, [key.max() + 1 for key in keys])[0])
+        lengths = (line.axis.lengths(own) for line, own in zip(lines, raw.slices, strict=True))
+        if not any(map(np.ptp, lengths)):  # a long window is no burst
+            self._reader = self._reader.with_rates(raw, self.share)
+        self.sample = self._training = self._reader.damp(raw, self.share)
+        self._unit = scale.unit * raw.weights.sum() / self.sample.weights.sum() / self.share
+        if (wanted := max(_PILOT_ENTRIES, _ENTRIES_A_LABEL * sum(self._reader.sizes))) < len(raw):
+            lots = uniform_hash([*raw.rows, *raw.slices], seed, "pilot")
+            self._training = self.sample.take(np.flatnonzero(lots < wanted / len(raw)))
+
+    def fit_pilot(self) -> Pilot:
+        """On windows of equal count. Components are merged until hidden blocks are predicted worse."""
+        entries = self._training
+        count = int(np.clip(len(entries) // _ENTRIES_A_WINDOW, 8, max(WINDOWS // len(self.lines), 8)))
+        quantiles = np.arange(1, count) * len(entries) // count
+        windows = tuple(
+            Partition(np.unique([0, *np.sort(own)[quantiles], len(line.axis)]))
+            for line, own in zip(self.lines, entries.slices, strict=True)
+        )
+        hidden = self.hidden_bins[self.lines[-1].bins.window_of(entries.slices[-1])]
+        hidden &= not hidden.all()
+        train, test = (self._fold(entries.take(np.flatnonzero(part)), windows) for part in (~hidden, hidden))
+        solver = Solver.of(Tensor.of(train), "poisson")
+        first, *ranks = usable_ranks(_RANKS, list(map(len, train.occupied())))
+        sweeps = int(np.clip(_COLD_WORK / len(train.values), *_COLD_SWEEPS))  # faint patterns emerge slowly
+        start = solver.random_start(first, engine.generator(self.seed, "pilot"))
+        fit = solver.sweeps(start, sweeps, _TOLERANCE, _PRIOR)
+        best, least, misses = fit, _hidden_loss(test, fit.factors), 0
+        for rank in ranks:
+            start = solver.factors_from(merge_down(fit.counts, rank), _PRIOR)
+            fit = solver.sweeps(start, _WARM_SWEEPS, _TOLERANCE, _PRIOR)
+            loss = _hidden_loss(test, fit.factors)
+            best, least, misses = (fit, loss, 0) if loss <= least + 1e-9 else (best, least, misses + 1)
+            if misses == 2:
+                break
+        return self._fit(SparseBlock.join([train, test]), best.factors, windows)
+
+    def refit(self, pilot: Pilot, windows: Windows, keep_labels: bool = False) -> Pilot:
+        """The model at other windows, fitted on from `pilot`."""
+        block, temporal = self._fold(self._training, windows, phases=not keep_labels), []
+        for old, new, factor in zip(pilot.windows, windows, pilot.temporal, strict=True):
+            carried = np.diff(running_at(factor, old, new.edges), axis=0).clip(TINY)
+            # A tenth of the mean mixture lets a component grow where the old windows hid it.
+            temporal.append(carried + np.outer(carried.sum(axis=1), factor.sum(axis=0)) / (10 * factor.sum()))
+        phases = np.tile(temporal[-1].mean(axis=0), (block.shape[-1] - len(windows[-1]), 1))
+        start = [*pilot.labels, *temporal[:-1], np.vstack([temporal[-1], phases])]
+        return self._fit(block, start, windows, pilot.labels if keep_labels else ())
+
+    def project(self, pilot: Pilot, sample: bool = False) -> list[Activity]:
+        """Events are shared among the components by their other modes alone, and so owe nothing to the
+        pilot's windows. With `sample`, only the sample's are.
+        """
+        bins = [line.bins for line in self.lines]
+        if sample or self.share == 1:
+            tables = _project(self.sample, pilot, bins)
+        else:
+            shared = self._reader, pilot, bins
+            tables = self.x.fold(_project_block, add_tables, *shared, label="Projecting on the components")
+        return [
+            Counts(
+                damp_spikes(sums * (line.exposure > 0)[:, None], line),
+                np.repeat(line.exposure[:, None], pilot.rank, axis=1),
+                _sharpening(self._mixtures(pilot, k)),
+            )
+            for k, (line, sums) in enumerate(zip(self.lines, tables, strict=True))
+        ]
+
+    def loss_scale(self, pilot: Pilot, activity: Activity) -> tuple[float, float]:
+        weights, chances = self._probes.weights, self._mixtures(pilot, len(self.lines) - 1).sum(axis=1)
+        for line, windows, own in zip(self.lines[:-1], pilot.windows, self._probes.slices, strict=False):
+            chances /= np.diff(line.observed_before(windows.edges))[windows.window_of(own)]
+        total = float(activity.sums.sum())
+        expected = chances * total / self.lines[-1].exposure.sum()
+        return 2 * float(np.average(np.log(weights / expected), weights=weights)), total
+
+    def levels(self, pilot: Pilot, found: Sequence[ChangePoints], windows: Windows) -> list[np.ndarray]:
+        return [self._unit * rates for rates in self.rates(pilot, found, windows)]
+
+    def rates(self, pilot: Pilot, found: Sequence[ChangePoints], windows: Windows) -> list[np.ndarray]:
+        """For each searched mode, each component's rate in the sample in each window, without the cycles."""
+        pilot = self.refit(pilot, windows, keep_labels=True)
+        totals = pilot.temporal[-1].sum(axis=0)
+        return [
+            factor * (totals / factor.sum(axis=0)) / np.maximum(each.totals(own).exposure, 1e-3)
+            for factor, each, own in zip(pilot.temporal, found, windows, strict=True)
+        ]
+
+    def _mixtures(self, pilot: Pilot, k: int) -> np.ndarray:
+        return likelihoods(self._probes, pilot, k) * _weights(pilot)
+
+    @property
+    def _probes(self) -> Entries:
+        return self.sample.take(slice(None, None, 1 + len(self.sample) // _PROBES))
+
+    def _fold(self, entries: Entries, windows: Windows, phases: bool = True) -> SparseBlock:
+        """The entries' sums over the windows and, stacked under those of time, over the cycles' phases."""
+        *others, last = (each.window_of(own) for each, own in zip(windows, entries.slices, strict=True))
+        rows, size = self.phase_rows(len(windows[-1])) if phases else ([], len(windows[-1]))
+        bins = self.lines[-1].bins.window_of(entries.slices[-1]) if rows else last
+        times = [last, *(each[bins] for each in rows)]
+        coords = np.vstack([np.tile([*entries.rows, *others], len(times)), np.concatenate(times)])
+        shape = (*self._reader.sizes, *map(len, windows[:-1]), size)
+        return SparseBlock.of(coords, np.tile(entries.weights, len(times)), shape)
+
+    def _fit(
+        self,
+        block: SparseBlock,
+        start: Sequence[np.ndarray],
+        windows: Windows,
+        fixed: Sequence[np.ndarray] = (),
+    ) -> Pilot:
+        """A pilot whose columns are distributions, but for the last factor's, which hold the sample's sum."""
+        solver, labels = Solver.of(Tensor.of(block), "poisson"), len(start) - len(windows)
+        *factors, last = solver.sweeps(start, _WARM_SWEEPS, _TOLERANCE, _PRIOR, range(len(fixed))).factors
+        sums = [factor.sum(axis=0) + TINY for factor in factors]
+        last = last[: len(windows[-1])] * np.prod(sums, axis=0) + TINY
+        factors = [*(factor / total + 1e-30 for factor, total in zip(factors, sums, strict=True))]
+        factors.append(last * (self.sample.weights.sum() / last.sum()))
+        if not fixed:
+            factors = [factor[:, np.argsort(-last.sum(axis=0), kind="stable")] for factor in factors]
+        return Pilot(factors[:labels], factors[labels:], windows)
+
+
+def likelihoods(entries: Entries, pilot: Pilot, k: int) -> np.ndarray:
+    """Each entry's probability under each component, in all but the k-th searched mode."""
+    rows, factors = _other_modes(entries, pilot, k)
+    product = factors[0][rows[0]]
+    for factor, row in zip(factors[1:], rows[1:], strict=True):
+        product *= factor[row]
+    return product
+
+
+def _sample(block: Block, share: float, lines: Sequence[Timeline], seed: int) -> SparseBlock:
+    block = thin_block(block, share, seed)
+    for line in lines:
+        for first, end in line.gaps:
+            block = block.where((block.coords[line.mode] < first) | (block.coords[line.mode] >= end))
+    return block
+
+
+def _hidden_loss(block: SparseBlock, factors: Sequence[np.ndarray]) -> float:
+    """Minus the log-likelihood of the entries' other modes, given their rows of the last."""
+    totals = factors[-1] @ np.prod([factor.sum(axis=0) for factor in factors[:-1]], axis=0)
+    chances = products.predict(factors, block.coords) / (totals[block.coords[-1]] + TINY)
+    return -float(block.values @ np.log(chances + TINY))
+
+
+def _sharpening(mixtures: np.ndarray) -> float:
+    shares = mixtures / mixtures.sum(axis=1, keepdims=True)
+    return satterthwaite(shares - shares.mean(axis=0), shares.sum(axis=0))[0]
+
+
+def _weights(pilot: Pilot) -> np.ndarray:
+    return pilot.temporal[-1].sum(axis=0) / pilot.temporal[-1].sum()
+
+
+def _other_modes(entries: Entries, pilot: Pilot, k: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The entries' rows, and the factors as distributions, of all but the k-th searched mode."""
+    searched = [j for j in range(len(pilot.windows)) if j != k]
+    rows = [*entries.rows, *(pilot.windows[j].window_of(entries.slices[j]) for j in searched)]
+    return rows, [*pilot.labels, *(pilot.temporal[j] / pilot.temporal[j].sum(axis=0) for j in searched)]
+
+
+def _project_block(block: Block, reader: Reader, pilot: Pilot, bins: Sequence[Partition]) -> list[np.ndarray]:
+    return _project(reader.damp(reader.read(block.to_sparse())), pilot, bins)
+
+
+def _project(entries: Entries, pilot: Pilot, bins: Sequence[Partition]) -> list[np.ndarray]:
+    tables = []
+    for k, partition in enumerate(bins):
+        ordered = entries.sorted_by(k)
+        rows, factors = _other_modes(ordered, pilot, k)
+        counts = np.diff(np.searchsorted(ordered.slices[k], partition.edges))
+        factors.append(np.tile(_weights(pilot), (len(partition), 1)))
+        coords = np.stack([*rows, np.repeat(np.arange(len(partition)), counts)])
+        block = SparseBlock(coords, ordered.weights, tuple(map(len, factors)))
+        tables.append(products.expected_counts(block, factors, -1)[0][-1])
+    return tables

@@ -1,0 +1,44 @@
+"""A rate limit on each cell of an event log, so that a burst of repeats counts as about one event."""
+
+import math
+
+import numpy as np
+from numpy import ndarray
+
+from tensorthaw.kernels.jit import kernel
+
+LONGEST_REACH = 2**12
+_SLOTS = 8 * LONGEST_REACH  # of the cache of recent cells
+_ORDINARY = 4.0  # times a cell's usual rate
+_TAIL = 0.3  # the weight of the logarithm of a quiet cell's excess
+
+
+@kernel
+def limit_rates(
+    cells: ndarray, slices: ndarray, values: ndarray, usual: ndarray, total: float, reach: int
+) -> ndarray:
+    """The weights of entries that come in order of `slices`, where `cells` are hashes of their other modes.
+
+    Time is counted in entries. A cell may have one event in each `reach`, or a few times its usual rate if
+    that is more, and the excess counts by its logarithm. `usual[cell % len(usual)]` is the cell's sum over
+    `total` entries, and that length is a power of two.
+    """
+    weights = values.copy()
+    keys, seen = np.zeros(_SLOTS, np.int64), np.full(_SLOTS, -reach)
+    first = end = 0
+    for entry in range(len(values)):
+        if entry == end:
+            first = entry
+            while end < len(values) and slices[end] == slices[entry]:
+                end += 1
+        cell, value = cells[entry], values[entry]
+        slot = (cell >> 32) & (_SLOTS - 1)
+        gap = max(min(end - seen[slot], reach) if keys[slot] == cell else reach, end - first)
+        keys[slot], seen[slot] = cell, end
+        if gap < reach or value > 1:
+            due = _ORDINARY * max(usual[cell & (len(usual) - 1)] - value, 0.0) * gap / total
+            allowed = max(due, min(gap / reach, 1.0))
+            if value > allowed:
+                unit = max(due, _TAIL * allowed)
+                weights[entry] = allowed + unit * math.log1p((value - allowed) / unit)
+    return weights
