@@ -8,7 +8,7 @@ import sparse
 
 import tensorthaw as tt
 from tensorthaw.axes import Labels
-from tensorthaw.decompose.cp.fit import suited
+from tensorthaw.decompose.cp.fit import suggest_options
 from tests.oracles import cp as oracle
 
 SHAPE, RANK, MAX_RANK = (18, 20, 22), 3, 8
@@ -48,7 +48,7 @@ def accidents(array):
 
 def default_answer(x):
     x = tt.open_tensor(x)
-    options = suited(x)
+    options = suggest_options(x)
     rank = tt.select_rank(x, MAX_RANK, **options).rank
     return (options["loss"], options["transform"], rank), tt.cp(x, rank, **options)
 
@@ -169,7 +169,7 @@ def test_one_refund_makes_no_measurements_of_amounts(container):
     found = tt.screen(container(array))
     assert "Stray negative" in str(*found.traps)
     assert np.array_equal(found.x.block().to_dense(), np.maximum(array, 0))
-    assert suited(found.x)["loss"] == "poisson"
+    assert suggest_options(found.x)["loss"] == "poisson"
     ratings = array * np.random.default_rng(0).choice([-1, 1], SHAPE, p=[0.1, 0.9])
     readings = 3 + np.random.default_rng(0).normal(size=SHAPE)
     assert tt.screen(container(ratings)).traps == tt.screen(container(readings)).traps == ()

@@ -8,7 +8,7 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.cli import main
-from tensorthaw.decompose.cp.fit import suited
+from tensorthaw.decompose.cp.fit import suggest_options
 from tests.oracles.jobs import low_rank, read_csv, write_log
 
 LOG = {"events": "log.csv", "modes": ["who", "what"], "time": "when"}
@@ -50,7 +50,7 @@ def test_cp_suits_the_data_at_the_chosen_level(run, out, settings, rates):
     results = run(steps, log=LOG)
     x = tt.open_tensor(out / "log/events.zarr")
     best = tt.search_granularity(x, seed=2, **settings).best
-    expected = tt.cp(best.apply(x), 2, seed=2, rates=rates, **suited(best.apply(x)))
+    expected = tt.cp(best.apply(x), 2, seed=2, rates=rates, **suggest_options(best.apply(x)))
     assert xr.open_zarr(out / "levels/windows.zarr").edges.values.tolist() == best.partition.edges.tolist()
     assert (results["model"]["fit"], results["model"]["rates"]) == (expected.fit, rates)
     np.testing.assert_array_equal(xr.open_zarr(out / "model/model.zarr").factor_time, expected.factors[2])

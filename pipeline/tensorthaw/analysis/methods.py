@@ -16,7 +16,7 @@ from tensorthaw.analysis.options import MAX_RANK, ModelOptions
 from tensorthaw.analysis.outcome import Analysis, TreeRank
 from tensorthaw.axes import Axis, Labels, Windows
 from tensorthaw.blocks import Block
-from tensorthaw.decompose.cp.fit import cp, suited
+from tensorthaw.decompose.cp.fit import cp, suggest_options
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel, Factored
 from tensorthaw.monitor.tracking import aligned, carried
@@ -166,7 +166,7 @@ class Plain(Method):
         counts = loss not in ("auto", "gaussian")
         plain: dict[str, Any] = {"loss": loss, "nonnegative": counts, "transform": None}
         plain["value_unit"] = self.scale.unit if counts else None
-        settings = suited(self.x, self.scale) if loss == "auto" and self.x.ndim > 1 else plain
+        settings = suggest_options(self.x, self.scale) if loss == "auto" and self.x.ndim > 1 else plain
         if transform != "auto":
             settings["transform"] = None if transform == "none" else transform
         if transform == "log1p":  # asked for by name, it is of the values as they are

@@ -30,7 +30,7 @@ _MANY, _ENTRIES_A_LONG_RUN = 2**21, 96
 _WORK_A_THREAD = 3 * 2**20  # multiplications that are worth waking a thread for
 
 
-class Rows:
+class SortedEntries:
     """Entries grouped by their rows of one mode, each with an index into a table for each other mode."""
 
     def __init__(self, coords: np.ndarray, values: np.ndarray, shape: Sequence[int], mode: int) -> None:
@@ -84,11 +84,11 @@ class Flat:
         # Contiguous and writable, or the kernel that sorts them would be compiled again.
         self._coords, self._values = (np.require(array, None, ["C", "W"]) for array in (coords, values))
         self._shape = shape
-        self._rows: dict[int, Rows] = {}
+        self._rows: dict[int, SortedEntries] = {}
 
-    def rows(self, mode: int) -> Rows:
+    def rows(self, mode: int) -> SortedEntries:
         if mode not in self._rows:
-            self._rows[mode] = Rows(self._coords, self._values, self._shape, mode)
+            self._rows[mode] = SortedEntries(self._coords, self._values, self._shape, mode)
         return self._rows[mode]
 
     def mttkrp(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:

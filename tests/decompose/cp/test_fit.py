@@ -5,7 +5,7 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.decompose.cp.fit import suited
+from tensorthaw.decompose.cp.fit import suggest_options
 from tests.oracles import cp as oracle
 
 
@@ -100,7 +100,8 @@ def test_the_suited_options_follow_the_data():
     counts, _ = oracle.planted_counts(0, (30, 30, 30), 5, 100_000)
     bursts = (generator.random(counts.shape) < 0.03) * generator.geometric(0.1, counts.shape)
     found = [
-        tuple(suited(oracle.stored(a, "sparse")).values()) for a in (counts, bursts, counts / 7, counts - 1)
+        tuple(suggest_options(oracle.stored(a, "sparse")).values())
+        for a in (counts, bursts, counts / 7, counts - 1)
     ]
     assert found == [
         ("poisson", True, None, 1),

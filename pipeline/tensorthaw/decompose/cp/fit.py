@@ -184,7 +184,7 @@ def calibrate_loss(problem: Problem, rank: int, seed: int) -> Problem:
     return dataclasses.replace(problem, loss=loss)
 
 
-def suited(x: Tensor, scale: ValueScale | None = None) -> dict[str, Any]:
+def suggest_options(x: Tensor, scale: ValueScale | None = None) -> dict[str, Any]:
     """The `loss`, `nonnegative`, `transform` and `value_unit` that give readable components of such data.
 
     If `x` holds the sums over windows of another tensor, `scale` should be that one's.

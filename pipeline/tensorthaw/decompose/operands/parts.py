@@ -32,16 +32,16 @@ class _Part:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class RowRange:
     """Rows from `first` on of an array that is zero elsewhere. Sums along time travel in such pieces."""
 
     first: int
     values: np.ndarray
 
-    def __add__(self, other: Stretch) -> Stretch:
+    def __add__(self, other: RowRange) -> RowRange:
         first = min(self.first, other.first)
         end = max(self.first + len(self.values), other.first + len(other.values))
-        return Stretch(first, self.among(first, end) + other.among(first, end))
+        return RowRange(first, self.among(first, end) + other.among(first, end))
 
     def among(self, first: int, end: int) -> np.ndarray:
         if len(self.values) == end - first:
@@ -105,7 +105,7 @@ def _on_part(part: _Part, passes: list[Pass]) -> list[Any]:
             for result, k in zip(it.work(view, own, box[-1]), it.modes, strict=True):
                 # An empty block's box is arbitrary, and may lie on another block's slices.
                 sums.append(
-                    result if k is None else Stretch(box[k].start, 0 * result if part.empty else result)
+                    result if k is None else RowRange(box[k].start, 0 * result if part.empty else result)
                 )
     return sums
 
