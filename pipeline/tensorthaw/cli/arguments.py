@@ -20,6 +20,7 @@ _METAVARS = {
     "ordered": "MODE[=WIDTH]",
     "min_count": "N|MODE=N",
     "top": "N|MODE=N",
+    "gaps": "START/END",
 }
 _EVENT_GROUPS = {
     "the files' format": ("format", "pattern", "separator", "encoding", "decimal", "sheet", "max_rejected"),
@@ -109,7 +110,7 @@ def _add_settings(command: Any, model: type[BaseModel], *names: str) -> None:
             metavar = _METAVARS.get(name, "A=1,B=2" if dict in shape.kinds else "A,B")
             options |= {"action": _Structure, "shape": shape, "metavar": metavar}
             options |= {"nargs": "?", "const": True} if bool in shape.kinds else {}
-        elif shape.words:
+        elif shape.words or int in shape.kinds:
             options["metavar"] = "|".join(
                 [*["N"] * (int in shape.kinds), *[name.upper()] * (str in shape.kinds), *shape.words]
             )

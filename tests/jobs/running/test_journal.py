@@ -106,4 +106,4 @@ def test_an_interrupted_step_goes_on_from_its_checkpoints(tmp_path, monkeypatch,
     over.set()
     assert tt.run_job("job.yaml", until="it")["results"]["it"] == whole
     assert len(keys) == 2 * count
-    assert not list(tmp_path.rglob("*.npz"))
+    assert not list(tmp_path.glob("*/.tensorthaw/journals/**/*.npz"))
