@@ -10,7 +10,7 @@ import pyarrow as pa
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.readers import json_records, tns, typed, workbooks
+from tensorthaw.ingest.readers import json, tns, typed, workbooks
 from tensorthaw.ingest.readers.columns import Batch, Wanted, broken_batch
 from tensorthaw.ingest.readers.formats import Format, OpenFile
 from tensorthaw.ingest.readers.opening import WORKBOOK, opened, unpacked
@@ -24,7 +24,7 @@ FORMATS = (
     patterns.FORMAT,
     tns.FORMAT,
     directives.FORMAT,
-    json_records.FORMAT,
+    json.FORMAT,
     server_logs.ACCESS_FORMAT,
     server_logs.SYSLOG_FORMAT,
     delimited.FORMAT,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.kernels.jit import kernel
+from tensorthaw.kernels.text.vectors import find
 
 ABSENT, NULL, STRING, NUMBER, OTHER = range(5)
 MAX_PATHS = 62
@@ -16,7 +17,6 @@ MAX_DEPTH = 256
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _POINT, _MINUS, _PLUS, _ZERO, _NINE, _SPACE, _FEED = b'"\\,:.-+09 \n'
 _OBJECT, _END_OBJECT, _ARRAY, _END_ARRAY, _E, _U, _N = b"{}[]eun"
 _WORDS = np.frombuffer(b"null true false NaN Infinity -Infinity ", np.uint8)
-_ENDS_RUN = np.isin(np.arange(256), [*range(_SPACE), _QUOTE, _BACKSLASH])
 _ESCAPES = np.zeros(256, np.uint8)
 _ESCAPES[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 _HEX = np.full(256, -1)
@@ -49,12 +49,17 @@ def _code_unit(data: np.ndarray, at: int) -> int:
 
 
 @kernel
+def _plain_end(data: np.ndarray, at: int) -> int:
+    """The next quote, backslash or control character."""
+    return find(data, at, _QUOTE, _BACKSLASH, _SPACE)
+
+
+@kernel
 def _string_end(data: np.ndarray, at: int) -> int:
     """The closing quote of the string that opens at `at`, or -1."""
     at += 1
     while True:
-        while not _ENDS_RUN[_byte(data, at)]:
-            at += 1
+        at = _plain_end(data, at)
         if _byte(data, at) == _QUOTE:
             return at
         if _byte(data, at) != _BACKSLASH or not (_ESCAPES[_byte(data, at + 1)] or _code_unit(data, at) >= 0):
@@ -113,6 +118,9 @@ def locate_values(
     # For each open object or array: what closes it, the paths that lead into it as bits, how much of them
     # is matched, and the slot whose value it is.
     stack = np.empty((MAX_DEPTH, 4), np.int64)
+    ending = np.zeros(paths.shape[1] + 1, np.int64)  # for each place, the paths in which a key may end there
+    for number, place in np.ndindex(paths.shape):
+        ending[place] |= np.int64(paths[number, place] in (0, _POINT)) << number
     for row in range(len(starts)):
         end = ends[row]
         at = _skip_space(data, starts[row], end)
@@ -121,7 +129,7 @@ def locate_values(
         depth, leading, matched, slot = 0, (1 << len(paths)) - 1, 0, -1
         while at < end:
             first = _byte(data, at)
-            opened = first in (_OBJECT, _ARRAY)
+            opened = first | 32 == _OBJECT  # or an array
             if opened:
                 if depth == MAX_DEPTH:
                     break
@@ -129,7 +137,9 @@ def locate_values(
                 stack[depth, 2], stack[depth, 3] = matched, slot
                 depth, kind, stop = depth + 1, OTHER, at + 1
             elif first == _QUOTE:
-                kind, stop = STRING, _string_end(data, at) + 1
+                kind, stop = STRING, _plain_end(data, at + 1) + 1
+                if _byte(data, stop - 1) != _QUOTE:  # a call costs more than most strings
+                    stop = _string_end(data, at) + 1
             else:
                 kind, stop = NUMBER, _number_end(data, at)
                 if stop < 0:
@@ -137,10 +147,11 @@ def locate_values(
             if stop <= 0 or stop > end:
                 break
             if slot >= 0:
-                spans[slot, row, 0], spans[slot, row, 1], kinds[slot, row] = at, stop, kind
+                own = np.uint64(slot)
+                spans[own, row, 0], spans[own, row, 1], kinds[own, row] = at, stop, kind
 
             at = _skip_space(data, stop, end)
-            while depth and at < end and _byte(data, at) == stack[depth - 1, 0]:
+            while depth and at < end and _byte(data, at) == stack[np.uint64(depth - 1), 0]:
                 depth, opened = depth - 1, False
                 if stack[depth, 3] >= 0:
                     spans[stack[depth, 3], row, 1] = at + 1
@@ -153,24 +164,29 @@ def locate_values(
                     break
                 at = _skip_space(data, at + 1, end)
 
-            leading, slot = 0, -1
-            if stack[depth - 1, 0] == _END_OBJECT:
-                stop = _string_end(data, at) if at < end and _byte(data, at) == _QUOTE else -1
+            leading, slot, top = 0, -1, np.uint64(depth - 1)
+            if stack[top, 0] == _END_OBJECT:
+                if at == end or _byte(data, at) != _QUOTE:
+                    break
+                stop = _plain_end(data, at + 1)
+                if _byte(data, stop) != _QUOTE:
+                    stop = _string_end(data, at)
                 if stop < 0 or stop >= end:
                     break
-                before, size = stack[depth - 1, 2], stop - at - 1
+                before, size = stack[top, 2], stop - at - 1
                 matched = before + size + 1
-                if stack[depth - 1, 1] and matched <= paths.shape[1]:
-                    for path in range(len(paths)):
-                        after = paths[path, matched - 1]
-                        if after in (0, _POINT) and stack[depth - 1, 1] >> path & 1:
-                            k = 0
-                            while k < size and paths[path, before + k] == _byte(data, at + 1 + k):
-                                k += 1
-                            if k == size and after:
-                                leading |= 1 << path
-                            elif k == size:
-                                slot = slots[path]
+                candidates = stack[top, 1] & ending[np.uint64(min(matched, len(ending)) - 1)]
+                path = np.uint64(0)
+                while candidates:
+                    if candidates & 1:
+                        k = 0
+                        while k < size and paths[path, np.uint64(before + k)] == _byte(data, at + 1 + k):
+                            k += 1
+                        if k == size and paths[path, np.uint64(before + k)]:
+                            leading |= 1 << np.int64(path)
+                        elif k == size:
+                            slot = slots[path]
+                    candidates, path = candidates >> 1, path + np.uint64(1)
                 at = _skip_space(data, stop + 1, end)
                 if at == end or _byte(data, at) != _COLON:
                     break
@@ -280,9 +296,9 @@ def _value_end(data: np.ndarray, at: int, end: int) -> int:
     while at < end:
         code = _byte(data, at)
         if code == _QUOTE:
-            at += 1
+            at = _plain_end(data, at + 1)
             while at < end and _byte(data, at) != _QUOTE and _byte(data, at) != _FEED:
-                at += 2 if _byte(data, at) == _BACKSLASH else 1
+                at = _plain_end(data, at + 1 + (_byte(data, at) == _BACKSLASH))
             if depth == 0 and at < end:
                 return at + 1
         elif code | 32 == _OBJECT:

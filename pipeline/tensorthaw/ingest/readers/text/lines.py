@@ -61,7 +61,10 @@ class Block(NamedTuple):
         """The lines with content, line feed and all, and their numbers."""
         bounds = self.bounds().astype(np.int32)
         lines = pa.StringArray.from_buffers(self.size, pa.py_buffer(bounds), pa.py_buffer(self.data))
-        filled = pc.binary_length(pc.ascii_ltrim(lines, blank)).to_numpy() > 0
+        is_blank = np.bincount(list(blank.encode()), minlength=256) > 0
+        filled = ~is_blank.take(np.frombuffer(self.data, np.uint8).take(bounds[:-1]))
+        if not filled.all():
+            filled = pc.binary_length(pc.ascii_ltrim(lines, blank)).to_numpy() > 0
         return lines if filled.all() else lines.filter(filled), self.line + 1 + np.flatnonzero(filled)
 
     def after(self, line: int) -> Block:
@@ -181,17 +184,19 @@ class Text:
     def _blocks(self, start: int, stop: int | None, line: int, undecoded: Notes = None) -> Iterator[Block]:
         rest, blank_lines, blank_bytes = b"", 0, 0
         for chunk in self.chunks(start, stop):
-            data = rest + (chunk if undecoded is None else chunk.replace(b"\0", b""))
+            data = chunk if undecoded is None else chunk.replace(b"\0", b"")
+            if b"\n" not in data:
+                data, rest = rest + data, b""
             end = data.rfind(b"\n") + 1
             end = data.rfind(b"\r", end, -1) + 1 or end  # a last return may be half a line end
-            data, rest = data[:end], data[end:]
+            data, rest = b"".join((rest, memoryview(data)[:end])), data[end:]
             if len(rest) > MAX_LINE:
                 raise DataError(f"{self.name} has a line of over {MAX_LINE:,} bytes. Is it a table?")
             if not data:
                 continue
             block = self._block(data, line, undecoded)
             blank_lines, blank_bytes = (
-                (blank_lines + block.size, blank_bytes + end) if _is_blank(block) else (0, 0)
+                (blank_lines + block.size, blank_bytes + len(data)) if _is_blank(block) else (0, 0)
             )
             if blank_lines > MAX_BLANK_LINES or blank_bytes > MAX_BLANK_BYTES:
                 raise DataError(

@@ -107,7 +107,7 @@ def _matched(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, st
             for cells, rows in expression.passes(lines):
                 found.append((cells, numbers[rows]))
                 left[rows] = False
-            lines, numbers = lines.filter(left), numbers[left]
+            lines, numbers = lines.filter(left) if left.any() else lines[:0], numbers[left]
         if form.comment and len(lines):
             left = ~pc.match_substring_regex(lines, form.comment).to_numpy(zero_copy_only=False)
             lines, numbers = lines.filter(left), numbers[left]

@@ -1,7 +1,6 @@
-"""Events as JSON objects: one a line, or in the array of a document. A nested key has a dotted name."""
+"""Cutting JSON text into records, and taking the wanted values out of them."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,17 +12,11 @@ import pyarrow as pa
 
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.readers.columns import Batch, MissingColumnError, Wanted
-from tensorthaw.ingest.readers.formats import Format, OpenFile
 from tensorthaw.ingest.readers.opening import quoted
-from tensorthaw.ingest.readers.text.lines import MAX_LINE, SEARCHED, Block, Text, parsed
+from tensorthaw.ingest.readers.text.lines import MAX_LINE, Block, Text, parsed
 from tensorthaw.kernels.text import json_text
+from tensorthaw.kernels.text.vectors import span_texts
 
-_OPENING = re.compile(
-    r'\A\s*(\[\s*[{\]]|\[\s*\Z|\{\s*("|\Z))|^\{ ?"[^"\t\n]+" ?:[^\t\n]*\}\r?$', re.MULTILINE
-)
-_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")\s*(:\s*(\[(?=\s*[{\]]))?)?|[][{}]')
-_FIRST_OBJECT = re.compile(r"\s*\{")
-_ENVELOPE = "records"
 _LONG_ABSENCE, _CHANCE = 20, 1e-6
 _BROKEN_AT_ONCE = _HEAD_RECORDS = 2**14
 
@@ -43,39 +36,8 @@ class _Records(NamedTuple):
         return _Records(self.block, self.starts[rows], self.ends[rows], self.numbers[rows])
 
 
-def _document_key(opening: str, wanted: Wanted) -> str | None:
-    """None for JSON Lines. Otherwise the key of the events' array, or "" if they are under no key."""
-    opening = opening.lstrip()
-    if not opening.startswith("{"):
-        return "" if re.match(r"\[\s*([{\]]|\Z)", opening) else None
-    depth, keys, arrays, filled, alone = 0, [], [], [], True
-    for token in _TOKEN.finditer(opening):
-        if depth == 1 and token[2]:
-            keys.append(token[1][1:-1])
-            arrays += keys[-1:] if token[3] else []
-            filled += keys[-1:] if token[3] and _FIRST_OBJECT.match(opening, token.end()) else []
-            if token[3] and keys[-1].lower() == _ENVELOPE and not _is_event(keys, wanted):
-                return keys[-1]
-        depth += bool(token[3]) + (token[0] in "[{") - (token[0] in "]}")
-        if not depth:
-            if re.match(r"[ \t]*\{", following := opening[token.end() :]):
-                return ""  # objects with no line end between them
-            alone = not following.strip()
-            break
-    if alone and len(filled or arrays) == 1 and not _is_event(keys, wanted):
-        return (filled or arrays)[0]
-    return "" if re.match(r"\{[ \t]*[\r\n]", opening) else None
-
-
-def _is_event(keys: list[str], wanted: Wanted) -> bool:
-    """Whether an object with those keys has the wanted columns itself."""
-    nested = [name for name in wanted.names if name.partition(".")[0] in keys]
-    return 0 < len(wanted.required) == wanted.count_in([*keys, *nested])
-
-
-def _read(file: OpenFile) -> Iterator[Batch]:
-    text, wanted = file.text, file.wanted
-    key = _document_key(text.opening, wanted)
+def read_records(text: Text, wanted: Wanted, key: str | None) -> Iterator[Batch]:
+    """`key` is None for JSON Lines. Otherwise it is that of the records' array, or "" if they have none."""
     own: Iterator[_Records]
     if key is None:
         head, own = [_of_lines(block) for block in text.head], map(_of_lines, text.blocks())
@@ -126,13 +88,14 @@ def _of_documents(text: Text, key: str, start: int, stop: int | None) -> Iterato
     rest, count, size = b"", 0, 0
     before = ((False, chunk) for chunk in text.chunks(0, start))
     for own, chunk in chain(before, ((True, chunk) for chunk in text.chunks(start, stop))):
-        data = (rest + chunk).removeprefix("\ufeff".encode()) + b"\n"
+        data = b"".join((rest, chunk, b"\n")).removeprefix("\ufeff".encode())
         spans, done = json_text.split_records(np.frombuffer(data, np.uint8), name, state)
         rest, size = data[done:-1], 0 if len(spans) else size + len(chunk)
         if size > 4 * MAX_LINE:
             raise DataError(f"{text.name}: record {count + 1:,} is over the limit of {4 * MAX_LINE:,} bytes.")
         if own and len(spans):
-            text.checked(data[spans[0, 0] : spans[-1, 1]])
+            if not data.isascii():
+                text.checked(data[spans[0, 0] : spans[-1, 1]])
             starts, ends = np.ascontiguousarray(spans.T, np.int64)
             yield _Records(Block(data, 0, 0), starts, ends, np.arange(len(spans)) + count + 1)
         count += len(spans)
@@ -201,9 +164,13 @@ class _Values:
             self.records = records.take(valid)
             spans, kinds = spans.compress(valid, 1), kinds.compress(valid, 1)
         self.kinds = {key: kinds[distinct.index(path)] for key, path in paths.items()}
-        columns, self._numbers = {}, {}
+        columns, self._numbers, escaped = {}, {}, b"\\" in records.block.data
         for key, path in paths.items():
-            cells, offsets = json_text.cell_texts(data, spans[distinct.index(path)], self.kinds[key])
+            own = spans[distinct.index(path)]
+            if not escaped and (self.kinds[key] == json_text.STRING).all():
+                cells, offsets = span_texts(data, own[:, 0] + 1, own[:, 1] - 1)
+            else:
+                cells, offsets = json_text.cell_texts(data, own, self.kinds[key])
             columns[key] = pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, cells)))
             if wanted.is_numeric(key):
                 typed = self.kinds[key] == json_text.NUMBER
@@ -280,13 +247,3 @@ class _Watch:
                     f"{absent:,} on the other have {quoted(others[0])} instead. If it was renamed, set "
                     f"aliases to {{{name}: [{quoted(others[0])}]}}. If not, list it in optional."
                 )
-
-
-def _is_json(file: OpenFile) -> bool:
-    opening = file.text.opening[:SEARCHED]
-    return ("{" in opening or "[" in opening) and bool(_OPENING.search(opening))
-
-
-FORMAT = Format(
-    _is_json, _read, ("json",), lambda file: _document_key(file.text.opening, file.wanted) is None
-)
