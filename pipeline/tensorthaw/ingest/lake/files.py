@@ -10,10 +10,8 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from tensorthaw.errors import DataError
+from tensorthaw.filesystem.changes import change_mark
 from tensorthaw.filesystem.location import details, shown
-
-# An object store's tag is a hash of the content. Elsewhere, only times show a change.
-_CHANGE_MARKS = (("ETag",), ("etag",), ("mtime", "created", "LastModified", "last_modified", "updated"))
 
 Keys = dict[str, str | None]
 
@@ -41,6 +39,8 @@ class InputFile(str):
     keys: Keys
     """Its partition keys, which are constant columns of its rows. None is a missing value."""
     delta: DeltaEntry | None
+    digests: Mapping[tuple[int, int], str] = {}
+    """The SHA-256 of ranges of its bytes, by start and length, if a job's planner has hashed it."""
 
     def __new__(
         cls,
@@ -60,9 +60,7 @@ class InputFile(str):
         """From the entry that fsspec's `ls` or `info` has for it."""
         if entry["type"] != "file":
             raise DataError(f"{shown(path)} is not a regular file. Save its content to one first.")
-        marks = ([str(entry[key]) for key in keys if entry.get(key)] for keys in _CHANGE_MARKS)
-        mark = next(filter(None, marks), None)
-        return cls(path, entry["size"], " ".join([str(entry["size"]), *mark]) if mark else None)
+        return cls(path, entry["size"], change_mark(entry))
 
     @property
     def table(self) -> str | None:

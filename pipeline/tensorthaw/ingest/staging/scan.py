@@ -38,7 +38,7 @@ from tensorthaw.ingest.staging.steps import Grain
 from tensorthaw.store.events.manifest import Rows
 from tensorthaw.store.events.writer import Writer
 
-_RUN_BYTES = 2**27
+_RUN_BYTES, _FIRST_RUN_ROWS = 2**27, 2**18
 USUAL_SHARE = 0.0005
 """Of a large file's rows, those that may be unreadable by default."""
 _VERY_LARGE, _HOPELESS, _LEAST_HOPELESS = 2**28, 0.5, 2**16
@@ -85,7 +85,10 @@ class Task(NamedTuple):
 def scan(task: Task, options: EventOptions, unit: str, own_step: bool, writer: Writer) -> Scanned:
     reader = _Reader(task, options, unit, own_step, writer)
     with closing(task.log.batches(task.piece, options)) as batches:
-        for group in iter(partial(_group, batches), []):
+        # A file's first run is short, so that a hopeless one is soon refused.
+        rows = limits().run_rows if task.piece.start else min(limits().run_rows, _FIRST_RUN_ROWS)
+        while group := _group(batches, rows):
+            rows = limits().run_rows
             reader.take(group)
             del group  # or two would be held while the next is read
             if reader.is_hopeless():
@@ -276,12 +279,12 @@ def _typed(group: list[Batch], name: str) -> np.ndarray | None:
     return np.concatenate([batch.numbers.get(name, np.full(len(batch.table), np.nan)) for batch in group])
 
 
-def _group(batches: Iterator[Batch]) -> list[Batch]:
+def _group(batches: Iterator[Batch], enough: int) -> list[Batch]:
     """The next batches that make a run."""
     group, rows, size = [], 0, 0
     for batch in batches:
         group.append(batch)
         rows, size = rows + len(batch.lines) + len(batch.broken), size + batch.table.nbytes
-        if rows >= limits().run_rows or size >= _RUN_BYTES or batch.unended:
+        if rows >= enough or size >= _RUN_BYTES or batch.unended:
             break
     return group
