@@ -20,7 +20,7 @@ from benchmarks import logs
 from benchmarks.harness import SHARED, chosen, compare, measure, packaged, section
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.times import dates
-from tensorthaw.ingest.parsing.times.instants import Times
+from tensorthaw.ingest.parsing.times.instants import TimeParser
 from tests.oracles.events import workbook
 
 CORES = ("all",)
@@ -148,7 +148,9 @@ def load(folder, case, rows):
 def parsing(case, patterns, zone, target):
     def ours():
         dates.readings.cache_clear()
-        return Times(EventOptions.of(modes="a", time=table.column_names, timezone=zone), "us").read(table)
+        return TimeParser(EventOptions.of(modes="a", time=table.column_names, timezone=zone), "us").read(
+            table
+        )
 
     def theirs(parse):
         times = parse(frame["0"] + " " + frame["1"] if patterns[1:] else frame["0"])

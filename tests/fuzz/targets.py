@@ -11,8 +11,8 @@ import pyarrow as pa
 
 import tensorthaw as tt
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.parsing.numbers import Numbers
-from tensorthaw.ingest.parsing.times.instants import Times
+from tensorthaw.ingest.parsing.numbers import NumberParser
+from tensorthaw.ingest.parsing.times.instants import TimeParser
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.spec.job import Job
 
@@ -41,13 +41,13 @@ def job(data):
 
 def dates(data):
     for zone in (None, "America/New_York"):
-        times = Times(EventOptions.of(modes="a", time="t", timezone=zone), "us")
+        times = TimeParser(EventOptions.of(modes="a", time="t", timezone=zone), "us")
         assert len(times.read(pa.table({"t": (column := _column(data))}))) == len(column)
         times.verdict()
 
 
 def numbers(data):
-    parser = Numbers("n", None)
+    parser = NumberParser("n", None)
     assert len(parser.read(column := _column(data))) == len(column)
     parser.verdict()
 

@@ -8,7 +8,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.guessing.settings import guess
+from tensorthaw.ingest.guessing.proposal import guess
 from tensorthaw.jobs.spec.draft import draft
 from tensorthaw.jobs.spec.job import Job
 from tests.conftest import packaged

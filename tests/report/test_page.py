@@ -66,7 +66,10 @@ def test_a_component_is_named_by_its_strong_labels_and_its_hour_on_the_local_clo
     time = Calendar("time", 240, 0, Resolution(1, "h"), "Asia/Tokyo")
     who = Labels("who", np.array(["a", "b", "c"], object))
     loadings = np.array([[0.5], [0.01], [0.8]]), 1.0 * (np.arange(240) % 24 == 3)[:, None]
-    assert describe_components(model_of((who, time), loadings))[0]["name"] == "who c, a | time daily 12:00 to 13:00"
+    assert (
+        describe_components(model_of((who, time), loadings))[0]["name"]
+        == "who c, a | time daily 12:00 to 13:00"
+    )
 
 
 def test_a_component_is_named_by_when_most_of_it_happens_not_by_a_brief_high_rate():

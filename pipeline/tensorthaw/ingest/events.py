@@ -19,7 +19,7 @@ from tensorthaw.ingest.history.plan import Plan, Request
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.keywords import EventKeywords, with_event_keywords
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.parsing.names import read_names
+from tensorthaw.ingest.parsing.name_tables import read_names
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.staging.blobs import Receipts
 from tensorthaw.ingest.staging.survey import Survey

@@ -15,7 +15,7 @@ import pyarrow as pa
 from tensorthaw.configuration import limits
 from tensorthaw.errors import RetryableError
 from tensorthaw.filesystem.location import is_private, is_url, shown
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.lake.rows import read_input
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand

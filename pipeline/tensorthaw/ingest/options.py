@@ -15,20 +15,21 @@ from tensorthaw.errors import ConfigError, suggestion
 MAX_MODES = 32
 SERIES = "(series)"
 """The mode of a log that has none. Its one label says what is added up."""
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
+SPARSE_FILES = tuple(f".tns{ending}" for ending in ("", *COMPRESSIONS))
 # What follows a format's extension, such as ".2" or "-20240301", comes of rotation.
-_COMPRESSION = re.compile(r"(?<=.)\.(gz|bz2|xz|zst|lz4|zip)$", re.IGNORECASE)
 _EXTENSION = re.compile(
     r"(?<=.)\.(csv|tsv|txt|dat|log|(nd)?jsonl?|parquet|xls[xmb]?|ods|tns)([._-][\d._-]*\d)?$", re.IGNORECASE
 )
 
 
-def _listed(names: Any) -> Any:
+def as_list(names: Any) -> Any:
     """One column, or any sequence of them, as a list."""
     return [names] if isinstance(names, str | int) else [] if names is None else names
 
 
 def _or_series(modes: Any) -> Any:
-    modes = _listed(modes)
+    modes = as_list(modes)
     return [SERIES] if isinstance(modes, list | tuple) and not modes else modes
 
 
@@ -36,13 +37,13 @@ def _path(path: Any) -> Any:
     return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
-def _tabled(names: Any) -> Any:
+def _as_name_table(names: Any) -> Any:
     if isinstance(names, dict) and "table" not in names:
         raise ConfigError('names needs a file of ids and names for each mode, as in {"area": "areas.csv"}.')
     return {"table": names} if isinstance(names, str | os.PathLike) else names
 
 
-def _written(moment: Any) -> Any:
+def _as_text(moment: Any) -> Any:
     """YAML and Python hand over dates as objects."""
     return str(moment) if isinstance(moment, date) or hasattr(moment, "dtype") else moment
 
@@ -51,30 +52,30 @@ def _cells(values: Any) -> Any:
     """One value or several, as a file would have them. YAML and Python hand over other types."""
     listed = values if isinstance(values, list | tuple | set) else [values]
     texts = [
-        str(cell).lower() if isinstance(cell, bool) else "" if cell is None else _written(cell)
+        str(cell).lower() if isinstance(cell, bool) else "" if cell is None else _as_text(cell)
         for cell in listed
     ]
     return sorted(texts, key=str)
 
 
-def _conditioned(condition: Any) -> Any:
+def _as_condition(condition: Any) -> Any:
     return condition if isinstance(condition, dict | Condition) else {"only": _cells(condition)}
 
 
-def _alone(counts: Any) -> Any:
+def _unwrap_single(counts: Any) -> Any:
     """The command line hands over one number as a list."""
     return counts[0] if isinstance(counts, list) and len(counts) == 1 else counts
 
 
 Cells = Annotated[list[str], BeforeValidator(_cells)]
 Count = Annotated[int, Field(ge=1)]
-Counts = Annotated[Count | dict[str, Count] | None, BeforeValidator(_alone)]
-Columns = Annotated[list[str], BeforeValidator(_listed)]
-Moment = Annotated[str | None, BeforeValidator(_written)]
+Counts = Annotated[Count | dict[str, Count] | None, BeforeValidator(_unwrap_single)]
+Columns = Annotated[list[str], BeforeValidator(as_list)]
+Moment = Annotated[str | None, BeforeValidator(_as_text)]
 Bound = Annotated[
     float | Annotated[str, Field(pattern=r"^\d{4}-\d\d")] | None,
     Field(union_mode="left_to_right"),
-    BeforeValidator(_written),
+    BeforeValidator(_as_text),
 ]
 Step = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -164,7 +165,7 @@ class EventOptions(BaseModel):
     file_column: str | None = Field(
         None, description="Add a column of this name that holds each file's name, without its extension."
     )
-    names: dict[str, Annotated[NameTable, BeforeValidator(_tabled)]] = Field(
+    names: dict[str, Annotated[NameTable, BeforeValidator(_as_name_table)]] = Field(
         default_factory=dict,
         description="For a mode of ids, a table of ids and names for the results to show: area=areas.csv.",
     )
@@ -186,7 +187,7 @@ class EventOptions(BaseModel):
     sheet: str | None = Field(None, description="The sheet of a workbook. Default: the one with the columns.")
     start: Moment = Field(None, description='Leave out events before this time, such as "1998-01-01".')
     end: Moment = Field(None, description="Leave out events at this time and later.")
-    where: dict[str, Annotated[Condition, BeforeValidator(_conditioned)]] = Field(
+    where: dict[str, Annotated[Condition, BeforeValidator(_as_condition)]] = Field(
         default_factory=dict,
         description="Keep the rows whose column has one of some values, or meets only, without, min and max.",
     )
@@ -256,7 +257,8 @@ class EventOptions(BaseModel):
         if self.file_column is None:
             return None
         name = os.path.basename(re.sub(r"#[0-9a-f]{12}$", "", path))
-        name, has_extension = _EXTENSION.subn("", _COMPRESSION.sub("", name))
+        stem, ending = os.path.splitext(name)
+        name, has_extension = _EXTENSION.subn("", stem if ending.lower() in COMPRESSIONS else name)
         return name if has_extension else re.sub(r"^(?!\d+\.)([^.]+)\.\d+$", r"\1", name)
 
     @property

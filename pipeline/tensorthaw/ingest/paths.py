@@ -10,9 +10,9 @@ from importlib import util
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.filesystem.location import Location, absolute, accessing, details, is_url, shown, with_retries
-from tensorthaw.ingest.lake.files import InputFile
-from tensorthaw.ingest.lake.selection import Selection
-from tensorthaw.ingest.lake.tree import EVERYTHING, Tree
+from tensorthaw.ingest.lake.input_file import InputFile
+from tensorthaw.ingest.lake.listing import EVERYTHING, Tree
+from tensorthaw.ingest.lake.tables import Selection
 
 _PACKAGE = "package://"
 
@@ -30,7 +30,9 @@ def expand(paths: Paths, base: Location | None = None, missing_ok: bool = False)
         if isinstance(pattern, InputFile):
             selection.add(pattern)
             continue
-        select = partial(_select, selection, *_anchored(pattern, base), among_others=len(patterns) > 1)
+        select = partial(
+            _select, selection, *_start_and_pattern(pattern, base), among_others=len(patterns) > 1
+        )
         if not with_retries(accessing(pattern, "listed")(select)) and not missing_ok:
             place = pattern if is_url(pattern) or base is None else os.path.join(base, pattern)
             raise DataError(f"{shown(place)}: there is no such file. Check the path.")
@@ -41,7 +43,7 @@ def expand(paths: Paths, base: Location | None = None, missing_ok: bool = False)
 
 def matches(paths: Paths, base: Location | None, name: str) -> bool:
     """Whether `paths` would reach a file that had this absolute path or URL, as `shown` gives it."""
-    for start, pattern in (_anchored(pattern, base) for pattern in _patterns(paths)):
+    for start, pattern in (_start_and_pattern(pattern, base) for pattern in _patterns(paths)):
         for folder, globs in ((pattern, ()), _split(pattern)):
             top = shown(absolute(os.path.join(start, folder))).replace(os.sep, "/").rstrip("/")
             path = f"{name.replace(os.sep, '/')}/"
@@ -69,7 +71,7 @@ def _patterns(paths: Paths) -> list[str]:
     return [os.fspath(pattern) for pattern in patterns]
 
 
-def _anchored(pattern: str, base: Location | None) -> tuple[str, str]:
+def _start_and_pattern(pattern: str, base: Location | None) -> tuple[str, str]:
     """The folder at which a pattern starts, whose own name is no glob, and the pattern."""
     if pattern.startswith(_PACKAGE):
         return _in_package(pattern)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import tensorthaw as tt
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.lake.pruning import ruled_out
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand, matches

@@ -18,7 +18,7 @@ from pyarrow import parquet
 
 import tensorthaw as tt
 from tensorthaw.ingest.build import numbering
-from tensorthaw.ingest.parsing.times.spelling import Written
+from tensorthaw.ingest.parsing.times.spelling import WrittenTimes
 from tensorthaw.ingest.readers import opening
 from tensorthaw.ingest.staging import blobs as staging
 from tensorthaw.ingest.staging import pieces, reading
@@ -94,8 +94,8 @@ def test_a_later_piece_settles_how_the_earlier_ones_are_read(tmp_path, monkeypat
 def test_one_bad_time_takes_few_others_the_slow_way(tmp_path, monkeypatch):
     times = (np.datetime64("2020-01-01", "s") + np.arange(100_000)).astype(str)
     times[[3, 70_000]] = "soon"
-    sizes, slow = [], Written.of
-    monkeypatch.setattr(Written, "of", lambda texts: sizes.append(len(texts)) or slow(texts))
+    sizes, slow = [], WrittenTimes.of
+    monkeypatch.setattr(WrittenTimes, "of", lambda texts: sizes.append(len(texts)) or slow(texts))
     x = tt.ingest_events(
         pa.table({"a": np.zeros(len(times), int), "t": times}), tmp_path, modes="a", time="t"
     )

@@ -10,13 +10,14 @@ import numpy as np
 
 from tensorthaw.errors import ConfigError, DataError, one_of
 from tensorthaw.filesystem.location import is_url, locate, read_with_retries, shown
+from tensorthaw.ingest.arrays.file_tensor import FileTensor
 from tensorthaw.ingest.arrays.joining import join
-from tensorthaw.ingest.arrays.locations import SPARSE_FILES, TENSOR_FILES, find_tensors, has_ending, open_file
+from tensorthaw.ingest.arrays.locations import TENSOR_FILES, find_tensors, has_ending, open_file
 from tensorthaw.ingest.arrays.matlab import open_mat
 from tensorthaw.ingest.arrays.netcdf import open_classic, open_netcdf4
-from tensorthaw.ingest.arrays.parts import Part
 from tensorthaw.ingest.arrays.sources import source_of
 from tensorthaw.ingest.arrays.variables import refuse_choice
+from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.tensor import Tensor
 
 
@@ -64,7 +65,7 @@ def open_tensor(
 
         return open_xarray(source, variable, f"The {type(source).__name__}")
     if _is(source, "zarr", "Array", "Group") or _is(source, "zarr.abc.store", "Store"):
-        from tensorthaw.ingest.arrays.stores import open_zarr
+        from tensorthaw.ingest.arrays.zarr_nodes import open_zarr
 
         return open_zarr(source, variable, shown(str(getattr(source, "store_path", source))), zeros).tensor
     refuse_choice(variable, "The array")
@@ -77,25 +78,25 @@ def _is(value: Any, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(value, tuple(getattr(loaded, name) for name in classes))
 
 
-def _open_location(location: str, variable: str | None, zeros: str | None) -> Part:
+def _open_location(location: str, variable: str | None, zeros: str | None) -> FileTensor:
     name = shown(location)
     if has_ending(location, SPARSE_FILES):
         from tensorthaw.ingest.readers.tns import read_tns
 
         refuse_choice(variable, name)
-        return Part(name, read_tns(location))
+        return FileTensor(name, read_tns(location))
     if has_ending(location, (".npy",)):
         refuse_choice(variable, name)
-        return Part(name, _open_npy(location))
+        return FileTensor(name, _open_npy(location))
     if has_ending(location, TENSOR_FILES) if is_url(location) else os.path.isfile(location):
         return read_with_retries(location, lambda: _open_file(location, variable))
-    from tensorthaw.ingest.arrays.stores import open_zarr
+    from tensorthaw.ingest.arrays.zarr_nodes import open_zarr
 
     locate(location)  # explains a protocol that is unknown, or whose package is not installed
     return open_zarr(location, variable, name, zeros)
 
 
-def _open_file(location: str, variable: str | None) -> Part:
+def _open_file(location: str, variable: str | None) -> FileTensor:
     try:
         with open_file(location) as file:
             return _open_by_signature(file, location, variable)
@@ -105,7 +106,7 @@ def _open_file(location: str, variable: str | None) -> Part:
         raise DataError(f"{shown(location)} can't be read ({error}). Check that the file is whole.") from None
 
 
-def _open_by_signature(file: IO[bytes], location: str, variable: str | None) -> Part:
+def _open_by_signature(file: IO[bytes], location: str, variable: str | None) -> FileTensor:
     signature = file.read(8)
     file.seek(0)
     if signature.startswith(b"CDF"):

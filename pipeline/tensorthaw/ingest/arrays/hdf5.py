@@ -60,7 +60,7 @@ class Hdf5Source(Sliced):
                 raise DataError(f"{self.name} has changed since it was opened. Open it again.")
             _load_filters(dataset, self.name)
             for box in boxes:
-                values = self._retried(lambda at: _padded(dataset, at[:: self.step]), box)
+                values = self._retried(lambda at: _read_padded(dataset, at[:: self.step]), box)
                 yield values if self.step == 1 else np.ascontiguousarray(values.T)
 
     def _is_intact(self, dataset: Any) -> bool:
@@ -84,7 +84,7 @@ def _load_filters(dataset: h5py.Dataset, name: str) -> None:
         raise ConfigError(f"{name} is compressed with an HDF5 plugin. Install hdf5plugin.") from None
 
 
-def _padded(dataset: h5py.Dataset, box: Box) -> np.ndarray:
+def _read_padded(dataset: h5py.Dataset, box: Box) -> np.ndarray:
     values = dataset[box]
     lacking = [(0, side.stop - side.start - size) for side, size in zip(box, values.shape, strict=True)]
     return np.pad(values, lacking, constant_values=dataset.fillvalue) if np.any(lacking) else values

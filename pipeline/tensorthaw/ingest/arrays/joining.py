@@ -13,8 +13,8 @@ import numpy as np
 from tensorthaw.axes import Axis, Labels, Steps, Times, calendars, label_places
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.arrays.labels import dated
-from tensorthaw.ingest.arrays.parts import Part
+from tensorthaw.ingest.arrays.coordinates import date_axis
+from tensorthaw.ingest.arrays.file_tensor import FileTensor
 from tensorthaw.store.dense.joined import Joined
 from tensorthaw.tensor import Tensor
 
@@ -24,7 +24,7 @@ _LISTED_GAPS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class _Piece:
+class _Extent:
     """The labels along one mode that some files share. `keys` are the known ones, as numbers if possible."""
 
     axis: Axis
@@ -41,7 +41,7 @@ class _Piece:
         return f"{self.file} ({' to '.join(dict.fromkeys(self.ends))})"
 
 
-def join(parts: Sequence[Part], allow_gaps: bool) -> Tensor:
+def join(parts: Sequence[FileTensor], allow_gaps: bool) -> Tensor:
     """The parts side by side along the modes in which their labels differ."""
     sources = [part.tensor.source for part in parts]
     dense = [source for source in sources if isinstance(source, DenseSource)]
@@ -88,7 +88,9 @@ def join(parts: Sequence[Part], allow_gaps: bool) -> Tensor:
     return Tensor(source, [_concatenate([piece.axis for piece in pieces]) for pieces, _ in modes])
 
 
-def _check_same(parts: Sequence[Part], what: str, value: Callable[[Part], Any], advice: str) -> None:
+def _check_same(
+    parts: Sequence[FileTensor], what: str, value: Callable[[FileTensor], Any], advice: str
+) -> None:
     for first, second in itertools.pairwise(parts):
         if value(first) != value(second):
             raise DataError(
@@ -97,7 +99,9 @@ def _check_same(parts: Sequence[Part], what: str, value: Callable[[Part], Any], 
             )
 
 
-def _check_other_coordinates(parts: Sequence[Part], cut: set[str], scalars: Sequence[list[_Piece]]) -> None:
+def _check_other_coordinates(
+    parts: Sequence[FileTensor], cut: set[str], scalars: Sequence[list[_Extent]]
+) -> None:
     """Files that are joined along the modes `cut` agree in the coordinates that don't run along those.
 
     A time, such as that at which a forecast was made, may differ.
@@ -118,7 +122,7 @@ def _check_other_coordinates(parts: Sequence[Part], cut: set[str], scalars: Sequ
 
 
 def _describe(
-    modes: Sequence[tuple[list[_Piece], list[int]]], position: Sequence[int], files: bool = False
+    modes: Sequence[tuple[list[_Extent], list[int]]], position: Sequence[int], files: bool = False
 ) -> str:
     chosen = [(pieces[k], len(pieces)) for (pieces, _), k in zip(modes, position, strict=True)]
     if files:
@@ -160,7 +164,7 @@ def _keys(axes: Sequence[Axis]) -> list[np.ndarray]:
     return [each[~np.isnan(each)].astype(dtype) for each in labels]
 
 
-def _cut(axes: Sequence[Axis], files: Sequence[str]) -> tuple[list[_Piece], list[int]]:
+def _cut(axes: Sequence[Axis], files: Sequence[str]) -> tuple[list[_Extent], list[int]]:
     """The distinct pieces of one mode in their order, and which of them each file has."""
     for axis, file in zip(axes, files, strict=True):
         if _kind(axis) != _kind(axes[0]):
@@ -168,9 +172,9 @@ def _cut(axes: Sequence[Axis], files: Sequence[str]) -> tuple[list[_Piece], list
                 f'{files[0]} and {file} can\'t be joined: "{axis.name}" has {_kind(axes[0])} in one, and '
                 f"{_kind(axis)} in the other. Give them coordinates of one kind."
             )
-    distinct: dict[Any, _Piece] = {}
+    distinct: dict[Any, _Extent] = {}
     own = [
-        distinct.setdefault((len(axis), *keys.tolist()), _Piece(axis, keys, file))
+        distinct.setdefault((len(axis), *keys.tolist()), _Extent(axis, keys, file))
         for axis, keys, file in zip(axes, _keys(axes), files, strict=True)
     ]
     pieces = _in_order(list(distinct.values())) if len(distinct) > 1 else own[:1]
@@ -178,7 +182,7 @@ def _cut(axes: Sequence[Axis], files: Sequence[str]) -> tuple[list[_Piece], list
     return pieces, [places[piece] for piece in own]
 
 
-def _in_order(pieces: list[_Piece]) -> list[_Piece]:
+def _in_order(pieces: list[_Extent]) -> list[_Extent]:
     """Sorted the way that their own labels run. They must not overlap."""
     for piece in pieces:
         if not len(piece.keys):
@@ -200,7 +204,7 @@ def _in_order(pieces: list[_Piece]) -> list[_Piece]:
     return pieces[::-1] if runs and all(runs) and pieces[0].axis.ordered else pieces
 
 
-def _check_gaps(pieces: list[_Piece]) -> None:
+def _check_gaps(pieces: list[_Extent]) -> None:
     """A gap is a step between two files that is longer than those within files.
 
     Numbers other than time have gaps only if they are evenly spaced: pressure levels and ids are not.
@@ -210,7 +214,9 @@ def _check_gaps(pieces: list[_Piece]) -> None:
     within = np.abs(np.concatenate([np.diff(piece.keys) for piece in pieces]))
     pairs = list(itertools.pairwise(pieces))
     # A slice whose time is missing may be the one between two files.
-    between = [abs(b.keys[0] - a.keys[-1]) / (1 + _unknown(a, -1) + _unknown(b, 0)) for a, b in pairs]
+    between = [
+        abs(b.keys[0] - a.keys[-1]) / (1 + _missing_times(a, -1) + _missing_times(b, 0)) for a, b in pairs
+    ]
     if not pieces[0].axis.is_time and not (len(within) and np.allclose(within, within[0], 0.01, 0)):
         return
     usual = np.quantile(within, 0.9, method="higher") if len(within) else min(between)
@@ -227,7 +233,7 @@ def _check_gaps(pieces: list[_Piece]) -> None:
         )
 
 
-def _unknown(piece: _Piece, end: int) -> int:
+def _missing_times(piece: _Extent, end: int) -> int:
     """How many slices at that end, 0 or -1, have no time."""
     axis = piece.axis
     return abs(int(axis.known[end]) - end % len(axis)) if isinstance(axis, Times) else 0
@@ -242,6 +248,6 @@ def _concatenate(axes: Sequence[Axis]) -> Axis:
         values = np.concatenate(labels)
         return Times(first.name, values, "none") if isinstance(first, Times) else Labels(first.name, values)
     if all(each.dtype.kind == "M" for each in labels):
-        return dated(first.name, np.concatenate(labels), calendar, getattr(first, "timezone", None))
+        return date_axis(first.name, np.concatenate(labels), calendar, getattr(first, "timezone", None))
     counts = np.concatenate([calendars.from_labels(each, calendar) for each in labels])
-    return dated(first.name, calendars.to_labels(counts, calendar), calendar)
+    return date_axis(first.name, calendars.to_labels(counts, calendar), calendar)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tensorthaw.ingest.arrays.labels import axes_of
-from tensorthaw.ingest.arrays.parts import with_auxiliary_time
+from tensorthaw.ingest.arrays.coordinates import axes_of
+from tensorthaw.ingest.arrays.file_tensor import with_auxiliary_time
 from tensorthaw.ingest.arrays.sources import check, source_of
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
 from tensorthaw.store.dense.lazy import Computed, Sliced
@@ -21,15 +21,15 @@ def open_xarray(data: Any, variable: str | None, name: str) -> Tensor:
     """A DataArray, or a variable of a Dataset."""
     if isinstance(data, xr.Dataset):
         variables = {
-            key: _described(each, each.encoding | each.attrs) for key, each in data.variables.items()
+            key: _as_variable(each, each.encoding | each.attrs) for key, each in data.variables.items()
         }
         data = data[choose(variables, variable, name, " ".join(map(str, data.coords)))]
     elif variable != data.name:
         refuse_choice(variable, name)
     check(data.shape, data.dtype, name)
-    others = {key: _described(each.variable, each.attrs) for key, each in data.coords.items()}
+    others = {key: _as_variable(each.variable, each.attrs) for key, each in data.coords.items()}
     coords = with_auxiliary_time({dim: others[dim] for dim in data.dims if dim in others}, others)
-    axes, values = axes_of(_described(data.variable, data.attrs), coords, name), data.variable
+    axes, values = axes_of(_as_variable(data.variable, data.attrs), coords, name), data.variable
     packed = _packing(values, name)
     if values.chunks is not None:
         return Tensor(Computed(values.data, name, packed) if packed else source_of(values.data, name), axes)
@@ -43,7 +43,7 @@ def open_xarray(data: Any, variable: str | None, name: str) -> Tensor:
     return Tensor(source_of(decoded(values.to_numpy(), packed) if packed else values.data, name), axes)
 
 
-def _described(variable: xr.Variable, attributes: Any) -> Variable:
+def _as_variable(variable: xr.Variable, attributes: Any) -> Variable:
     return Variable(variable.dims, variable.shape, variable.dtype, attributes, partial(_labels, variable))
 
 

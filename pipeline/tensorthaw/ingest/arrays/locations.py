@@ -18,12 +18,13 @@ from tensorthaw.filesystem.location import (
     read_with_retries,
     shown,
 )
+from tensorthaw.ingest.lake.listing import STORE_MARKS
+from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.ingest.paths import expand
 
-SPARSE_FILES = (".tns", ".tns.gz")
 NETCDF_FILES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 TENSOR_FILES = (*SPARSE_FILES, *NETCDF_FILES, ".npy", ".mat")
-_STORE_MARKS = {"zarr.json", ".zarray", ".zgroup", ".zmetadata"}
+_STORE_MARKS = {*STORE_MARKS, ".zmetadata"}
 _OUTPUT_MARKS = {"summary.json", "step.json"}
 _READ_AHEAD = 2**16
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import shown
-from tensorthaw.ingest.arrays.parts import Part
+from tensorthaw.ingest.arrays.file_tensor import FileTensor
 from tensorthaw.ingest.arrays.sources import check, source_of
 from tensorthaw.ingest.arrays.variables import select
 from tensorthaw.source import Source
@@ -24,7 +24,7 @@ _Listing = Mapping[str, tuple[tuple[int, ...], str]]
 """By name: a variable's shape and its MATLAB class."""
 
 
-def open_mat(file: IO[bytes], location: str, wanted: str | None) -> Part:
+def open_mat(file: IO[bytes], location: str, wanted: str | None) -> FileTensor:
     """Before version 7.3 a variable is one compressed stream, so it is read whole."""
     from scipy.io import matlab
 
@@ -36,10 +36,10 @@ def open_mat(file: IO[bytes], location: str, wanted: str | None) -> Part:
         array = matlab.loadmat(file, variable_names=[key])[key]
     except (matlab.MatReadError, zlib.error, TypeError) as error:
         raise ValueError(error) from None
-    return Part(name, Tensor(source_of(array, name)), key)
+    return FileTensor(name, Tensor(source_of(array, name)), key)
 
 
-def _open_hdf5(file: IO[bytes], location: str, wanted: str | None) -> Part:
+def _open_hdf5(file: IO[bytes], location: str, wanted: str | None) -> FileTensor:
     import h5py
     from scipy.sparse import csc_array
 
@@ -58,7 +58,7 @@ def _open_hdf5(file: IO[bytes], location: str, wanted: str | None) -> Part:
         else:
             check(shape, complex if node.dtype.names else node.dtype, name)
             source = Hdf5Source(location, node, name, transposed=True)
-    return Part(name, Tensor(source), key)
+    return FileTensor(name, Tensor(source), key)
 
 
 def _describe(node: Any) -> tuple[tuple[int, ...], str]:

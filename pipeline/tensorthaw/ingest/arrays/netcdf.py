@@ -11,14 +11,14 @@ import numpy as np
 
 from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.arrays.classic import read_header
-from tensorthaw.ingest.arrays.parts import Part, labelled_part
+from tensorthaw.ingest.arrays.file_tensor import FileTensor, label_variable
 from tensorthaw.ingest.arrays.sources import check
 from tensorthaw.ingest.arrays.variables import Variable, choose
 from tensorthaw.store.dense.lazy import Sliced
 from tensorthaw.store.dense.values import Packing, packing
 
 
-def open_classic(file: IO[bytes], location: str, wanted: str | None) -> Part:
+def open_classic(file: IO[bytes], location: str, wanted: str | None) -> FileTensor:
     name, header = shown(location), read_header(file, location)
     variables = {
         key: Variable(dims, array.shape, array.dtype, attributes, array.read, netcdf=True)
@@ -26,10 +26,10 @@ def open_classic(file: IO[bytes], location: str, wanted: str | None) -> Part:
     }
     key = choose(variables, wanted, name)
     source = Sliced(header[key][2], name, None, _packing(variables[key], name))
-    return labelled_part(name, key, variables[key], source, variables.get)
+    return label_variable(name, key, variables[key], source, variables.get)
 
 
-def open_netcdf4(file: IO[bytes], location: str, wanted: str | None) -> Part:
+def open_netcdf4(file: IO[bytes], location: str, wanted: str | None) -> FileTensor:
     import h5netcdf
     import h5py
 
@@ -44,7 +44,7 @@ def open_netcdf4(file: IO[bytes], location: str, wanted: str | None) -> Part:
         dataset = stored.get(f"{group}/_nc4_non_coord_{own}") or stored[key]
         packed = _packing(variables[key], name)
         source = Hdf5Source(location, dataset, name, shape=variables[key].shape, packed=packed)
-        return labelled_part(name, key, variables[key], source, variables.get)
+        return label_variable(name, key, variables[key], source, variables.get)
 
 
 def _variables(group: Any, path: str) -> Iterator[tuple[str, Variable]]:

@@ -13,7 +13,7 @@ from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging import blobs
 from tensorthaw.ingest.staging.blobs import Blob
 from tensorthaw.ingest.staging.runs import Run
-from tensorthaw.ingest.staging.steps import SECOND, ticks_of
+from tensorthaw.ingest.staging.time_steps import SECOND, ticks_of
 from tensorthaw.resolution import Resolution
 from tensorthaw.store.events.compaction import Sample
 from tensorthaw.store.events.entries import Entries

@@ -12,7 +12,7 @@ from tensorthaw.ingest import inputs
 from tensorthaw.ingest.history import format_1
 from tensorthaw.ingest.history.samples import RowSample
 from tensorthaw.ingest.inputs import Log
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.store.events.manifest import Manifest, Rows
 

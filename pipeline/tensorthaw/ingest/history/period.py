@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw.ingest.build.coding import Coder
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.parsing.times.instants import bound, time_unit
+from tensorthaw.ingest.parsing.times.instants import parse_bound, time_unit
 from tensorthaw.store.events.entries import read_entries
 from tensorthaw.store.events.manifest import Mode, Part, Period, Segment
 
@@ -91,7 +91,7 @@ class Window:
     def _instants(self, period: Period) -> tuple[int, int]:
         options = self.options.model_copy(update={"start": period[0], "end": period[1]})
         unit, offsets = time_unit(self.time.resolution), self.time.resolution is None
-        start, end = (bound(option, options, unit, offsets) for option in ("start", "end"))
+        start, end = (parse_bound(option, options, unit, offsets) for option in ("start", "end"))
         return -_NEVER if start is None else start, _NEVER if end is None else end
 
     def _tick(self, instant: int) -> int:

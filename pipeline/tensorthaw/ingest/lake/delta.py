@@ -16,8 +16,8 @@ from urllib.parse import unquote
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.filesystem.location import is_url, shown
-from tensorthaw.ingest.lake.files import DeltaEntry, InputFile
-from tensorthaw.ingest.lake.tree import DELTA_LOG, Tree
+from tensorthaw.ingest.lake.input_file import DeltaEntry, InputFile
+from tensorthaw.ingest.lake.listing import DELTA_LOG, Tree
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,7 +47,7 @@ def table_files(tree: Tree, root: str) -> dict[str, InputFile]:
     with tempfile.TemporaryDirectory(prefix="tensorthaw-") as scratch:
         folder = root if tree.local else _copied_log(tree, root, scratch)
         try:
-            files = dict(_listed(tree, root, folder))
+            files = dict(_list_files(tree, root, folder))
         except DeltaError as error:
             cause = str(error).partition("\n")[0].replace(folder, name).rstrip(".")
             raise DataError(f"{name} is a Delta table whose log can't be read: {cause}.") from None
@@ -84,7 +84,7 @@ def _copy(tree: Tree, root: str, paths: list[str], scratch: str) -> None:
         target.write_bytes(content)
 
 
-def _listed(tree: Tree, root: str, folder: str) -> Iterator[tuple[str, InputFile]]:
+def _list_files(tree: Tree, root: str, folder: str) -> Iterator[tuple[str, InputFile]]:
     import pyarrow as pa
     from deltalake import DeltaTable
 

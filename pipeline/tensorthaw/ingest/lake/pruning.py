@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.lake.rows import KeyConflictError, key_columns, read_input
 from tensorthaw.ingest.options import Condition, EventOptions
 from tensorthaw.ingest.parsing.conditions import meets
-from tensorthaw.ingest.parsing.numbers import Numbers
+from tensorthaw.ingest.parsing.numbers import NumberParser
 from tensorthaw.ingest.parsing.times.epochs import NAT
-from tensorthaw.ingest.parsing.times.instants import Times, bound
+from tensorthaw.ingest.parsing.times.instants import TimeParser, parse_bound
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _HOUR = 3600 * 10**6
@@ -61,7 +61,7 @@ def _fails(name: str, cells: list[str], condition: Condition, options: EventOpti
     if condition.bound_type is not float:
         return ~meets(name, column, condition, None, options)
     # Where the decimal mark is open, the number must be out of bounds with either.
-    readings = (Numbers(name, mark).read(column) for mark in options.decimal or ".,")
+    readings = (NumberParser(name, mark).read(column) for mark in options.decimal or ".,")
     return ~np.any([meets(name, column, condition, numbers, options) for numbers in readings], axis=0)
 
 
@@ -86,12 +86,14 @@ def _outside_period(keys: dict[str, list[str]], options: EventOptions) -> np.nda
             return False
         (before, after) = _DAY_REACH
         parsing = options.model_copy(update={"time": list(keys), "timezone": None})
-    parser = Times(parsing, "us")
+    parser = TimeParser(parsing, "us")
     times = parser.read(pa.table(keys))
     verdict = parser.verdict()
     if verdict.doubt or parser.years.days or set(parser.evidence().used) - set(verdict.possible[:1]):
         return False
-    start, end = (bound(option, options, "us", parser.reading == "offset") for option in ("start", "end"))
+    start, end = (
+        parse_bound(option, options, "us", parser.reading == "offset") for option in ("start", "end")
+    )
     early = start is not None and times + after < start
     late = end is not None and times + before >= end
     return (times != NAT) & (early | late)

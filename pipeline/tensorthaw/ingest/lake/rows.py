@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import shown
-from tensorthaw.ingest.lake.files import DeltaEntry, InputFile, Keys
+from tensorthaw.ingest.lake.input_file import DeltaEntry, InputFile, Keys
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.parsing.numbers import factorised
-from tensorthaw.ingest.readers.columns import Batch, Wanted
+from tensorthaw.ingest.parsing.numbers import factorize_text
+from tensorthaw.ingest.readers.columns import Batch, Wanted, constant_column
 from tensorthaw.ingest.readers.dispatch import read_file
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.staging.pieces import WHOLE, Piece
@@ -61,14 +61,14 @@ def _hive_rows(
             columns = dict(zip(batch.table.column_names, batch.table.columns, strict=True))
             for name, key in keys.items():
                 if name not in columns or (other := _other_cell(columns[name], key)) is None:
-                    columns[name] = _constant(key, len(batch.lines))
+                    columns[name] = constant_column(key, len(batch.lines))
                 elif name in pruned_by:
                     raise KeyConflictError(
                         f"{shown(file)}: {quoted(name)} is {quoted(key)} in its folder's name, by which "
                         f"files are chosen, but {quoted(other)} in the file. Rename one of the two."
                     )
                 else:
-                    words, codes = factorised(columns[name])
+                    words, codes = factorize_text(columns[name])
                     columns[name] = pa.DictionaryArray.from_arrays(np.asarray(codes, np.int32), words)
             yield replace(batch, table=pa.table({name: columns[name] for name in options.columns}))
 
@@ -82,10 +82,6 @@ def _other_cell(column: pa.ChunkedArray, key: str) -> str | None:
     with suppress(pa.ArrowException):  # month=03 is the number 3
         alike.add(pa.scalar(key).cast(cells.type).cast(pa.string()).as_py())
     return next((cell for cell in cells.cast(pa.string()).to_pylist() if cell not in alike), None)
-
-
-def _constant(cell: str, count: int) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), pa.array([cell], pa.string()))
 
 
 def _delta_rows(
@@ -105,7 +101,7 @@ def _delta_rows(
             columns = {
                 name: batch.table[stored[name]]
                 if name in stored
-                else _constant(file.keys.get(found.get(name, "")) or "", len(batch.lines))
+                else constant_column(file.keys.get(found.get(name, "")) or "", len(batch.lines))
                 for name in options.columns
             }
             rows = replace(batch, table=pa.table(columns))

@@ -7,7 +7,7 @@ from tensorthaw.errors import DataError
 from tensorthaw.ingest.options import Condition, EventOptions
 from tensorthaw.ingest.parsing.labels import among
 from tensorthaw.ingest.parsing.times.epochs import NAT
-from tensorthaw.ingest.parsing.times.instants import Times, bound
+from tensorthaw.ingest.parsing.times.instants import TimeParser, parse_bound
 from tensorthaw.ingest.readers.opening import quoted
 
 
@@ -25,7 +25,9 @@ def meets(
     low, high = condition.min, condition.max
     if condition.bound_type is str:
         numbers = _instants(name, column, options)
-        low, high = (it and bound("A bound of where", options, "us", False, str(it)) for it in (low, high))
+        low, high = (
+            it and parse_bound("A bound of where", options, "us", False, str(it)) for it in (low, high)
+        )
         kept &= numbers != NAT
     if numbers is not None and low is not None:
         kept &= numbers >= low
@@ -36,7 +38,7 @@ def meets(
 
 def _instants(name: str, column: pa.ChunkedArray, options: EventOptions) -> np.ndarray:
     given = options.time_format if options.time == [name] else None
-    parser = Times(options.model_copy(update={"time": [name], "time_format": given}), "us")
+    parser = TimeParser(options.model_copy(update={"time": [name], "time_format": given}), "us")
     instants = parser.read(pa.table({name: column}))
     if parser.verdict().doubt or parser.is_undated or parser.reading == "offset":
         raise DataError(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.parsing.dictionaries import dictionary_encode
-from tensorthaw.ingest.parsing.numbers import Parser, Verdict, factorised, floats
+from tensorthaw.ingest.parsing.numbers import ColumnParser, PossibleReadings, factorize_text, floats
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.kernels import entries
 
@@ -22,7 +22,7 @@ _TRIED = 1024
 _MAX_COMPARED = 10_000  # among more, as among random ids, lookalikes are chance
 
 
-class Ids(Parser):
+class Ids(ColumnParser):
     """Labels that may be whole numbers. A data frame with a missing one writes 17 as 17.0.
 
     Its votes count the runs in which all numerals are `pointed` like that, some are `bare`, or neither. Under
@@ -40,8 +40,8 @@ class Ids(Parser):
         """That of all the runs."""
         return "bare" if self.votes["bare"] else "pointed" if set(+self.votes) == {"pointed"} else None
 
-    def verdict(self) -> Verdict:
-        return Verdict(("pointed",))
+    def verdict(self) -> PossibleReadings:
+        return PossibleReadings(("pointed",))
 
 
 def spelling(labels: pa.Array) -> str | None:
@@ -70,7 +70,7 @@ def read_labels(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
         least, most = (end.as_py() for end in pc.min_max(column).values())
         if max(-least, most) < 10**18:
             return _coded(column.cast(pa.int64()))
-    words, codes = factorised(column)
+    words, codes = factorize_text(column)
     words = pc.utf8_trim_whitespace(words)
     if pc.any(accented := pc.invert(pc.string_is_ascii(words))).as_py():
         composed = [unicodedata.normalize("NFC", word) for word in words.filter(accented).to_pylist()]

@@ -21,7 +21,7 @@ _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class PossibleReadings:
     """The readings that a column's cells allow."""
 
     possible: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Evidence:
     usual: str | None = "."
 
 
-class Parser(ABC):
+class ColumnParser(ABC):
     """Reads a column run by run, and keeps count of what its cells say about how they should be read.
 
     Unless `reading` is given, the first run chooses it. A parser that has learnt the evidence of all pieces
@@ -53,7 +53,7 @@ class Parser(ABC):
         self._used: dict[str | None, None] = {}
 
     @abstractmethod
-    def verdict(self) -> Verdict: ...
+    def verdict(self) -> PossibleReadings: ...
 
     def evidence(self) -> Evidence:
         return Evidence(dict(self.votes), list(self._used))
@@ -68,7 +68,7 @@ class Parser(ABC):
         return self.reading
 
 
-class Numbers(Parser):
+class NumberParser(ColumnParser):
     """Its readings are the decimal marks. The other mark may group thousands."""
 
     usual: str | None = "."
@@ -101,9 +101,9 @@ class Numbers(Parser):
             self.votes["."] += len(text)
             self._chosen()
             return floats(plain)
-        return self._spelled(*factorised(text))
+        return self._read_words(*factorize_text(text))
 
-    def _spelled(self, words: pa.Array, codes: np.ndarray) -> np.ndarray:
+    def _read_words(self, words: pa.Array, codes: np.ndarray) -> np.ndarray:
         words = pc.replace_substring(pc.utf8_trim_whitespace(words), "\u2212", "-")
         readings = {mark: _with_mark(words, mark) for mark in _MARKS}
         valid = {mark: ~np.isnan(numbers) for mark, numbers in readings.items()}
@@ -123,15 +123,15 @@ class Numbers(Parser):
         if evidence.example and "," not in self._example:
             self._example, self.usual = evidence.example, evidence.usual
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> PossibleReadings:
         if +self.votes:
-            return Verdict((max(_MARKS, key=self.votes.__getitem__),))
+            return PossibleReadings((max(_MARKS, key=self.votes.__getitem__),))
         if not self._example:
-            return Verdict()
+            return PossibleReadings()
         if self.usual == "." and "." in self._example:
-            return Verdict((".", ","))
+            return PossibleReadings((".", ","))
         doubt = f"the mark in {quoted(self._example)} may set off decimals or thousands"
-        return Verdict((".", ","), f'{doubt}. Set decimal to "." or ",".')
+        return PossibleReadings((".", ","), f'{doubt}. Set decimal to "." or ",".')
 
 
 def _with_mark(words: pa.Array, mark: str) -> np.ndarray:
@@ -175,7 +175,7 @@ def cast_most(text: pa.ChunkedArray, dtype: pa.DataType) -> tuple[pa.ChunkedArra
     return pa.chunked_array(typed, dtype), done
 
 
-def factorised(column: Any) -> tuple[pa.Array, np.ndarray]:
+def factorize_text(column: Any) -> tuple[pa.Array, np.ndarray]:
     """The column's different cells as text, and which of them each row has."""
     if isinstance(column, pa.Array):
         column = pa.chunked_array([column])

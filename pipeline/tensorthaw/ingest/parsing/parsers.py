@@ -4,17 +4,17 @@ from collections.abc import Mapping
 
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.labels import Ids
-from tensorthaw.ingest.parsing.numbers import Numbers, Parser
-from tensorthaw.ingest.parsing.times.instants import Times
+from tensorthaw.ingest.parsing.numbers import ColumnParser, NumberParser
+from tensorthaw.ingest.parsing.times.instants import TimeParser
 
 
 class Parsers:
     """Of the columns that may be read in several ways."""
 
     def __init__(self, options: EventOptions, unit: str, readings: Mapping[str, str]) -> None:
-        self.times = Times(options, unit, readings)
+        self.times = TimeParser(options, unit, readings)
         self.numbers = {
-            name: Numbers(name, options.decimal or readings.get(f"decimal {name}"))
+            name: NumberParser(name, options.decimal or readings.get(f"decimal {name}"))
             for name in options.quantities
         }
         self.ids = {
@@ -22,7 +22,7 @@ class Parsers:
             for name in options.modes
             if name not in options.steps
         }
-        self.voted: dict[str, Parser] = {"time": self.times}
+        self.voted: dict[str, ColumnParser] = {"time": self.times}
         """Those that their own cells settle, if any can."""
         if options.decimal is None:
             self.voted |= {f"decimal {name}": parser for name, parser in self.numbers.items()}

@@ -45,7 +45,7 @@ class Settlement:
             for key, reading in log.shown.items():
                 self._shown[key].add(reading)
         for log in logs:
-            log.chosen = dict(self._voted(log)) | {"zone": self.timezone or "UTC"}
+            log.chosen = dict(self._choose_readings(log)) | {"zone": self.timezone or "UTC"}
             if log.lone_form and any(is_cut(log.lone_form, form) for form in self._shown["form"]):
                 log.chosen["last line"] = "waits"
         self._date_logs()
@@ -73,7 +73,7 @@ class Settlement:
                         "Then ingest all anew if those are wrong, or append again if they are right."
                     )
 
-    def _voted(self, log: Reading) -> Iterator[tuple[str, str]]:
+    def _choose_readings(self, log: Reading) -> Iterator[tuple[str, str]]:
         for key, verdict in log.verdicts.items():
             supported = [reading for reading in verdict.possible if reading in self._shown[key]]
             if len(supported) != 1 and verdict.doubt:
@@ -101,7 +101,9 @@ class Settlement:
         # A year that is given for the first time is that of these logs. Later, it is the store's first.
         new = year is not None and str(year) not in before["given year"]
         stored = [] if new else [date.fromisoformat(day) for day in before["first day"] | before["last day"]]
-        undated = [years.Undated(log.log.name, log.parsers.times.years, _written(log.log)) for log in logs]
+        undated = [
+            years.Undated(log.log.name, log.parsers.times.years, _last_modified(log.log)) for log in logs
+        ]
         for log, reading in zip(logs, years.settle(undated, year, stored), strict=True):
             log.chosen["year"] = reading
 
@@ -133,7 +135,7 @@ def _by_key(parts: Iterable[Part]) -> dict[str, set[str]]:
     return found
 
 
-def _written(log: Log) -> float | None:
+def _last_modified(log: Log) -> float | None:
     """The moment at which a file was last written, if its file system says."""
     if not isinstance(log.source, str):
         return None

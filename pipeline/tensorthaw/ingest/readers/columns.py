@@ -145,6 +145,10 @@ def _key(name: str) -> str:
     return re.sub(r"^#|[\s_\-\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def constant_column(cell: str, count: int) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), pa.array([cell], pa.string()))
+
+
 def broken_batch(keys: Iterable[str], broken: list[tuple[int, str]]) -> Batch:
     """A batch of text with only broken rows."""
     return Batch(pa.table({key: pa.array([], pa.string()) for key in keys}), range(0), broken)
@@ -155,6 +159,6 @@ def check_count(name: str, rows: int, stated: int | None) -> None:
         raise DataError(f"{name} has {rows:,} entries, but its header says {stated:,}. Is it cut short?")
 
 
-def numbered(width: int) -> list[str]:
+def numbered_names(width: int) -> list[str]:
     """The names of columns without a header."""
     return [str(place) for place in range(width)]

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.readers.columns import HEAD_ROWS, Batch, MissingColumnError, Wanted, numbered
+from tensorthaw.ingest.readers.columns import HEAD_ROWS, Batch, MissingColumnError, Wanted, numbered_names
 from tensorthaw.ingest.readers.opening import quoted
 
 _BATCH_ROWS = 2**14
@@ -28,7 +28,7 @@ class Numeral(str):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Where the wanted columns stand in rows of `width` cells, which follow `skipped` other records."""
 
     source: str
@@ -91,7 +91,7 @@ def header(head: Sequence[Sequence[str]], wanted: Wanted) -> int | None:
     """Which of a table's first rows is its header, if one is."""
     # pandas writes the header 0,1,2. It is data only if the next row is numbers near zero too.
     first, second = [*head, [], []][:2]
-    counts = any(first) and [cell for cell in first if cell] == numbered(sum(map(bool, first)))
+    counts = any(first) and [cell for cell in first if cell] == numbered_names(sum(map(bool, first)))
     counts = counts and not all(re.fullmatch(r"-?\d{1,7}([.,]\d+)?", cell.strip()) for cell in second)
     if wanted.positional:
         return 0 if counts and set(wanted.names) <= set(first) else None
@@ -110,7 +110,9 @@ def _likely_header(head: Sequence[Sequence[str]]) -> int | None:
     return None
 
 
-def layout(head: Sequence[Sequence[str]], wanted: Wanted, source: str, row_names: bool = False) -> Layout:
+def find_layout(
+    head: Sequence[Sequence[str]], wanted: Wanted, source: str, row_names: bool = False
+) -> TableLayout:
     """The layout of a table that starts with the rows `head`, which may hold titles and a header.
 
     `row_names` says that it has tabs or quotes, as R's tables do, whose rows start with a name of their own.
@@ -129,14 +131,14 @@ def layout(head: Sequence[Sequence[str]], wanted: Wanted, source: str, row_names
         named = max(place for place, name in enumerate(names, 1) if not is_blank([name]) or place == 1)
         # In a table of one column, a label may well equal the name.
         repeatable = head[at] if len(names) > 1 else ()
-        return Layout(source, wanted.places(names, source), len(names), named, at + 1, repeatable)
+        return TableLayout(source, wanted.places(names, source), len(names), named, at + 1, repeatable)
     if wanted.positional or not wanted.required:
         skipped = sum(1 for _ in takewhile(lambda cells: _is_preamble(cells, width), head))
-        return Layout(source, wanted.places(numbered(width), source), width, width, skipped)
+        return TableLayout(source, wanted.places(numbered_names(width), source), width, width, skipped)
     # The row that is most like the header, to list its names.
     names = max(filled, key=lambda cells: (wanted.count_in(cells), min(width, sum(map(bool, cells)))))
     try:
-        return Layout(source, wanted.places(names, source), width, width)
+        return TableLayout(source, wanted.places(names, source), width, width)
     except MissingColumnError as error:
         if wanted.count_in(names):
             raise
@@ -155,7 +157,7 @@ def _have_row_names(
     firsts = {cells[0] for cells in rows}
     if any(len(cells) != len(names) + 1 for cells in rows) or is_blank([cells[-1] for cells in rows]):
         return False
-    counted = firsts == set(numbered(len(rows) + 1)[1:])
+    counted = firsts == set(numbered_names(len(rows) + 1)[1:])
     if not counted and not (likely and len(firsts) == len(rows)):
         return False
     times = [at for key, at in wanted.places(names, source).items() if key in wanted.times]

@@ -17,7 +17,7 @@ from isal import isal_zlib
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import Location, accessing, locate, shown
-from tensorthaw.ingest.readers.compression import DamagedStreamError, decompressed, is_compressed
+from tensorthaw.ingest.readers.decompression import DamagedStreamError, decompress, is_compressed
 
 PARQUET = b"PAR1"
 WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
@@ -89,7 +89,7 @@ def unpacked(location: Location) -> Iterator[IO[bytes]]:
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 yield stack.enter_context(archive.open(_only_member(archive, location)))
             else:
-                yield stack.enter_context(decompressed(file, magic)) if is_compressed(magic) else file
+                yield stack.enter_context(decompress(file, magic)) if is_compressed(magic) else file
         except _DAMAGE as error:
             raise DataError(
                 f"{shown(location)} can't be unpacked: {error}. Is it damaged or cut short?"

@@ -14,14 +14,14 @@ from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import BudgetError, DataError
 from tensorthaw.filesystem.location import Location, details, shown
-from tensorthaw.ingest.readers.columns import Batch, Wanted, check_count, numbered
+from tensorthaw.ingest.options import SPARSE_FILES
+from tensorthaw.ingest.readers.columns import Batch, Wanted, check_count, numbered_names
 from tensorthaw.ingest.readers.formats import Format
 from tensorthaw.ingest.readers.opening import quoted, unpacked
 from tensorthaw.ingest.readers.text.delimited import typed_rows
-from tensorthaw.ingest.readers.text.lines import Block, Text, parsed
+from tensorthaw.ingest.readers.text.lines import Block, Text, parse_ahead
 from tensorthaw.tensor import Tensor
 
-NAME = re.compile(r"\.tns(\.(gz|bz2|xz|zst|lz4))?$", re.IGNORECASE)
 _COMMENT = re.compile(r"[#%].*|\x1a")
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE]\+?\d+)?", re.ASCII)
 _MAX_INDEX = 2**53  # indices may be written as floats, as numpy.savetxt does
@@ -35,7 +35,7 @@ def read_tns(path: Location) -> Tensor:
     name = shown(path)
     with unpacked(path) as file:
         text = Text(file, name, way_out="Save it with the encoding UTF-8.")
-        form, first = _Form.of(text), text.head[0]
+        form, first = _TnsHeader.of(text), text.head[0]
         size = ((details(path) or {}).get("size") or 0) * (1 if name.lower().endswith(".tns") else _PACKING)
         form.check_fits(min(form.count or size, size * first.size // len(first.data)))
         tables, count = [], 0
@@ -65,14 +65,14 @@ def read_tns(path: Location) -> Tensor:
 
 def read_entries(text: Text, wanted: Wanted) -> Iterator[Batch]:
     """The entries as rows to ingest, in the columns "0", "1", ..."""
-    form = _Form.of(text)
-    found = wanted.places(numbered(form.width), text.name)
+    form = _TnsHeader.of(text)
+    found = wanted.places(numbered_names(form.width), text.name)
     for batch in form.batches(text):
         yield replace(batch, table=pa.table({key: batch.table.column(at) for key, at in found.items()}))
 
 
 @dataclass(frozen=True)
-class _Form:
+class _TnsHeader:
     """How many numbers an entry has, how many lines the header takes, and what that says."""
 
     name: str
@@ -82,7 +82,7 @@ class _Form:
     count: int | None = None
 
     @classmethod
-    def of(cls, text: Text) -> _Form:
+    def of(cls, text: Text) -> _TnsHeader:
         name, head = text.name, b"".join(block.data for block in text.head).decode()
         lines = (_COMMENT.sub("", line[0]).split() for line in re.finditer(".*\n", head))
         filled = list(islice(((at, row) for at, row in enumerate(lines, 1) if row), 4))
@@ -120,7 +120,7 @@ class _Form:
             ) from None
 
     def batches(self, text: Text) -> Iterator[Batch]:
-        for block, table in parsed(text.blocks(self.skipped), self._entries):
+        for block, table in parse_ahead(text.blocks(self.skipped), self._entries):
             if table is not None:
                 yield Batch(table, block.numbers[: len(table)], stated=self.count).of_block(block)
                 continue
@@ -159,7 +159,7 @@ class _Form:
         whole = all(np.array_equal(column, np.floor(column)) for column in coords)
         if len(coords) + 1 != self.width or not whole or not _are_entries([*coords, values]):
             return None
-        return pa.table([*(column.astype(np.int64) for column in coords), values], numbered(self.width))
+        return pa.table([*(column.astype(np.int64) for column in coords), values], numbered_names(self.width))
 
     def _first_fault(self, lines: list[str]) -> tuple[int, str]:
         low, high = 0, len(lines)
@@ -176,7 +176,7 @@ def _are_entries(columns: list[np.ndarray]) -> bool:
 
 
 FORMAT = Format(
-    lambda file: NAME.search(file.name),
+    lambda file: file.name.lower().endswith(SPARSE_FILES),
     lambda file: read_entries(file.text, file.wanted),
     is_cuttable=lambda _: True,
 )

@@ -154,7 +154,7 @@ def _plain(column: Any) -> Any:
     elif re.match(
         "[a-z_]*binary|string_view", str(dtype.value_type if pa.types.is_dictionary(dtype) else dtype)
     ):
-        convert = _decoded
+        convert = _decode_bytes
     else:
         return column
     if isinstance(column, pa.ChunkedArray):
@@ -171,7 +171,7 @@ def _uuids(array: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(encoded.indices, words.cast(pa.string()))
 
 
-def _decoded(array: pa.Array) -> pa.Array:
+def _decode_bytes(array: pa.Array) -> pa.Array:
     """Each value as the text that it is in UTF-8, or else in hexadecimal."""
     encoded = (
         array if pa.types.is_dictionary(array.type) else array.cast(pa.large_binary()).dictionary_encode()

@@ -8,7 +8,7 @@ from itertools import islice
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.readers.columns import HEAD_ROWS, Batch
 from tensorthaw.ingest.readers.formats import Format, OpenFile
-from tensorthaw.ingest.readers.headers import Numeral, header, layout
+from tensorthaw.ingest.readers.headers import Numeral, find_layout, header
 from tensorthaw.ingest.readers.opening import WORKBOOK, quoted
 
 MAX_CELLS, _CELLS_A_BYTE = 5_000_000, 20
@@ -60,7 +60,7 @@ def _read(file: OpenFile) -> Iterator[Batch]:
             fitting = [max(fitting, key=lambda title: sheets[title].height)]
         if len(fitting) > 1:
             raise DataError(f"{name} has the sheets {listed}. Set sheet to the one with the events.")
-        table = layout(heads[fitting[0]], wanted, name)
+        table = find_layout(heads[fitting[0]], wanted, name)
         records = islice(enumerate(rows(fitting[0]), 1), table.skipped, None)
         yield from table.batches(records, typed=list(filter(wanted.is_numeric, table.places)))
     except CalamineError as error:

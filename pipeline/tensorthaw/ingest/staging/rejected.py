@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from tensorthaw.ingest.readers.columns import constant_column
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.staging import blobs as staging
 from tensorthaw.ingest.staging.blobs import Blob
@@ -24,10 +25,7 @@ def stage(writer: Writer, broken: Sequence[tuple[int, str]], unread: Unread) -> 
     rows = [{"line": line, "reason": reason} for line, reason in broken]
     tables = [pa.Table.from_pylist(rows, _SCHEMA)]
     for (column, reason), (lines, cells) in unread.items():
-        same = [
-            pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [text])
-            for text in (column, reason)
-        ]
+        same = [constant_column(text, len(lines)) for text in (column, reason)]
         tables.append(pa.table([lines, same[0], cells, same[1]], schema=_SCHEMA))
     return staging.put_tables(writer, [pa.concat_tables(tables).sort_by("line")], lasting=True)[0]
 

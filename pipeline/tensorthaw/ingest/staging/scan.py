@@ -22,19 +22,19 @@ from tensorthaw.ingest.lake.rows import key_columns
 from tensorthaw.ingest.options import SERIES, Condition, EventOptions
 from tensorthaw.ingest.parsing.conditions import meets
 from tensorthaw.ingest.parsing.labels import differ
-from tensorthaw.ingest.parsing.numbers import Evidence, as_text, factorised
+from tensorthaw.ingest.parsing.numbers import Evidence, as_text, factorize_text
 from tensorthaw.ingest.parsing.parsers import Parsers
 from tensorthaw.ingest.parsing.times.epochs import NAT
-from tensorthaw.ingest.parsing.times.instants import bound
+from tensorthaw.ingest.parsing.times.instants import parse_bound
 from tensorthaw.ingest.parsing.times.unended import time_forms
-from tensorthaw.ingest.readers.columns import Batch
+from tensorthaw.ingest.readers.columns import Batch, constant_column
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.staging import rejected as faults
 from tensorthaw.ingest.staging import runs
 from tensorthaw.ingest.staging.blobs import Blob, Receipt
 from tensorthaw.ingest.staging.pieces import Piece
 from tensorthaw.ingest.staging.runs import Run
-from tensorthaw.ingest.staging.steps import Grain
+from tensorthaw.ingest.staging.time_steps import Grain
 from tensorthaw.store.events.manifest import Rows
 from tensorthaw.store.events.writer import Writer
 
@@ -83,7 +83,7 @@ class Task(NamedTuple):
 
 
 def scan(task: Task, options: EventOptions, unit: str, own_step: bool, writer: Writer) -> Scanned:
-    reader = _Reader(task, options, unit, own_step, writer)
+    reader = _PieceScanner(task, options, unit, own_step, writer)
     with closing(task.log.batches(task.piece, options)) as batches:
         # A file's first run is short, so that a hopeless one is soon refused.
         rows = limits().run_rows if task.piece.start else min(limits().run_rows, _FIRST_RUN_ROWS)
@@ -109,7 +109,7 @@ def scan(task: Task, options: EventOptions, unit: str, own_step: bool, writer: W
     )
 
 
-class _Reader:
+class _PieceScanner:
     def __init__(self, task: Task, options: EventOptions, unit: str, own_step: bool, writer: Writer) -> None:
         self._name, self._options, self._unit, self._writer = task.log.name, options, unit, writer
         self._readings = task.readings
@@ -154,14 +154,14 @@ class _Reader:
         """Note the forms of a few of the written times."""
         if self._options.time and len(table):
             rows = np.arange(len(table) - 1, -1, -(len(table) // _SAMPLED + 1))
-            cells = self.parsers.times.cells(self._completed(table.take(rows)))
+            cells = self.parsers.times.cells(self._add_constant_columns(table.take(rows)))
             self.forms += time_forms(cells, self._options)
 
     def _is_whole(self, line: Batch) -> bool:
         """Whether a line with no line end has every field, and a time in the form of the other rows'."""
         if line.broken or line.short:
             return False
-        trial, table = Parsers(self._options, self._unit, {}), self._completed(line.table)
+        trial, table = Parsers(self._options, self._unit, {}), self._add_constant_columns(line.table)
         for name in self._options.numeric:
             if not np.isfinite(trial.numbers[name].read(table[name], line.numbers.get(name))[0]):
                 return False
@@ -176,7 +176,7 @@ class _Reader:
         self.lone_form = "".join(forms)
         return "last line" not in self._readings
 
-    def _completed(self, table: pa.Table) -> pa.Table:
+    def _add_constant_columns(self, table: pa.Table) -> pa.Table:
         """With the columns that are in no file."""
         options = self._options
         for name, label in (
@@ -184,12 +184,11 @@ class _Reader:
             (options.file_column, options.file_label(self._name)),
         ):
             if name is not None:
-                same = pa.DictionaryArray.from_arrays(np.zeros(len(table), np.int32), [label])
-                table = table.append_column(name, same)
+                table = table.append_column(name, constant_column(label, len(table)))
         return table
 
     def _take_alike(self, group: list[Batch]) -> None:
-        table = self._completed(pa.concat_tables([batch.table for batch in group]))
+        table = self._add_constant_columns(pa.concat_tables([batch.table for batch in group]))
         broken = [fault for batch in group for fault in batch.broken]
         self.oddities.update(short=sum(it.short for it in group), long=sum(it.long for it in group))
         self.rows += Rows(rejected=len(broken))
@@ -197,19 +196,21 @@ class _Reader:
         if len(table):
             for parser in self.parsers.numbers.values():
                 parser.usual = group[0].decimal
-            unread = self._sort_out(table, {name: _typed(group, name) for name in self.parsers.numbers})
+            unread = self._stage_rows(
+                table, {name: _typed_numbers(group, name) for name in self.parsers.numbers}
+            )
         if broken or unread:
             lines = np.concatenate([np.asarray(batch.lines, np.int64) for batch in group])
             cells = {key: (lines[rows], texts) for key, (rows, texts) in unread.items()}
             self.faults.append(faults.stage(self._writer, broken, cells))
             for _, texts in unread.values():
-                words, codes = factorised(texts)
+                words, codes = factorize_text(texts)
                 for kind, pattern in _EMPTY.items():
                     self.oddities[kind] += pc.sum(
                         pc.match_substring_regex(words, pattern).take(codes)
                     ).as_py()
 
-    def _sort_out(self, table: pa.Table, typed: dict[str, np.ndarray | None]) -> faults.Unread:
+    def _stage_rows(self, table: pa.Table, typed: dict[str, np.ndarray | None]) -> faults.Unread:
         """Stage the kept rows, and return the rejected ones."""
         options, clock = self._options, self.parsers.times
         named = self.parsers.ids
@@ -218,7 +219,7 @@ class _Reader:
         coded = dict(zip(named, labels, strict=True))
         numbers = {name: each.read(table[name], typed[name]) for name, each in self.parsers.numbers.items()}
 
-        keep = self._chosen(table, numbers)
+        keep = self._meets_where(table, numbers)
         timeless = keep & (times == NAT)
         keep &= ~timeless
         if keep.any():
@@ -252,7 +253,7 @@ class _Reader:
                 self.grain += Grain.of(times, timezone)
         return unread
 
-    def _chosen(self, table: pa.Table, numbers: dict[str, np.ndarray]) -> np.ndarray:
+    def _meets_where(self, table: pa.Table, numbers: dict[str, np.ndarray]) -> np.ndarray:
         """The rows that meet every condition of `where`."""
         keep = np.ones(len(table), bool)
         for name, condition in self._options.where.items():
@@ -264,7 +265,7 @@ class _Reader:
     def _in_period(self, times: np.ndarray) -> np.ndarray | bool:
         offsets = self.parsers.times.reading == "offset"
         options = self._options.model_copy(update={"timezone": self.parsers.times.zone.name})
-        start, end = (bound(option, options, self._unit, offsets) for option in ("start", "end"))
+        start, end = (parse_bound(option, options, self._unit, offsets) for option in ("start", "end"))
         if start is not None and end is not None and start >= end:
             raise ConfigError(
                 f'start is "{self._options.start}", which is not before end, "{self._options.end}".'
@@ -272,7 +273,7 @@ class _Reader:
         return (start is None or times >= start) & (end is None or times < end)
 
 
-def _typed(group: list[Batch], name: str) -> np.ndarray | None:
+def _typed_numbers(group: list[Batch], name: str) -> np.ndarray | None:
     """The cells of a column that the file holds as numbers, if it has any."""
     if not any(name in batch.numbers for batch in group):
         return None

@@ -15,7 +15,7 @@ from tensorthaw.ingest.parsing.times.instants import time_unit
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.staging.blobs import Receipts
 from tensorthaw.ingest.staging.reading import read
-from tensorthaw.ingest.staging.steps import SECOND, Grain, fine_step
+from tensorthaw.ingest.staging.time_steps import SECOND, Grain, fine_step
 from tensorthaw.resolution import Resolution
 from tensorthaw.store.events.manifest import Manifest, Mode, Part
 

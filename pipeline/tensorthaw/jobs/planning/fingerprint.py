@@ -13,7 +13,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.changes import change_mark, digest, range_digests
 from tensorthaw.filesystem.location import accessing, details, is_url, locate, shown, with_retries
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tensorthaw.jobs.steps.screening import TRAPS
 from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES, TENSOR_OPTIONS
 
 if TYPE_CHECKING:
-    from tensorthaw.ingest.guessing.settings import Guess
+    from tensorthaw.ingest.guessing.proposal import Guess
 
 _OFFERED = ("resolution", "value", "timezone", "time_format", "start", "end", "shared_labels", "self_loops")
 _LISTED_COLUMNS = 60
@@ -52,7 +52,7 @@ def draft(location: str | list[str], home: Path | None, **options: Any) -> str:
         ordered = _has_time(TensorInput(tensor=location, **options))
         settings = _lines({"tensor": path, **options})
     else:
-        from tensorthaw.ingest.guessing.settings import guess
+        from tensorthaw.ingest.guessing.proposal import guess
 
         found = guess(location, **options)
         ordered, settings = "time" in found.settings, [_line("events", path), *_event_settings(found, home)]

@@ -13,7 +13,7 @@ from tensorthaw import formatting
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.changes import digest
 from tensorthaw.filesystem.location import absolute, shown
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand, matches
 from tensorthaw.jobs.settings import Names, as_list

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
+from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
 from tensorthaw.report.sections import Section
@@ -15,7 +16,6 @@ from tensorthaw.sizes import ANY_STEP_BYTES, Cost, Size
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
-SPARSE_FILES = (".tns", ".tns.gz")
 TENSOR_OPTIONS = ("variable", "zeros", "allow_gaps")
 """The settings that `open_tensor` takes."""
 

@@ -12,7 +12,7 @@ from tensorthaw.axes import Steps
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.times import spelling
 from tensorthaw.ingest.parsing.times.epochs import NAT
-from tensorthaw.ingest.parsing.times.instants import Times
+from tensorthaw.ingest.parsing.times.instants import TimeParser
 from tensorthaw.kernels.text.written_times import read_layout
 from tests.oracles.events import cells, day, from_text, saved
 
@@ -102,7 +102,7 @@ def test_each_row_may_have_its_own_spelling(rows):
         t = moment.replace(microsecond=microsecond if "%f" in form else 0)
         texts.append(form.format(t=t, east=t + timedelta(hours=5.5), west=t - timedelta(hours=8)))
         expected.append(t)
-    parser = Times(EventOptions.of(modes="a", time="t", time_format="dmy"), "us")
+    parser = TimeParser(EventOptions.of(modes="a", time="t", time_format="dmy"), "us")
     table = pa.concat_tables([pa.table({"t": texts})[1:], pa.table({"t": texts})[:1]])
     assert parser.read(table).view("M8[us]").tolist() == [*expected[1:], None]
 
@@ -122,7 +122,7 @@ def test_many_times_are_read_as_a_few_are(monkeypatch, pattern):
     monkeypatch.setattr(spelling, "read_layout", lambda *given: calls.append(1) or read_layout(*given))
     for many in (10**6, 1):
         monkeypatch.setattr(spelling, "_MANY", many)
-        parser = Times(EventOptions.of(time="t"), "us", {"year": "2023-06-01"})
+        parser = TimeParser(EventOptions.of(time="t"), "us", {"year": "2023-06-01"})
         found.append(parser.read(pa.table({"t": pa.chunked_array([texts[:7], texts[7:]])})[1:]))
     assert calls
     assert np.count_nonzero(found[0] != NAT) > 400
@@ -218,7 +218,7 @@ def test_zones_as_programs_write_them(tmp_path, written, timezone, utc):
 def test_a_time_in_several_columns(cells):
     times = [datetime(2024, 2, 9, 7, 5), datetime(2024, 3, 25, 23, 40), datetime(2024, 1, 1)]
     table = pa.table({str(k): [it.format(t=t) for t in times] for k, it in enumerate(cells) if it != "0"})
-    found = Times(EventOptions.of(time=table.column_names, year=2024), "us").read(table).view("M8[us]")
+    found = TimeParser(EventOptions.of(time=table.column_names, year=2024), "us").read(table).view("M8[us]")
     assert found.tolist() == [t.replace(hour=0, minute=0) if "0" in cells else t for t in times]
 
 
@@ -325,7 +325,7 @@ def test_plain_offsets_are_on_no_calendar(tmp_path):
     ],
 )
 def test_the_names_of_a_times_columns_say_what_they_hold(row, expected):
-    parser, table = Times(EventOptions.of(time=list(row)), "us"), pa.Table.from_pylist([row])
+    parser, table = TimeParser(EventOptions.of(time=list(row)), "us"), pa.Table.from_pylist([row])
     if isinstance(expected, str):
         with pytest.raises(tt.ConfigError, match=expected):
             parser.read(table)

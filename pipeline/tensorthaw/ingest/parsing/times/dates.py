@@ -8,7 +8,7 @@ from datetime import date
 
 import numpy as np
 
-from tensorthaw.ingest.parsing.numbers import Verdict
+from tensorthaw.ingest.parsing.numbers import PossibleReadings
 from tensorthaw.ingest.parsing.times.epochs import NAT
 from tensorthaw.ingest.parsing.times.years import LEAP_YEAR
 from tensorthaw.ingest.readers.opening import quoted
@@ -22,7 +22,7 @@ _FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)
 
 def day_numbers(days: Sequence[str], order: str | None) -> np.ndarray:
     """Each text's day since 1970, or NAT if it is no date in that order."""
-    numbers = [readings(day).get(order) if order else _agreed(day) for day in days]
+    numbers = [readings(day).get(order) if order else _unambiguous_day(day) for day in days]
     return np.array([NAT if number is None else number for number in numbers], np.int64)
 
 
@@ -39,7 +39,7 @@ def _with_leap_year(text: str, order: str | None) -> str:
     return f"{LEAP_YEAR} {text}" if order == "ymd" and words[0].isdigit() else f"{text} {LEAP_YEAR}"
 
 
-def _agreed(text: str) -> int | None:
+def _unambiguous_day(text: str) -> int | None:
     """The day, if `text` means it in any order."""
     found = readings(text)
     return found["dmy"] if len(found) == len(ORDERS) and len(set(found.values())) == 1 else None
@@ -52,7 +52,7 @@ def readings(text: str) -> dict[str, int]:
     if len(text) > 40 or not re.fullmatch(r"[a-z0-9 ,./\-]+", text):
         return {}
     words = re.findall(r"[a-z]+|\d+", text)
-    if (plain := _self_evident(words)) is not None:
+    if (plain := _day_of_evident_order(words)) is not None:
         return dict.fromkeys(ORDERS, plain)
     if len(words) != 3 or not all(word.isdigit() for word in words):
         return {}
@@ -60,7 +60,7 @@ def readings(text: str) -> dict[str, int]:
     return {order: day for order, day in days.items() if day is not None}
 
 
-def _self_evident(words: list[str]) -> int | None:
+def _day_of_evident_order(words: list[str]) -> int | None:
     """The day, if a leading year or a month's name gives the order away."""
     shape = "".join(
         "m" if w in _MONTH_OF else w if w.isalpha() else "y" if len(w) == 4 else "n" for w in words
@@ -90,11 +90,11 @@ def _day(year: str, month: str, day: str) -> int | None:
         return None
 
 
-def order_of(days: Counter[str]) -> Verdict:
+def order_of(days: Counter[str]) -> PossibleReadings:
     """The orders of day, month and year that dates with those counts allow."""
-    telling = {day: readings(day) for day in days if readings(day) and _agreed(day) is None}
+    telling = {day: readings(day) for day in days if readings(day) and _unambiguous_day(day) is None}
     if not telling:
-        return Verdict()
+        return PossibleReadings()
     support: Counter[tuple[str, ...]] = Counter()
     for day, found in telling.items():
         support[tuple(found)] += days[day]
@@ -113,17 +113,17 @@ def order_of(days: Counter[str]) -> Verdict:
             orders = [order for order in orders if order != ("ymd" if first else "dmy")]
     differing = [day for day, found in telling.items() if len({found.get(order) for order in orders}) > 1]
     if not differing:
-        return Verdict(tuple(orders))
+        return PossibleReadings(tuple(orders))
     example = min(differing).strip()
-    patterns = " or ".join(f'"{order}" ({_spelled(order)})' for order in orders)
+    patterns = " or ".join(f'"{order}" ({_describe_order(order)})' for order in orders)
     mixed = any(lead(one, other) for one in orders for other in orders)
     cause = "the dates are not all in one order" if mixed else "the dates are ambiguous"
-    return Verdict(
+    return PossibleReadings(
         tuple(orders),
         f"{cause}: nothing settles which number in {quoted(example)} is the day and which the month or year. "
         f'Set time_format to {patterns}, or to a pattern such as "%d/%m/%Y %H:%M".',
     )
 
 
-def _spelled(order: str) -> str:
+def _describe_order(order: str) -> str:
     return ", ".join({"d": "day", "m": "month", "y": "year"}[unit] for unit in order)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.ingest.parsing.numbers import Verdict
+from tensorthaw.ingest.parsing.numbers import PossibleReadings
 
 NAT = np.iinfo(np.int64).min
 _DAY = 86_400 * 10**9
@@ -79,7 +79,7 @@ def _is_date(digits: str, pattern: str) -> bool:
         return False
 
 
-def kind_of(votes: Counter[str]) -> Verdict:
+def kind_of(votes: Counter[str]) -> PossibleReadings:
     """The kinds of time that numbers with those votes can be."""
     sizes = np.array([votes[f"size {size}"] for size in range(len(_SIZES))])
     # Offsets may grow as large as epochs, but first take many small values. A stand-in takes one.
@@ -87,18 +87,20 @@ def kind_of(votes: Counter[str]) -> Verdict:
     usual = [name for name, count in votes.items() if count > 0.9 * votes["voting"]]
     dates = next((name for name in ("compact", "excel") if name in usual), None)
     if patterns := [pattern for some in _PATTERNS.values() for pattern in some if pattern in usual]:
-        return _doubted(tuple(filter(None, (dates, kind))) or KINDS, patterns)
+        return _ambiguity(tuple(filter(None, (dates, kind))) or KINDS, patterns)
     if dates == "compact" and kind != "epoch_s":
-        return Verdict((dates, "offset"))
+        return PossibleReadings((dates, "offset"))
     if kind and not dates:
-        return Verdict((kind,))
-    return _doubted((kind, dates) if kind and dates else KINDS, [])
+        return PossibleReadings((kind,))
+    return _ambiguity((kind, dates) if kind and dates else KINDS, [])
 
 
-def _doubted(possible: tuple[str, ...], patterns: list[str]) -> Verdict:
+def _ambiguity(possible: tuple[str, ...], patterns: list[str]) -> PossibleReadings:
     meant = [f'"{name}" ({_MEANINGS.get(name, "since 1970")})' for name in possible]
     choices = " or ".join([*(f'"{pattern}"' for pattern in patterns), *meant])
-    return Verdict(possible, f"the numbers could be times of several kinds. Set time_format to {choices}.")
+    return PossibleReadings(
+        possible, f"the numbers could be times of several kinds. Set time_format to {choices}."
+    )
 
 
 def instants(numbers: np.ndarray, kind: str, unit: int, guessed: bool) -> np.ndarray:

@@ -12,19 +12,19 @@ import pyarrow.compute as pc
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.numbers import (
+    ColumnParser,
     Evidence,
-    Parser,
-    Verdict,
+    PossibleReadings,
     as_text,
     cast_most,
-    factorised,
+    factorize_text,
     floats,
     is_numeric,
 )
-from tensorthaw.ingest.parsing.times import abbreviations, dates, epochs, joining
+from tensorthaw.ingest.parsing.times import abbreviations, dates, epochs, several_columns
 from tensorthaw.ingest.parsing.times.epochs import NAT
-from tensorthaw.ingest.parsing.times.spelling import Written
-from tensorthaw.ingest.parsing.times.years import LEAP_YEAR, Years
+from tensorthaw.ingest.parsing.times.spelling import WrittenTimes
+from tensorthaw.ingest.parsing.times.years import LEAP_YEAR, YearParser
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.resolution import NANOSECONDS, Resolution, from_wall_clock, is_repeated, zone
 
@@ -38,7 +38,7 @@ def time_unit(resolution: str | None) -> str:
     return "ns" if fine else "us"
 
 
-class Zone(Parser):
+class ZoneParser(ColumnParser):
     """Its readings are the zones that typed columns are in, and "UTC". The option `timezone` comes first."""
 
     def __init__(self, column: str, reading: str | None, given: str | None) -> None:
@@ -59,11 +59,11 @@ class Zone(Parser):
             return self._given
         return None if self._chosen() == "UTC" else self.reading
 
-    def verdict(self) -> Verdict:
-        return Verdict(tuple(sorted(self.votes)) or ("UTC",))
+    def verdict(self) -> PossibleReadings:
+        return PossibleReadings(tuple(sorted(self.votes)) or ("UTC",))
 
 
-class Times(Parser):
+class TimeParser(ColumnParser):
     """Its readings are the orders of day, month and year, the kinds of number, or the user's pattern.
 
     Its votes also count the times that were `zoned` with an offset, `unzoned`, and `repeated` by the clocks.
@@ -77,8 +77,8 @@ class Times(Parser):
                 f"{', '.join((*dates.ORDERS, *epochs.KINDS))}."
             )
         super().__init__(" and ".join(options.time), given or readings.get("time"))
-        self.years = Years(self.column, readings.get("year"), options.year)
-        self.zone = Zone(self.column, readings.get("zone"), options.timezone)
+        self.years = YearParser(self.column, readings.get("year"), options.year)
+        self.zone = ZoneParser(self.column, readings.get("zone"), options.timezone)
         self.unclear = ""
         """What to tell the user if a zone's abbreviation has several meanings."""
         self._names, self._given, self._timezone = options.time, given, options.timezone
@@ -94,42 +94,42 @@ class Times(Parser):
             column = column.cast(pa.timestamp("s"))
         if pa.types.is_timestamp(column.type):
             self.zone.see(column.type.tz)
-            return self._stamped(column)
+            return self._read_timestamps(column)
         if pa.types.is_duration(column.type):
             self.reading = "offset"
             self.votes["durations"] += len(column)
             self._chosen()
             return epochs.instants_of(_integers(column), NANOSECONDS[column.type.unit], self._size)
         if self._given and "%" in self._given:
-            return self._patterned(self._given, *factorised(column))
+            return self._read_by_pattern(self._given, *factorize_text(column))
         if is_numeric(column):
-            return self._numbers(column)
-        return self._text(
+            return self._read_numbers(column)
+        return self._read_text(
             as_text(column), pa.int64(), pa.float64(), *(pa.timestamp(self._unit, tz) for tz in (None, "UTC"))
         )
 
-    def _text(self, text: pa.ChunkedArray, *dtypes: pa.DataType) -> np.ndarray:
+    def _read_text(self, text: pa.ChunkedArray, *dtypes: pa.DataType) -> np.ndarray:
         """Arrow reads the stretches that are in the standard form of one of the types. The rest is slow."""
         if not dtypes:
-            return self._written(text)
+            return self._read_written(text)
         typed, done = cast_most(text, dtypes[0])
         # Arrow takes 16-10 for the hour 16, ten hours behind UTC.
         if len(typed) and getattr(dtypes[0], "tz", None) and _shortest(text, done) < _SHORTEST_ZONED:
-            return self._written(text)
+            return self._read_written(text)
         if not len(typed):
-            return self._text(text, *dtypes[1:])
-        found = self._numbers(typed) if is_numeric(typed) else self._stamped(typed)
+            return self._read_text(text, *dtypes[1:])
+        found = self._read_numbers(typed) if is_numeric(typed) else self._read_timestamps(typed)
         if len(found) == len(text):
             return found
         times = np.empty(len(text), np.int64)
-        times[done], times[~done] = found, self._text(text.filter(~done), *dtypes[1:])
+        times[done], times[~done] = found, self._read_text(text.filter(~done), *dtypes[1:])
         return times
 
     def cells(self, table: pa.Table) -> pa.ChunkedArray:
         """The one column, or all as one text."""
         if len(self._names) == 1:
             return table[self._names[0]]
-        return joining.joined(table, self._names, "%" in (self._given or ""))
+        return several_columns.join_columns(table, self._names, "%" in (self._given or ""))
 
     @property
     def is_undated(self) -> bool:
@@ -145,20 +145,20 @@ class Times(Parser):
         self._days.update(evidence.days)
         self.unclear = self.unclear or evidence.example
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> PossibleReadings:
         if self.votes["durations"]:
-            return Verdict(("offset",))
+            return PossibleReadings(("offset",))
         if self._given:
-            return Verdict((self._given,))
+            return PossibleReadings((self._given,))
         if self.votes["numbers"] > self.votes["zoned"] + self.votes["unzoned"] + self._days.total():
             return epochs.kind_of(self.votes)
         return dates.order_of(self._days)
 
-    def _stamped(self, column: pa.ChunkedArray) -> np.ndarray:
+    def _read_timestamps(self, column: pa.ChunkedArray) -> np.ndarray:
         times = epochs.instants_of(_integers(column), NANOSECONDS[column.type.unit], self._size)
         return self._in_utc(times, column.type.tz is not None)
 
-    def _numbers(self, column: pa.ChunkedArray) -> np.ndarray:
+    def _read_numbers(self, column: pa.ChunkedArray) -> np.ndarray:
         exact = pa.types.is_integer(column.type) and not column.null_count
         numbers = _integers(column) if exact else floats(column)
         self.votes.update(epochs.count(numbers if exact else numbers[np.isfinite(numbers)]))
@@ -169,10 +169,10 @@ class Times(Parser):
         if kind not in epochs.KINDS:
             return np.full(len(numbers), NAT)
         times = epochs.instants(numbers, kind, self._size, guessed=not self._given)
-        return self._localised(times) if kind in ("excel", "compact") else times
+        return self._from_local_clock(times) if kind in ("excel", "compact") else times
 
-    def _written(self, text: pa.ChunkedArray) -> np.ndarray:
-        stretches, numbers = list(Written.stretches(text)), None
+    def _read_written(self, text: pa.ChunkedArray) -> np.ndarray:
+        stretches, numbers = list(WrittenTimes.stretches(text)), None
         for rows, written in stretches:
             counts = np.bincount(written.day, minlength=len(written.days))
             if np.any(written.numeral):
@@ -193,7 +193,7 @@ class Times(Parser):
             times[rows] = self._instants(written)
         return times
 
-    def _instants(self, written: Written) -> np.ndarray:
+    def _instants(self, written: WrittenTimes) -> np.ndarray:
         days = dates.day_numbers(written.days, self.reading)
         midnights = epochs.instants_of(days, _DAY, self._size).take(written.day)
         leap = epochs.instants_of(dates.leap_day_numbers(written.days, self.reading), _DAY, self._size)
@@ -222,7 +222,7 @@ class Times(Parser):
                 self.unclear = f'"{abbreviation}" stands for several zones. Set timezone, such as to {zones}.'
         return np.where(offsets[years] == NAT, NAT, times - offsets[years])
 
-    def _patterned(self, pattern: str, words: pa.Array, codes: np.ndarray) -> np.ndarray:
+    def _read_by_pattern(self, pattern: str, words: pa.Array, codes: np.ndarray) -> np.ndarray:
         import pandas as pd
 
         # Whatever the pattern, pandas takes "now" and "today" for times.
@@ -246,12 +246,12 @@ class Times(Parser):
         self.votes["zoned"] += with_offset
         self.votes["unzoned"] += int(np.count_nonzero(valid)) - with_offset
         if not with_offset:
-            return self._localised(times)
+            return self._from_local_clock(times)
         if self._timezone and not np.all(zoned):
-            return np.where(zoned, times, self._localised(np.where(zoned, NAT, times)))
+            return np.where(zoned, times, self._from_local_clock(np.where(zoned, NAT, times)))
         return times
 
-    def _localised(self, times: np.ndarray) -> np.ndarray:
+    def _from_local_clock(self, times: np.ndarray) -> np.ndarray:
         if not self._timezone:
             return times
         clock = times.view(f"M8[{self._unit}]")
@@ -267,7 +267,7 @@ def _integers(column: pa.ChunkedArray) -> np.ndarray:
     return pc.cast(column, pa.int64(), safe=False).fill_null(NAT).to_numpy()
 
 
-def bound(
+def parse_bound(
     option: str, options: EventOptions, unit: str, offsets: bool, text: str | None = None
 ) -> int | None:
     """The instant of `start` or `end`, or of another option's `text`, written as the data's times may be."""
@@ -275,7 +275,7 @@ def bound(
     if text is None:
         return None
     given = "offset" if offsets else None
-    parser = Times(options.model_copy(update={"time": [option], "time_format": given}), unit)
+    parser = TimeParser(options.model_copy(update={"time": [option], "time_format": given}), unit)
     instant = int(parser.read(pa.table({option: [text]}))[0])
     if (
         instant == NAT

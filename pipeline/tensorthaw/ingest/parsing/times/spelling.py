@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorthaw.ingest.parsing.numbers import factorised
+from tensorthaw.ingest.parsing.numbers import factorize_text
 from tensorthaw.kernels.text.written_times import DAY_BYTES, read_layout
 
 _LONGEST = 100
@@ -54,7 +54,7 @@ _FORMS = (
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenTimes:
     """Texts taken apart. Each has one of `days`, which can't be read until their order is known.
 
     A fact that is the same for all the texts may be one value.
@@ -75,9 +75,9 @@ class Written:
     """Which of them stands for each text's zone. The first is empty."""
 
     @classmethod
-    def stretches(cls, column: pa.ChunkedArray) -> Iterator[tuple[np.ndarray | slice, Written]]:
+    def stretches(cls, column: pa.ChunkedArray) -> Iterator[tuple[np.ndarray | slice, WrittenTimes]]:
         """The texts in groups, each with its rows. Those laid out as the middle one is are read quickest."""
-        found = cls._laid_out(column) if len(column) >= _MANY else None
+        found = cls._of_one_layout(column) if len(column) >= _MANY else None
         if found is None:
             yield slice(None), cls.of(column)
             return
@@ -89,7 +89,7 @@ class Written:
         yield ~rows, cls.of(column.filter(~rows))
 
     @classmethod
-    def _laid_out(cls, column: pa.ChunkedArray) -> tuple[np.ndarray, Written] | None:
+    def _of_one_layout(cls, column: pa.ChunkedArray) -> tuple[np.ndarray, WrittenTimes] | None:
         shape = _shape(column[len(column) // 2].as_py())
         spans = _spans(shape)
         if "minute" not in spans or spans.keys() & {"am", "pm", "zone", "year"}:
@@ -124,7 +124,7 @@ class Written:
         return rows, cls(days, day, nanoseconds, zoned, True, False, True, [""], 0)
 
     @classmethod
-    def of(cls, column: pa.ChunkedArray) -> Written:
+    def of(cls, column: pa.ChunkedArray) -> WrittenTimes:
         fields = _Fields(column)
         hour, minute, second, hours, minutes = map(
             fields.number, ("hour", "minute", "second", "hours", "minutes")
@@ -140,7 +140,7 @@ class Written:
         texts = fields.text("day")
         if np.any(fields.has("year")):
             texts = pc.binary_join_element_wise(texts, fields.text("year"), " ")
-        days, day = factorised(texts)
+        days, day = factorize_text(texts)
         zoned, timed = fields.has("utc", "east", "west", "zone"), fields.has("hour")
         return cls(
             days.to_pylist(), day, nanoseconds, zoned, valid, fields.numeral, timed, *fields.words("zone")

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.parsing.numbers import Evidence, Parser, Verdict
+from tensorthaw.ingest.parsing.numbers import ColumnParser, Evidence, PossibleReadings
 from tensorthaw.ingest.parsing.times.epochs import NAT
 
 LEAP_YEAR = 2000
@@ -47,7 +47,7 @@ class Span(NamedTuple):
         return f"{year}-{_FIRST + timedelta(self.first if self.last >= _DAYS else 0):%m-%d}"
 
 
-class Years(Parser):
+class YearParser(ColumnParser):
     """Its votes count the times on each day, those `dated`, and the days by which the rows go `forward`."""
 
     def __init__(self, column: str, reading: str | None, year: int | None) -> None:
@@ -87,11 +87,13 @@ class Years(Parser):
         self.votes["dated"] += int(np.count_nonzero(known))
         return np.where(known, times + ((dates - epoch - np.arange(_DAYS)) * day_length).take(days), NAT)
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> PossibleReadings:
         """A first guess, which `settle` corrects."""
         if not self.days:
-            return Verdict()
-        return Verdict((self.span.reading(self._year or self.span.year_before(moment(datetime.now(UTC)))),))
+            return PossibleReadings()
+        return PossibleReadings(
+            (self.span.reading(self._year or self.span.year_before(moment(datetime.now(UTC)))),)
+        )
 
     def evidence(self) -> Evidence:
         return replace(super().evidence(), example=self._opening)
@@ -111,7 +113,7 @@ class Undated(NamedTuple):
     """A log whose times lack their year, and the moment at which it was last written, if that is known."""
 
     name: str
-    years: Years
+    years: YearParser
     written: float | None
 
 

@@ -46,7 +46,7 @@ def _is_event(keys: list[str], wanted: Wanted) -> bool:
 
 
 def _read(file: OpenFile) -> Iterator[Batch]:
-    from tensorthaw.ingest.readers.json.records import read_records  # which imports Numba
+    from tensorthaw.ingest.readers.json.objects import read_records  # which imports Numba
 
     return read_records(file.text, file.wanted, _document_key(file.text.opening, file.wanted))
 

@@ -25,13 +25,13 @@ from tensorthaw.ingest.readers.columns import (
     MissingColumnError,
     Wanted,
     broken_batch,
-    numbered,
+    numbered_names,
 )
 from tensorthaw.ingest.readers.formats import Format
-from tensorthaw.ingest.readers.headers import Layout, Record, is_blank, layout
+from tensorthaw.ingest.readers.headers import Record, TableLayout, find_layout, is_blank
 from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.readers.text.dialect import Dialect
-from tensorthaw.ingest.readers.text.lines import BLANK, MAX_LINE, Block, Text, parsed
+from tensorthaw.ingest.readers.text.lines import BLANK, MAX_LINE, Block, Text, parse_ahead
 from tensorthaw.ingest.readers.text.patterns import read_words
 
 _FREE_TEXT = re.compile(r"message|msg|text|comment|desc|note|remark|detail|body|query|title", re.IGNORECASE)
@@ -76,10 +76,10 @@ def _read(text: Text, wanted: Wanted, separator: str | None) -> Iterator[Batch]:
     head = [cells for _, cells in records]
     if spaced and wanted.positional and _is_ragged(head):
         first = next((at for at, line in enumerate(lines) if not re.match(r"[#%]|\s*$", line)), 0)
-        places = wanted.places(numbered(max(map(len, head))), text.name)
+        places = wanted.places(numbered_names(max(map(len, head))), text.name)
         return read_words(text, places, max(places.values()) + 2, first, rest_needed=False)
     try:
-        table = layout(head, wanted, text.name, dialect.separator == "\t" or lines[0].startswith('"'))
+        table = find_layout(head, wanted, text.name, dialect.separator == "\t" or lines[0].startswith('"'))
     except MissingColumnError:
         if text.head[0].unended:
             return iter([_cut_header(text, wanted)])
@@ -88,7 +88,7 @@ def _read(text: Text, wanted: Wanted, separator: str | None) -> Iterator[Batch]:
     free = _ends_in_free_text(table, head[table.skipped :])
     if free and spaced:
         return read_words(text, table.places, table.width, done, rest_needed=True)
-    return Rows(dialect, table, free).batches(text.blocks(done))
+    return RowReader(dialect, table, free).batches(text.blocks(done))
 
 
 def _cut_header(text: Text, wanted: Wanted) -> Batch:
@@ -107,7 +107,7 @@ def _is_ragged(head: Sequence[Sequence[str]]) -> bool:
     return bool(widths) and max(map(widths.count, widths)) <= 0.9 * len(widths)
 
 
-def _ends_in_free_text(table: Layout, rows: Sequence[Sequence[str]]) -> bool:
+def _ends_in_free_text(table: TableLayout, rows: Sequence[Sequence[str]]) -> bool:
     """Whether the last column is named as prose is, and many rows have separators in it."""
     longer = sum(not is_blank(cells[table.width :]) for cells in rows)
     return bool(table.header and _FREE_TEXT.search(table.header[-1])) and longer > 0.1 * len(rows)
@@ -121,7 +121,9 @@ def typed_rows(
     try:
         return arrow_csv.read_csv(
             pa.py_buffer(data),
-            arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=numbered(width)),
+            arrow_csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=numbered_names(width)
+            ),
             arrow_csv.ParseOptions(
                 delimiter=separator,
                 quote_char=quoting and b'"' in data and '"',
@@ -137,11 +139,11 @@ def typed_rows(
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowReader:
     """The reader of the lines below a header. With `free`, the last column takes the rest of its line."""
 
     dialect: Dialect
-    table: Layout
+    table: TableLayout
     free: bool = False
 
     @property
@@ -149,17 +151,17 @@ class Rows:
         return None if self.dialect.separator == ";" else "."
 
     def batches(self, blocks: Iterator[Block]) -> Iterator[Batch]:
-        pairs = parsed(blocks, self._quickly)
+        pairs = parse_ahead(blocks, self._parse_with_arrow)
         for block, batches in pairs:
-            yield from batches or self._slowly(block, (later for later, _ in pairs))
+            yield from batches or self._parse_with_csv(block, (later for later, _ in pairs))
 
-    def _quickly(self, block: Block) -> Iterable[Batch] | None:
+    def _parse_with_arrow(self, block: Block) -> Iterable[Batch] | None:
         """The block's rows, if no quote in it may reach from one line to another."""
         data = None if block.unended else self.dialect.standard(block.data)
         if data is None:
             return None
         # Arrow takes long over a block of empty lines.
-        if len(data) > 1.5 * block.size and (rows := self._plain(data, block.size, self._has_blanks)):
+        if len(data) > 1.5 * block.size and (rows := self._full_rows(data, block.size, self._has_blanks)):
             return [Batch(rows, block.numbers, decimal=self._decimal)]
         lines, numbers = block._replace(data=data).filled(BLANK + '"' + self.dialect.delimiter)
         if self.table.header:  # it may recur
@@ -173,7 +175,7 @@ class Rows:
             return None
         batches = []
         if full.any():
-            rows = self._plain(_joined(lines.filter(full)), int(full.sum()), self._is_doubtful)
+            rows = self._full_rows(_line_bytes(lines.filter(full)), int(full.sum()), self._is_doubtful)
             if rows is None:
                 return None
             batches.append(Batch(rows, numbers[full], decimal=self._decimal))
@@ -184,10 +186,10 @@ class Rows:
 
     def _widths(self, lines: pa.Array) -> np.ndarray:
         if self.dialect.quoting:
-            lines = pc.replace_substring_regex(lines, '"[^"]*"', "") if b'"' in _joined(lines) else lines
+            lines = pc.replace_substring_regex(lines, '"[^"]*"', "") if b'"' in _line_bytes(lines) else lines
         return pc.count_substring(lines, self.dialect.delimiter).to_numpy() + 1
 
-    def _plain(self, data: bytes, count: int, is_odd: Callable[[pa.Table], bool]) -> pa.Table | None:
+    def _full_rows(self, data: bytes, count: int, is_odd: Callable[[pa.Table], bool]) -> pa.Table | None:
         """The wanted columns, if each of so many lines is one full row."""
         table, dialect = self.table, self.dialect
         # A quote that is still open at the end swallows a last, empty row, and the count shows it.
@@ -208,8 +210,8 @@ class Rows:
             return True
         return self.dialect == Dialect(" ") and any(map(_has_blank_cell, rows.columns))
 
-    def _slowly(self, block: Block, later: Iterator[Block]) -> Iterator[Batch]:
-        records = _Records(block, later, self.dialect, self.table)
+    def _parse_with_csv(self, block: Block, later: Iterator[Block]) -> Iterator[Batch]:
+        records = _LineRecords(block, later, self.dialect, self.table)
         yield from self._batches_of(records)
         if records.last and records.open:
             yield _cut_short(self.table.places, records.last[0], "the row stops inside quotes.")
@@ -236,7 +238,7 @@ def _has_blank_cell(column: pa.ChunkedArray) -> bool:
     return pc.min(pc.binary_length(column)).as_py() == 0 or pc.any(pc.ascii_is_space(column)).as_py()
 
 
-def _joined(lines: pa.Array) -> bytes:
+def _line_bytes(lines: pa.Array) -> bytes:
     if not len(lines):
         return b""
     _, offsets, data = lines.buffers()
@@ -244,10 +246,10 @@ def _joined(lines: pa.Array) -> bytes:
     return data[start:stop].to_pybytes()
 
 
-class _Records:
+class _LineRecords:
     """The records of a block, and of the blocks after it for as long as one ends inside quotes."""
 
-    def __init__(self, block: Block, later: Iterator[Block], dialect: Dialect, table: Layout) -> None:
+    def __init__(self, block: Block, later: Iterator[Block], dialect: Dialect, table: TableLayout) -> None:
         self.last: Record | None = None
         """The record that the file ends in without a line end, which is not among the others."""
         self.open = False
@@ -267,7 +269,7 @@ class _Records:
                 try:
                     next(self._dialect.reader(self._record, strict=True))
                 except csv.Error:
-                    raise self._unclosed() from None
+                    raise self._open_quote_error() from None
             first, self._done = self._done + 1, self._done + len(self._record)
             self._record.clear()
             if self.block.unended:
@@ -287,7 +289,7 @@ class _Records:
                 return
             size = size + len(self._record[-1]) if self._record else 0
             if not self._waiting or size > MAX_LINE:
-                raise self._unclosed()
+                raise self._open_quote_error()
             line = self._waiting.popleft()
             if not self._record:
                 if not line:
@@ -313,7 +315,7 @@ class _Records:
         rows = (line.count(self._dialect.separator) >= separators for line in self._record[1:])
         return self.block.unended and not any(rows)
 
-    def _unclosed(self) -> DataError:
+    def _open_quote_error(self) -> DataError:
         return OpenQuoteError(
             f"{self._table.source}, row {self._done + 1}: a quote in {quoted(self._record[0].strip())} is "
             "never closed properly. Close it, or remove it."

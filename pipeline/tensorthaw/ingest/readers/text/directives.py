@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.errors import DataError
-from tensorthaw.ingest.readers.columns import Batch, numbered
+from tensorthaw.ingest.readers.columns import Batch, numbered_names
 from tensorthaw.ingest.readers.formats import Format, OpenFile
-from tensorthaw.ingest.readers.headers import Layout
-from tensorthaw.ingest.readers.text.delimited import Rows
+from tensorthaw.ingest.readers.headers import TableLayout
+from tensorthaw.ingest.readers.text.delimited import RowReader
 from tensorthaw.ingest.readers.text.dialect import Dialect
 from tensorthaw.ingest.readers.text.lines import SEARCHED, Block, Text
-from tensorthaw.ingest.readers.text.patterns import replaced
+from tensorthaw.ingest.readers.text.patterns import replace_cells
 
 _OPENING = re.compile(
     r"\A\s*(#separator \S+\s|(#.*\n)*#fields\t|(#.*\n)*#Fields: +\S+[ \t]\S|#Software: .* Inform)"
@@ -27,7 +27,7 @@ _DIRECTIVE = re.compile(rb"#(?<![^\n]#).*\n")  # at a line's start; a leading li
 
 
 @dataclass(frozen=True)
-class _Header:
+class _Directives:
     """What the directives so far have said."""
 
     fields: tuple[str, ...] = ()
@@ -35,12 +35,12 @@ class _Header:
     unset: str = "-"
     w3c: bool = False
 
-    def after(self, directive: str) -> "_Header":
+    def after(self, directive: str) -> "_Directives":
         if found := re.match(r"#separator (\S+)", directive):
             separator = re.sub(r"\\x([0-7][0-9a-fA-F])", lambda code: chr(int(code[1], 16)), found[1])
-            return _Header(separator=separator)
+            return _Directives(separator=separator)
         if directive.startswith("#Fields:"):
-            return _Header(tuple(directive.removeprefix("#Fields:").split()), " ", w3c=True)
+            return _Directives(tuple(directive.removeprefix("#Fields:").split()), " ", w3c=True)
         key, _, value = directive.rstrip("\n").partition(self.separator)
         if key == "#fields":
             return replace(self, fields=tuple(value.split(self.separator)))
@@ -50,20 +50,20 @@ class _Header:
 def _read(file: OpenFile) -> Iterator[Batch]:
     text, wanted, options = file.text, file.wanted, file.options
     mark_utc = options.timezone and not options.time_format  # the times of a W3C log are in UTC
-    header = _Header()
+    header = _Directives()
     for block in text.blocks_before():
         for directive in _directives(block):
             header = header.after(directive[0].decode())
     for current, sections in groupby(_sections(text, header), itemgetter(0)):
         if not current.fields:
             raise DataError(f"{text.name} has rows above its first #fields line. Restore that line.")
-        names = numbered(len(current.fields)) if wanted.positional else current.fields
-        table = Layout(text.name, wanted.places(names, text.name), len(names), len(names), exact=True)
-        rows = Rows(Dialect(current.separator, quoting=False), table)
+        names = numbered_names(len(current.fields)) if wanted.positional else current.fields
+        table = TableLayout(text.name, wanted.places(names, text.name), len(names), len(names), exact=True)
+        rows = RowReader(Dialect(current.separator, quoting=False), table)
         for batch in rows.batches(block for _, block in sections):
             # A value that is unset adds nothing.
             columns = {
-                key: replaced(batch.table[key], current.unset, "0" if key == options.value else "")
+                key: replace_cells(batch.table[key], current.unset, "0" if key == options.value else "")
                 for key in table.places
             }
             for key, place in table.places.items():
@@ -77,7 +77,7 @@ def _directives(block: Block) -> Iterator[re.Match[bytes]]:
         yield from _DIRECTIVE.finditer(block.data)
 
 
-def _sections(text: Text, header: _Header) -> Iterator[tuple[_Header, Block]]:
+def _sections(text: Text, header: _Directives) -> Iterator[tuple[_Directives, Block]]:
     """The lines between directives, each stretch with its header."""
     count = 0
     for block in text.blocks():

@@ -27,40 +27,40 @@ def group_names(pattern: str) -> list[str]:
     return [token["group"] for token in _TOKEN.finditer(pattern) if token["group"]]
 
 
-def capturing(pattern: str, groups: Collection[str]) -> str:
+def keep_groups(pattern: str, groups: Collection[str]) -> str:
     """The pattern with no other groups that capture."""
 
-    def rewritten(token: re.Match[str]) -> str:
+    def rewrite(token: re.Match[str]) -> str:
         if token["group"] in groups:
             return f"(?P<{token['group']}>"
         return "(?:" if token["group"] or token[0] == "(" else token[0]
 
-    return _TOKEN.sub(rewritten, pattern)
+    return _TOKEN.sub(rewrite, pattern)
 
 
 def with_unicode_words(pattern: str) -> str:
     """The pattern with word characters of any script, as Python has them. RE2's own are ASCII."""
 
-    def rewritten(token: re.Match[str]) -> str:
+    def rewrite(token: re.Match[str]) -> str:
         if token[0].startswith("["):
             return re.sub(r"\\.", lambda escape: _WORD if escape[0] == r"\w" else escape[0], token[0])
         return {r"\w": f"[{_WORD}]", r"\W": f"[^{_WORD}]"}.get(token[0], token[0])
 
-    return _TOKEN.sub(rewritten, pattern)
+    return _TOKEN.sub(rewrite, pattern)
 
 
 class Expression:
     """A pattern, of which only some groups are wanted. Few groups are much quicker to find than many."""
 
     def __init__(self, pattern: str, groups: Collection[str]) -> None:
-        self._pattern = capturing(pattern, groups)
+        self._pattern = keep_groups(pattern, groups)
         self._groups = group_names(self._pattern)
 
     def passes(self, lines: pa.Array) -> Iterator[tuple[Cells, np.ndarray]]:
         """The groups in the lines that match, and which lines those are. Each line ends in a line feed."""
         rows = np.arange(len(lines))
-        if len(lines) >= _WORTH_COMPILING and self._compiled:
-            cells, hit = self._by_kernel(lines, *self._compiled)
+        if len(lines) >= _WORTH_COMPILING and self._program:
+            cells, hit = self._by_kernel(lines, *self._program)
             yield cells, rows[hit]
             lines, rows = lines[:0] if hit.all() else lines.filter(~hit), rows[~hit]
         if len(lines):
@@ -93,7 +93,7 @@ class Expression:
         return cells, hit
 
     @cached_property
-    def _compiled(self) -> tuple[np.ndarray, np.ndarray] | None:
+    def _program(self) -> tuple[np.ndarray, np.ndarray] | None:
         from tensorthaw.ingest.readers.text.programs import compile_tokens
 
         return compile_tokens(_TOKEN.finditer(self._pattern), self._groups)

@@ -248,7 +248,7 @@ def _is_blank(block: Block) -> bool:
     return not block.data[:64].strip(blank) and not block.data.translate(None, blank)
 
 
-def parsed(blocks: Iterator[S], parse: Callable[[S], T]) -> Iterator[tuple[S, T]]:
+def parse_ahead(blocks: Iterator[S], parse: Callable[[S], T]) -> Iterator[tuple[S, T]]:
     """Each block with what `parse` makes of it. A few are parsed side by side, while the next are read."""
     waiting = list(islice(blocks, 1))
     while waiting:

@@ -16,11 +16,11 @@ from tensorthaw.ingest.readers.opening import quoted
 from tensorthaw.ingest.readers.text.expressions import (
     Cells,
     Expression,
-    capturing,
     group_names,
+    keep_groups,
     with_unicode_words,
 )
-from tensorthaw.ingest.readers.text.lines import Block, Text, parsed
+from tensorthaw.ingest.readers.text.lines import Block, Text, parse_ahead
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class LineFormat:
 
     def share_of(self, lines: Sequence[str]) -> float:
         """How many of those lines match, as a share."""
-        either = "|".join(f"(?:{capturing(pattern, ())})" for pattern in self.patterns)
+        either = "|".join(f"(?:{keep_groups(pattern, ())})" for pattern in self.patterns)
         return pc.mean(pc.match_substring_regex(pa.array(lines, pa.string()), either)).as_py() or 0.0
 
 
@@ -55,7 +55,7 @@ def _own_format(pattern: str) -> LineFormat:
     if len(group_names(pattern)) > len(form.groups):
         raise ConfigError(f"pattern is {quoted(pattern)}, in which two groups have one name. Rename one.")
     try:
-        pc.extract_regex(pa.array([""]), capturing(form.patterns[0], form.groups))
+        pc.extract_regex(pa.array([""]), keep_groups(form.patterns[0], form.groups))
     except pa.ArrowInvalid as error:
         raise ConfigError(
             f"pattern is {quoted(pattern)}: {error}. RE2 has no lookaround and no backreferences."
@@ -72,7 +72,9 @@ def read_lines(text: Text, form: LineFormat, wanted: Wanted) -> Iterator[Batch]:
         asked = {re.sub(r"[\s-]", "_", name.lower()) for name in asked}
         names |= {other: group for other, group in others.items() if other in asked}
     places = wanted.places(list(names), text.name)
-    yield from _matched(text.blocks(), form, {key: list(names.values())[at] for key, at in places.items()})
+    yield from _match_blocks(
+        text.blocks(), form, {key: list(names.values())[at] for key, at in places.items()}
+    )
 
 
 def read_words(
@@ -87,7 +89,7 @@ def read_words(
         block._replace(cut=True) if block.unended and len(block.data.split()) < width else block
         for block in text.blocks(after)
     )
-    for batch in _matched(blocks, form, columns):
+    for batch in _match_blocks(blocks, form, columns):
         cells = {
             key: pc.binary_join_element_wise(batch.table[f"q{at}"], batch.table[f"w{at}"], "")
             for key, at in places.items()
@@ -95,7 +97,7 @@ def read_words(
         yield replace(batch, table=pa.table(cells))
 
 
-def _matched(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, str]) -> Iterator[Batch]:
+def _match_blocks(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, str]) -> Iterator[Batch]:
     """`columns` gives the group of each."""
     groups = list(dict.fromkeys(columns.values()))
     expressions = [Expression(pattern, groups) for pattern in form.patterns]
@@ -113,18 +115,18 @@ def _matched(blocks: Iterator[Block], form: LineFormat, columns: Mapping[str, st
             lines, numbers = lines.filter(left), numbers[left]
         return found, lines, numbers
 
-    for block, (found, others, numbers) in parsed(blocks, match):
+    for block, (found, others, numbers) in parse_ahead(blocks, match):
         for cells, lines in found:
             cells = {group: cells[group] if group in cells else pa.repeat("", len(lines)) for group in groups}
             for group in form.unset.keys() & cells.keys():
-                cells[group] = replaced(cells[group], "-", form.unset[group])
+                cells[group] = replace_cells(cells[group], "-", form.unset[group])
             if len(lines):
                 yield Batch(pa.table({key: cells[at] for key, at in columns.items()}), lines).of_block(block)
-        for batch in _unreadable(list(columns), others, numbers, f"is not {form.called}"):
+        for batch in _broken_batches(list(columns), others, numbers, f"is not {form.called}"):
             yield batch.of_block(block)
 
 
-def _unreadable(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault: str) -> Iterator[Batch]:
+def _broken_batches(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault: str) -> Iterator[Batch]:
     """Batches of only broken rows, a few thousand at a time."""
     step = 2**14
     for at in range(0, len(lines), step):
@@ -133,7 +135,7 @@ def _unreadable(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault
         yield broken_batch(keys, broken)
 
 
-def replaced(column: Any, cell: str, by: str) -> Any:
+def replace_cells(column: Any, cell: str, by: str) -> Any:
     """With `by` for each cell that is just `cell`."""
     same = pc.equal(column, cell)
     return pc.if_else(same, by, column) if pc.any(same).as_py() else column

@@ -30,7 +30,7 @@ def compile_tokens(
         program = _parse(deque(tokens), groups, sets)
     except (_UnusualSyntaxError, RecursionError):
         return None
-    return _optimized([*program, (MATCH, 0, 0, 0)], [_members(each) for each in sets or ["."]])
+    return _optimize([*program, (MATCH, 0, 0, 0)], [_members(each) for each in sets or ["."]])
 
 
 def _parse(tokens: deque[re.Match[str]], groups: Sequence[str], sets: list[str]) -> Program:
@@ -52,11 +52,11 @@ def _parse(tokens: deque[re.Match[str]], groups: Sequence[str], sets: list[str])
             item = [(RUN, sets.index(token[0]), 1, 1)]
         else:
             raise _UnusualSyntaxError
-        program += _repeated(item, tokens.popleft()) if tokens and tokens[0]["repeat"] else item
+        program += _repeat(item, tokens.popleft()) if tokens and tokens[0]["repeat"] else item
     return program
 
 
-def _repeated(item: Program, token: re.Match[str]) -> Program:
+def _repeat(item: Program, token: re.Match[str]) -> Program:
     counts = {"*": "0,", "+": "1,", "?": "0,1"}.get(token["repeat"], token["repeat"][1:-1]).split(",")
     least, most, lazy = int(counts[0]), int(counts[-1] or _ANY), token[0] != token["repeat"]
     if len(item) == 1 and item[0][::2] == (RUN, 1) and item[0][3] == 1 and not lazy:
@@ -68,7 +68,7 @@ def _repeated(item: Program, token: re.Match[str]) -> Program:
     return item * least + ([] if most == least else [(SPLIT, *choices, 0), *further])
 
 
-def _optimized(program: Program, sets: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _optimize(program: Program, sets: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Leave no choice open that the next byte rules out, and let a run take the one byte that must follow."""
     rows = np.pad(np.array(program), ((0, 0), (0, 2)), constant_values=-1)
     firsts = _first_bytes(program, sets)

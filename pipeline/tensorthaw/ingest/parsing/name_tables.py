@@ -17,7 +17,7 @@ from tensorthaw.ingest.readers.dispatch import column_names, read_file
 from tensorthaw.ingest.readers.opening import quoted
 
 
-class Names(NamedTuple):
+class NameColumns(NamedTuple):
     """Different ids, as labels, and the name of each."""
 
     ids: np.ndarray
@@ -28,7 +28,7 @@ class Names(NamedTuple):
         return hashlib.sha256(json.dumps([self.ids.tolist(), self.names.tolist()]).encode()).hexdigest()[:32]
 
 
-def read_names(options: EventOptions) -> dict[str, Names]:
+def read_names(options: EventOptions) -> dict[str, NameColumns]:
     """The tables of `options.names`, each under the name of the set of labels that it is for."""
     return {
         options.shared[0] if mode in options.shared else mode: _read(table, options.encoding)
@@ -36,7 +36,7 @@ def read_names(options: EventOptions) -> dict[str, Names]:
     }
 
 
-def _read(given: NameTable, encoding: str | None) -> Names:
+def _read(given: NameTable, encoding: str | None) -> NameColumns:
     source, chosen = shown(given.table), (given.id, given.name)
     others = (name for name in column_names(given.table, encoding) if name and name not in chosen)
     columns = [name or next(others, "") for name in chosen]
@@ -57,7 +57,7 @@ def _read(given: NameTable, encoding: str | None) -> Names:
                 )
     if not pairs:
         raise DataError(f"{source} has no id with a name.")
-    return Names(np.array(list(pairs), object), np.array(list(pairs.values()), object))
+    return NameColumns(np.array(list(pairs), object), np.array(list(pairs.values()), object))
 
 
 def _labels(column: pa.ChunkedArray) -> list[str]:

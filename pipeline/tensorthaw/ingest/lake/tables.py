@@ -6,8 +6,8 @@ from collections import defaultdict
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.lake.delta import table_files
-from tensorthaw.ingest.lake.files import InputFile
-from tensorthaw.ingest.lake.tree import Tree
+from tensorthaw.ingest.lake.input_file import InputFile
+from tensorthaw.ingest.lake.listing import Tree
 
 _TABLE_FILES = (".parquet", ".orc", ".avro", ".metadata.json", "version-hint.text")
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.parsing.labels import MISSING
-from tensorthaw.ingest.parsing.numbers import factorised
+from tensorthaw.ingest.parsing.numbers import factorize_text
 
 Rules = list[tuple[str, str]]
 # Typed dates come with a midnight, and a spreadsheet's times of day with its first day.
@@ -35,7 +35,7 @@ _SPELLINGS: dict[str | None, Rules] = {
 }
 
 
-def joined(table: pa.Table, names: Sequence[str], as_written: bool) -> pa.ChunkedArray:
+def join_columns(table: pa.Table, names: Sequence[str], as_written: bool) -> pa.ChunkedArray:
     """The columns with those names, with spaces between them.
 
     Unless `as_written`, names such as "month" give their order, and bare numbers after a date are its hour
@@ -45,9 +45,9 @@ def joined(table: pa.Table, names: Sequence[str], as_written: bool) -> pa.Chunke
     numbers = [] if as_written else _NUMBER
     columns = []
     for k, (name, unit) in enumerate(units.items()):
-        words, codes = factorised(table[name])
+        words, codes = factorize_text(table[name])
         columns.append(
-            (_rewritten(words, (_CLOCK if k else _DAY) + numbers + _SPELLINGS.get(unit, [])), codes)
+            (_apply_rules(words, (_CLOCK if k else _DAY) + numbers + _SPELLINGS.get(unit, [])), codes)
         )
     (days, day), *rest = columns
     rows = np.bincount(day, minlength=len(days))
@@ -55,11 +55,11 @@ def joined(table: pa.Table, names: Sequence[str], as_written: bool) -> pa.Chunke
     if as_written or 2 * rows[partial].sum() > len(day):
         later = [words.take(codes) for words, codes in rest]
     elif len(rest) == 1:
-        later = [_rewritten(rest[0][0], [(r"^(\d\d?)$", r"\1:00")]).take(rest[0][1])]
+        later = [_apply_rules(rest[0][0], [(r"^(\d\d?)$", r"\1:00")]).take(rest[0][1])]
     else:
         (hours, hour), (minutes, minute) = rest
-        minutes = _rewritten(minutes, [(r"^(\d)$", r"0\1"), (r"^(.*)$", r" \1"), (r"^ (\d\d)$", r":\1")])
-        hours = _rewritten(hours, [(r"^(\d)$", r"0\1")])
+        minutes = _apply_rules(minutes, [(r"^(\d)$", r"0\1"), (r"^(.*)$", r" \1"), (r"^ (\d\d)$", r":\1")])
+        hours = _apply_rules(hours, [(r"^(\d)$", r"0\1")])
         later = [pc.binary_join_element_wise(hours.take(hour), minutes.take(minute), "")]
     return pa.chunked_array([pc.binary_join_element_wise(days.take(day), *later, " ")])
 
@@ -89,7 +89,7 @@ def _unit(name: str) -> str | None:
     return min(fitting)[1] if fitting else None
 
 
-def _rewritten(words: pa.Array, rules: Rules) -> pa.Array:
+def _apply_rules(words: pa.Array, rules: Rules) -> pa.Array:
     words = pc.utf8_trim_whitespace(words)
     for pattern, replacement in rules:
         words = pc.replace_substring_regex(words, pattern, replacement)

@@ -47,7 +47,7 @@ def is_compressed(magic: bytes) -> bool:
     return magic.startswith(_GZIP) or any(re.match(start, magic) for start in _DECOMPRESSORS)
 
 
-def decompressed(file: IO[bytes], magic: bytes) -> Any:
+def decompress(file: IO[bytes], magic: bytes) -> Any:
     """The content of a file that `is_compressed`."""
     if magic.startswith(_GZIP):
         return igzip.open(file)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.axes import Axis
-from tensorthaw.ingest.arrays.labels import axes_of, axis_of
+from tensorthaw.ingest.arrays.coordinates import axes_of, axis_of
 from tensorthaw.ingest.arrays.variables import Variable, in_scope
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
@@ -20,7 +20,7 @@ _MAX_COMPARED = 2**22  # entries of a coordinate
 
 
 @dataclass(frozen=True)
-class Part:
+class FileTensor:
     """`scalars` are the variable's scalar coordinates, such as the time of a file that holds one map."""
 
     name: str
@@ -32,9 +32,9 @@ class Part:
     """The dimensions of each of its other coordinates, such as a map of latitudes, and a checksum."""
 
 
-def labelled_part(
+def label_variable(
     name: str, key: str, variable: Variable, source: Source, find: Callable[[str], Variable | None]
-) -> Part:
+) -> FileTensor:
     """The variable at the path `key`, with the coordinates that `find` gives by their paths."""
 
     def nearest(other: str, shape: tuple[int, ...]) -> Variable | None:
@@ -57,7 +57,7 @@ def labelled_part(
         if it.dtype.kind in "iuf" and math.prod(it.shape) <= _MAX_COMPARED
     }
     tensor = Tensor(source, axes_of(variable, with_auxiliary_time(coords, auxiliary), name))
-    return Part(name, tensor, key, None if units is None else str(units), scalars, checksums)
+    return FileTensor(name, tensor, key, None if units is None else str(units), scalars, checksums)
 
 
 def with_auxiliary_time(

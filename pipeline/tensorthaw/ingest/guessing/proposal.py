@@ -8,9 +8,10 @@ from typing import Any
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import shown
-from tensorthaw.ingest.guessing.modes import likely_modes, link_settings
-from tensorthaw.ingest.guessing.sample import Column, sample
-from tensorthaw.ingest.guessing.time import TimeGuess, is_clock, time_guesses
+from tensorthaw.ingest.guessing.first_rows import SampledColumn, sample
+from tensorthaw.ingest.guessing.mode_columns import likely_modes, link_settings
+from tensorthaw.ingest.guessing.time_columns import TimeGuess, is_clock, time_guesses
+from tensorthaw.ingest.options import as_list
 from tensorthaw.ingest.paths import Paths, expand
 from tensorthaw.ingest.readers.opening import quoted
 
@@ -42,7 +43,7 @@ def guess(paths: Paths, **given: Any) -> Guess:
     files = expand(paths)
     columns = sample(files, **{option: given[option] for option in _READING if option in given})
     try:
-        settings, doubt = _guessed(columns, given)
+        settings, doubt = _guess_settings(columns, given)
     except _UndecidedError as undecided:
         what, way_out = undecided.args
         listed = ", ".join(quoted(column.name) for column in columns[:_LISTED_COLUMNS])
@@ -60,11 +61,11 @@ class _UndecidedError(Exception):
     """With what can't be told, and the way out."""
 
 
-def _guessed(columns: list[Column], given: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+def _guess_settings(columns: list[SampledColumn], given: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     times = time_guesses(columns, given.get("time_format"))
     time = _chosen_time(times, given)
     taken = {column.name for each in times for column in each.columns if each.is_calendar or each is time}
-    taken |= {*_listed(given.get("time", [])), given.get("value", "")}
+    taken |= {*as_list(given.get("time", [])), given.get("value", "")}
     rest = [column for column in columns if column.name not in taken and not is_clock(column)]
     values = [column for column in rest if column.name.lower() in _VALUE_NAMES and column.numeric][:1]
     settings: dict[str, Any] = {"modes": given.get("modes")}
@@ -86,16 +87,16 @@ def _guessed(columns: list[Column], given: dict[str, Any]) -> tuple[dict[str, An
         names = [column.name for column in time.columns]
         settings["time"] = names if names[1:] else names[0]
         settings |= {"resolution": time.rounded} if time.rounded else {}
-    if values and values[0].name not in _listed(settings["modes"]):
+    if values and values[0].name not in as_list(settings["modes"]):
         settings["value"] = values[0].name
     return settings, time.doubt if time else None
 
 
 def _chosen_time(times: list[TimeGuess], given: dict[str, Any]) -> TimeGuess | None:
     if "time" in given:
-        names = _listed(given["time"])
+        names = as_list(given["time"])
         return next((each for each in times if [column.name for column in each.columns] == names), None)
-    modes = _listed(given.get("modes", []))
+    modes = as_list(given.get("modes", []))
     times = [each for each in times if not any(column.name in modes for column in each.columns)]
     if not times:
         if modes[1:]:
@@ -108,11 +109,7 @@ def _chosen_time(times: list[TimeGuess], given: dict[str, Any]) -> TimeGuess | N
     return times[0]
 
 
-def _are_readings(columns: Sequence[Column], modes: Sequence[Column]) -> bool:
+def _are_readings(columns: Sequence[SampledColumn], modes: Sequence[SampledColumn]) -> bool:
     """Whether the columns are quantities, of which some only happen to take few values."""
     count = sum(column.numeric for column in columns)
     return all(column.numeric for column in modes) and count > (2 if modes else 0)
-
-
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import is_url, locate, shown
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 
 EVERYTHING = ("*",)
 """A folder that a glob matches is read to any depth, so this is a whole folder."""
@@ -132,7 +132,7 @@ class Tree:
             if not rest:
                 logs = (names for sink, names in sinks.items() if path.startswith(f"{sink}/"))
                 if all(posixpath.basename(path) in names for names in logs):
-                    yield real, self._described(path)
+                    yield real, self._input_file(path)
                 continue
             listing = self.listing(path)
             if path != top and self.is_ours(path):
@@ -141,7 +141,7 @@ class Tree:
                 yield real, None
                 continue
             if _SINK_LOG in listing.folders:
-                sinks[path] = self._committed(f"{path}/{_SINK_LOG}")
+                sinks[path] = self._committed_names(f"{path}/{_SINK_LOG}")
             steps = list(self._steps(path, rest))
             if sum(bool(after) for _, after in steps) > _FEW_FOLDERS:
                 self._list_below(path)
@@ -152,7 +152,7 @@ class Tree:
                 elif not f"{real}/".startswith(f"{(target := self.real(child)).rstrip('/')}/"):
                     queue.append((child, target, after))
 
-    def _committed(self, log: str) -> set[str]:
+    def _committed_names(self, log: str) -> set[str]:
         """The names of the files that a Spark stream has committed. A failed batch leaves others behind."""
         names = set()
         for batch in self.listing(log).files:
@@ -176,7 +176,7 @@ class Tree:
             if fnmatch(name, glob) and self.is_input(folder, name, glob):
                 yield name, ()
 
-    def _described(self, path: str) -> InputFile:
+    def _input_file(self, path: str) -> InputFile:
         folder, name = posixpath.split(path)
         entry = self.listing(folder).files[name]
         if "ETag" in entry or "etag" in entry:

@@ -13,7 +13,7 @@ from zarr.storage import LocalStore, StorePath
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.filesystem.location import read_with_retries
-from tensorthaw.ingest.arrays.parts import Part, labelled_part
+from tensorthaw.ingest.arrays.file_tensor import FileTensor, label_variable
 from tensorthaw.ingest.arrays.sources import check
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
 from tensorthaw.store.dense.converted import Converted, is_rewritten
@@ -23,16 +23,16 @@ from tensorthaw.store.dense.reader import attributes_of, zarr_source
 from tensorthaw.store.dense.values import Packing, packing
 
 
-def open_zarr(source: Any, variable: str | None, name: str, zeros: str | None = None) -> Part:
+def open_zarr(source: Any, variable: str | None, name: str, zeros: str | None = None) -> FileTensor:
     """From a path, a URL, a store, or an open array or group."""
-    return read_with_retries(name, lambda: _opened(source, variable, name, zeros))
+    return read_with_retries(name, lambda: _open_node(source, variable, name, zeros))
 
 
-def _opened(source: Any, variable: str | None, name: str, zeros: str | None) -> Part:
+def _open_node(source: Any, variable: str | None, name: str, zeros: str | None) -> FileTensor:
     node = _node(source, name)
     if isinstance(node, zarr.Array):
         refuse_choice(variable, name)
-        part = labelled_part(name, "", _described(node), _source(node, name, zeros), lambda key: None)
+        part = label_variable(name, "", _as_variable(node), _source(node, name, zeros), lambda key: None)
         return dataclasses.replace(part, variable=None)
     marker = node.attrs.get("tensorthaw")
     kind = marker.get("kind") if isinstance(marker, dict) else None
@@ -40,10 +40,10 @@ def _opened(source: Any, variable: str | None, name: str, zeros: str | None) -> 
         from tensorthaw.store.events.read import open_events
 
         refuse_choice(variable, name)
-        return Part(name, open_events(source if isinstance(source, str) else _location(node, name)))
+        return FileTensor(name, open_events(source if isinstance(source, str) else _location(node, name)))
 
     def find(key: str) -> Variable | None:
-        return None if (array := _array(node, key)) is None else _described(array)
+        return None if (array := _array(node, key)) is None else _as_variable(array)
 
     if (
         kind == KIND
@@ -51,9 +51,11 @@ def _opened(source: Any, variable: str | None, name: str, zeros: str | None) -> 
         and not is_rewritten(node, name)
     ):
         converted = Converted(node, name)
-        return labelled_part(name, converted.variable, _described(node[converted.variable]), converted, find)
+        return label_variable(
+            name, converted.variable, _as_variable(node[converted.variable]), converted, find
+        )
     key, array = _member(node, variable, name)
-    return labelled_part(name, key, _described(array), _source(array, name, zeros), find)
+    return label_variable(name, key, _as_variable(array), _source(array, name, zeros), find)
 
 
 def _node(source: Any, name: str) -> Any:
@@ -102,7 +104,7 @@ def _member(group: Any, variable: str | None, name: str) -> tuple[str, Any]:
             f"{name} is a Zarr group that lists no array. If it is on a server that lists no files, name "
             'the array: variable="group/name".'
         )
-    variables = {key: _described(each) for key, each in arrays.items()}
+    variables = {key: _as_variable(each) for key, each in arrays.items()}
     key = choose(variables, variable, name, str(group.attrs.get("coordinates", "")))
     return key, arrays[key]
 
@@ -116,7 +118,7 @@ def _array_keys(group: Any) -> Iterator[str]:
     return (key for key, node in members if isinstance(node, zarr.Array))
 
 
-def _described(array: Any) -> Variable:
+def _as_variable(array: Any) -> Variable:
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     dims = tuple(names) if names and len(names) == array.ndim else (None,) * array.ndim
     return Variable(dims, array.shape, array.dtype, attributes_of(array), partial(array.__getitem__, ...))

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tensorthaw.ingest.guessing.sample import Column
+from tensorthaw.ingest.guessing.first_rows import SampledColumn
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.times.epochs import NAT
-from tensorthaw.ingest.parsing.times.instants import Times
+from tensorthaw.ingest.parsing.times.instants import TimeParser
 
 _TIME_WORD = r"t|ts|dt|at|when|day|epoch|created|sent|.*(time|date|stamp)|timestamps?"
 _OFFSET_NAME = r"t|ts|time|timestamp|when|tick|step|second|seconds|day|week|year"
@@ -28,7 +28,7 @@ _PLAUSIBLE = np.array(["1990", "2045"], "M8[s]").astype(np.int64)
 
 @dataclass(frozen=True)
 class TimeGuess:
-    columns: Sequence[Column]
+    columns: Sequence[SampledColumn]
     seconds: np.ndarray
     """The times that could be read."""
     reading: str
@@ -66,9 +66,9 @@ class TimeGuess:
         return None
 
 
-def time_guesses(columns: Sequence[Column], time_format: str | None = None) -> list[TimeGuess]:
+def time_guesses(columns: Sequence[SampledColumn], time_format: str | None = None) -> list[TimeGuess]:
     """The columns, and sets of them, that may be the time: the likeliest first."""
-    parsed = (_parsed([column], time_format) for column in columns)
+    parsed = (_try_as_time([column], time_format) for column in columns)
     singles = [guess for guess in parsed if guess and _is_time(guess, columns)]
     guesses = [_with_clock(guess, columns) for guess in singles] + list(_by_parts(columns))
 
@@ -88,21 +88,21 @@ def time_guesses(columns: Sequence[Column], time_format: str | None = None) -> l
     return sorted(guesses, key=likelihood, reverse=True)
 
 
-def is_clock(column: Column) -> bool:
+def is_clock(column: SampledColumn) -> bool:
     return column.is_mostly(_CLOCK)
 
 
-def _parsed(columns: Sequence[Column], time_format: str | None = None) -> TimeGuess | None:
+def _try_as_time(columns: Sequence[SampledColumn], time_format: str | None = None) -> TimeGuess | None:
     """By the ingest's own parser, if most cells are times to it."""
     names = [f"part {at}" for at in range(len(columns))]
-    parser = Times(EventOptions.of(modes=["mode"], time=names, time_format=time_format), "us")
+    parser = TimeParser(EventOptions.of(modes=["mode"], time=names, time_format=time_format), "us")
     times = parser.read(pa.table([column.cells for column in columns], names))
     if np.mean(times != NAT) < 0.9:
         return None
     return TimeGuess(columns, times[times != NAT] // 10**6, str(parser.reading), parser.verdict().doubt)
 
 
-def _is_time(guess: TimeGuess, columns: Sequence[Column]) -> bool:
+def _is_time(guess: TimeGuess, columns: Sequence[SampledColumn]) -> bool:
     """Any number can be read as a time, so a number needs its name or its values to speak for it."""
     (column,) = guess.columns
     if not column.numeric:
@@ -127,7 +127,7 @@ def _is_time(guess: TimeGuess, columns: Sequence[Column]) -> bool:
     return bool(is_last and column.distinct > 10 and np.mean(steps >= 0) > 0.9)
 
 
-def _with_clock(guess: TimeGuess, columns: Sequence[Column]) -> TimeGuess:
+def _with_clock(guess: TimeGuess, columns: Sequence[SampledColumn]) -> TimeGuess:
     """A date, with the nearest column that has its time of day."""
     if not guess.is_spelled or guess.has_clock:
         return guess
@@ -136,12 +136,12 @@ def _with_clock(guess: TimeGuess, columns: Sequence[Column]) -> TimeGuess:
     if not clocks:
         return guess
     place = columns.index(day)
-    return _parsed([day, columns[min(clocks, key=lambda at: abs(at - place - 0.5))]]) or guess
+    return _try_as_time([day, columns[min(clocks, key=lambda at: abs(at - place - 0.5))]]) or guess
 
 
-def _by_parts(columns: Sequence[Column]) -> Iterator[TimeGuess]:
+def _by_parts(columns: Sequence[SampledColumn]) -> Iterator[TimeGuess]:
     """Columns that are called year, month and day, as a lake's partitions often are."""
     named = {column.name.lower(): column for column in columns}
     parts = [named[name] for name in ("year", "month", "day") if name in named]
-    if {"year", "month"} <= named.keys() and (guess := _parsed(parts)):
+    if {"year", "month"} <= named.keys() and (guess := _try_as_time(parts)):
         yield guess

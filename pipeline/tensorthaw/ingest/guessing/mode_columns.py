@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from tensorthaw.ingest.guessing.sample import Column
+from tensorthaw.ingest.guessing.first_rows import SampledColumn
 
 _GOOD_LABELS, _FEW_LABELS = 50, 4
 _CANDIDATES = 12
@@ -40,13 +40,13 @@ _ENDS = [
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T].*)?")
 
 
-def likely_modes(columns: Sequence[Column]) -> list[Column]:
+def likely_modes(columns: Sequence[SampledColumn]) -> list[SampledColumn]:
     """The best two columns in their order, or one or none if no more hold labels."""
     costs = {column.name: _cost(column) for column in columns if _may_label(column)}
     usable = [column for column in columns if column.name in costs]
     best = sorted(usable, key=lambda column: costs[column.name])[:_CANDIDATES]
 
-    def cost(pair: tuple[Column, Column]) -> float:
+    def cost(pair: tuple[SampledColumn, SampledColumn]) -> float:
         own = sum(costs[column.name] for column in pair)
         return own - 8 if _are_ends(*pair) else own + 6 * _is_nested(*pair)
 
@@ -54,7 +54,7 @@ def likely_modes(columns: Sequence[Column]) -> list[Column]:
     return list(min((pair for pair in pairs if not _are_twins(*pair)), key=cost, default=best[:1]))
 
 
-def link_settings(modes: Sequence[Column]) -> dict[str, bool]:
+def link_settings(modes: Sequence[SampledColumn]) -> dict[str, bool]:
     """`shared_labels` or `undirected`, if the modes are the two ends of links among one set of labels."""
     if len(modes) != 2 or not _are_ends(*modes) or not _overlap(*modes):
         return {}
@@ -69,7 +69,7 @@ def link_settings(modes: Sequence[Column]) -> dict[str, bool]:
     return {"shared_labels": True} if not first.nameless or returned > max(0.2, 3 * by_chance) else {}
 
 
-def _may_label(column: Column) -> bool:
+def _may_label(column: SampledColumn) -> bool:
     rows = len(column.filled)
     labels = len(set(column.filled))
     # Further down the file, a user may recur, or another host begin.
@@ -80,7 +80,7 @@ def _may_label(column: Column) -> bool:
     return bool(rows) and not (useless or measured or dated)
 
 
-def _cost(column: Column) -> float:
+def _cost(column: SampledColumn) -> float:
     """Lower for a column that is full, names things, and has neither very few labels nor very many."""
     hinted = column.is_named(_MODE_WORD) and column.distinct > min(_FEW_LABELS, len(column.cells) / 10)
     place = 0.5 * int(column.name) if column.nameless else 0
@@ -96,27 +96,27 @@ def _cost(column: Column) -> float:
     )
 
 
-def _pair_count(first: Column, second: Column) -> int:
+def _pair_count(first: SampledColumn, second: SampledColumn) -> int:
     return len(set(zip(first.cells, second.cells, strict=True)))
 
 
-def _are_twins(first: Column, second: Column) -> bool:
+def _are_twins(first: SampledColumn, second: SampledColumn) -> bool:
     """Whether each says what the other does, as a station's id and its name do, a few renamings aside."""
     fewer = min(first.distinct, second.distinct)
     return 1 < fewer < len(first.cells) and _pair_count(first, second) <= 1.2 * fewer
 
 
-def _is_nested(first: Column, second: Column) -> bool:
+def _is_nested(first: SampledColumn, second: SampledColumn) -> bool:
     """Whether one follows from the other, as a state from a town."""
     return _pair_count(first, second) <= 1.1 * max(first.distinct, second.distinct)
 
 
-def _overlap(first: Column, second: Column) -> bool:
+def _overlap(first: SampledColumn, second: SampledColumn) -> bool:
     common = len(set(first.filled) & set(second.filled))
     return common > max(first.distinct, second.distinct) / 3 and common > 1
 
 
-def _are_ends(first: Column, second: Column) -> bool:
+def _are_ends(first: SampledColumn, second: SampledColumn) -> bool:
     """By their names; or, without a header, as neighbours that share many of their labels."""
     if first.nameless and second.nameless:
         return int(second.name) == int(first.name) + 1 and _overlap(first, second)

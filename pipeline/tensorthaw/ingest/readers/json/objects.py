@@ -13,7 +13,7 @@ import pyarrow as pa
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.readers.columns import Batch, MissingColumnError, Wanted
 from tensorthaw.ingest.readers.opening import quoted
-from tensorthaw.ingest.readers.text.lines import MAX_LINE, Block, Text, parsed
+from tensorthaw.ingest.readers.text.lines import MAX_LINE, Block, Text, parse_ahead
 from tensorthaw.kernels.text import json_text
 from tensorthaw.kernels.text.vectors import span_texts
 
@@ -21,7 +21,7 @@ _LONG_ABSENCE, _CHANCE = 20, 1e-6
 _BROKEN_AT_ONCE = _HEAD_RECORDS = 2**14
 
 
-class _Records(NamedTuple):
+class _Objects(NamedTuple):
     """Stretches of `block` that should each be an object, and their row numbers."""
 
     block: Block
@@ -32,13 +32,13 @@ class _Records(NamedTuple):
     def text(self, row: int) -> str:
         return self.block.data[self.starts[row] : self.ends[row]].decode(errors="replace").strip()
 
-    def take(self, rows: np.ndarray) -> "_Records":
-        return _Records(self.block, self.starts[rows], self.ends[rows], self.numbers[rows])
+    def take(self, rows: np.ndarray) -> "_Objects":
+        return _Objects(self.block, self.starts[rows], self.ends[rows], self.numbers[rows])
 
 
 def read_records(text: Text, wanted: Wanted, key: str | None) -> Iterator[Batch]:
     """`key` is None for JSON Lines. Otherwise it is that of the records' array, or "" if they have none."""
-    own: Iterator[_Records]
+    own: Iterator[_Objects]
     if key is None:
         head, own = [_of_lines(block) for block in text.head], map(_of_lines, text.blocks())
     else:
@@ -51,38 +51,38 @@ def read_records(text: Text, wanted: Wanted, key: str | None) -> Iterator[Batch]
         # A label's key may first occur further down.
         labels = [name for name in wanted.names if name not in (*wanted.times, *wanted.numeric)]
         missing, paths = error, _paths(head, replace(wanted, optional=[*wanted.optional, *labels]), text.name)
-    watches = [_Watch(name, text.name) for name in wanted.required]
+    checks = [_RenameCheck(name, text.name) for name in wanted.required]
 
-    def parse(records: _Records) -> _Values:
+    def parse(records: _Objects) -> _Values:
         return _Values(records, paths, wanted)
 
     for values in map(parse, head if text.start else ()):
-        for watch in watches:
-            watch.see(values)
-    for records, values in parsed(own, parse):
-        for watch in watches:
-            watch.see(values)
+        for rename_check in checks:
+            rename_check.see(values)
+    for records, values in parse_ahead(own, parse):
+        for rename_check in checks:
+            rename_check.see(values)
         for batch in values.batches():
             yield batch.of_block(records.block)
-    if missing and not all(watch.present for watch in watches):
+    if missing and not all(rename_check.present for rename_check in checks):
         raise missing
-    for watch in watches:
-        watch.check()
+    for rename_check in checks:
+        rename_check.check()
 
 
-_NONE = _Records(Block(b"\n", 0, 0), *np.empty((3, 0), np.int64))
+_NONE = _Objects(Block(b"\n", 0, 0), *np.empty((3, 0), np.int64))
 
 
-def _of_lines(block: Block) -> _Records:
+def _of_lines(block: Block) -> _Objects:
     bounds = block.bounds()
     starts, ends = bounds[:-1], bounds[1:] - 1
     if (np.frombuffer(block.data, np.uint8)[starts] == ord("{")).all():
-        return _Records(block, starts, ends, np.arange(block.size) + block.line + 1)
+        return _Objects(block, starts, ends, np.arange(block.size) + block.line + 1)
     _, numbers = block.filled()
-    return _Records(block, starts[numbers - block.line - 1], ends[numbers - block.line - 1], numbers)
+    return _Objects(block, starts[numbers - block.line - 1], ends[numbers - block.line - 1], numbers)
 
 
-def _of_documents(text: Text, key: str, start: int, stop: int | None) -> Iterator[_Records]:
+def _of_documents(text: Text, key: str, start: int, stop: int | None) -> Iterator[_Objects]:
     """The records that end in those bytes, numbered from the file's first."""
     state, name = np.zeros(4, np.int64), np.frombuffer(key.encode(), np.uint8)
     rest, count, size = b"", 0, 0
@@ -97,7 +97,7 @@ def _of_documents(text: Text, key: str, start: int, stop: int | None) -> Iterato
             if not data.isascii():
                 text.checked(data[spans[0, 0] : spans[-1, 1]])
             starts, ends = np.ascontiguousarray(spans.T, np.int64)
-            yield _Records(Block(data, 0, 0), starts, ends, np.arange(len(spans)) + count + 1)
+            yield _Objects(Block(data, 0, 0), starts, ends, np.arange(len(spans)) + count + 1)
         count += len(spans)
     if (rest.strip() or state[0]) and (stop is None or not any(text.chunks(stop, stop + 1))):
         raise DataError(
@@ -122,7 +122,7 @@ def _leaves(written: str) -> dict[str, Any]:
     return {}
 
 
-def _paths(head: Sequence[_Records], wanted: Wanted, source: str) -> dict[str, str]:
+def _paths(head: Sequence[_Objects], wanted: Wanted, source: str) -> dict[str, str]:
     """The path of each column, as the first records spell it. Its aliases may turn up only later."""
     names: dict[str, None] = {}
     filled: set[str] = set()
@@ -147,7 +147,7 @@ def _paths(head: Sequence[_Records], wanted: Wanted, source: str) -> dict[str, s
 class _Values:
     """The values at some paths in some records."""
 
-    def __init__(self, records: _Records, paths: dict[str, str], wanted: Wanted) -> None:
+    def __init__(self, records: _Objects, paths: dict[str, str], wanted: Wanted) -> None:
         data = np.frombuffer(records.block.data, np.uint8)
         distinct = list(dict.fromkeys(paths.values()))
         spans = np.zeros((len(distinct), len(records.starts), 2), np.int32)
@@ -199,7 +199,7 @@ def _as_written(path: str) -> Iterable[bytes]:
     return {each.encode(errors="replace") for form in forms for each in (form, form.replace("/", "\\/"))}
 
 
-class _Watch:
+class _RenameCheck:
     """Notices a key that gives way to another, for good, part of the way through a file."""
 
     def __init__(self, name: str, source: str) -> None:

@@ -16,14 +16,14 @@ _MAX_FINE_SLICES = 10**9
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _Spacing:
     """The coarsest grid that holds some integers, and the least and greatest of them."""
 
     step: int = 0
     ends: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, numbers: np.ndarray) -> _Grid:
+    def of(cls, numbers: np.ndarray) -> _Spacing:
         least = int(numbers.min())
         gaps = numbers - least
         # One division shows that the step of the first few holds for all, which is far quicker than a gcd.
@@ -32,10 +32,10 @@ class _Grid:
             step = int(np.gcd.reduce(gaps))
         return cls(step, (least, int(numbers.max())))
 
-    def __add__(self, other: _Grid) -> _Grid:
+    def __add__(self, other: _Spacing) -> _Spacing:
         ends = self.ends + other.ends
         step = math.gcd(self.step, other.step, *(end - ends[0] for end in ends))
-        return _Grid(step, (min(ends), max(ends)) if ends else ())
+        return _Spacing(step, (min(ends), max(ends)) if ends else ())
 
     @property
     def span(self) -> int:
@@ -46,9 +46,9 @@ class _Grid:
 class Grain:
     """Shows the coarsest step of time that keeps different times apart. Those of several runs add up."""
 
-    instants: _Grid = _Grid()
-    clock: _Grid = _Grid()
-    months: _Grid = _Grid()
+    instants: _Spacing = _Spacing()
+    clock: _Spacing = _Spacing()
+    months: _Spacing = _Spacing()
     days_of_month: frozenset[int] = frozenset()
     month_ends: bool = True
 
@@ -56,15 +56,15 @@ class Grain:
     def of(cls, times: np.ndarray, timezone: str | None) -> Grain:
         """Of times in microseconds."""
         shown = wall_clock(times.view("M8[us]"), timezone)
-        instants = _Grid.of(times)
-        clock = _Grid.of(shown.view(np.int64)) if timezone else instants
+        instants = _Spacing.of(times)
+        clock = _Spacing.of(shown.view(np.int64)) if timezone else instants
         if clock.step % _DAY:
             return cls(instants, clock)
         days = np.unique(shown.astype("M8[D]"))
         months = days.astype("M8[M]")
         numbers = frozenset((days - months).view(np.int64).tolist())
         ends = bool(np.all((days + np.timedelta64(1, "D")).astype("M8[M]") != months))
-        return cls(instants, clock, _Grid.of(months.view(np.int64)), numbers, ends)
+        return cls(instants, clock, _Spacing.of(months.view(np.int64)), numbers, ends)
 
     def __add__(self, other: Grain) -> Grain:
         return Grain(
@@ -82,15 +82,15 @@ class Grain:
 
     def offset_step(self) -> int:
         """The step, if the times are offsets from zero."""
-        return _sensible(self.instants, SECOND)
+        return _plausible_step(self.instants, SECOND)
 
     def resolution(self) -> Resolution:
         if self._monthly:
             months = math.gcd(self.months.step, 12)
             return Resolution.parse({12: "1y", 3: "1q"}.get(months, f"{months}mo"))
-        step = _sensible(self.clock, _DAY)
+        step = _plausible_step(self.clock, _DAY)
         if step <= _HOUR:  # only longer steps follow the wall clock
-            step = min(step, _sensible(self.instants, _DAY))
+            step = min(step, _plausible_step(self.instants, _DAY))
         weeks, rest = divmod(step, 7 * _DAY)
         return Resolution.of_nanoseconds(1000 * step) if rest else Resolution(weeks, "w")
 
@@ -102,7 +102,7 @@ class Grain:
             return self._monthly and self.resolution().nanoseconds % step.nanoseconds == 0
         length = step if isinstance(step, int) else step.nanoseconds // 1000
         grid = self.clock if length > _HOUR else self.instants
-        return grid.step % length == 0 or _sensible(grid, _DAY) % length == 0
+        return grid.step % length == 0 or _plausible_step(grid, _DAY) % length == 0
 
     @property
     def _monthly(self) -> bool:
@@ -110,7 +110,7 @@ class Grain:
         return self.clock.step > 0 and self.clock.step % _DAY == 0 and same_day
 
 
-def _sensible(grid: _Grid, longest: int) -> int:
+def _plausible_step(grid: _Spacing, longest: int) -> int:
     """The grid's step, unless it is an accident of having few times or of their last digits."""
     step = grid.step
     if step == grid.span:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import shown
-from tensorthaw.ingest.lake.files import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.lake.rows import read_input
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.readers.dispatch import first_rows
@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[+-]?(\d*[.,])?\d+([eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True)
-class Column:
+class SampledColumn:
     name: str
     cells: list[str]
 
@@ -72,14 +72,14 @@ class Column:
         return self.numeric and bool(np.any(self.numbers % 1))
 
 
-def sample(files: Sequence[InputFile], **reading: Any) -> list[Column]:
+def sample(files: Sequence[InputFile], **reading: Any) -> list[SampledColumn]:
     """From a few files that are spread over the input: the columns that all of those have, with the keys."""
     chosen = [files[at] for at in np.unique(np.linspace(0, len(files) - 1, _FILES).round().astype(int))]
     heads = [head for file in chosen if (head := _head(file, _ROWS // len(chosen), reading))]
     if not heads:
         raise DataError(f"{shown(files[0])} has no rows.")
     names = [name for name in heads[0] if name.strip() and all(name in head for head in heads)]
-    return [Column(name, [cell for head in heads for cell in head[name]]) for name in names]
+    return [SampledColumn(name, [cell for head in heads for cell in head[name]]) for name in names]
 
 
 def _head(file: InputFile, count: int, reading: dict[str, Any]) -> dict[str, list[str]]:

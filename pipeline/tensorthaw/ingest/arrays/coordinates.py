@@ -37,11 +37,11 @@ def axis_of(mode: str, coordinate: Variable, name: str, timezone: str | None = N
     """The axis that a coordinate labels. A scalar labels one slice."""
     values = np.atleast_1d(coordinate.read())
     if values.dtype.kind in "iuf":
-        return _numbered(mode, values, coordinate, f"{name}, {mode}", timezone)
+        return _numeric_axis(mode, values, coordinate, f"{name}, {mode}", timezone)
     if values.dtype.kind == "M":
-        return dated(mode, values, timezone=timezone)
+        return date_axis(mode, values, timezone=timezone)
     if values.dtype.kind == "O" and (counted := count_dates(values)):
-        return dated(mode, calendars.to_labels(*counted), counted[1])
+        return date_axis(mode, calendars.to_labels(*counted), counted[1])
     if values.dtype == "S1" and coordinate.netcdf:  # classic NetCDF has rows of characters for text
         values = np.ascontiguousarray(values).view(f"S{values.shape[-1] if len(coordinate.shape) > 1 else 1}")
     if values.dtype.kind in "ST" or (values.dtype.kind == "O" and isinstance(values[0], bytes)):
@@ -50,7 +50,9 @@ def axis_of(mode: str, coordinate: Variable, name: str, timezone: str | None = N
     return Labels(mode, values)
 
 
-def _numbered(mode: str, values: np.ndarray, coordinate: Variable, name: str, timezone: str | None) -> Axis:
+def _numeric_axis(
+    mode: str, values: np.ndarray, coordinate: Variable, name: str, timezone: str | None
+) -> Axis:
     # Labels outside their valid range, such as longitudes that were shifted, still name their slices.
     attributes = {key: value for key, value in coordinate.attributes.items() if key not in LIMITS}
     values = values.astype(values.dtype.newbyteorder("="))
@@ -67,7 +69,7 @@ def _numbered(mode: str, values: np.ndarray, coordinate: Variable, name: str, ti
     calendar = calendars.NAMES.get(str(attributes.get("calendar") or "standard").strip().lower())
     if calendar and (dates := decode_dates(values, missing, units, calendar)) is not None:
         labels = dates if dates.dtype.kind == "M" else calendars.to_labels(dates, calendar)
-        return dated(mode, labels, calendar, timezone)
+        return date_axis(mode, labels, calendar, timezone)
     # xarray notes the types that the format lacks.
     if original.startswith("timedelta") and (spans := decode_durations(values, missing, units)) is not None:
         return Labels(mode, spans)
@@ -76,7 +78,7 @@ def _numbered(mode: str, values: np.ndarray, coordinate: Variable, name: str, ti
     return Labels(mode, values.astype(bool) if original == "bool" else values)
 
 
-def dated(
+def date_axis(
     mode: str, labels: np.ndarray, calendar: str = calendars.GREGORIAN, timezone: str | None = None
 ) -> Axis:
     """The simplest axis with those dates."""
