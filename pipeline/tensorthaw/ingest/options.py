@@ -8,9 +8,10 @@ import re
 from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from tensorthaw.errors import ConfigError, suggestion
+from tensorthaw.errors import ConfigError
+from tensorthaw.options import Options
 
 MAX_MODES = 32
 SERIES = "(series)"
@@ -23,13 +24,13 @@ _EXTENSION = re.compile(
 )
 
 
-def as_list(names: Any) -> Any:
-    """One column, or any sequence of them, as a list."""
+def _as_columns(names: Any) -> Any:
+    """One column, none, or any sequence of them."""
     return [names] if isinstance(names, str | int) else [] if names is None else names
 
 
 def _or_series(modes: Any) -> Any:
-    modes = as_list(modes)
+    modes = _as_columns(modes)
     return [SERIES] if isinstance(modes, list | tuple) and not modes else modes
 
 
@@ -59,6 +60,8 @@ def _cells(values: Any) -> Any:
 
 
 def _as_condition(condition: Any) -> Any:
+    for test in condition.keys() - Condition.model_fields.keys() if isinstance(condition, dict) else ():
+        raise ConfigError(f'where has no test "{test}". Use only, without, min or max.')
     return condition if isinstance(condition, dict | Condition) else {"only": _cells(condition)}
 
 
@@ -70,7 +73,7 @@ def _unwrap_single(counts: Any) -> Any:
 Cells = Annotated[list[str], BeforeValidator(_cells)]
 Count = Annotated[int, Field(ge=1)]
 Counts = Annotated[Count | dict[str, Count] | None, BeforeValidator(_unwrap_single)]
-Columns = Annotated[list[str], BeforeValidator(as_list)]
+Columns = Annotated[list[str], BeforeValidator(_as_columns)]
 Moment = Annotated[str | None, BeforeValidator(_as_text)]
 Bound = Annotated[
     float | Annotated[str, Field(pattern=r"^\d{4}-\d\d")] | None,
@@ -80,10 +83,10 @@ Bound = Annotated[
 Step = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class Condition(BaseModel):
+class Condition(Options):
     """What a cell of one column must be. Values are compared as labels, and bounds as numbers or times."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False)
 
     only: Cells | None = Field(None, description="Keep the rows with one of these values.")
     without: Cells = Field(default_factory=list, description="Leave out the rows with one of these values.")
@@ -102,10 +105,8 @@ class Condition(BaseModel):
         return self
 
 
-class NameTable(BaseModel):
+class NameTable(Options):
     """A file that gives the ids of a mode their names."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     table: Annotated[str, BeforeValidator(_path)] = Field(description="The file, which has a row an id.")
     id: str | None = Field(None, description="Its column of ids. Default: the first.")
@@ -119,10 +120,8 @@ class Pooling(NamedTuple):
     top: int | None
 
 
-class EventOptions(BaseModel):
+class EventOptions(Options):
     """How the rows of an event log become a tensor."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     modes: Annotated[list[str], BeforeValidator(_or_series)] = Field(
         default_factory=lambda: [SERIES],
@@ -229,22 +228,7 @@ class EventOptions(BaseModel):
     @classmethod
     def of(cls, **options: Any) -> Self:
         """Check options given in Python."""
-        try:
-            return cls(**options)
-        except ValidationError as invalid:
-            first = invalid.errors()[0]
-            if isinstance(cause := first.get("ctx", {}).get("error"), ConfigError):
-                raise cause from None
-            name = first["loc"][0]
-            if first["type"] == "extra_forbidden" and name == "where":
-                raise ConfigError(
-                    f'where has no test "{first["loc"][-1]}". Use only, without, min or max.'
-                ) from None
-            if first["type"] == "extra_forbidden":
-                raise ConfigError(
-                    f'There is no option "{name}".{suggestion(name, cls.model_fields)}'
-                ) from None
-            raise ConfigError(f"{name} is {options.get(str(name))!r}. {first['msg']}.") from None
+        return cls.check(**options)
 
     @property
     def columns(self) -> list[str]:

@@ -60,7 +60,7 @@ class Hdf5Source(Sliced):
                 raise DataError(f"{self.name} has changed since it was opened. Open it again.")
             _load_filters(dataset, self.name)
             for box in boxes:
-                values = self._retried(lambda at: _read_padded(dataset, at[:: self.step]), box)
+                values = self._read(lambda at: _read_padded(dataset, at[:: self.step]), box)
                 yield values if self.step == 1 else np.ascontiguousarray(values.T)
 
     def _is_intact(self, dataset: Any) -> bool:

@@ -11,9 +11,9 @@ from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.guessing.first_rows import SampledColumn, sample
 from tensorthaw.ingest.guessing.mode_columns import likely_modes, link_settings
 from tensorthaw.ingest.guessing.time_columns import TimeGuess, is_clock, time_guesses
-from tensorthaw.ingest.options import as_list
 from tensorthaw.ingest.paths import Paths, expand
 from tensorthaw.ingest.readers.opening import quoted
+from tensorthaw.options import as_list
 
 _LISTED_COLUMNS = 30
 _VALUE_NAMES = ("n", "count", "counts", "value")

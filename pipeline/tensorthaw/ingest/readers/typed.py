@@ -71,7 +71,7 @@ def read_parquet(
 
 
 def _is_coded(metadata: Any, column: int, groups: range) -> bool:
-    """Whether the column is mostly indices. A writer gives up its dictionary once that has grown too large."""
+    """Whether the column is mostly indices. A writer gives up a dictionary that has grown too large."""
     stored = [metadata.row_group(k).column(column) for k in groups]
     return sum(each.total_uncompressed_size for each in stored) <= 4 * sum(each.num_values for each in stored)
 

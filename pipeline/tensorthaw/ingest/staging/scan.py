@@ -19,7 +19,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.lake.rows import key_columns
-from tensorthaw.ingest.options import SERIES, Condition, EventOptions
+from tensorthaw.ingest.options import SERIES, EventOptions
 from tensorthaw.ingest.parsing.conditions import meets
 from tensorthaw.ingest.parsing.labels import differ
 from tensorthaw.ingest.parsing.numbers import Evidence, as_text, factorize_text
@@ -183,7 +183,7 @@ class _PieceScanner:
             (SERIES if SERIES in options.modes else None, options.value or "events"),
             (options.file_column, options.file_label(self._name)),
         ):
-            if name is not None:
+            if name is not None and label is not None:
                 table = table.append_column(name, constant_column(label, len(table)))
         return table
 
@@ -258,7 +258,7 @@ class _PieceScanner:
         keep = np.ones(len(table), bool)
         for name, condition in self._options.where.items():
             if name in self._keys:
-                condition = Condition(min=condition.min, max=condition.max)
+                condition = condition.model_copy(update={"only": None, "without": []})
             keep &= meets(name, table[name], condition, numbers.get(name), self._options)
         return keep
 

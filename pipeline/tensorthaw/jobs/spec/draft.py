@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from tensorthaw.filesystem.location import absolute, is_url, shown
 from tensorthaw.formatting import short, visible
+from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.jobs.plain_yaml import to_yaml
 from tensorthaw.jobs.steps import EventsInput, TensorInput
 from tensorthaw.jobs.steps.screening import TRAPS
-from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES, TENSOR_OPTIONS
+from tensorthaw.jobs.steps.tensor_input import TENSOR_OPTIONS
 
 if TYPE_CHECKING:
     from tensorthaw.ingest.guessing.proposal import Guess

@@ -9,14 +9,13 @@ from typing import Any
 
 from tensorthaw.errors import ConfigError
 from tensorthaw.filesystem.location import is_url, shown
-from tensorthaw.ingest.options import EventOptions
+from tensorthaw.ingest.options import SPARSE_FILES, EventOptions
 from tensorthaw.jobs.plain_yaml import Place
 from tensorthaw.jobs.spec import draft
 from tensorthaw.jobs.spec.document import Document, unknown
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.steps import CP, Granularity, TensorInput
 from tensorthaw.jobs.steps.screening import TRAPS
-from tensorthaw.jobs.steps.tensor_input import SPARSE_FILES
 
 DATA = "data"
 """The name of the input."""

@@ -183,7 +183,7 @@ def locate_values(
                         while k < size and paths[path, np.uint64(before + k)] == _byte(data, at + 1 + k):
                             k += 1
                         if k == size and paths[path, np.uint64(before + k)]:
-                            leading |= 1 << np.int64(path)
+                            leading |= 1 << int(np.int64(path))
                         elif k == size:
                             slot = slots[path]
                     candidates, path = candidates >> 1, path + np.uint64(1)

@@ -86,7 +86,7 @@ def _optimize(program: Program, sets: list[np.ndarray]) -> tuple[np.ndarray, np.
             if single and not rows[at, 4] and at + 1 not in targets:
                 rows[at, 5], kept[at + 1] = firsts[at + 1].argmax(), False
     places = np.cumsum(kept) - 1
-    for at in np.flatnonzero(np.isin(rows[:, 0], (SPLIT, JUMP))):
+    for at in np.flatnonzero(np.isin(rows[:, 0], (SPLIT, JUMP))).tolist():
         rows[at, 1:3] = places[at + rows[at, 1:3]] - places[at]
     return rows[kept], np.array(sets)
 
