@@ -14,6 +14,7 @@ from tensorthaw.kernels.entropy import pooling_gains
 Counts = Sequence[np.ndarray]
 
 _SPLIT_CONTRAST = 0.8
+_TINY = 1e-12
 
 
 def merge_costs(counts: Counts) -> np.ndarray:
@@ -42,6 +43,23 @@ def merge_down(counts: Counts, rank: int) -> list[np.ndarray]:
             dropped.append(pair[1])
         merged = [np.delete(mode, dropped, axis=1) for mode in merged]
     return merged
+
+
+def drop_redundant(counts: Counts) -> list[np.ndarray]:
+    """The counts without the component that the others come nearest to spanning, whose events they share.
+
+    Such a component may be a mixture of several others, and so be costly to merge with any one of them. The
+    distance is chi-square's, about the model of independent modes.
+    """
+    shares = [mode / mode.sum(axis=0).clip(_TINY) for mode in counts]
+    margins = [mode.sum(axis=1, keepdims=True).clip(_TINY) / mode.sum() for mode in counts]
+    gram = np.prod([own.T @ (own / margin) for own, margin in zip(shares, margins, strict=True)], axis=0)
+    inverse = np.linalg.inv(gram + np.diag(1e-9 * (1 + np.diag(gram))))
+    dropped = np.argmin(counts[0].sum(axis=0) ** 2 / np.diag(inverse))
+    rest = [np.delete(mode, dropped, axis=1) + _TINY for mode in counts]
+    return [
+        own * (mode.sum(axis=1) / own.sum(axis=1))[:, None] for own, mode in zip(rest, counts, strict=True)
+    ]
 
 
 def split_all(counts: Counts) -> list[np.ndarray]:

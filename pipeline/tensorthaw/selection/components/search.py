@@ -14,12 +14,13 @@ from tensorthaw import engine
 from tensorthaw.decompose.cp.solver import Solution
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.selection.components.halves import Part
-from tensorthaw.selection.merging import Counts, merge_down, pool, split_all
+from tensorthaw.selection.merging import Counts, drop_redundant, merge_down, pool, split_all
 
 _LABEL_PRIOR, _TIME_PRIOR = 0.1, 1.0  # pseudo-events a slice
 _TOLERANCE, _LEAST_GAIN = 3e-4, 0.03  # the first is a share of the gain over rank 1, in nats an event
 _SWEEPS, _SWEEPS_OFF_SADDLE, _FINAL_SWEEPS = 30, 10, 200
 _FINAL_PRECISION = 0.1
+_QUICK_SWEEPS = 8
 _SINGLE_MERGES = 3
 _MOST_STARTS, _PATIENCE = 6, 2
 _SAME = 0.99  # the congruence from which two components are one
@@ -65,10 +66,15 @@ class Search:
         return fit
 
     def path(self, fit: Solution, lowest: int = 1) -> Path:
-        """The fits from this one's rank down to `lowest`, one merge apart."""
+        """The fits from this one's rank down to `lowest`, each by the better of a merge and a deletion."""
         fits, tol = {rank_of(fit): fit}, self.tolerance(fit)
         for rank in range(rank_of(fit) - 1, lowest - 1, -1):
-            fits[rank] = fit = self.fit(merge_down(fit.counts, rank), tol)
+            trials = [self.fit(merge_down(fit.counts, rank), tol)]
+            if (
+                trials[0].n_iter > _QUICK_SWEEPS
+            ):  # EM is slow where components overlap, and one may be redundant
+                trials.append(self.fit(drop_redundant(fit.counts), tol))
+            fits[rank] = fit = max(trials, key=lambda trial: trial.log_likelihood)
         return fits
 
     def polish(self, fit: Solution) -> Solution:
