@@ -102,14 +102,3 @@ def test_the_package_imports_nothing_heavy_until_it_is_used():
 def test_every_public_name_exists_and_functions_pickle():
     assert all(getattr(tt, name) is not None for name in tt.__all__)
     assert pickle.loads(pickle.dumps(tt.cp)) is tt.cp
-
-
-def test_thinning_is_even_and_does_not_depend_on_the_blocks():
-    block = tt.Tensor.of(np.ones((40, 50, 60))).block().to_sparse()
-    whole, *parts = (
-        it.thinned(0.1, np.random.default_rng(1)) for it in (block, block.between(0, 7), block.between(7, 60))
-    )
-    assert np.array_equal(whole.coords, SparseBlock.join(parts).coords)
-    for index, size in zip(whole.coords, block.shape, strict=True):
-        expected = 12_000 / size
-        assert 0.5 < np.mean((np.bincount(index) - expected) ** 2) / (0.9 * expected) < 1.7

@@ -23,3 +23,10 @@ def test_modes_of_one_size_keep_the_same_slices():
     slices = choose_slices(COUNTS.shape, (5, 5, 9), seed=0)
     assert np.array_equal(slices[0], slices[1])
     assert np.array_equal(take_slices(tt.Tensor.of(COUNTS), slices).load(), COUNTS[np.ix_(*slices)])
+
+
+def test_thinning_is_even_over_each_mode_s_slices():
+    thin = thin_entries(tt.Tensor.of(np.ones((40, 50, 60))), 0.1, seed=1).block()
+    for index, size in zip(thin.coords, thin.shape, strict=True):
+        expected = 12_000 / size
+        assert 0.5 < np.mean((np.bincount(index) - expected) ** 2) / (0.9 * expected) < 1.7

@@ -1,14 +1,6 @@
 import numpy as np
 
-from tensorthaw.selection.splits import block_folds, median_and_error, standard_error_rule
-
-
-def test_every_run_of_blocks_has_each_fold_once():
-    folds = block_folds(302, 3, np.random.default_rng(0))
-    runs = folds[:300].reshape(-1, 3)
-    assert len(folds) == 302
-    assert np.all(np.sort(runs) == [0, 1, 2])
-    assert len(np.unique(runs, axis=0)) == 6
+from tensorthaw.selection.splits import median_and_error, standard_error_rule
 
 
 def test_the_rule_pairs_the_folds_and_takes_the_simplest_near_the_best():

@@ -83,10 +83,6 @@ class SparseBlock:
             hashes *= multiplier
         return (hashes >> np.uint64(11)).view(np.int64) * 2.0**-53
 
-    def thinned(self, share: float, generator: np.random.Generator) -> SparseBlock:
-        """A random `share` of the entries."""
-        return self if share >= 1 else self.where(self.uniforms(generator) < share)
-
     def apply(self, function: Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]) -> SparseBlock:
         """With `function(values, indices)` for values. It must take zero to zero."""
         changed = SparseBlock(self.coords, function(self.values, list(self.coords)), self.shape)

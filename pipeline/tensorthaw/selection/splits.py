@@ -1,7 +1,4 @@
-"""Cross-validation's two ends: which stretches to hold out, and which candidate the folds' scores choose.
-
-Single cells are held out by `decompose.cp.observed.ModularCells`, whose sums a fit needs.
-"""
+"""Scores on held-out folds: their standard errors, and the one-standard-error rule that chooses by them."""
 
 from __future__ import annotations
 
@@ -11,12 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 Average = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-
-
-def block_folds(blocks: int, folds: int, generator: np.random.Generator) -> np.ndarray:
-    """The fold of each block of time. Every run of `folds` blocks has each fold once, in a random order."""
-    runs = np.tile(np.arange(folds), (-(-blocks // folds), 1))
-    return generator.permuted(runs, axis=1).ravel()[:blocks]
 
 
 def mean_and_error(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ other factors' rows: least squares needs each class's sum of p p', and the Poiss
 from __future__ import annotations
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -54,8 +55,21 @@ def _column_sums(factor: np.ndarray) -> np.ndarray:
     return (_ONES[: len(factor)] if len(factor) <= len(_ONES) else np.ones(len(factor))) @ factor
 
 
+class _Factorized(ABC):
+    """Cells whose sums follow from a moment of each factor, with no pass over the cells."""
+
+    @abstractmethod
+    def _over(self, moment: Callable, factors: Factors, mode: int, memo: Memo) -> np.ndarray: ...
+
+    def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
+        return self._over(_gram, factors, mode, memo)
+
+    def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
+        return self._over(_column_sums, factors, mode, memo)
+
+
 @dataclass(frozen=True)
-class Everything:
+class Everything(_Factorized):
     """Every cell. The sums then split into a product over the modes."""
 
     shape: tuple[int, ...]
@@ -74,15 +88,9 @@ class Everything:
         ]
         return functools.reduce(np.multiply, parts)[None]
 
-    def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over(_gram, factors, mode, memo)
-
-    def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over(_column_sums, factors, mode, memo)
-
 
 @dataclass(frozen=True)
-class ModularCells:
+class ModularCells(_Factorized):
     """Folds of cells: those whose slices' random residues add up, modulo the folds, to one that is `kept`.
 
     Every fibre has its share of them, zeros included, and yet the sums cost no more than `Everything`'s:
@@ -127,12 +135,6 @@ class ModularCells:
                 )
                 total = np.einsum("cd...,d...->c...", total[plus], parts)
         return np.ascontiguousarray(total)
-
-    def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over(_gram, factors, mode, memo)
-
-    def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over(_column_sums, factors, mode, memo)
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,7 @@ class Masked:
 
 
 @dataclass(frozen=True)
-class Exposure:
+class Exposure(_Factorized):
     """Every cell, weighted by an array that broadcasts over the tensor, and has as many modes.
 
     The sums are those over the coupled modes, along which it varies, times `Everything`'s over the rest.
@@ -237,12 +239,6 @@ class Exposure:
         return _column_sums(first * (self._unfoldings[self.coupled[0]] @ khatri_rao(rest, first.shape[1])))[
             None
         ]
-
-    def grams(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over(_gram, factors, mode, memo)
-
-    def sums(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self._over(_column_sums, factors, mode, memo)
 
 
 def _row_grams(cells: Tensor, factors: Factors, rank: int, mode: int, memo: Memo) -> np.ndarray:
