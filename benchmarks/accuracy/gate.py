@@ -1,7 +1,7 @@
 """The accuracy that no change may lose: a few figures of each method, beside those recorded in gate.json.
 
-It calls public functions only, so that any version can be measured. `python -m benchmarks.accuracy.gate` prints
-this version's figures in the form of that file. Record them when they have improved.
+It calls public functions only, so that any version can be measured. `python -m benchmarks.accuracy.gate`
+prints this version's figures in the form of that file. Record them when they have improved.
 """
 
 import json

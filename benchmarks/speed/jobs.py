@@ -45,7 +45,7 @@ def jobs(scratch):
     cases = {
         "the README's job, first run": ("60 s, 1 GB", lambda: flights, 1),
         "the README's job, compiled": ("30 s, 1 GB", lambda: [*flights, "--force"], 1),
-        "the README's job, on threads": ("", lambda: [*flights, "--force", "--cluster", "threads"], 1),
+        "the README's job, on local workers": ("", lambda: [*flights, "--force", "--cluster", "local"], 1),
         "the README's job, unchanged": ("2 s", lambda: flights, 2),
         "thaw, 1,000 rows": ("3 s", lambda: thaw(scratch / "small", 1000, 20, 500), 2),
         "thaw, 100,000 events of 15,000 x 15,000 x 10,000": (
