@@ -9,12 +9,12 @@ import pygenten
 import pyttb
 import ruptures
 from scipy.sparse.linalg import svds
+from tensorthaw.granularity.segmentation import Signal, ladder, penalty
 
 import tensorthaw as tt
 from benchmarks.accuracy.granularity import SEEDS, held_out, log, marginals, scorer
 from benchmarks.harness import chosen, compare, measure, section
 from tensorthaw.granularity.fixed import fixed_candidates
-from tensorthaw.granularity.segmentation import Signal, ladder, penalty
 from tensorthaw.synthetic import boundary_f1, planted_regimes
 
 CORES = ("one",)
