@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw.granularity.fixed import fixed_candidates
 from tensorthaw.granularity.levels import Boundary, Level
-from tensorthaw.granularity.modes import merged_gaps
+from tensorthaw.granularity.modes import gap_slices
 from tensorthaw.granularity.search import search_granularity
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.screening import Screen
@@ -30,10 +30,9 @@ def extend_level(x: Tensor, level: Level, shift: int, seed: int, **options: Any)
     kept = np.array([edge for edge in inner if 0 < edge < size], np.int64)
     last = kept[-1] if len(kept) else 0
     boundaries = [dataclasses.replace(it, at=it.at + shift) for it in level.boundaries]
-    gaps = [(max(a + shift, 0), min(b + shift, size)) for a, b in level.gaps]
     cuts, start, recent = np.empty(0, np.int64), 0, None
     if level.method == "fixed" and (len(level.partition) > 1 or options.keys() & {"width", "widths"}):
-        cuts = fixed_candidates(x, mode=mode, widths=level.width or level.name)[0][1].edges
+        cuts = fixed_candidates(x, mode=mode, widths=level.width)[0][1].edges
         cuts = cuts[(cuts <= first) | (cuts > last)]
     elif size > end:
         reach = max(int(size * _CONTEXT_ENTRIES / x.nnz), 4 * int(size - end))
@@ -45,13 +44,12 @@ def extend_level(x: Tensor, level: Level, shift: int, seed: int, **options: Any)
             found = [Boundary(mode, start + it.at, it.strength, (), ()) for it in recent.boundaries]
             boundaries += [it for it in found if it.at > near]
             cuts = np.array([it.at for it in found if it.at > near], np.int64)
-            gaps += [(a + start, b + start) for a, b in recent.gaps]
     partition = Partition(np.unique(np.concatenate([[0, size], kept, cuts])))
     return dataclasses.replace(
         level,
         partition=partition,
         boundaries=tuple(it for it in boundaries if 0 < it.at < size),
-        gaps=merged_gaps(gaps),
+        gaps=gap_slices(x.axes[mode], options.get("gaps", ())),
         regimes=_regimes(partition, level, shift, recent, start) if level.regimes else (),
     )
 
@@ -61,7 +59,7 @@ def _search_from(x: Tensor, level: Level, start: int, seed: int, options: dict[s
     if not tail.nnz:
         return None
     given: dict[str, Any] = {name: options[name] for name in ("min_width", "gaps") if name in options}
-    given |= {"cycle": list(level.cycles)} if level.cycles else {}
+    given["cycle"] = level.cycles or "none"
     return search_granularity(tail, method="changepoints", mode=level.mode, seed=seed, **given).best
 
 

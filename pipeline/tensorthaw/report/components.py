@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import Axis, Calendar
 from tensorthaw.formatting import number, short
@@ -25,7 +26,7 @@ _NAMED_SHARE = 0.25  # of the largest loading
 _RHYTHMIC = 0.5  # of the variance in time
 _BULK = np.array([0.15, 0.85])  # of a course that has no single hill
 _EVEN = 0.6  # of the time, from which that bulk is no period of its own
-_MARKED = 2.0  # the ratio between the busy and the quiet phases of a cycle
+_MARKED = 2.0  # the ratio between busy and quiet times
 _BUSY = 0.8  # of a day's events
 _WEEK = 7 * 86_400 * 10**9
 
@@ -60,7 +61,8 @@ def describe_components(model: CPModel, analysis: Analysis | None = None) -> lis
             dim: [{"label": label, "loading": loading} for label, loading in zip(*pairs, strict=True)]
             for dim, pairs in zip(model.dims, tops, strict=True)
         }
-        parts += _rhythm(analysis, index) if analysis else []
+        if analysis and analysis.course and (rhythm := _rhythm(analysis.course, index)):
+            parts[model.dims.index(analysis.course.windows.name)] += f", {rhythm}"
         about = {"component": model.numbers[index], "name": " | ".join(parts), "weight": weight}
         about |= {name: None if it is None else float(it[index]) for name, it in scores.items()}
         components.append(about | {"top": by_mode})
@@ -88,7 +90,8 @@ def _phrase(model: CPModel, mode: int, component: int, labels: list[str], loadin
         if stop - start > _EVEN * len(amounts):
             start, stop = 0, len(amounts)
     first, after = stretches.edges[[start, stop]]
-    if after - first == len(base):
+    outside = np.delete(amounts, np.s_[start:stop])
+    if not len(outside) or outside.mean() > amounts[start:stop].mean() / _MARKED:
         return "throughout"
     ends = names(base, np.array([first, after - 1]))
     if isinstance(base, Calendar) and int(after - first) * base.resolution.nanoseconds > _WEEK:
@@ -96,11 +99,10 @@ def _phrase(model: CPModel, mode: int, component: int, labels: list[str], loadin
     return f"mostly {' to '.join(dict.fromkeys(ends))}"
 
 
-def _rhythm(analysis: Analysis, component: int) -> list[str]:
+def _rhythm(course: TimeCourse, component: int) -> str:
     """When in the week and the day a component is busy, if that is marked."""
-    course = analysis.course
-    if not course or not course.phases or course.residuals is not None or course.phases[0].period.in_months:
-        return []
+    if not course.phases or course.residuals is not None or course.phases[0].period.in_months:
+        return ""
     days = course.profiles[0][:, component].reshape(7 if "week" in course.cycles else 1, -1)
     words, hours = [], days.mean(axis=0)
     if len(days) == 7:
@@ -112,7 +114,7 @@ def _rhythm(analysis: Analysis, component: int) -> list[str]:
         runs = ((sums[width : width + 24] - sums[:24], width) for width in range(1, 25))
         held, width = next(run for run in runs if run[0].max() >= _BUSY * hours.sum())
         words += [f"{held.argmax():02}:00 to {(held.argmax() + width - 1) % 24 + 1:02}:00"] * (width <= 16)
-    return [" ".join(words)] if words else []
+    return " ".join(words)
 
 
 def _busy_hours(hours: np.ndarray) -> str:

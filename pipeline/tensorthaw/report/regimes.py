@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.outcome import Analysis
-from tensorthaw.axes import Axis, Calendar, Cycle
+from tensorthaw.axes import Calendar, Cycle
 from tensorthaw.formatting import counted, number, short
 from tensorthaw.report.sections import Course, Figure, Heading, Table
 from tensorthaw.report.spans import names
@@ -26,15 +26,12 @@ def _ends(course: TimeCourse, windows: np.ndarray) -> tuple[list[str], list[str]
     """The first label of each of those windows, and the one that ends it. Midnight is written as its date."""
     base, edges = course.windows.base, course.windows.partition.edges
     after = edges[windows + 1] if course.clock.regular else edges[windows + 1] - 1
-    return _brief(base, edges[windows]), _brief(base, after)
-
-
-def _brief(base: Axis, slices: np.ndarray) -> list[str]:
-    texts = names(base, slices)
-    if not isinstance(base, Calendar):
-        return texts
-    whole = (text.removesuffix(":00") if text.count(":") == 2 else text for text in texts)
-    return [text.removesuffix(" 00:00") for text in whole]
+    texts = names(base, np.append(edges[windows], after))
+    if isinstance(base, Calendar):
+        # Seconds say nothing of windows that last for hours.
+        long = course.windows.partition.lengths.min() * course.clock.slice_seconds >= 3600
+        texts = [(text[:16] if long else text).removesuffix(" 00:00") for text in texts]
+    return texts[: len(windows)], texts[len(windows) :]
 
 
 def has_totals(analysis: Analysis) -> bool:

@@ -51,7 +51,7 @@ class Thaw(Viewable):
 
     Examples
     --------
-    >>> x, truth = tt.synthetic.planted_cycles((12, 12), windows=2, days=42, rank=2, seed=0)
+    >>> x, truth = tt.synthetic.planted_cycles((12, 12), windows=2, rank=2, seed=0)
     >>> fit = tt.thaw(x)
     >>> fit.rank, len(fit.windows)
     (2, 2)
