@@ -11,9 +11,11 @@ from tensorly.tenalg import multi_mode_dot
 import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.blocks import layouts, unfoldings
-from tensorthaw.decompose.cp import observed, updates
+from tensorthaw.decompose.cp import observed
+from tensorthaw.decompose.cp.fitters import updates
 from tensorthaw.decompose.operands.operand import Operand
 from tensorthaw.kernels import simd, sparse
+from tests.conftest import ROOT
 from tests.oracles import cp as oracle
 
 
@@ -81,20 +83,19 @@ def test_kernels_are_right_on_a_processor_without_vector_extensions(tmp_path):
     program = """
 import numpy as np
 from tensorthaw.decompose.operands.operand import Operand
-from tensorthaw.kernels import lanes
+from tensorthaw.kernels import simd
 from tests.oracles import cp as oracle
 generator = np.random.default_rng(0)
 array = generator.poisson(0.2, (9, 10, 11)).astype(float)
-factors = [lanes.padded(generator.random((size, 24))) for size in array.shape]
+factors = [simd.padded(generator.random((size, 24))) for size in array.shape]
 operand = Operand(oracle.stored(array, "sparse"))
 assert np.allclose(operand.mttkrp(factors, 1), oracle.mttkrp(array, factors, 1))
 ratios = array / oracle.full(factors)
 assert np.allclose(operand.ratio_mttkrps(factors, [1])[0], oracle.mttkrp(ratios, factors, 1))
 """
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
-    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     done = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | settings, cwd=root, capture_output=True
+        [sys.executable, "-c", program], env=os.environ | settings, cwd=ROOT, capture_output=True
     )
     assert done.returncode == 0, done.stderr
 
