@@ -97,6 +97,8 @@ def test_a_prior_keeps_rates_above_zero():
         ({"fixed_modes": [0, 1, -1], "init": FACTORS}, "nothing to fit"),
         ({"fixed_modes": 1, "init": [FACTORS[0], None, None]}, "don't fit"),
         ({"fixed_modes": 0, "init": [-FACTORS[0], None, None], "loss": "poisson"}, "negative"),
+        ({"init": "random"}, "CP model"),
+        ({"init": [FACTORS[0], None, None]}, "don't fit"),
         ({"prior": 1}, "loss of counts"),
         ({"prior": -1, "loss": "poisson"}, "at least 0"),
     ],

@@ -32,7 +32,10 @@ class WarmStart:
         if isinstance(init, CPModel):
             shapes = [(size, init.rank) for size in init.shape]
         else:
-            self._factors = [None if factor is None else np.asarray(factor, float) for factor in init]
+            try:
+                self._factors = [None if factor is None else np.asarray(factor, float) for factor in init]
+            except (TypeError, ValueError):
+                raise ConfigError("init must be a CP model, or a matrix of numbers for each mode.") from None
             shapes = [None if factor is None else factor.shape for factor in self._factors]
         self._modes = [k for k, size in enumerate(x.shape) if shapes[k : k + 1] == [(size, rank)]]
         needed = {k for k, shape in enumerate(shapes) if shape and not self._model}.union(fixed_modes)
