@@ -191,8 +191,8 @@ class _Found:
         return cls(half_fits, choice, [fit.counts for fit in fits])
 
     def label_counts(self, axes: Sequence[Axis]) -> list[np.ndarray]:
-        modes = zip(self.half_fits.halves.rows, self.levels[(self.choice.rank or 1) - 1], axes, strict=False)
-        return [rows.expand(counts, len(axis)) for rows, counts, axis in modes]
+        modes = self.half_fits.halves.by_mode(self.levels[(self.choice.rank or 1) - 1])
+        return [rows.expand(counts, len(axis)) for (rows, counts), axis in zip(modes, axes, strict=True)]
 
     def tree(self, order: np.ndarray, axes: Sequence[Axis]) -> tuple[TreeLevel, ...]:
         """With the chosen rank's components in that `order`, and the others' heaviest first."""

@@ -25,7 +25,7 @@ _STRETCHES, _STRETCHES_UNDER_CYCLE = 32, 8
 _BLOCKS_A_STRETCH = 8
 _FEWEST_BLOCKS = 8
 _RARE_EVENTS = 4.0  # a label with fewer can't be placed, and only slows the search
-_ENTRIES, _ENTRIES_A_ROW = 2**18, 32
+_ENTRIES, _ENTRIES_A_ROW = 2**17, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +89,15 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Halves:
-    """The `whole` of the events, its two independent `parts`, and the `rows` of their label modes."""
+    """The `whole` of the events, its two independent `parts`, and the `rows` of their label modes.
+
+    Those modes are in an order that the data decides, and `modes` has their positions among the log's.
+    """
 
     whole: Part
     parts: tuple[Part, Part]
     rows: tuple[Rows, ...]
+    modes: tuple[int, ...]
 
     @classmethod
     def of(
@@ -110,17 +114,20 @@ class Halves:
         the events are dealt at random.
         """
         generator, masses = engine.generator(seed, "halves"), np.bincount(blocks, counts)
-        used = np.count_nonzero(masses)
-        if used >= _FEWEST_BLOCKS:
+        used, first = np.count_nonzero(masses), counts * _thue_morse(len(masses))[blocks]
+        if used >= _FEWEST_BLOCKS and _divides(first, counts):
             most = _STRETCHES_UNDER_CYCLE if phases.any() else _STRETCHES
             middles = (np.cumsum(masses) - masses / 2) / masses.sum()
             stretches = (middles * min(most, used // _BLOCKS_A_STRETCH) + 1e-9).astype(np.int64)[blocks]
-            first = counts * _thue_morse(len(masses))[blocks]
         else:
             stretches, first = blocks, _random_half(counts, generator)
+        if not _divides(first, counts):  # a handful of events, in which no structure can be significant
+            first = counts / 2
         classes = stretches * (phases.max() + 1) + phases
         classes = positions(classes, distinct(classes, classes.max() + 1))
-        rows, places = zip(*(Rows.of(mode, counts) for mode in labels), strict=True)
+        found = [Rows.of(mode, counts) for mode in labels]
+        modes = np.argsort([np.sum(np.bincount(places, counts) ** 2) for _, places in found], kind="stable")
+        rows, places = zip(*(found[k] for k in modes), strict=True)
         coords = np.stack([*places, classes])
         shape = coords.max(axis=1) + 1
         sides = [SparseBlock.of(coords[:, own > 0], own[own > 0], shape) for own in (first, counts - first)]
@@ -128,7 +135,11 @@ class Halves:
         while len((whole := SparseBlock.join(sides)).values) > limit:
             share = 0.9 * limit / len(whole.values)
             sides = [thin_block(side, share, int(generator.integers(2**32)), events=True) for side in sides]
-        return cls(Part(whole), (Part(sides[0]), Part(sides[1])), rows)
+        return cls(Part(whole), (Part(sides[0]), Part(sides[1])), rows, tuple(modes.tolist()))
+
+    def by_mode(self, counts: Counts) -> list[tuple[Rows, np.ndarray]]:
+        """Each label mode's rows and counts, in the log's order of modes."""
+        return [(self.rows[k], counts[k]) for k in np.argsort(self.modes)]
 
     def congruences(self, ours: Counts, theirs: Counts) -> np.ndarray:
         """Between two sets of components, over the label modes. A row counts as spread over its members."""
@@ -144,6 +155,10 @@ def _thue_morse(count: int) -> np.ndarray:
     while len(sides) < count:
         sides = np.append(sides, 1 - sides)
     return sides[:count]
+
+
+def _divides(first: np.ndarray, counts: np.ndarray) -> bool:
+    return bool(first.any() and (counts - first).any())
 
 
 def _random_half(counts: np.ndarray, generator: np.random.Generator) -> np.ndarray:

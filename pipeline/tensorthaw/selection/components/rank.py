@@ -99,7 +99,7 @@ class HalfFits:
         # The root of the halves' congruence with each other is that of either with the truth.
         chosen = int(np.argmax(gains * np.sqrt(agreement) * np.exp(-_WORTH * ranks))) + 1
         ending = f"a further component adds under {_WORTH:.1%} to what they explain, or doesn't replicate"
-        # Where the gain does come to an end, as it does if the data has a true rank, no component is too small.
+        # Where the gain comes to an end, as it does at a true rank, smaller components count too.
         enough = int(np.argmax(gains >= (1 - _NEGLIGIBLE) * gains.max())) + 1
         if enough <= chosen:
             chosen = enough

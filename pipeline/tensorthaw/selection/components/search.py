@@ -20,7 +20,6 @@ _LABEL_PRIOR, _TIME_PRIOR = 0.1, 1.0  # pseudo-events a slice
 _TOLERANCE, _LEAST_GAIN = 3e-4, 0.03  # the first is a share of the gain over rank 1, in nats an event
 _SWEEPS, _SWEEPS_OFF_SADDLE, _FINAL_SWEEPS = 30, 10, 200
 _FINAL_PRECISION = 0.1
-_QUICK_SWEEPS = 8
 _SINGLE_MERGES = 3
 _MOST_STARTS, _PATIENCE = 6, 2
 _SAME = 0.99  # the congruence from which two components are one
@@ -69,11 +68,9 @@ class Search:
         """The fits from this one's rank down to `lowest`, each by the better of a merge and a deletion."""
         fits, tol = {rank_of(fit): fit}, self.tolerance(fit)
         for rank in range(rank_of(fit) - 1, lowest - 1, -1):
-            trials = [self.fit(merge_down(fit.counts, rank), tol)]
-            if (
-                trials[0].n_iter > _QUICK_SWEEPS
-            ):  # EM is slow where components overlap, and one may be redundant
-                trials.append(self.fit(drop_redundant(fit.counts), tol))
+            trials = (
+                self.fit(start, tol) for start in (merge_down(fit.counts, rank), drop_redundant(fit.counts))
+            )
             fits[rank] = fit = max(trials, key=lambda trial: trial.log_likelihood)
         return fits
 

@@ -44,11 +44,11 @@ def build_tree(levels: Sequence[Counts], fits: HalfFits, axes: Sequence[Axis]) -
     halves, tree = fits.halves, []
     for coarser, counts in zip([None, *levels], levels, strict=False):
         parents = np.array([-1]) if coarser is None else halves.congruences(counts, coarser).argmax(axis=1)
-        common = [mode[: len(rows.common)] for mode, rows in zip(counts, halves.rows, strict=False)]
+        common = [mode[: len(rows.common)] for rows, mode in halves.by_mode(counts)]
         tree.append(
             TreeLevel(
                 axes=tuple(axes),
-                occupied=tuple(rows.common for rows in halves.rows),
+                occupied=tuple(rows.common for rows, _ in halves.by_mode(counts)),
                 loadings=tuple(mode / np.linalg.norm(mode, axis=0).clip(1e-300) for mode in common),
                 shares=counts[-1].sum(axis=0) / counts[-1].sum(),
                 replication=fits.replication(counts),
