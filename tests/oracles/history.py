@@ -2,9 +2,12 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 
+from tensorthaw.ingest.events import ingest
+from tensorthaw.ingest.options import EventOptions
 from tests.oracles.events import cells
 
 HEADER = b"a,b,t\n"
@@ -25,6 +28,23 @@ def lines(rows):
 
 def log(rows):
     return HEADER + lines(rows)
+
+
+def relabelled(rows, *places):
+    return [("zed", *row[1:]) if k in places else row for k, row in enumerate(rows)]
+
+
+def night(files, paths="logs", **options):
+    """Write files in the folder `logs`, or delete those given as None, and append."""
+    for name, content in files.items():
+        path = Path("logs", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink() if content is None else path.write_bytes(content)
+    return ingest(paths, "store", EventOptions.of(**{**OPTIONS, "append": True, **options}))
+
+
+def counts(done):
+    return done.added, done.replaced, done.dropped
 
 
 def hourly(rows):

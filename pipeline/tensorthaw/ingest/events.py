@@ -109,10 +109,12 @@ def ingest(paths: Any, store: Location, options: EventOptions, feed: Feed | None
         transaction, _request(transaction.base, logs, options, feed, store)
     )
     with transaction:
-        plan, survey = _read(ledger, request, transaction.writer)
-        changes, rows = Changes(plan, survey), sum((each.rows for each in survey.readings), Rows())
-        survey.readings = changes.readings
+        plan, survey, changes = _read(ledger, request, transaction.writer)
+        rows, survey.readings = sum((each.rows for each in survey.readings), Rows()), changes.readings
         manifest, written = _next_manifest(transaction, plan, survey, changes)
+        fresh = [manifest.parts[each.log.digest] for each in changes.readings] if written else []
+        hidden = sum(part.hidden for part in fresh)
+        rows += Rows(kept=-hidden, filtered=hidden)
         if not manifest.events:
             raise _no_events(logs, rows, ledger)
         tensor = tensor_of(transaction.store, manifest)
@@ -157,30 +159,37 @@ def _request(
     return Request(logs, options, feed, anew=change)
 
 
-def _read(ledger: Ledger, request: Request, writer: Writer) -> tuple[Plan, Survey]:
+def _read(ledger: Ledger, request: Request, writer: Writer) -> tuple[Plan, Survey, Changes]:
     """Read what is new. If that doesn't suit what the old events have settled, try to read all anew."""
+    options, base = request.options, None if request.anew else ledger.manifest
+    # Hidden rows count in pooling and in the ranges of ordered modes, so with those `end` must first move.
+    plain = not (options.steps or options.top or options.min_count)
+    moved = bool(ledger.manifest and ledger.manifest.period[1] not in (None, options.end))
+    request = replace(
+        request, keeps_later_rows=bool(options.end and not request.forgets and (plain or moved))
+    )
+    scanning = options.model_copy(update={"end": None}) if request.keeps_later_rows else options
 
-    def surveyed(plan: Plan) -> Survey:
-        base = None if plan.request.anew else ledger.manifest
-        logs = [read.log for read in plan.reads]
-        survey = Survey(logs, request.options, base, Receipts(writer), plan.staying)
+    def read_logs(plan: Plan, base: Manifest | None) -> Survey:
+        survey = Survey([read.log for read in plan.reads], scanning, base, Receipts(writer), plan.staying)
         if base or any(reading.runs for reading in survey.readings):
             survey.modes()
         return survey
 
     plan = Plan(ledger, request, Receipts(writer))
     try:
-        return plan, surveyed(plan)
+        survey = read_logs(plan, base)
     except (ConfigError, DataError) as error:
-        base = None if request.anew else ledger.manifest
-        knows_step = base and (request.options.resolution or base.anchor is not None)
+        knows_step = base and (options.resolution or base.anchor is not None)
         if not (base and knows_step and (isinstance(error, ConfigError) or base.modes[-1].step)):
             raise
         try:
             plan = Plan(ledger, replace(request, anew=str(error).partition(". ")[0]), Receipts(writer))
+            survey = read_logs(plan, None)
+            return plan, survey, Changes(plan, survey, writer)
         except ConfigError:
             raise error from None
-    return plan, surveyed(plan)
+    return plan, survey, Changes(plan, survey, writer)
 
 
 def _next_manifest(

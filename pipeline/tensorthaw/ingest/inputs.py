@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import secrets
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from tensorthaw.ingest.readers.columns import Batch
 from tensorthaw.ingest.readers.dispatch import frame_columns, is_cuttable, is_frame, read_table
 from tensorthaw.ingest.staging.blobs import Receipts
 from tensorthaw.ingest.staging.pieces import (
+    CHECKSUM_LETTERS,
     WHOLE,
     Piece,
     Stretches,
@@ -39,7 +41,6 @@ from tensorthaw.store.events.manifest import Content, Rows, digest
 
 _CHOOSING_ROWS = {"time", "time_format", "year", "decimal", "encoding", "sheet", "where"}
 _CHOOSING_ROWS |= {"format", "pattern", "separator", "file_column"}
-_CHECKSUM = 8  # letters
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ def prefixes(logs: Sequence[Log], contents: Mapping[str, Content], store: str) -
         sizes[scope, head].add(size or 0)
     keys, jobs = {*contents, *(log.key for log in logs)}, {}
     for log in logs:
-        heads = (log.head[:end] for end in range(0, len(log.head) + 1, _CHECKSUM))
+        heads = (log.head[:end] for end in range(0, len(log.head) + 1, CHECKSUM_LETTERS))
         likely = {size for head in heads for size in sizes.get((log.scope, head), ())}
         if shorter := sorted(size for size in likely if 0 < size < (log.length or 0)):
             jobs[log.key] = log, (log.source, log.ranges, shorter)
@@ -198,6 +199,11 @@ def file_name(path: str) -> str:
     if is_url(path) and "?" in path:  # the query may be a secret, and may be all that tells two files apart
         return f"{shown(path)}#{hashlib.sha256(path.partition('?')[2].encode()).hexdigest()[:12]}"
     return str(shown(path))
+
+
+def are_namesakes(name: str, other: str) -> bool:
+    """Whether two files differ only in their folders, as the logs of two hosts do."""
+    return name != other and os.path.basename(name) == os.path.basename(other)
 
 
 def file_log(file: InputFile, options: EventOptions) -> Log:

@@ -8,36 +8,14 @@ from pathlib import Path
 import pytest
 
 import tensorthaw as tt
-from tensorthaw.ingest.events import ingest
-from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging import pieces, reading
 from tensorthaw.store.events.read import describe
-from tests.oracles.history import HEADER, MARCH, OPTIONS, events, holds, hourly, lines, log
+from tests.oracles.history import HEADER, MARCH, counts, events, holds, hourly, lines, log, night, relabelled
 
 ONE, TWO, THREE = (events(day) for day in range(3))
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("logs").mkdir()
-
-
-def night(files, paths="logs", **options):
-    """Write files, or delete those given as None, and append."""
-    for name, content in files.items():
-        path = Path("logs", name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink() if content is None else path.write_bytes(content)
-    return ingest(paths, "store", EventOptions.of(**{**OPTIONS, "append": True, **options}))
-
-
-def counts(done):
-    return done.added, done.replaced, done.dropped
-
-
-def relabelled(rows, *places):
-    return [("zed", *row[1:]) if k in places else row for k, row in enumerate(rows)]
+pytestmark = pytest.mark.usefixtures("in_a_log_folder")
 
 
 def test_a_name_is_reused_and_one_of_its_days_is_corrected_later():
@@ -154,9 +132,7 @@ def test_a_correction_beside_its_backup_and_in_a_grown_part():
     assert holds(night({"d.csv": log(fixed + TWO), "d.csv.bak": log(ONE)}).tensor, fixed + TWO)
 
 
-@pytest.mark.parametrize(
-    "rows", [events(0, seed=1), ONE[200:] + TWO[:200], ONE[:200], ONE[396:] + TWO], ids=range(4)
-)
+@pytest.mark.parametrize("rows", [events(0, seed=1), ONE[:200], events(0, seed=1)[200:] + TWO], ids=range(3))
 def test_anything_else_under_a_known_name_stops(rows):
     night({"d.csv": log(ONE)})
     with pytest.raises(tt.ConfigError, match=r'd\.csv overlaps .* 400 events.* "add" .* "replace"'):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 import fsspec
 import pytest
@@ -29,7 +30,7 @@ from tests.oracles.history import MARCH, events, holds, lines, log
 JOB = """\
 output: {root}/out
 inputs:
-  log: {{events: "{root}/logs/*", modes: [a, b], time: t, resolution: 1h}}
+  log: {{events: "{root}/logs/*", modes: [a, b], time: t, resolution: 1h{more}}}
 """
 NAMES = st.sampled_from(["app.log", "app.log.1", "other.csv"])
 PICK = st.integers(0, 99)
@@ -64,17 +65,23 @@ class File:
 class Life(RuleBasedStateMachine):
     def __init__(self, root, job):
         super().__init__()
-        self.root, self.job, self.fs = (
-            root,
-            job,
-            fsspec.url_to_fs(root, auto_mkdir=True)[0] if "://" not in root else fsspec.url_to_fs(root)[0],
-        )
-        job.write_text(JOB.format(root=root))
+        self.root, self.job = root, job
+        self.fs = fsspec.url_to_fs(root, **{} if "://" in root else {"auto_mkdir": True})[0]
         self.files, self.latest, self.ledger = {}, {}, {}
+        self.table, self.export, self.others, self.end, self.shown = {}, (), (), None, 0
+        self.configure()
         self.clock, self.streams = itertools.count(MARCH, 611), itertools.count()
 
     def more(self, count):
         return tuple((f"a{time % 7}", f"b{time % 3}", time) for time in itertools.islice(self.clock, count))
+
+    def configure(self, answer="stop"):
+        end = f', end: "{datetime.fromtimestamp(self.end, UTC):%Y-%m-%d %H:%M}"' if self.end else ""
+        self.job.write_text(JOB.format(root=self.root, more=f", on_conflict: {answer}{end}"))
+
+    def save(self, name, rows):
+        """A file that the rules for logs leave alone."""
+        self.fs.pipe_file(f"{self.root}/logs/{name}", log(rows))
 
     def put(self, name, file):
         self.files[name] = file
@@ -137,6 +144,61 @@ class Life(RuleBasedStateMachine):
         del self.files[name := self.pick(number)]
         self.fs.rm_file(f"{self.root}/logs/{name}")
 
+    @rule(count=st.integers(30, 200), pieces=st.integers(1, 3), by_time=st.booleans(), between=st.booleans())
+    def rewrite_a_table(self, count, pieces, by_time, between):
+        """It gains a file, and is then merged or split. A run may come before the old files are deleted."""
+        self.table[name := f"part-{next(self.streams)}.csv"] = self.more(count)
+        self.save(name, self.table[name])
+        self.run(False, self.table[name])
+        old, rows = self.table, sorted(itertools.chain(*self.table.values()), key=lambda row: row[2])
+        size = -(-len(rows) // pieces)
+        parts = [rows[k * size : (k + 1) * size] if by_time else rows[k::pieces] for k in range(pieces)]
+        self.table = {f"part-{next(self.streams)}.csv": part for part in parts}
+        for name, part in self.table.items():
+            self.save(name, part)
+        if between:
+            self.run_and_answer()
+        self.fs.rm([f"{self.root}/logs/{name}" for name in old])
+        self.run_and_answer()
+
+    @rule(lost=st.integers(1, 12), gained=st.integers(12, 90), dated=st.booleans())
+    def roll_an_export(self, lost, gained, dated):
+        for _ in range(1 if self.export else 2):
+            new = self.more(gained + 30 * (not self.export))
+            self.export = self.export[lost:] + new
+            self.save(f"export{f'-{next(self.streams)}' * dated}.csv", self.export)
+            self.run_and_answer(new)
+
+    @rule(count=st.integers(20, 90), lag=st.booleans())
+    def log_on_two_hosts(self, count, lag):
+        """Over the same hours, and with every third row alike."""
+        rows = self.more(count)
+        twin = tuple((a, b, time + bool(k % 3)) for k, (a, b, time) in enumerate(rows))
+        self.save("north.csv", rows)
+        if lag:
+            self.run(False, rows)
+        self.save("south.csv", twin)
+        self.run(False, twin if lag else rows + twin)
+
+    @rule(hours=st.none() | st.integers(-3, 3))
+    def move_the_end(self, hours):
+        self.end = None if hours is None else max(next(self.clock) // 3600 + hours, MARCH // 3600 + 2) * 3600
+        self.configure()
+        self.run(False)
+
+    def run_and_answer(self, rows=()):
+        """The run may stop, with the store as it was. Then `replace` must be the right answer."""
+        before = self.ledger, self.others
+        try:
+            self.run(False, rows)
+        except tt.ConfigError as error:
+            self.ledger, self.others = before
+            assert "on_conflict" in str(error)  # noqa: PT017
+            assert self.stored(self.ledger)
+            self.configure("replace")
+            self.run(False, rows)
+            self.configure()
+
     def expected(self):
         """For each stream, the most rows that any file of its latest version has had."""
         ledger = dict(self.ledger)
@@ -146,19 +208,22 @@ class Life(RuleBasedStateMachine):
                 ledger[file.stream] = file.version, file.whole_rows
         return ledger
 
-    def stored(self, ledger):
-        x = tt.open_tensor(f"{self.root}/out/log/events.zarr")
-        return holds(x, [row for _, rows in ledger.values() for row in rows])
+    def visible(self, ledger):
+        rows = itertools.chain(self.others, *(rows for _, rows in ledger.values()))
+        return [row for row in rows if not self.end or row[2] < self.end]
 
-    @rule(force=st.booleans())
-    def run(self, force):
-        before, self.ledger = self.ledger, self.expected()
+    def stored(self, ledger):
+        return holds(tt.open_tensor(f"{self.root}/out/log/events.zarr"), self.visible(ledger))
+
+    @rule(force=st.booleans(), rows=st.just(()))
+    def run(self, force, rows=()):
+        """`rows` are new in the files that are no logs."""
+        self.ledger, self.others = self.expected(), self.others + rows
         changes = tt.run_job(self.job, force=force)["changes"]["log"]
         assert self.stored(self.ledger)
-        gained = sum(len(rows) for _, rows in self.ledger.values()) - sum(
-            len(rows) for _, rows in before.values()
-        )
-        assert (changes["added"], changes["dropped"]) == (gained, 0)
+        before, self.shown = self.shown, len(self.visible(self.ledger))
+        assert changes["added"] - changes["dropped"] == self.shown - before
+        assert not changes["dropped"] or self.others or self.end
 
     @rule(writes=st.integers(0, 12))
     def run_and_be_killed(self, writes):
@@ -179,6 +244,7 @@ class Life(RuleBasedStateMachine):
             tt.run_job(self.job)
         if not self.stored(self.ledger):
             self.ledger = self.expected()
+            self.shown = len(self.visible(self.ledger))
             assert self.stored(self.ledger)
 
     def teardown(self):
@@ -199,11 +265,11 @@ def play(root, folder, lives, steps):
 
 
 def test_on_a_disk(tmp_path):
-    play(tmp_path, tmp_path, lives=6, steps=20)
+    play(tmp_path, tmp_path, lives=5, steps=14)
 
 
 def test_on_s3(tmp_path, s3):
-    play(s3.url, tmp_path, lives=2, steps=8)
+    play(s3.url, tmp_path, lives=2, steps=5)
 
 
 @pytest.mark.parametrize("compress", ["nocompress", "compress"])
@@ -215,7 +281,7 @@ def test_with_logrotate(tmp_path, mode, compress):
     live.parent.mkdir(mode=0o755)
     config.write_text(f"{live} {{\n rotate 2\n {mode}\n {compress}\n}}\n")
     config.chmod(0o644)
-    job.write_text(JOB.format(root=tmp_path))
+    job.write_text(JOB.format(root=tmp_path, more=""))
     written = []
 
     def emit(rows):

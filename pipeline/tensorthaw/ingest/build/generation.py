@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class Generation:
-    """Making one writes what a survey has read, and takes out the parts of `base` that are not `kept`.
+    """Making one writes what a survey has read, and takes out of `base` what is not `kept` of its parts.
 
     `pruning` says that some labels may have lost their last event.
     """
@@ -64,24 +64,28 @@ class Generation:
             for k, reading in enumerate(survey.readings)
             for run in reading.runs
         ]
-        dropped = {
-            part.number: part.extent["time"] for key, part in old.items() if key not in kept and part.extent
-        }
+        dropped = {}
+        for key, part in old.items():
+            if part.extent and (left := kept[key].extent if key in kept else {}) != part.extent:
+                start, last = part.extent["time"]
+                dropped[part.number] = left["time"][1] + 1 if left else start, last
         plan = Plan.of(base.segments if base else [], [coder.sample(each.run) for each in runs], dropped)
         self.segments = plan.kept + shuffle.write(plan, runs, coder, writer, self._is_small(plan.entries))
 
         self._rules = {name: rule for name in self.labels if (rule := options.pooling(name))}
         window = Window.of(self._modes[-1], options)
-        if base and base.period != window.period:
-            kept, pruning = window.applied(writer.store, base.segments, kept), True
-        self.parts = dict(sorted((kept | self._new_parts(coder, first)).items()))
+        parts, moved = kept | self._new_parts(coder, first), bool(base and base.period != window.period)
+        changed = {key: part for key, part in parts.items() if moved or part is not old.get(key)}
+        changed = window.apply(writer.store, self.segments, changed)
+        self.parts = dict(sorted((parts | changed).items()))
+        self._hiding = any(part.hidden for part in changed.values())
         self._shown = [part for part in self.parts.values() if part.events]
         jobs = [
             (self.labels[name], [part.tallies[name] for part in self._shown], rule)
             for name, rule in self._rules.items()
         ]
         self.choices = dict(zip(self._rules, self._run(rare.choose, jobs, "labels"), strict=True))
-        self._in_use = self._labels_in_use(base, window, pruning) if base else {}
+        self._in_use = self._labels_in_use(base, window, pruning or moved or self._hiding)
         self.modes = [self._sized(mode) for mode in self._modes] if self._shown else []
 
     def _is_small(self, entries: float) -> bool:
@@ -115,15 +119,15 @@ class Generation:
             for number, reading in enumerate(self._readings, first)
         }
 
-    def _labels_in_use(self, base: Manifest, window: Window, pruning: bool) -> dict[str, Array]:
+    def _labels_in_use(self, base: Manifest | None, window: Window, pruning: bool) -> dict[str, Array]:
         """For each set that has labels without events and pools none, the places of the other labels."""
-        store, used = self._writer.store, {}
-        for name, mode in {mode.labels: mode for mode in base.modes if mode.labels is not None}.items():
+        store, used, modes = self._writer.store, {}, base.modes if base else self._modes
+        for name, mode in {mode.labels: mode for mode in modes if mode.labels is not None}.items():
             if name not in self._rules and (pruning or mode.common):
                 used[name] = np.zeros(len(self.labels[name]), bool)
                 if mode.common and not pruning:
                     used[name][chunks.joined(store, mode.common)] = True
-                for blob in self._labels_in(name, *self._readings):
+                for blob in () if self._hiding else self._labels_in(name, *self._readings):
                     used[name][numbering.read_places(store, [self._places[blob]])[0]] = True
         for segment in reversed(self.segments) if pruning else ():
             if all(flags.all() for flags in used.values()):

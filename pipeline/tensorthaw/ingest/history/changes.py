@@ -3,119 +3,118 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from tensorthaw.errors import ConfigError
-from tensorthaw.ingest.history import format_1
+from tensorthaw.ingest.history import format_1, rolling
 from tensorthaw.ingest.history.ledger import existing
+from tensorthaw.ingest.history.period import Window
 from tensorthaw.ingest.history.plan import Plan, Read
-from tensorthaw.ingest.history.recurrence import StagedRows
-from tensorthaw.ingest.history.rules import Comparison, Relation, Verdict, judge
+from tensorthaw.ingest.history.rewrites import Candidate, find_rewrites
+from tensorthaw.ingest.history.rules import Comparison, Relation, Verdict, judge, runs_on
 from tensorthaw.ingest.history.samples import RowSample
+from tensorthaw.ingest.history.staged import StagedRows
 from tensorthaw.ingest.staging.reading import Reading
 from tensorthaw.ingest.staging.survey import Survey
-from tensorthaw.store.events.manifest import Content, Input, Part
+from tensorthaw.store.events.manifest import Content, Input, Part, Rows
+from tensorthaw.store.events.writer import Writer
+
+_ANSWERS = 'Set on_conflict to "add" to keep both, or to "replace" to keep only the new.'
+_ROLLING_ANSWERS = (
+    'Set on_conflict to "add" to keep both in full. If it is a rolling export, set it to "replace" for good: '
+    "the earlier events then stay, and the file replaces those of its own time."
+)
+_EVER = 2**40  # seconds
 
 
 class Changes:
-    """The contents and inputs of the next generation, and the `readings` that it takes in."""
+    """The contents and inputs of the next generation, its new `readings`, and the parts `kept`."""
 
-    def __init__(self, plan: Plan, survey: Survey) -> None:
-        self._plan, self._ledger, self._options, self._unit = (
-            plan,
-            plan.ledger,
-            plan.request.options,
-            survey.unit,
-        )
-        ledger = plan.ledger
+    def __init__(self, plan: Plan, survey: Survey, writer: Writer) -> None:
+        self._plan, self._survey, self._writer = plan, survey, writer
+        self._ledger, self._options = ledger, _ = plan.ledger, plan.request.options
+        going = {*plan.released, *(key for read in plan.reads for key in read.again)}
         self.contents = {
             key: each
             for key, each in ledger.contents.items()
-            if key not in plan.released and (each.part or not plan.request.forgets)
+            if key not in going and (each.part or not plan.request.forgets)
         }
         self.inputs = ledger.inputs | {
             log.name: Input(digest=log.key, stamp=log.stamp, options=plan.options_digest) for log in plan.logs
         }
-        self.readings: list[Reading] = []
         self.notes: list[str] = []
         self.pruning = bool(plan.released)
         """Whether a label may have lost its last event."""
+        self._taken: dict[str, tuple[Read, Reading, StagedRows]] = {}
+        self._prefixes: list[tuple[str, Read, Reading, StagedRows]] = []
+        """The files that have only the start of a content, each after that content's key."""
         self._successors: dict[str, str] = {}
         """By a content that goes, the name of the file whose rows take its place."""
         self._unchanged: Counter[str] = Counter()
         """By a file's name, how many of its events were only read again."""
-        self._sample, self._exists = cache(self._stored_sample), cache(self._has_a_file)
-        self._siblings, self._absent = defaultdict(list), defaultdict(list)
+        self._sample, self._is_gone = cache(self._stored_sample), cache(self._has_no_file)
+        self._siblings, self._partitions = defaultdict(list), defaultdict(list)
         for key, content in ledger.contents.items():
             self._siblings[content.scope, content.parent].append(key)
         for key, content in ledger.latest.items():
-            if key not in plan.holders and key not in plan.released and content.size and not content.table:
-                self._absent[content.scope].append(key)
+            if content.partitioned and key not in plan.holders and key not in plan.released:
+                self._partitions[content.scope].append(key)
 
-        for key in (key for read in plan.reads for key in read.again):
-            self.contents.pop(key, None)
         for read, reading in zip(plan.reads, survey.readings, strict=True):
             self._take(read, reading)
+        self._resolve_rewrites()
+        self._take_first_pieces()
         lost = {key for key in plan.endangered if key in self.contents and self.contents[key].part}
         plan.check_nothing_is_lost(lost)
-        self.contents = {
-            key: self._renamed(key, each) for key, each in self.contents.items() if key not in lost
-        }
+        self.contents = {key: self._renamed(key, it) for key, it in self.contents.items() if key not in lost}
         present = {log.name for log in plan.request.logs}
         self.inputs = {
             name: it for name, it in self.inputs.items() if name in present or it.digest in self.contents
         }
-        self.notes += [*self._copies(), *self._beyond_reach()]
-
-    @property
-    def kept(self) -> dict[str, Part]:
-        """The stored parts that stay."""
-        fresh = {reading.log.digest for reading in self.readings}
-        return {
-            it.part: self._ledger.parts[it.part]
-            for it in self.contents.values()
-            if it.part and it.part not in fresh
+        self.readings = [self._counted(key, *taken[1:]) for key, taken in self._taken.items()]
+        self.kept = {
+            it.part: self._remainder(key, it)
+            for key, it in self.contents.items()
+            if it.part and key not in self._taken
         }
+        self.notes += [*self._copy_notes(), *self._period_notes()]
 
     def counts(self, parts: dict[str, Part]) -> tuple[int, int, int]:
         """The events that are added, replaced and dropped, given the next generation's parts."""
-        kept, old, new = self.kept, Counter[str](), Counter[str]()
+        old, new = Counter[str](), Counter[str]()
         shown = hidden = 0
         for key, part in self._ledger.live.items():
             content = self._ledger.contents[key]
-            if content.part in kept:
-                change = parts[content.part].events - part.events
-                shown, hidden = shown + max(change, 0), hidden + max(-change, 0)
+            left = parts[content.part].events if content.part in self.kept else 0
+            if content.part in self.kept and key not in self._successors:
+                shown, hidden = shown + max(left - part.events, 0), hidden + max(part.events - left, 0)
             else:
-                old[content.table or self._successors.get(key, content.name)] += part.events
+                old[content.table or self._successors.get(key, content.name)] += part.events - left
         for reading in self.readings:
-            new[reading.log.table or reading.log.name] += reading.rows.kept
-        return (
-            (new - old).total() + shown,
-            ((new & old) - self._unchanged).total(),
-            (old - new).total() + hidden,
-        )
+            new[reading.log.table or reading.log.name] += parts[reading.log.digest].events
+        replaced = ((new & old) - self._unchanged).total()
+        return (new - old).total() + shown, replaced, (old - new).total() + hidden
 
     def _take(self, read: Read, reading: Reading) -> None:
         log, ledger = read.log, self._ledger
-        rows = StagedRows(ledger.store, reading.runs, self._options, self._unit)
-        sample = rows.sample()
-        verdict, keys = self._judged(read, reading, rows, sample) if sample else (Verdict.NEW, [])
+        rows = StagedRows(ledger.store, reading.runs, self._options, self._survey.unit)
+        verdict, replaced, rolled = self._judge(read, reading, rows) if rows.sample else (Verdict.NEW, [], [])
         if verdict is Verdict.PREFIX:
-            longer = ledger.contents[keys[0]].name
-            self.notes.append(f"{log.name} has only the start of what {longer} had, so it adds no events.")
+            self._prefixes.append((replaced[0], read, reading, rows))
             return
         if verdict is Verdict.CONFLICT:
-            keys = self._answered(read, keys)
-        if not keys and self._is_known(read):
+            old, events = ledger.contents[replaced[0]].name, ledger.count(replaced)
+            problem = f"covers the time of the {events} of {old}, which is gone, and may be a rewrite of it"
+            if old in read.names:
+                problem = f"overlaps in time with the {events} that it had, and is no mere correction of them"
+            replaced = replaced if self._replaces(f"{log.name} {problem}", bool(rolled)) else []
+        if not replaced and self._is_known(read):
             return
-        for key in keys:
-            self._retire(key, log.name)
-        for key in self._plan.held.get(log.key, ()) if keys else ():
+        for key in self._plan.held.get(log.key, ()) if replaced else ():
             if key in self.contents and not self.contents[key].part:
                 del self.contents[key]  # it is the start of what counts now
         for key in read.again:
@@ -126,7 +125,18 @@ class Changes:
             elif not reading.waiting:
                 self.notes.append(f"{log.name} has no rows.")
             return
-        self.readings.append(reading)
+        for key in replaced:
+            if key not in rolled:
+                self._retire(key, read)
+        earlier = [*read.again, *(key for key in replaced if key not in rolled)]
+        self._add(read, reading, rows, [] if self._plan.request.forgets else earlier)
+        for key in rolled if replaced else ():
+            self._roll(key, read)
+
+    def _add(self, read: Read, reading: Reading, rows: StagedRows, earlier: Sequence[str] = ()) -> None:
+        """Take in a file's rows. In a rolling export, they have the place of the `earlier` contents."""
+        log, contents = read.log, self._ledger.contents
+        self._taken[log.key] = read, reading, rows
         self.contents[log.key] = Content(
             name=log.name,
             part=log.digest,
@@ -138,21 +148,133 @@ class Changes:
             table=log.table,
             resume=log.resume if log.resume and (reading.waiting or log.resume[0] == log.length) else None,
             provisional=reading.provisional,
-            sample=sample.encode() if sample else "",
+            sample=rows.sample.encode() if rows.sample else "",
             options=self._plan.options_digest,
             period=(self._options.start, self._options.end),
+            follows=contents[self._ledger.chain(earlier[0])[0]].follows
+            if earlier and not read.parent
+            else None,
+            until=contents[earlier[-1]].until if earlier else None,
         )
 
-    def _retire(self, last: str, successor: str) -> None:
-        """Drop the rows of a content and of those that it grew from, and remember it as corrected."""
-        ledger, self.pruning = self._ledger, True
-        for key in filter(ledger.live.__contains__, ledger.chain(last)):
-            self._successors[key] = successor
-            if key in self.contents and self.contents[key].part == ledger.contents[key].part:
-                del self.contents[key]
-        sample = ledger.sample(ledger.chain(last))
-        remembered = {"part": None, "parent": None, "sample": sample.encode() if sample else ""}
-        self.contents.setdefault(last, ledger.contents[last].model_copy(update=remembered))
+    def _take_first_pieces(self) -> None:
+        """The start of a content adds nothing, unless it is the first piece of a split."""
+        for key, read, reading, rows in sorted(self._prefixes, key=lambda it: -it[2].rows.kept):
+            name, others = self._ledger.contents[key].name, [it for _, _, it in self._taken.values()]
+            split = self._successors.get(key, name) != name and not self._is_live(key)
+            if (
+                split
+                and (sample := rows.sample)
+                and np.any([it.recurrence(sample).recurs for it in others], 0).mean() < 0.5
+            ):
+                self._add(read, reading, rows)
+            else:
+                self.notes.append(f"{read.log.name} is only the start of what {name} had, and adds nothing.")
+
+    def _replaces(self, problem: str, rolled: bool) -> bool:
+        """The user's answer to a conflict."""
+        if self._options.on_conflict == "stop":
+            raise ConfigError(f"{problem}. {_ROLLING_ANSWERS if rolled else _ANSWERS}")
+        return self._options.on_conflict == "replace"
+
+    def _resolve_rewrites(self) -> None:
+        """Ask about every content whose rows recur in the new files."""
+        ledger = self._ledger
+        new = [
+            Candidate(key, self.contents[key], rows.sample, rows=rows, ancestors=ledger.chain(read.parent))
+            for key, (read, _, rows) in self._taken.items()
+            if rows.sample and read.log.is_file and not (read.again or read.log.table)
+        ]
+        if not (new and self._options.time) or self._options.on_conflict == "add":
+            return
+        again = {key for read, _, _ in self._taken.values() for key in read.again}
+        stored = [
+            Candidate(key, content, sample, self._is_gone(key))
+            for key, content in self._overlapping(new)
+            if (key in again or self._is_live(key)) and (sample := self._sample(key, False))
+        ]
+        for old, files in list(find_rewrites(stored, new)):
+            if not (files := [each for each in files if each.key in self._taken]):
+                continue
+            names = files[0].content.name + (f" and {len(files) - 1:,} more have" if files[1:] else " has")
+            rolled = not (files[1:] or old.rows) and runs_on(files[0].sample, old.sample)
+            problem = f"{names} rows that are among the {old.sample.rows:,} of {old.content.name}"
+            self._replaces(f"{problem}, and may be a rewrite or a correction of that", rolled)
+            (self._roll if rolled else self._retire)(old.key, self._taken[files[0].key][0])
+
+    def _overlapping(self, new: list[Candidate]) -> Iterator[tuple[str, Content]]:
+        """The stored files whose slices the new ones reach into, going by the manifest alone."""
+        ledger, window = self._ledger, self._plan.window
+        if window:
+            first = window.tick(min(each.sample.first for each in new) * window.second)
+            for key, content in ledger.latest.items():
+                extents = [ledger.live[it].extent for it in ledger.chain(key) if it in ledger.live]
+                if content.size and not content.table and any(it["time"][1] >= first for it in extents if it):
+                    yield key, content
+
+    def _is_live(self, key: str) -> bool:
+        return key in self.contents and bool(self.contents[key].part)
+
+    def _lineage(self, last: str, successor: Read) -> list[str]:
+        """A content, its ancestors and what this run has read of its file. These all get a successor."""
+        ledger, spared = self._ledger, {*self._ledger.chain(successor.parent), successor.log.key}
+        heirs = [key for key, (it, _, _) in self._taken.items() if last in (key, it.parent, *it.again)]
+        keys = dict.fromkeys([*filter(ledger.live.__contains__, ledger.chain(last)), *heirs])
+        self._successors |= dict.fromkeys(keys.keys() - spared, successor.log.name)
+        self.pruning = True
+        return [key for key in keys if key not in spared]
+
+    def _retire(self, last: str, successor: Read) -> None:
+        """Drop the rows of a content, and remember it as corrected."""
+        ledger, corrected = self._ledger, {"part": None, "parent": None}
+        for key in self._lineage(last, successor):
+            if self._taken.pop(key, None):
+                self.contents[key] = self.contents[key].model_copy(update=corrected)
+            else:
+                self.contents.pop(key, None)
+        if last in ledger.contents:
+            sample = ledger.sample(ledger.chain(last))
+            remembered = corrected | {"sample": sample.encode() if sample else ""}
+            self.contents.setdefault(last, ledger.contents[last].model_copy(update=remembered))
+
+    def _roll(self, last: str, successor: Read) -> None:
+        """Let the next window of a rolling export take over from a content."""
+        ledger, key = self._ledger, successor.log.key
+        old, new = ledger.sample(ledger.chain(last)), self._taken[key][2].sample
+        assert new
+        first, end = (old.first, old.last) if old else (-_EVER, _EVER)
+        for earlier in (ledger.contents[ledger.chain(last)[0]].follows, self.contents[key].follows):
+            first, end = (min(first, earlier[0]), max(end, earlier[2])) if earlier else (first, end)
+        self.contents[key] = self.contents[key].model_copy(update={"follows": (first, new.first, end)})
+        for each in filter(self.contents.__contains__, self._lineage(last, successor)):
+            self.contents[each] = self.contents[each].model_copy(update={"until": new.first})
+
+    def _counted(self, key: str, reading: Reading, rows: StagedRows) -> Reading:
+        """The reading, without the rows that other windows of its export hold, or that `end` can't hide."""
+        content, later = self.contents[key], self._plan.request.keeps_later_rows
+        if not (reading.runs and (content.follows or content.until is not None or later)):
+            return reading
+        window = Window.of(self._survey.modes()[-1], self._options)
+
+        def keep(wanted: Callable[[np.ndarray], np.ndarray]) -> int:
+            reading.runs = replace(rows, runs=reading.runs).filtered(
+                wanted, self._writer, window.time.timezone
+            )
+            return sum(run.rows for run in reading.runs)
+
+        kept = counted = reading.rows.kept
+        if content.follows or content.until is not None:
+            kept = counted = keep(partial(rolling.counted_rows, content, window))
+        if later and window.ends_in_slice:
+            kept = keep(window.can_store)
+        reading.rows += Rows(kept=kept - reading.rows.kept, filtered=counted - kept)
+        return reading
+
+    def _remainder(self, key: str, content: Content) -> Part:
+        ledger, window = self._ledger, self._plan.window
+        if not (window and ledger.manifest and content.until is not None and key in self._successors):
+            return ledger.live[key]
+        return rolling.truncate(ledger.live[key], content.until, window, ledger.manifest, self._writer)
 
     def _is_known(self, read: Read) -> bool:
         """Whether the store has, or has had corrected, a content that was read only to compare it."""
@@ -169,38 +291,33 @@ class Changes:
         if content.options is None:
             self.pruning = True
         elif content.provisional and content.sample:
-            self.pruning |= not rows.recurring(RowSample.decode(content.sample))[-1]
+            self.pruning |= not rows.recurrence(RowSample.decode(content.sample)).recurs[-1]
 
-    def _judged(
-        self, read: Read, reading: Reading, rows: StagedRows, new: RowSample
-    ) -> tuple[Verdict, list[str]]:
-        manifest, comparisons, by_cells = self._ledger.manifest, list[Comparison](), list[Comparison]()
-        if manifest is None or read.log.table:
-            return Verdict.NEW, []
-        for key, relation in self._relatives(read, new):
-            doomed = key in self._plan.endangered and self._plan.request.anew
-            if doomed and self._options.time and reading.offsets != bool(manifest.modes[-1].step):
-                return Verdict.CORRECTION, [key]  # offsets and dates don't compare
-            coarse = self._ledger.contents[key].options is None
-            own = replace(rows, slices=manifest.modes[-1]) if coarse else rows
-            if old := self._sample(key, read.parent is not None):
-                # Rows that were read with other settings compare only by their span.
-                recurs = np.ones(len(old.times), bool) if doomed else own.recurring(old)
-                (by_cells if coarse else comparisons).append(Comparison(key, relation, old, recurs))
-        if by_cells and (cells := replace(rows, slices=manifest.modes[-1]).sample()):
-            verdict, keys = judge(cells, by_cells)
-            if keys:
-                return verdict, keys
-        verdict, keys = judge(new, comparisons, reading.provisional, reading.waiting)
+    def _judge(self, read: Read, reading: Reading, rows: StagedRows) -> tuple[Verdict, list[str], list[str]]:
+        """What a file is, to which of its relatives, and which of those have only rolled on."""
+        plan, ledger, comparisons = self._plan, self._ledger, []
+        if ledger.manifest is None or read.log.table:
+            return Verdict.NEW, [], []
+        time = ledger.manifest.modes[-1]
+        for key, relation in self._relatives(read):
+            doomed = key in plan.endangered and plan.request.anew
+            if doomed and self._options.time and reading.offsets != bool(time.step):
+                return Verdict.CORRECTION, [key], []  # offsets and dates don't compare
+            own = replace(rows, slices=time) if ledger.contents[key].options is None else rows
+            if (old := self._sample(key, read.parent is not None)) and own.sample:
+                follows = bool(ledger.contents[ledger.chain(key)[0]].follows)
+                comparisons.append(Comparison(key, relation, own.sample, old, own.recurrence(old), follows))
+        verdict, concerned = judge(comparisons, reading.provisional, reading.waiting)
         if verdict is Verdict.NEW and not read.parent and not self._is_known(read):
             # It was read whole, so to add it would repeat the contents that it starts with.
-            keys = [key for key in self._plan.held.get(read.log.key, ()) if key in self._ledger.live]
-            if keys := [key for key in keys if key not in read.again]:
-                return Verdict.CONFLICT, keys
-        return verdict, keys
+            held = plan.held.get(read.log.key, ())
+            if keys := [key for key in held if key in ledger.live and key not in read.again]:
+                return Verdict.CONFLICT, keys, []
+        rolled = [it.key for it in concerned if it.has_rolled and not plan.request.forgets]
+        return verdict, list(dict.fromkeys(it.key for it in concerned)), rolled
 
-    def _relatives(self, read: Read, new: RowSample) -> Iterator[tuple[str, Relation]]:
-        """The stored contents that the rows may repeat."""
+    def _relatives(self, read: Read) -> Iterator[tuple[str, Relation]]:
+        """The stored contents that a file may replace, or be the start of, going by its name and bytes."""
         plan, ledger, log = self._plan, self._ledger, read.log
         own = {*read.again, *ledger.chain(read.parent), *plan.released}
         names = [*read.names, *read.shorter]
@@ -209,60 +326,34 @@ class Changes:
             yield key, Relation.MOVED if key in plan.holders or name not in read.names else Relation.SAME_NAME
         if read.again or not log.is_file:
             return
-        for key in self._longer(read, borne):
-            yield key, Relation.LONGER
-        for key in () if read.parent else self._absent[log.scope]:
-            content = ledger.contents[key]
-            near = content.partitioned or content.name.rpartition("/")[0] == log.name.rpartition("/")[0]
-            old = self._sample(key, False) if near and key not in borne else None
-            if old and old.first <= new.last and new.first <= old.last and not self._exists(content.name):
-                yield key, Relation.VANISHED_FROM_PARTITION if content.partitioned else Relation.VANISHED
-
-    def _longer(self, read: Read, borne: Iterable[str]) -> Iterator[str]:
-        """The contents that begin like the log, are longer, and stay or are read again."""
-        plan, log = self._plan, read.log
         for key in dict.fromkeys([*self._siblings[log.scope, read.parent], *borne]):
-            content = self._ledger.contents[key]
-            going = (
-                key in plan.released or key in plan.endangered or (plan.request.forgets and not content.part)
-            )
-            if (content.size or 0) > (log.length or 0) and content.head.startswith(log.head) and not going:
-                yield key
+            forgotten = plan.request.forgets and key not in ledger.live
+            if plan.may_begin(log, key) and not (key in plan.released or key in plan.endangered or forgotten):
+                yield key, Relation.LONGER
+        for key in () if read.parent else self._partitions[log.scope]:
+            if key not in borne and not ledger.contents[key].table and self._is_gone(key):
+                yield key, Relation.SAME_PARTITION
 
     def _stored_sample(self, key: str, tail_only: bool) -> RowSample | None:
         ledger = self._ledger
         if ledger.manifest and ledger.contents[key].options is None:
             spoilt = ledger.contents[key].part in self._plan.request.damage
             return None if spoilt else format_1.cell_sample(ledger.store, ledger.manifest, ledger.live[key])
-        return ledger.sample([key] if tail_only else ledger.chain(key))
+        sample, until = ledger.sample([key] if tail_only else ledger.chain(key)), ledger.contents[key].until
+        return sample if sample is None or until is None else sample.before(until)
 
-    def _has_a_file(self, name: str) -> bool:
-        return existing(name, self._options) is not None
-
-    def _answered(self, read: Read, keys: list[str]) -> list[str]:
-        """The contents to replace in a conflict, as the user has answered it."""
-        if self._options.on_conflict == "replace":
-            return keys
-        if self._options.on_conflict == "add":
-            return []
-        name, old = read.log.name, self._ledger.contents[keys[0]].name
-        events = (
-            f"{self._ledger.rows({key for last in keys for key in self._ledger.chain(last)}).kept:,} events"
-        )
-        problem = (
-            f"overlaps in time with the {events} that it had before, but neither continues nor corrects them"
-            if old in read.names
-            else f"covers the time of the {events} of {old}, which is gone, and may be a rewrite of it"
-        )
-        raise ConfigError(
-            f'{name} {problem}. Set on_conflict to "add" to keep both, or to "replace" to keep only the new.'
-        )
+    def _has_no_file(self, key: str) -> bool:
+        """Whether a content's file has vanished or changed. An append need not name every file."""
+        name = self._ledger.contents[key].name
+        if key in self._plan.holders:
+            return False
+        return (name in self.inputs and self.inputs[name].digest != key) or not existing(name, self._options)
 
     def _renamed(self, key: str, content: Content) -> Content:
         holders = self._plan.holders.get(key, [content.name])
         return content if content.name in holders else content.model_copy(update={"name": holders[0]})
 
-    def _copies(self) -> Iterator[str]:
+    def _copy_notes(self) -> Iterator[str]:
         """Notes on the new files that add nothing."""
         for log in self._plan.logs:
             last, content = self._ledger.inputs.get(log.name), self.contents.get(log.key)
@@ -277,7 +368,7 @@ class Changes:
             elif not content and (longer := self._plan.longer.get(log.key)):
                 yield f"{log.name} has only the start of {longer.name}, so it adds no events."
 
-    def _beyond_reach(self) -> Iterator[str]:
+    def _period_notes(self) -> Iterator[str]:
         """Notes on the contents that a new period would have had read again, had a file held them."""
         plan, ledger, window = self._plan, self._ledger, self._plan.window
         if not (window and ledger.manifest and ledger.manifest.period != window.period):

@@ -121,13 +121,8 @@ def cell_sample(store: str, manifest: Manifest, part: Part) -> RowSample | None:
     """A sample of a part's cells, in place of one of its rows. Its times count `slice_seconds` a tick."""
     labels = {name: stored_labels(store, some) for name, some in manifest.labels.items()}
     samples = []
-    for segment in manifest.segments if part.extent else ():
-        first, last = part.extent["time"]
-        if (
-            segment.parts[0] <= part.number <= segment.parts[1]
-            and first <= segment.last
-            and last >= segment.first
-        ):
+    for segment in manifest.segments:
+        if segment.holds(part):
             entries = Entries.join(read_entries(store, segment, segment.first, segment.last + 1))
             if len(entries := entries[entries.parts == part.number]):
                 picked = evenly_spaced(len(entries))

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tensorthaw.errors import DataError
+from tensorthaw.formatting import counted
 from tensorthaw.ingest import inputs
 from tensorthaw.ingest.history import format_1
 from tensorthaw.ingest.history.samples import RowSample
@@ -59,15 +60,19 @@ class Ledger:
         return keys[::-1]
 
     def borne_by(self, name: str) -> list[str]:
-        """The live contents that a name was the last to have, or has had last."""
+        """The live contents that a name was the last to have, or has had last, but for rolled-out windows."""
         last = self.inputs.get(name)
         keys = [*self.named.get(name, ()), *([last.digest] if last and last.digest in self.live else [])]
-        return list(dict.fromkeys(keys))
+        return [key for key in dict.fromkeys(keys) if self.contents[key].until is None]
 
     def sample(self, keys: Iterable[str]) -> RowSample | None:
         return RowSample.joined(
             [RowSample.decode(text) for key in keys if (text := self.contents[key].sample)]
         )
+
+    def count(self, keys: Iterable[str]) -> str:
+        """In words, the events of some contents and of those that they grew from."""
+        return counted(self.rows({key for last in keys for key in self.chain(last)}).kept, "event")
 
     def rows(self, keys: Iterable[str]) -> Rows:
         return sum((self.live[key].rows for key in keys if key in self.live), Rows())
@@ -80,7 +85,12 @@ class Ledger:
         held, longer = dict[str, list[str]](), dict[str, Log]()
         for log in sorted(distinct.values(), key=lambda log: log.length or 0):
             found = [*older.get(log.key, ()), *prefixes.get(log.key, ()), log.key]
-            held[log.key] = [key for key in found if key in self.contents]
+            found = [key for key in found if key in self.contents]
+            # A file that was read whole holds its start itself, though another file has the same.
+            own = self.chain(next((key for key in reversed(found) if key in self.live), None))
+            held[log.key] = [
+                key for key in found if key in own or key not in self.live or not self.contents[key].size
+            ]
             longer |= {key: log for key in prefixes.get(log.key, ()) if key in distinct}
         return held, longer
 

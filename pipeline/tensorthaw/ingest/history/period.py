@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.build.coding import Coder
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.times.instants import parse_bound, time_unit
@@ -36,9 +37,29 @@ class Window:
     def ticks(self) -> tuple[int, int]:
         """The first slice that the period reaches into, and the one after the last."""
         start, end = self._instants(self.period)
-        return start if start == -_NEVER else self._tick(start), end if end == _NEVER else self._tick(
-            end - 1
-        ) + 1
+        first = start if start == -_NEVER else self.tick(start)
+        return first, end if end == _NEVER else self.tick(end - 1) + 1
+
+    @property
+    def second(self) -> int:
+        """In the unit of instants."""
+        return 10**9 if time_unit(self.time.resolution) == "ns" else 10**6
+
+    def ticks_of(self, instants: Sequence[int] | np.ndarray) -> np.ndarray:
+        return Coder(self.options, time_unit(self.time.resolution), [self.time], {}).ticks(instants)
+
+    def tick(self, instant: int) -> int:
+        return int(self.ticks_of([instant])[0])
+
+    @property
+    def ends_in_slice(self) -> bool:
+        _, end = self._instants(self.period)
+        return end != _NEVER and self.tick(end) == self.tick(end - 1)
+
+    def can_store(self, instants: np.ndarray) -> np.ndarray:
+        """Which lie before the end, or in a later slice, where they can be hidden."""
+        _, end = self._instants(self.period)
+        return (instants < end) | (self.ticks_of(instants) >= self.ticks[1])
 
     def lacks_rows(self, part: Part, read_for: Period) -> bool:
         """Whether a part that was read for another period may have left out rows of this one."""
@@ -53,9 +74,9 @@ class Window:
             return False
         first, last = part.extent["time"]
         moved = set(self._instants(self.period)) - {*self._instants(read_for), -_NEVER, _NEVER}
-        return any(first <= self._tick(edge) == self._tick(edge - 1) <= last for edge in moved)
+        return any(first <= self.tick(edge) == self.tick(edge - 1) <= last for edge in moved)
 
-    def applied(self, store: str, segments: Sequence[Segment], parts: dict[str, Part]) -> dict[str, Part]:
+    def apply(self, store: str, segments: Sequence[Segment], parts: dict[str, Part]) -> dict[str, Part]:
         """The parts, each with the count of its rows that the window hides.
 
         A cell of added values doesn't say how many rows it has, so then the count goes by the share of cells.
@@ -63,13 +84,14 @@ class Window:
         start, stop = self.ticks
         extents = {part.number: part.extent["time"] for part in parts.values() if part.extent}
         inside = {number for number, (first, last) in extents.items() if start <= first and last < stop}
-        split = {
+        reached = {
             number for number, (first, last) in extents.items() if first < stop and last >= start
         } - inside
+        split = [part for part in parts.values() if part.number in reached]
         sums: dict[int, np.ndarray] = defaultdict(lambda: np.zeros(2))
         ends: dict[int, list[int]] = defaultdict(list)
         for segment in segments:
-            numbers = [number for number in split if segment.parts[0] <= number <= segment.parts[1]]
+            numbers = [part.number for part in split if segment.holds(part)]
             for entries in read_entries(store, segment, -_NEVER, _NEVER) if numbers else ():
                 weights = entries.amounts if self.options.value is None else np.ones(len(entries))
                 ticks = entries.coords[-1].astype(np.int64)
@@ -92,7 +114,6 @@ class Window:
         options = self.options.model_copy(update={"start": period[0], "end": period[1]})
         unit, offsets = time_unit(self.time.resolution), self.time.resolution is None
         start, end = (parse_bound(option, options, unit, offsets) for option in ("start", "end"))
+        if start is not None and end is not None and start >= end:
+            raise ConfigError(f'start is "{period[0]}", which is not before end, "{period[1]}".')
         return -_NEVER if start is None else start, _NEVER if end is None else end
-
-    def _tick(self, instant: int) -> int:
-        return int(Coder(self.options, time_unit(self.time.resolution), [self.time], {}).ticks([instant])[0])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from tensorthaw.errors import ConfigError, DataError, TensorthawError
 from tensorthaw.filesystem.location import shown
@@ -12,8 +13,8 @@ from tensorthaw.ingest import inputs, paths
 from tensorthaw.ingest.history.feed import Feed
 from tensorthaw.ingest.history.ledger import Ledger, existing
 from tensorthaw.ingest.history.period import Window
-from tensorthaw.ingest.history.rules import resumed_after
-from tensorthaw.ingest.inputs import Log
+from tensorthaw.ingest.history.rules import FEW_ROWS
+from tensorthaw.ingest.inputs import Log, are_namesakes
 from tensorthaw.ingest.lake.pruning import ruled_out
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging.blobs import Receipts
@@ -35,6 +36,9 @@ class Request:
     """By the key of each part that a damaged file of the store has spoilt, that file."""
     mending: bool = False
     """Whether any file of the store is damaged, so that what derives from its parts is made again."""
+
+    keeps_later_rows: bool = False
+    """Whether rows after `end` are stored and hidden, as their file may be gone by the time that it moves."""
 
     @property
     def forgets(self) -> bool:
@@ -134,6 +138,8 @@ class Plan:
         if last.digest in self.ledger.live:
             return self.stale.isdisjoint(self.ledger.chain(last.digest))
         # It added nothing, perhaps for the sake of a content that is about to go.
+        if last.digest not in self.ledger.contents and self._options.on_conflict == "replace":
+            return False
         return not (request.anew or request.damage or self._options.overwrite or self._has_another_input())
 
     def _has_another_input(self) -> bool:
@@ -177,6 +183,10 @@ class Plan:
                 changed[log.key].append(log.name)
                 if log.key in self.longer:
                     shorter[self.longer[log.key].key].append(log.name)
+        branches = defaultdict(list)
+        for key in ledger.live:
+            content = ledger.contents[key]
+            branches[content.parent].append((key, content.name))
         reads, first = [], {log.key: log for log in reversed(self.logs)}
         for log in self.logs:
             if first[log.key] is not log or log.length == 0:
@@ -184,20 +194,52 @@ class Plan:
             held, diverged = self.held[log.key], self._diverges(log, changed[log.key])
             if log.key in self.longer and not diverged:
                 continue
-            kept = resumed_after(
-                held, ledger.contents, self.stale, log.length, log.resume[0] if log.resume else 0
-            )
+            kept = self._parsed_start(log)
             again = [key for key in held[len(kept) :] if key in ledger.live]
             if diverged:
                 spoilt = self.request.anew or self.request.damage
                 kept, again = [], [key for key in held if key in ledger.live and spoilt]
             if log.key in kept:
                 continue
+            if kept and not again and self._is_another_source(log, kept[-1], branches[kept[-1]]):
+                self.held[log.key] = []
+                reads.append(Read(log, None, [], [], []))
+                continue
+            if kept:
+                branches[kept[-1]].append((log.key, log.name))
             # What continues a content corrects no other, whichever name it has come to have.
             continues = (kept or again) and not diverged
             names = ([], []) if continues else (changed[log.key], shorter[log.key])
             reads.append(Read(log, kept[-1] if kept else None, again, *names))
         return [self._past_its_parent(read) for read in self._sharing(reads)]
+
+    def _parsed_start(self, log: Log) -> list[str]:
+        """Those of the contents that a log starts with that need not be read again."""
+        contents, whole_lines = self.ledger.contents, log.resume[0] if log.resume else 0
+        kept = list(takewhile(lambda key: key not in self.stale, self.held[log.key]))
+        if kept and contents[kept[-1]].size == log.length:
+            return kept
+        # A line without its end is judged beside the lines before it, so it is never read alone.
+        while kept and ((resume := contents[kept[-1]].resume) is None or resume[0] >= whole_lines):
+            kept.pop()
+        return kept
+
+    def _is_another_source(self, log: Log, start: str, branches: list[tuple[str, str]]) -> bool:
+        """Whether a log only happens to begin like another, which has since grown in another way.
+
+        It does if they share just a few rows, or have one name in two folders. Each of the `branches` from
+        that start is a key and a name.
+        """
+        few = start in self.ledger.live and self.ledger.rows(self.ledger.chain(start)).read <= FEW_ROWS
+        others = [each for each in branches if each[0] not in self.held[log.key]]
+        if any(self.may_begin(log, key) for key, _ in others):
+            return False
+        return any(few or are_namesakes(name, log.name) for _, name in others)
+
+    def may_begin(self, log: Log, key: str) -> bool:
+        """Whether a log may be the start of a longer content of the store."""
+        content = self.ledger.contents.get(key)
+        return bool(content and (content.size or 0) > (log.length or 0) and content.head.startswith(log.head))
 
     def _sharing(self, reads: list[Read]) -> Iterator[Read]:
         """The same, but a content that several logs have grown from is read once, and apart from them."""

@@ -38,17 +38,10 @@ def checked(transaction: Transaction, request: Request) -> tuple[Ledger, Request
     def among(arrays: Sequence[Array]) -> str | None:
         return next((key for array in arrays for key in chunk_checksums(array) if key in damaged), None)
 
-    damage = {}
-    for segment in manifest.segments:
-        if key := among(segment.arrays):
-            for name, part in manifest.parts.items():
-                first, last = part.extent.get("time", (segment.last + 1, segment.last + 1))
-                if (
-                    segment.parts[0] <= part.number <= segment.parts[1]
-                    and first <= segment.last
-                    and last >= segment.first
-                ):
-                    damage[name] = key
+    spoilt = [(segment, key) for segment in manifest.segments if (key := among(segment.arrays))]
+    damage = {
+        name: key for segment, key in spoilt for name, part in manifest.parts.items() if segment.holds(part)
+    }
     damage |= {
         name: key
         for name, part in manifest.parts.items()

@@ -1,31 +1,27 @@
-"""What a file is to the store. These rules do no I/O, and docs/history.md states them for users.
-
-Bytes decide first. A file is known if the store has its content, and has grown if the store has a prefix of
-that: `resumed_after` says where to go on reading it. Rows decide the rest, in `judge`.
-"""
+"""What a file's rows are to a stored content. The rules of docs/history.md, without I/O."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import takewhile
 
 import numpy as np
 
-from tensorthaw.ingest.history.samples import RowSample
-from tensorthaw.store.events.manifest import Content
+from tensorthaw.ingest.history.samples import Recurrence, RowSample
 
-_STRAY_SECONDS = 30 * 86_400
-_STRAY_WIDTHS = 3
-_TRIMMED_FROM = 10
+FEW_ROWS = 10
+"""So many may be lost from an end of a corrected file, or be alike at the start of two logs."""
+ENOUGH_SAMPLES = 8
+_LEAST_SAMPLES = 4
 _NEARLY_ALL = 0.9
+_LATE_SHARE = 0.05
 
 
 class Verdict(Enum):
+    NEW = auto()
     PREFIX = auto()
     """It is the start of a known content, and adds nothing."""
-    NEW = auto()
     CORRECTION = auto()
     CONFLICT = auto()
 
@@ -39,9 +35,8 @@ class Relation(Enum):
     """The file's name had that content, and another file has it now."""
     LONGER = auto()
     """That content is longer and begins alike."""
-    VANISHED = auto()
-    """Its file lay beside this one, and is gone."""
-    VANISHED_FROM_PARTITION = auto()
+    SAME_PARTITION = auto()
+    """Its file has vanished from this one's partition."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,99 +45,113 @@ class Comparison:
 
     key: str
     relation: Relation
+    new: RowSample
     old: RowSample
-    recurs: np.ndarray
-    """Which of the sampled old rows the file has."""
+    found: Recurrence
+    rolling: bool = False
+    """Whether the stored content is known to be a rolling export."""
 
+    def verdict(self, provisional: bool) -> Verdict:
+        new, old, recurs = self.new, self.old, self.found.recurs
+        if self.relation is Relation.LONGER:
+            shared = old.positions < new.rows - (provisional and new.rows > 1)  # that row may read otherwise
+            return Verdict.PREFIX if new.rows <= old.rows and recurs[shared].all() else Verdict.NEW
+        covered = not (self._lacks_start or _lacks_end(new, old))
+        if self.relation is not Relation.SAME_PARTITION and recurs.mean() > 0.5 and covered:
+            distinct = 2 * len(np.unique(old.times)) > len(old.times) > 1  # else rows may be alike by chance
+            return Verdict.CORRECTION if distinct or self.relation is Relation.SAME_NAME else Verdict.CONFLICT
+        return Verdict.NEW if self.relation is Relation.MOVED or self._is_apart else Verdict.CONFLICT
 
-def resumed_after(
-    held: Sequence[str],
-    contents: Mapping[str, Content],
-    stale: Collection[str],
-    length: int | None,
-    whole_lines: int,
-) -> list[str]:
-    """Which of the contents that a file starts with, shortest first, need not be read again.
+    @property
+    def has_rolled(self) -> bool:
+        """Whether the file is a later window of the same export: it lacks the start, and has the rest."""
+        inside = self.found.recurs[self.new.spans(self.old.times)]
+        return (
+            self.relation is Relation.SAME_NAME
+            and self._lacks_start
+            and not _lacks_end(self.new, self.old)
+            and 2 * inside.sum() > len(inside)
+        )
 
-    The file has `length` bytes, and its last whole line ends after `whole_lines` of them.
-    """
-    kept = list(takewhile(lambda key: key not in stale, held))
-    if kept and contents[kept[-1]].size == length:
-        return kept
-    # A line without its end is judged beside the lines before it, so it is never read alone.
-    while kept and ((resume := contents[kept[-1]].resume) is None or resume[0] >= whole_lines):
-        kept.pop()
-    return kept
+    @property
+    def _lacks_start(self) -> bool:
+        new, old = self.new, self.old
+        gap = new.first - old.span[0]
+        return gap > 0 and (self.rolling or runs_on(new, old) or _lacks(new, old, old.usual < new.first, gap))
+
+    @property
+    def _is_apart(self) -> bool:
+        """Whether one ends before the other begins, but for a few late rows that repeat none of the old.
+
+        They may meet at one time, as logs do at a rotation, and have rows of that time that are alike.
+        """
+        new, old = self.new, self.old
+        (_, end), (start, _) = sorted([_central_span(old), _central_span(new)])
+        touching = end == start and max(np.mean(old.times == end), np.mean(new.times == end)) < 0.5
+        overlap = (old.times >= max(old.span[0], new.span[0])) & (old.times <= min(old.span[1], new.span[1]))
+        meeting = old.span[1] == new.span[0] and len(old.times) > 1
+        return bool(end < start or touching) and not repeats(
+            self.found[overlap], _LEAST_SAMPLES if meeting else 1
+        )
 
 
 def judge(
-    new: RowSample, comparisons: Sequence[Comparison], provisional: bool = False, cut: bool = False
-) -> tuple[Verdict, list[str]]:
-    """What a file with those rows is, and the keys of the contents concerned.
+    comparisons: Sequence[Comparison], provisional: bool, cut: bool
+) -> tuple[Verdict, list[Comparison]]:
+    """What a file is, and to which of the contents.
 
     A last line with no line end is `provisional` if it is among the rows, and else the file is `cut`.
     """
-    verdicts = [(each, _verdict(new, each, provisional)) for each in comparisons]
-
-    def keys(*wanted: Verdict) -> list[str]:
-        return list(dict.fromkeys(each.key for each, verdict in verdicts if verdict in wanted))
-
-    corrected, conflicting = keys(Verdict.CORRECTION), keys(Verdict.CONFLICT)
-    shortened = [each.key for each in comparisons if each.relation is Relation.SAME_NAME]
-    longer = [key for key in keys(Verdict.PREFIX) if cut or key not in shortened]
+    verdicts = [(each, each.verdict(provisional)) for each in comparisons]
+    prefixes, corrected, conflicting = (
+        [each for each, verdict in verdicts if verdict is wanted]
+        for wanted in (Verdict.PREFIX, Verdict.CORRECTION, Verdict.CONFLICT)
+    )
+    shortened = {each.key for each in comparisons if each.relation is Relation.SAME_NAME}
+    longer = [each for each in prefixes if cut or each.key not in shortened]
     if longer and (cut or not corrected):
         return Verdict.PREFIX, longer
     if conflicting:
-        return Verdict.CONFLICT, keys(Verdict.CONFLICT, Verdict.CORRECTION)
+        return Verdict.CONFLICT, conflicting + corrected
     return (Verdict.CORRECTION, corrected) if corrected else (Verdict.NEW, [])
 
 
-def _verdict(new: RowSample, each: Comparison, provisional: bool) -> Verdict:
-    old, recurs = each.old, each.recurs
-    distinctive = 2 * len(np.unique(old.times)) > len(old.times) > 1  # else other rows may be alike by chance
-    if each.relation is Relation.LONGER:
-        return Verdict.PREFIX if is_prefix(new, old, recurs, provisional) else Verdict.NEW
-    if each.relation is Relation.VANISHED:  # other logs of the same time are the rule, so only rows tell
-        return Verdict.CONFLICT if distinctive and recurs.mean() >= _NEARLY_ALL else Verdict.NEW
-    if each.relation is not Relation.VANISHED_FROM_PARTITION and recurs.mean() > 0.5 and covers(new, old):
-        return Verdict.CORRECTION if distinctive or each.relation is Relation.SAME_NAME else Verdict.CONFLICT
-    if each.relation is Relation.MOVED or is_apart(new, old, recurs):
-        return Verdict.NEW
-    return Verdict.CONFLICT
+def repeats(found: Recurrence, least: int, share: float = _NEARLY_ALL) -> bool:
+    """Whether that share of at least so many sampled rows recurs, and twice as often as by chance."""
+    return len(found.recurs) >= least and found.recurs.mean() >= max(share, 2 * found.chance)
 
 
-def is_prefix(new: RowSample, old: RowSample, recurs: np.ndarray, provisional: bool) -> bool:
-    """Whether the new rows are the first of the old ones. A provisional last row may read otherwise."""
-    shared = old.positions < new.rows - (provisional and new.rows > 1)
-    return new.rows <= old.rows and bool(recurs[shared].all())
+def is_rewritten(found: Recurrence, gone: bool) -> bool:
+    """Whether other files have a content's rows. If its own is gone, the rest of them may be yet to come."""
+    return repeats(found, _LEAST_SAMPLES) or (
+        gone and not found.chance and repeats(found, ENOUGH_SAMPLES, 1 / 3)
+    )
 
 
-def covers(new: RowSample, old: RowSample) -> bool:
-    first, last = usual_span(old)
-    return new.first <= first and last <= new.last
+def has_stretch(new: RowSample, old: RowSample, found: Recurrence, alike: bool) -> bool:
+    """Whether a file has a content's rows of its own span, or its first rows. `alike`: the bytes begin so."""
+    start = np.logical_and.accumulate(found.recurs)
+    least = 1 if alike else ENOUGH_SAMPLES
+    return repeats(found[new.spans(old.times)], ENOUGH_SAMPLES) or repeats(found[start], least)
 
 
-def is_apart(new: RowSample, old: RowSample, recurs: np.ndarray) -> bool:
-    """Whether one ends before the other begins. They may meet in one second, as logs do at a rotation."""
-    (_, end), (start, _) = sorted([usual_span(old), usual_span(new)])
-    meeting = (old.times == old.last) & (old.last == new.first)
-    repeated = recurs & ~_are_stray(old.times)
-    if np.count_nonzero(meeting) == 1 < len(meeting):
-        repeated &= ~meeting
-    touching = end == start and max(np.mean(old.times == end), np.mean(new.times == end)) < 0.5
-    return bool(end < start or touching) and not repeated.any()
+def runs_on(new: RowSample, old: RowSample) -> bool:
+    """Whether the new rows begin later than the old ones, and end later too."""
+    return old.span[0] < new.first and old.span[1] < new.span[1]
 
 
-def usual_span(sample: RowSample) -> tuple[int, int]:
-    """The span of the times without stray dates, and without the few that a log has out of order."""
-    times = np.sort(sample.times[~_are_stray(sample.times)])
-    trimmed = len(times) >= _TRIMMED_FROM
-    return int(times[int(trimmed)]), int(times[-1 - trimmed])
+def _lacks_end(new: RowSample, old: RowSample) -> bool:
+    return _lacks(new, old, old.usual > new.last, old.span[1] - new.last)
 
 
-def _are_stray(times: np.ndarray) -> np.ndarray:
-    """Which lie far outside the span of the middle four fifths."""
-    outer = max(len(times) // 10, int(len(times) > 2))
-    low, high = np.sort(times)[[outer, -1 - outer]].tolist()
-    reach = max(_STRAY_WIDTHS * (high - low), _STRAY_SECONDS)
-    return (times < low - reach) | (times > high + reach)
+def _lacks(new: RowSample, old: RowSample, outside: np.ndarray, gap: int) -> bool:
+    """Whether over a few old rows lie beyond one end of the new, by the sample or by the gap in time."""
+    sampled = (np.count_nonzero(outside) - 1) * old.rows / len(old.times)
+    timed = min(old.rows - new.rows, old.rows * gap / max(old.span[1] - old.span[0], 1))
+    return max(sampled, timed) > min(FEW_ROWS, old.rows // 10)
+
+
+def _central_span(sample: RowSample) -> tuple[int, int]:
+    """The span without the few rows that a log has out of order."""
+    late = max(int(_LATE_SHARE * len(sample.usual)), len(sample.usual) >= FEW_ROWS)
+    return int(sample.usual[int(late)]), int(sample.usual[-1 - late])

@@ -6,12 +6,16 @@ import base64
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
 SAMPLED_ROWS = 64
+_DAY = 86_400
+_STRAY_WIDTHS = 3
+_SHIFTS = np.array([0, 0, -60, 60, -3600, 3600, -_DAY, _DAY])
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 Column = tuple[pa.Array | pa.ChunkedArray | None, np.ndarray]
@@ -48,6 +52,51 @@ class RowSample:
             np.concatenate([each.hashes for each in samples])[picked],
         )
 
+    @cached_property
+    def _bounds(self) -> tuple[int, int]:
+        """Dates beyond these are stray: they lie far outside the span of the middle four fifths."""
+        outer = max(len(self.times) // 10, int(len(self.times) > 2))
+        low, high = np.sort(self.times)[[outer, -1 - outer]].tolist()
+        reach = max(_STRAY_WIDTHS * (high - low), _DAY)
+        return low - reach, high + reach
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """The sampled times in order, without stray dates."""
+        return np.sort(self.times[(self.times >= self._bounds[0]) & (self.times <= self._bounds[1])])
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first and last time, without stray dates."""
+        low, high = self._bounds
+        return (
+            self.first if self.first >= low else int(self.usual[0]),
+            self.last if self.last <= high else int(self.usual[-1]),
+        )
+
+    def spans(self, times: np.ndarray) -> np.ndarray:
+        """Which of the times lie between the first and the last."""
+        return (times >= self.first) & (times <= self.last)
+
+    def before(self, time: int) -> RowSample | None:
+        """Of the earlier rows, whose number is an estimate."""
+        if not (early := self.times < time).any():
+            return None
+        rows, times = max(round(self.rows * early.mean()), 1), self.times[early]
+        return RowSample(rows, self.first, int(times.max()), self.positions[early], times, self.hashes[early])
+
+    @cached_property
+    def probes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The times and keys to search for: in row 0 of the sampled rows, and in the others of decoys.
+
+        A decoy has another row's labels, or is a minute, an hour or a day off. Decoys are found where rows
+        recur by chance or by a schedule, as in a dense log or a heartbeat.
+        """
+        times, hashes = self.times + _SHIFTS[:, None], np.tile(self.hashes, (len(_SHIFTS), 1))
+        others = np.roll(self.hashes, len(self.hashes) // 2)
+        hashes[1] = np.where(others == self.hashes, others ^ 1, others)
+        return times, row_keys(times, hashes)
+
     def encode(self) -> str:
         steps = [np.diff(column, prepend=0) for column in (self.positions, self.times)]
         numbers = np.concatenate([[self.rows, self.first, self.last], *steps, self.hashes]).astype("<i8")
@@ -59,6 +108,31 @@ class RowSample:
         numbers = np.frombuffer(planes.T.tobytes(), "<i8")
         (rows, first, last), (positions, times, hashes) = numbers[:3].tolist(), numbers[3:].reshape(3, -1)
         return cls(rows, first, last, positions.cumsum(), times.cumsum(), hashes)
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrence:
+    """Which rows of a sample were found among other rows, and for each kind of decoy which of those."""
+
+    recurs: np.ndarray
+    decoys: np.ndarray
+
+    @classmethod
+    def of(cls, found: np.ndarray) -> Recurrence:
+        """From flags in the shape of the sample's `probes`."""
+        return cls(found[0], np.vstack([found[1], found[2::2] | found[3::2]]))
+
+    def __getitem__(self, rows: np.ndarray) -> Recurrence:
+        return Recurrence(self.recurs[rows], self.decoys[:, rows])
+
+    @property
+    def chance(self) -> float:
+        """The share of the rows that would recur in an unrelated file of the same kind."""
+        return float(self.decoys.mean(axis=1).max())
+
+
+def row_keys(times: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    return (times << 32) | hashes
 
 
 def evenly_spaced(rows: int) -> np.ndarray:

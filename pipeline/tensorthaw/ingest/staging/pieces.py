@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from tensorthaw.configuration import limits
+from tensorthaw.filesystem.changes import RANGE
 from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest.readers.columns import HEAD_ROWS
 from tensorthaw.ingest.readers.opening import PARQUET, WORKBOOK, is_packed, opened, read_range, unpacked
 from tensorthaw.ingest.staging.blobs import Receipt
 from tensorthaw.store.events.manifest import checksum
 
-RANGE = 2**25
+CHECKSUM_LETTERS = 8
 _SEARCHED = 2**20
 _HEADS = [2**power for power in range(4, 17)]
 _BYTEWISE = re.compile(r"utf-8|ascii|cp125\d|iso8859")  # where a line feed's or a quote's byte is just that
@@ -81,7 +82,10 @@ def stretch(job: tuple[str, int, int | None], encoding: str | None) -> Stretches
             groups = _row_groups(file) if magic.startswith(PARQUET) and not number else ()
             # One more byte, as a line may end in two.
             codes = read_range(file, number * RANGE, min(RANGE + 1, size - number * RANGE))
-            return Stretches(ranges=[_examined(codes, number, _is_text(path, magic, encoding), groups)])
+            known = getattr(path, "digests", {}).get((number * RANGE, min(len(codes), RANGE)))
+            return Stretches(
+                ranges=[_examined(codes, number, _is_text(path, magic, encoding), groups, known)]
+            )
     ranges: list[Stretch] = []
     if not number:
         with unpacked(path) if packed else opened(path) as file:
@@ -99,9 +103,11 @@ def _is_text(path: str, magic: bytes, encoding: str | None) -> bool:
     return bool(bytewise and not binary and not WORKBOOK.search(shown(path)))
 
 
-def _examined(codes: np.ndarray, number: int, text: bool, groups: tuple[int, ...] = ()) -> Stretch:
+def _examined(
+    codes: np.ndarray, number: int, text: bool, groups: tuple[int, ...] = (), digest: str | None = None
+) -> Stretch:
     size = min(len(codes), RANGE)
-    digest = hashlib.sha256(codes[:size].data).hexdigest()
+    digest = digest or hashlib.sha256(codes[:size].data).hexdigest()
     head = "" if number else "".join(checksum(codes[:length].data) for length in _HEADS if length <= size)
     if not text:
         return Stretch(digest=digest, size=size, head=head, groups=groups)
@@ -175,6 +181,12 @@ def after(pieces: Sequence[Piece], start: int, line: int) -> list[Piece]:
     """What a text's pieces hold from a byte on, which follows so many lines."""
     first, *rest = (piece for piece in pieces if piece.stop is None or piece.stop > start)
     return [Piece(start, first.stop, line), *rest]
+
+
+def begin_alike(head: str, other: str) -> bool:
+    """Whether two files with these heads share more bytes at their start than a header and a few rows."""
+    length = CHECKSUM_LETTERS * (_HEADS.index(2**12) + 1)
+    return len(head) >= length and head[:length] == other[:length]
 
 
 def _row_groups(file: IO[bytes]) -> tuple[int, ...]:

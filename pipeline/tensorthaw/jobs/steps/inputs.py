@@ -145,12 +145,10 @@ class StoredEvents(EventsInput):
     store: str
 
     def run(self, context: Context) -> Outcome:
-        from tensorthaw import engine
         from tensorthaw.ingest.events import ingest
 
         logs, options = self._logs_and_options(context)
-        with engine.journalling(None):  # its tasks write
-            ingested = ingest(logs, self.store, options)
+        ingested = ingest(logs, self.store, options)
         return _outcome(ingested, {name: getattr(ingested, name) for name in _ROWS}, logs)
 
 

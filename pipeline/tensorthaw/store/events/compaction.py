@@ -30,8 +30,8 @@ class Range:
     start: int
     stop: int
     segments: list[Segment]
-    dropped: list[int]
-    """The parts to leave out of them."""
+    dropped: Mapping[int, int]
+    """The parts to leave out of them, each from some tick on."""
 
     def merge(self, writer: Writer, new: Iterable[Entries] = ()) -> list[Segment]:
         """Write old and new entries as one segment, or as several if a single slice holds too many."""
@@ -48,7 +48,10 @@ class Range:
     def _old(self, store: str) -> Iterator[Entries]:
         for segment in self.segments:
             for entries in read_entries(store, segment, self.start, self.stop):
-                yield entries[~np.isin(entries.parts, self.dropped)] if self.dropped else entries
+                if self.dropped:
+                    stops = np.full(max(segment.parts[1], *self.dropped) + 1, _NEVER)
+                    stops[list(self.dropped)] = list(self.dropped.values())
+                yield entries[entries.coords[-1] < stops[entries.parts]] if self.dropped else entries
 
 
 def _summed(held: list[Entries]) -> list[Entries]:
@@ -72,8 +75,9 @@ class Plan:
     def of(
         cls, segments: Sequence[Segment], new: Sequence[Sample], dropped: Mapping[int, tuple[int, int]]
     ) -> Plan:
-        """For adding entries like the samples, and for dropping parts, each given with its extent in time."""
-        segments = [s for s in segments if s.shares or s.parts[0] not in dropped]
+        """For adding entries like the samples, and for dropping parts, each given with the ticks to drop."""
+        stops = {number: first for number, (first, _) in dropped.items()}
+        segments = [s for s in segments if s.shares or s.first < stops.get(s.parts[0], _NEVER)]
         firsts, lasts, weights = _measures(segments)
         taken = _piled_up(firsts, lasts) | _small_tail(weights)
         for k, segment in enumerate(segments):
@@ -90,15 +94,15 @@ class Plan:
                 break
             taken |= more
         kept = [segments[k] for k in np.flatnonzero(~taken)]
-        return cls._cut(kept, [segments[k] for k in np.flatnonzero(taken)], load, list(dropped))
+        return cls._cut(kept, [segments[k] for k in np.flatnonzero(taken)], load, stops)
 
     @classmethod
     def anew(cls, segments: Sequence[Segment]) -> Plan:
         """For writing all the segments again."""
-        return cls._cut([], list(segments), _Load([each for s in segments for each in _samples(s)]), [])
+        return cls._cut([], list(segments), _Load([each for s in segments for each in _samples(s)]), {})
 
     @classmethod
-    def _cut(cls, kept: list[Segment], taken: list[Segment], load: _Load, dropped: list[int]) -> Plan:
+    def _cut(cls, kept: list[Segment], taken: list[Segment], load: _Load, dropped: Mapping[int, int]) -> Plan:
         # Today's events get a segment apart from the few late ones, which would stretch it over the past.
         firsts, lasts, _ = _measures(sorted(kept, key=lambda segment: segment.first))
         starts, stops = np.append(-_NEVER, np.maximum.accumulate(lasts) + 1), np.append(firsts, _NEVER)

@@ -77,6 +77,11 @@ class Segment(Record):
     def last(self) -> int:
         return self.ticks[-1][1]
 
+    def holds(self, part: Part) -> bool:
+        """Whether it may have entries of the part."""
+        first, last = part.extent.get("time", (self.last + 1, self.last + 1))
+        return self.parts[0] <= part.number <= self.parts[1] and first <= self.last and last >= self.first
+
     @property
     def arrays(self) -> list[Array]:
         return [*self.coords, self.values, *(array for _, array in self.shares or ())]
@@ -193,6 +198,10 @@ class Content(Record):
     options: str | None = None
     """A digest of the options that chose its rows. A store of format 1 doesn't say."""
     period: Period = (None, None)
+    follows: tuple[int, int, int] | None = None
+    """Of a rolling export, in seconds: where earlier windows begin, where it does, and where they end."""
+    until: int | None = None
+    """The second in which the next window begins. Its rows in later slices don't count."""
 
 
 class Names(Record):
