@@ -75,13 +75,21 @@ def test_rows_that_are_merely_alike_are_added(before, after):
     assert holds(night(logged(after), "logs/**/*").tensor, rows)
 
 
+def test_files_are_merged_and_split_again():
+    night(logged({"p": ONE, "q": TWO}))
+    night(logged({"p": None, "q": None, "r": ALL}), on_conflict="replace")
+    assert holds(
+        night(logged({"r": None, "s": ONE, "t": TWO, "u": THREE}), on_conflict="replace").tensor, ALL
+    )
+
+
 @pytest.mark.parametrize(("start", "names"), [(BEATS[:1], ("p", "q")), (BEATS[:24], ("north/p", "south/p"))])
 def test_two_logs_that_began_alike_count_in_full_once_they_differ(start, names):
     night(dict.fromkeys(names, log(start)), "logs/**/*")
     for count in (100, 400):
         files = dict(zip(names, (start + ONE[:count], start + OTHER[:count]), strict=True))
         assert holds(night(logged(files), "logs/**/*").tensor, 2 * start + ONE[:count] + OTHER[:count])
-    assert holds(night({}, "logs/**/*", time_format="%s").tensor, 2 * start + ONE + OTHER)
+    assert holds(night({}, "logs/**/*", encoding="utf-8").tensor, 2 * start + ONE + OTHER)
 
 
 @pytest.mark.parametrize("more", [{}, {"resolution": "1w"}, {"min_count": 3, "undirected": True}])

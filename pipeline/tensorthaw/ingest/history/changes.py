@@ -52,6 +52,8 @@ class Changes:
         self._taken: dict[str, tuple[Read, Reading, StagedRows]] = {}
         self._prefixes: list[tuple[str, Read, Reading, StagedRows]] = []
         """The files that have only the start of a content, each after that content's key."""
+        self._rewritten: set[str] = set()
+        """The contents whose rows have moved into other files."""
         self._successors: dict[str, str] = {}
         """By a content that goes, the name of the file whose rows take its place."""
         self._unchanged: Counter[str] = Counter()
@@ -70,6 +72,9 @@ class Changes:
         self._take_first_pieces()
         lost = {key for key in plan.endangered if key in self.contents and self.contents[key].part}
         plan.check_nothing_is_lost(lost)
+        # A rewritten file is remembered only while it exists, since a later rewrite may make it again.
+        rewritten = (key for key, it in self.contents.items() if it.size and not (it.part or it.sample))
+        lost.update(key for key in rewritten if key in ledger.contents and self._is_gone(key))
         self.contents = {key: self._renamed(key, it) for key, it in self.contents.items() if key not in lost}
         present = {log.name for log in plan.request.logs}
         self.inputs = {
@@ -128,6 +133,7 @@ class Changes:
         for key in replaced:
             if key not in rolled:
                 self._retire(key, read)
+                self._rewritten.update(ledger.chain(key) * (ledger.contents[key].name not in read.names))
         earlier = [*read.again, *(key for key in replaced if key not in rolled)]
         self._add(read, reading, rows, [] if self._plan.request.forgets else earlier)
         for key in rolled if replaced else ():
@@ -160,16 +166,15 @@ class Changes:
     def _take_first_pieces(self) -> None:
         """The start of a content adds nothing, unless it is the first piece of a split."""
         for key, read, reading, rows in sorted(self._prefixes, key=lambda it: -it[2].rows.kept):
-            name, others = self._ledger.contents[key].name, [it for _, _, it in self._taken.values()]
-            split = self._successors.get(key, name) != name and not self._is_live(key)
-            if (
-                split
-                and (sample := rows.sample)
-                and np.any([it.recurrence(sample).recurs for it in others], 0).mean() < 0.5
-            ):
+            name = self._ledger.contents[key].name
+            if key in self._rewritten and not self._is_among_new_rows(rows.sample):
                 self._add(read, reading, rows)
             else:
                 self.notes.append(f"{read.log.name} is only the start of what {name} had, and adds nothing.")
+
+    def _is_among_new_rows(self, sample: RowSample | None) -> bool:
+        found = [rows.recurrence(sample).recurs for _, _, rows in self._taken.values()] if sample else []
+        return bool(found) and np.any(found, axis=0).mean() > 0.5
 
     def _replaces(self, problem: str, rolled: bool) -> bool:
         """The user's answer to a conflict."""
@@ -191,7 +196,8 @@ class Changes:
         stored = [
             Candidate(key, content, sample, self._is_gone(key))
             for key, content in self._overlapping(new)
-            if (key in again or self._is_live(key)) and (sample := self._sample(key, False))
+            if (key in again or (key in self.contents and key not in self._successors))
+            and (sample := self._sample(key, False))
         ]
         for old, files in list(find_rewrites(stored, new)):
             if not (files := [each for each in files if each.key in self._taken]):
@@ -200,7 +206,17 @@ class Changes:
             rolled = not (files[1:] or old.rows) and runs_on(files[0].sample, old.sample)
             problem = f"{names} rows that are among the {old.sample.rows:,} of {old.content.name}"
             self._replaces(f"{problem}, and may be a rewrite or a correction of that", rolled)
-            (self._roll if rolled else self._retire)(old.key, self._taken[files[0].key][0])
+            (self._roll if rolled else self._drop_rewritten)(old.key, self._taken[files[0].key][0])
+
+    def _drop_rewritten(self, last: str, successor: Read) -> None:
+        """Retire a content, but for a start of it that has become a file of its own."""
+        ledger, holders = self._ledger, self._plan.holders
+        own = set(holders.get(last, ()))
+        spared = [key for key in ledger.chain(last) if set(holders.get(key, ())) - own]
+        spared = [key for key in spared if not self._is_among_new_rows(ledger.sample([key]))]
+        self._retire(last, replace(successor, parent=spared[-1]) if spared else successor)
+        self._rewritten.update(ledger.chain(last)[len(spared) :])
+        self.contents[last] = self.contents[last].model_copy(update={"sample": ""})
 
     def _overlapping(self, new: list[Candidate]) -> Iterator[tuple[str, Content]]:
         """The stored files whose slices the new ones reach into, going by the manifest alone."""
@@ -211,9 +227,6 @@ class Changes:
                 extents = [ledger.live[it].extent for it in ledger.chain(key) if it in ledger.live]
                 if content.size and not content.table and any(it["time"][1] >= first for it in extents if it):
                     yield key, content
-
-    def _is_live(self, key: str) -> bool:
-        return key in self.contents and bool(self.contents[key].part)
 
     def _lineage(self, last: str, successor: Read) -> list[str]:
         """A content, its ancestors and what this run has read of its file. These all get a successor."""

@@ -35,11 +35,11 @@ class Candidate:
         return hive_keys(self.content.name)
 
     def may_repeat(self, old: Candidate) -> bool:
-        """Existing files hold different events if their partitions differ, or only their folders do."""
+        """Events differ if partitions differ, or if two existing files are namesakes."""
         if old.key == self.key or old.key in self.ancestors:
             return False
         disjoint = any(old.partition.get(key, value) != value for key, value in self.partition.items())
-        return old.gone or not (disjoint or are_namesakes(self.content.name, old.content.name))
+        return not disjoint and (old.gone or not are_namesakes(self.content.name, old.content.name))
 
 
 def find_rewrites(
