@@ -28,7 +28,7 @@ _BULK = np.array([0.15, 0.85])  # of a course that has no single hill
 _EVEN = 0.6  # of the time, from which that bulk is no period of its own
 _MARKED = 2.0  # the ratio between busy and quiet times
 _BUSY = 0.8  # of a day's events
-_WEEK = 7 * 86_400 * 10**9
+_HOUR, _WEEK = 3600 * 10**9, 7 * 86_400 * 10**9
 
 
 def top(model: Factored, mode: int, component: int) -> tuple[list[str], list[float]]:
@@ -94,14 +94,17 @@ def _phrase(model: CPModel, mode: int, component: int, labels: list[str], loadin
     if not len(outside) or outside.mean() > amounts[start:stop].mean() / _MARKED:
         return "throughout"
     ends = names(base, np.array([first, after - 1]))
-    if isinstance(base, Calendar) and int(after - first) * base.resolution.nanoseconds > _WEEK:
-        ends = [end.split()[0] for end in ends]
+    if isinstance(base, Calendar) and (span := int(after - first) * base.resolution.nanoseconds) > _HOUR:
+        ends = [end.split()[0] if span > _WEEK else end[:16] for end in ends]
     return f"mostly {' to '.join(dict.fromkeys(ends))}"
 
 
 def _rhythm(course: TimeCourse, component: int) -> str:
     """When in the week and the day a component is busy, if that is marked."""
-    if not course.phases or course.residuals is not None or course.phases[0].period.in_months:
+    if (
+        not (course.windows.has_dates and {"day", "week"} & set(course.cycles))
+        or course.residuals is not None
+    ):
         return ""
     days = course.profiles[0][:, component].reshape(7 if "week" in course.cycles else 1, -1)
     words, hours = [], days.mean(axis=0)
@@ -162,7 +165,8 @@ def _card(model: CPModel, index: int, component: dict[str, Any], analysis: Analy
     if analysis and (course := analysis.course) and course.phases:
         blocks = [it for it in blocks if "by hour of the day" not in it.caption]
         blocks += [
-            profile(cycle, it[:, index]) for cycle, it in zip(course.phases, course.profiles, strict=True)
+            profile(cycle, it[:, index], course.windows.has_dates)
+            for cycle, it in zip(course.phases, course.profiles, strict=True)
         ]
     note, brief = f"weight {number(component['weight'])}", ""
     if (replication := component["replication"]) is not None:

@@ -119,9 +119,11 @@ def window_figures(analysis: Analysis, rows: Rows) -> Iterator[Figure]:
     yield Table("", titles, cells, folded=len(rows) > _PRINTED)
 
 
-def profile(cycle: Cycle, values: np.ndarray) -> Course:
-    """A chart of one value for each phase of a cycle."""
-    if cycle.period.unit == "w":
+def profile(cycle: Cycle, values: np.ndarray, dated: bool) -> Course:
+    """A chart of one value for each phase of a cycle. Without dates, phases have no names."""
+    if not dated:
+        ticks = [(k / 4, str(k * len(cycle) // 4)) for k in range(4)]
+    elif cycle.period.unit == "w":
         ticks = [((k + 0.5) / 7, day) for k, day in enumerate(_DAYS)]
     elif cycle.period.unit == "d":
         ticks = [(k / 4, f"{6 * k:02}:00") for k in range(5)]
@@ -138,7 +140,7 @@ def cycle_figures(analysis: Analysis) -> Iterator[Figure]:
     if course and course.cycles and has_totals(analysis):
         yield Heading("The cycles", "The rate of all events at each phase, over its mean.")
         for cycle, values in zip(course.phases, course.profiles, strict=True):
-            yield profile(cycle, values @ analysis.sizes / analysis.sizes.sum())
+            yield profile(cycle, values @ analysis.sizes / analysis.sizes.sum(), course.windows.has_dates)
 
 
 def cycles(analysis: Analysis) -> Rows:

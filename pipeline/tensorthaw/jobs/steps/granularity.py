@@ -103,8 +103,7 @@ class Granularity(Screening, GranularityOptions):
             "timeline": windows_state(x, search, last if extended else None),
         }
         along = " x ".join(short(x.dims[mode]) for mode in best.partitions)
-        cycles = f", with cycles of a {' and a '.join(best.cycles)}" * bool(best.cycles)
-        text = [f"Granularity: {best.windows} of {along} ({best.name}){cycles}.", search.reason]
+        text = [f"Granularity: {best.windows} of {along} ({best.name}).", search.reason]
         blocks += [*levels.plots(search), *levels.tables(search), *levels.largest(changes)]
         title = "IceBreaker++" if self.method == "icebreaker" else "The granularity"
         return Outcome(facts, Section(title, text, blocks))
