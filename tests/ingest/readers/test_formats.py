@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import lzma
 import tarfile
 import threading
 import uuid
@@ -18,8 +19,10 @@ from pyarrow import parquet
 
 import tensorthaw as tt
 from tensorthaw.ingest.options import EventOptions
-from tensorthaw.ingest.readers import opening
+from tensorthaw.ingest.readers import dispatch, opening
+from tensorthaw.ingest.readers.columns import Batch
 from tensorthaw.ingest.readers.dispatch import column_names, first_rows, frame_columns, is_cuttable
+from tensorthaw.ingest.readers.formats import Format
 from tensorthaw.ingest.readers.tns import read_tns
 from tensorthaw.ingest.staging.pieces import Piece
 from tests.oracles.events import from_text, workbook, zipped
@@ -321,3 +324,25 @@ def test_text_as_polars_holds_it(tmp_path):
     table = table.append_column("c", pa.StructArray.from_arrays([views], ["d"]))
     x = tt.ingest_events(table, tmp_path / "s", modes=["a", "b", "c.d"], time="t", where={"b": "y"})
     assert [list(x.coords[mode]) for mode in x.dims[:3]] == [["x", "y"], ["y"], ["x", "y"]]
+
+
+def test_a_new_format_is_one_entry_in_the_table(tmp_path, monkeypatch):
+    def read_pairs(file):
+        for block in file.text.blocks():
+            rows = [
+                dict(pair.split("=") for pair in line.split()) for line in block.data.decode().splitlines()
+            ]
+            table = pa.Table.from_pylist(rows)
+            places = file.wanted.places(table.column_names, file.name)
+            yield Batch(pa.table({key: table[at] for key, at in places.items()}), block.numbers).of_block(
+                block
+            )
+
+    pairs = Format(lambda file: file.text.opening.startswith("t="), read_pairs)
+    monkeypatch.setattr(dispatch, "FORMATS", (pairs, *dispatch.FORMATS))
+    assert from_text(tmp_path, gzip.compress(b"t=2024-03-01 a=x\nt=2024-03-02 a=y\n")).shape == (2, 2)
+
+
+def test_a_tns_file_opens_under_any_compression(tmp_path):
+    (tmp_path / "x.tns.xz").write_bytes(lzma.compress(b"1 2 3.5\n"))
+    assert tt.open_tensor(tmp_path / "x.tns.xz").sum() == 3.5
