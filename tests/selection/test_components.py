@@ -173,7 +173,8 @@ def test_a_thinned_log_in_many_blocks_gives_the_same_bits_on_any_scheduler(every
     edges = np.linspace(0, x.shape[-1], 5).astype(int)
     x = tt.Tensor(Memory(*map(x.block().between, edges[:-1], edges[1:])), x.axes)
     with tt.config(task_bytes=2**20):
-        assert x.nnz > 2**16 and not x.small
+        assert x.nnz > 2**16
+        assert not x.small
         found, *others = everywhere(lambda: fit_components(x, level))
     assert found.choice.rank == 3
     assert least_congruence(found, factors) > 0.99

@@ -20,6 +20,7 @@ _WORTH = 0.008  # the share of the held-out gain that a component must add, wher
 _NEGLIGIBLE = 1e-3  # a share of the gain, and at least so many nats an event
 _LEAST_NATS = 10.0
 _CLEAR_OF_TOP, _NEAR, _CERTAIN = 0.85, 1.3, 0.9
+_BANDWIDTH = 0.15  # in the logarithm of the rank
 _FIRST_STAGE = 8
 _REFIT_SWEEPS = 3
 
@@ -97,7 +98,7 @@ class HalfFits:
             return RankChoice(1, reason, scores)
         agreement = np.array([self.agreement(k).mean() for k in ranks])
         # The root of the halves' congruence with each other is that of either with the truth.
-        chosen = int(np.argmax(gains * np.sqrt(agreement) * np.exp(-_WORTH * ranks))) + 1
+        chosen = int(np.argmax(gains * np.sqrt(_smoothed(agreement)) * np.exp(-_WORTH * ranks))) + 1
         ending = f"a further component adds under {_WORTH:.1%} to what they explain, or doesn't replicate"
         # Where the gain comes to an end, as it does at a true rank, smaller components count too.
         enough = int(np.argmax(gains >= (1 - _NEGLIGIBLE) * gains.max())) + 1
@@ -116,6 +117,13 @@ class HalfFits:
             f"found again at a mean congruence of {agreement[chosen - 1]:.2f}; {ending}."
         )
         return RankChoice(chosen, reason, scores)
+
+
+def _smoothed(by_rank: np.ndarray) -> np.ndarray:
+    """The mean over nearby ranks, so that the luck of one rank's local optima doesn't decide."""
+    logs = np.log(np.arange(1, len(by_rank) + 1))
+    weights = np.exp(-0.5 * (np.subtract.outer(logs, logs) / _BANDWIDTH) ** 2)
+    return weights @ by_rank / weights.sum(axis=1)
 
 
 def _grow(state: tuple[Search, Solution]) -> Solution:
