@@ -9,12 +9,14 @@ import pygenten
 import pyttb
 import ruptures
 from scipy.sparse.linalg import svds
-from tensorthaw.granularity.segmentation import Signal, ladder, penalty
 
 import tensorthaw as tt
-from benchmarks.accuracy.granularity import SEEDS, held_out, log, marginals, scorer
+from benchmarks.accuracy.granularity import SEEDS, hidden_days, log, marginals
 from benchmarks.harness import chosen, compare, measure, section
 from tensorthaw.granularity.fixed import fixed_candidates
+from tensorthaw.granularity.regimes.activity import Means
+from tensorthaw.granularity.regimes.noise import Noise
+from tensorthaw.granularity.regimes.segmentation import Signal, penalty_at
 from tensorthaw.synthetic import boundary_f1, planted_regimes
 
 CORES = ("one",)
@@ -28,9 +30,11 @@ def signal(name, longest, width):
     rows = np.repeat(generator.standard_normal((20, width)), lengths, axis=0)
     rows += generator.standard_normal(rows.shape)
     nats, truth = (width + 1) * np.log(len(rows)) / 2, tt.Partition(np.append(0, np.cumsum(lengths)))
-    ours = measure(lambda: list(ladder(Signal.of_means(np.ones(len(rows)), rows))), compiles=True)
+    step = next(step for step in range(100) if penalty_at(step) >= nats)
+    table, noise = Means(rows, np.ones(rows.shape)), Noise(np.ones(width), 1.0, width)
+    ours = measure(lambda: Signal.of(table, noise).windows(step).edges, compiles=True)
     theirs = measure(lambda: [0, *ruptures.KernelCPD("linear").fit(rows).predict(pen=2 * nats)])
-    edges = next(edges for rung, edges in enumerate(ours.result) if penalty(rung) >= nats)
+    edges = ours.result
     result = " against ".join(f"F1 {boundary_f1(tt.Partition(e), truth):.2f}" for e in (edges, theirs.result))
     compare(name, ours, {"ruptures' KernelCPD": theirs}, result=result, target=20)
 
@@ -45,7 +49,7 @@ def ruptures_windows(x):
 
 
 def peer_search(x, method):
-    """The windows whose model, as short a fit as each of our levels gets, best predicts hidden cells."""
+    """The windows whose model, from a short fit, best predicts hidden cells."""
     block = x.block()
     frame = pd.DataFrame(dict(zip("abt", block.coords, strict=True)) | {"count": block.values})
     hidden = np.random.default_rng(0).random(len(frame)) < 0.2
@@ -76,9 +80,9 @@ def planted(**options):
 
 
 def real(name):
-    train, test = held_out(log(name))
-    deviance = scorer(train, test)
-    return train, lambda partition: f"deviance {deviance(partition):.3f}"
+    """Both sides have seen the days on which their windows are scored."""
+    loss = hidden_days(log(name), ("day", "week"))[1]
+    return log(name), lambda partition: f"{len(partition):,} windows, loss {loss(partition):.3f}"
 
 
 def search(name, method, x, quality):

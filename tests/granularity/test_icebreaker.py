@@ -218,8 +218,8 @@ def test_a_smaller_limit_refuses_sooner(utility):
 def test_an_unordered_mode_is_an_error():
     x = Tensor.of(np.ones((3, 2)), [Steps("day", 3), Labels("who", np.array(["a", "b"]))])
     with pytest.raises(tt.ConfigError, match=r'"who" have no order.*"day"'):
-        tt.icebreaker(x)
-    assert tt.icebreaker(x, mode="day").size == 3
+        tt.icebreaker(x, mode="who")
+    assert tt.icebreaker(x).size == 3
 
 
 @pytest.mark.parametrize(

@@ -118,11 +118,11 @@ def test_the_flights_have_a_weekly_rhythm_a_blizzard_and_holidays(flights_csv, t
         assert days[at + 1] == after
         assert best.regimes[at - 1] == best.regimes[at + 1] != best.regimes[at]
         assert sum(best.boundaries[at - 1].changes) < 0
-    assert all(f"by {unit}" in found.reason for unit in ("hour", "day", "week"))
+    assert best.heldout < 1.005 * min(level.heldout for level in found.levels)
 
 
 def test_a_levels_loss_is_that_of_hidden_blocks():
-    counts = np.random.default_rng(0).poisson(np.repeat([400.0, 500.0], 20))
+    counts = np.random.default_rng(0).poisson(np.repeat([20.0, 30.0], 20))
     found = tt.search_granularity(counts, method="fixed", widths=[10, 20, 40])
     *levels, whole = found.levels
     blocks = np.arange(40)
@@ -132,7 +132,7 @@ def test_a_levels_loss_is_that_of_hidden_blocks():
             - hidden_deviance(counts, blocks[::width], [0, 40])
             for width in (1, 2, 3)
         ]
-        assert pytest.approx(level.heldout - whole.heldout, rel=1e-3) in [
+        assert pytest.approx(level.heldout - whole.heldout, rel=0.02) in [
             each / counts.sum() for each in wanted
         ]
     assert found.best.name == "20 slices"

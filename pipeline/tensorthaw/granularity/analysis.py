@@ -15,7 +15,7 @@ from tensorthaw.granularity.regimes.events import Events
 from tensorthaw.granularity.regimes.pilot import Observations, Pilot, Windows
 from tensorthaw.granularity.regimes.placement import place_boundaries
 from tensorthaw.granularity.regimes.scoring import hidden_losses
-from tensorthaw.granularity.regimes.seasonality import CycleTest, try_cycles
+from tensorthaw.granularity.regimes.seasonality import CycleTest, Steady, try_cycles
 from tensorthaw.granularity.regimes.segmentation import STEPS_AN_OCTAVE
 
 _RATIOS = (3, 1 / 2, 1 / 8)  # of the other levels' numbers of windows to the chosen one's
@@ -42,26 +42,31 @@ class Analysis:
     def of(cls, data: Observations, cycles: Sequence[str] | None, limits: Sequence[Limits]) -> Analysis:
         """With those `cycles`, or if None with the ones that the data shows."""
 
-        def detect(tables: list[Activity], entries: float) -> tuple[list[CycleTest], list[ChangePoints]]:
-            tests = try_cycles(tables[-1], data.lines[-1], data.periods)
+        def detect(tables: list[Activity], steady: Steady) -> tuple[list[CycleTest], list[ChangePoints]]:
+            tests = try_cycles(tables[-1], data.lines[-1], data.periods, steady)
             used = tuple(test.period for test in tests if test.found) if cycles is None else tuple(cycles)
-            modes = zip(tables, data.lines, limits, strict=True)
-            return tests, [
-                ChangePoints.of(it, replace(line, cycles=used), entries, own) for it, line, own in modes
-            ]
+            lines = (replace(line, cycles=used) for line in data.lines)
+            modes = zip(tables, lines, limits, strict=True)
+            return tests, [ChangePoints.of(table, line, own, steady) for table, line, own in modes]
 
+        # A first round gives windows, in which the components come out purer and the cycles more clearly.
         pilot = data.fit_pilot()
+        tables = data.project(pilot, sample=True) if isinstance(data, Events) else data.project(pilot)
+        found = detect(tables, {})[1]
         if isinstance(data, Events):
-            # Components come out purer from the windows that the sample shows than from arbitrary ones.
-            found = detect(data.project(pilot, sample=True), len(data.sample))[1]
             windows = tuple(replace(each, limits=Limits()).windows() for each in found)
             pilot = data.refit(pilot, windows) if max(map(len, windows)) > 1 else pilot
-        tables = data.project(pilot)
-        return cls(data, pilot, *detect(tables, data.count), *data.loss_scale(pilot, tables[-1]))
+            tables = data.project(pilot)
+        steady = found[-1].steady_bins(data.periods)
+        return cls(data, pilot, *detect(tables, steady), *data.loss_scale(pilot, tables[-1]))
 
     @property
     def cycles(self) -> tuple[str, ...]:
         return self.found[-1].line.cycles
+
+    @property
+    def has_changes(self) -> bool:
+        return any(each.signal.count(each.step) > 1 for each in self.found)
 
     @property
     def negligible(self) -> float:
@@ -78,10 +83,10 @@ class Analysis:
             shifts += [shift] * (miss < abs(math.log(ratio)) / 2 and counts[shift] > 1)
         return shifts
 
-    def place(self, shift: int) -> Windows:
-        """The change points at that many steps above the chosen penalty, placed to the slice."""
+    def windows(self, shift: int) -> Windows:
+        """The change points at that many steps above the chosen penalty; at that one, placed to the slice."""
         windows = tuple(each.refined_windows(shift) for each in self.found)
-        return place_boundaries(self.data, self.pilot, self.found, windows)
+        return windows if shift else place_boundaries(self.data, self.pilot, self.found, windows)
 
     def can_validate(self, windows: Windows) -> bool:
         """Whether the windows hold a few blocks each."""

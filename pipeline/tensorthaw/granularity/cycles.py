@@ -71,9 +71,28 @@ def is_events(x: Tensor, scale: ValueScale) -> bool:
 def split_cycle(x: Tensor, period: str = "day", *, mode: int | str | None = None) -> Tensor:
     """`x` with its time `mode` as two: day by hour of day, week by day of week, or year by month of year.
 
-    Both follow the wall clock of the axis's time zone, and weeks start on Monday, which is day 0. A phase
-    holds the sum of its slices if they are counts or events, and the result is then sparse. Of measurements
-    it holds their mean, or NaN if it has none. Which they are follows from the values, dense or sparse.
+    Both follow the wall clock of the axis's time zone, and weeks start on Monday, which is day 0.
+
+    Parameters
+    ----------
+    x : Tensor, array or path
+        A tensor whose time is labelled with dates.
+    period : {"day", "week", "year"}
+        The cycle.
+    mode : int or str, optional
+        The mode to split: by default time, or else the last.
+
+    Returns
+    -------
+    Tensor
+        With one more mode. A phase holds the sum of its slices if they are counts or events, and the
+        result is then sparse. Of measurements it holds their mean, or NaN if it has none.
+
+    Examples
+    --------
+    >>> x, _ = tt.synthetic.planted_cycles((5, 6), windows=1, days=(10, 10))
+    >>> tt.split_cycle(x, "day").shape
+    (5, 6, 10, 24)
     """
     cycle, mode = (
         PERIODS[one_of("period", period, PERIODS)],

@@ -15,11 +15,18 @@ from tensorthaw.viewable import Viewable
 
 @dataclass(frozen=True)
 class Boundary:
-    """A change point: slice `at` of `mode` opens a new window.
+    """A change point.
 
-    `strength` is the log-likelihood, in nats, that merging its two windows would lose. `components` are
-    those of `Search.components` that changed there, most changed first, and `changes` say by how much: in
-    events a slice, or for measurements in the data's own unit.
+    Attributes
+    ----------
+    mode, at : int
+        Slice `at` of `mode` opens a new window.
+    strength : float
+        The log-likelihood, in nats, that merging its two windows would lose.
+    components : tuple of int
+        Those of `Search.components` that changed there, most changed first.
+    changes : tuple of float
+        By how much each changed, apart from the cycles: in events a slice, or in the measurements' own unit.
     """
 
     mode: int
@@ -31,17 +38,33 @@ class Boundary:
 
 @dataclass(frozen=True)
 class Component:
-    """One pattern that the search followed: for each mode that it didn't search, the heaviest labels."""
+    """One pattern that the search followed.
+
+    Attributes
+    ----------
+    labels : dict
+        For each mode that wasn't searched, the heaviest labels. The overall mean of measurements has none.
+    """
 
     labels: dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
 class Cycle:
-    """Time split into two modes, as `split_cycle(x, period)` does, and how well that predicts.
+    """A cycle that the search tried.
 
-    `gain` is the chosen level's held-out loss less this one's, and `error` its standard error. The loss is
-    least when `pooled` neighbouring periods share their level of activity.
+    Attributes
+    ----------
+    name, period : str
+        Such as "day x hour of day" and "day". `split_cycle(x, period)` makes those two modes.
+    better : bool
+        Whether the model has it: because it predicts hidden periods clearly better, or because it was set.
+    gain, error : float
+        The loss that it saves on hidden periods, given the shorter cycles, and the standard error of that.
+    heldout : float
+        The best level's held-out loss with this cycle.
+    pooled : int
+        The number of periods that share their level of activity while the cycle is tested: 1.
     """
 
     name: str
@@ -85,7 +108,7 @@ class Level:
     ----------
     name, method : str
         Such as "1d" and "fixed". The other methods are "changepoints" and "icebreaker".
-    partition : Partition
+    partition, mode, others
         The windows along `mode`. Where several modes were searched, `mode` is the last of them, and `others`
         has each earlier one with its partition.
     cycles : tuple of str
@@ -105,6 +128,8 @@ class Level:
     rank : int
         That of the least-squares CP model behind `fit` and `corcondia`, which is fitted when either is first
         read.
+    diagnostics : Diagnostics
+        Holds `fit` and `corcondia`, and knows whether they have been computed.
     utility : str or None
         For a round of IceBreaker++, the utility that won it.
     """
@@ -174,10 +199,24 @@ class Level:
 
 @dataclass(frozen=True)
 class Search(Viewable):
-    """The levels from fine to coarse, the one chosen, and why, in a few sentences.
+    """What `search_granularity` found.
 
-    `measure` names the unit of the levels' `heldout`. `cycles` are the splits of time that were tried, best
-    first, and `components` the patterns that boundaries refer to.
+    Attributes
+    ----------
+    levels : tuple of Level
+        From fine to coarse.
+    best : Level
+        The one chosen.
+    reason : str
+        Why, in a few sentences.
+    method, quality : str
+        Where the levels came from, and what picked the best.
+    measure : str or None
+        The unit of the levels' `heldout`.
+    cycles : tuple of Cycle
+        Those that were tried, best first. `best.cycles` names the ones in the model.
+    components : tuple of Component
+        The patterns that boundaries refer to.
     """
 
     levels: tuple[Level, ...]

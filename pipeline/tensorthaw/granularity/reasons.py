@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tensorthaw.granularity.levels import Level
-from tensorthaw.granularity.regimes.scoring import CLEAR
 
 _FAMILIAR = {"1h": "hour", "1d": "day", "1w": "week"}
 
@@ -18,23 +17,17 @@ def _format_loss(value: float, beside: Sequence[Level]) -> str:
 
 
 def by_heldout(chosen: Level, levels: Sequence[Level], measure: str) -> str:
-    best = min([chosen, *levels], key=_loss)
     text = _of_cycles(chosen.cycles) + _describe(chosen)
-    text += f" (held-out {measure}: {_format_loss(_loss(chosen), levels)})."
-    if chosen is best and len(levels) > 1:
-        text += f" That is the best of {len(levels):,} levels."
-    elif chosen is not best:
-        near = _loss(chosen) - _loss(best) <= CLEAR * (chosen.score_error or 0.0)
-        text += (
-            f' The best of {len(levels):,} levels, "{best.name}", has {_format_loss(_loss(best), levels)} '
-            f"with {best.windows}{', a gap that chance could explain' * near}."
-        )
-    others = [
-        f"{_format_loss(_loss(level), levels)} {words}"
-        for level, words in _rivals(levels)
-        if level is not chosen
-    ]
-    return text + (f" Compare {_join(others)}." if others else "")
+    text += f" (held-out {measure}: {_format_loss(_loss(chosen), levels)}"
+    if chosen.cells > 1 and levels[-1].cells == 1:
+        text += f", against {_format_loss(_loss(levels[-1]), levels)} with one window"
+    if len(levels) == 1 or chosen.cells == 1:
+        return f"{text})."
+    if chosen is min([chosen, *levels], key=_loss):
+        return f"{text}). Of {len(levels):,} levels, that predicts hidden stretches of time best."
+    return (
+        f"{text}). No other of the {len(levels):,} levels predicts hidden stretches of time clearly better."
+    )
 
 
 def _loss(level: Level) -> float:
@@ -52,18 +45,6 @@ def _describe(level: Level) -> str:
         width = f"one {_FAMILIAR[level.name]}" if level.name in _FAMILIAR else level.name
         return f"A fixed width of {width} gives {level.windows}"
     return f'IceBreaker\'s "{level.name}" gives {level.windows}'
-
-
-def _rivals(levels: Sequence[Level]) -> Iterator[tuple[Level, str]]:
-    """The levels that a reader would have tried by hand, each with the words for it."""
-    fixed = [level for level in levels if level.method == "fixed" and level.cells > 1]
-    yield from (
-        (each, f"by {_FAMILIAR[each.name]} ({each.windows})") for each in fixed if each.name in _FAMILIAR
-    )
-    if fixed and (best := min(fixed, key=_loss)).name not in _FAMILIAR:
-        yield best, f"at the best fixed width, {best.name} ({best.windows})"
-    if levels[-1].cells == 1:
-        yield levels[-1], "with one window"
 
 
 def by_quality(chosen: Level, levels: Sequence[Level], quality: str) -> str:

@@ -74,7 +74,7 @@ def search_granularity(
 
     Parameters
     ----------
-    x : Tensor or array
+    x : Tensor, array or path
         Counts, other events or measurements, which may have missing entries.
     method : {"auto", "changepoints", "fixed", "icebreaker"}
         Where the levels come from. "auto" takes the change points unless another penalty or a fixed width
@@ -221,7 +221,10 @@ def _observe(
     """The tensor as events or as measurements, which get finer bins: no sample places their boundaries."""
     scale = value_scale(x)
     events = is_events(x, scale)
-    lines = [Timeline.of(x, mode, cycles or (), gaps, BINS if events else 16 * BINS) for mode in modes]
+    lines = [
+        Timeline.of(x, mode, cycles or (), gaps, BINS if events or x.summary.missing else 16 * BINS)
+        for mode in modes
+    ]
     periods = (lines[0].possible_cycles(REPEATS) if len(lines) == 1 else []) if cycles is None else cycles
     return (Events if events else Measurements)(x, lines, periods, seed, scale)
 
@@ -279,7 +282,7 @@ def _changepoint_levels(x: Tensor, modes: Sequence[int], analysis: Analysis | No
     for shift in analysis.shifts() if analysis else ():
         assert analysis
         with engine.serial_blas:
-            windows = analysis.place(shift)
+            windows = analysis.windows(shift)
         level = _level("change points", "changepoints", modes, windows)
         level = replace(level, name=f"change points, {level.windows}") if shift else level
         found.append(_Candidate(level if level.cells > 1 else whole, shift))
@@ -332,15 +335,16 @@ def _by_heldout(
 ) -> tuple[list[Level], int]:
     """The levels with their scores, and the position of the choice.
 
-    The default is the change points at their own penalty, or else one window. A level whose windows hold
-    only a block or two can't replace it: that would be predicting by lasting errors.
+    The default is the change points at their own penalty, or one window if the data shows none. A level whose
+    windows hold only a block or two can't replace it: that would be predicting by lasting errors.
     """
     least = min(losses, key=np.sum)
     scored = [
         replace(level, score=-(level.heldout or 0.0), score_error=gap(own, least)[1])
         for level, own in zip(levels, losses, strict=True)
     ]
-    default = shifts.index(0) if 0 in shifts else len(levels) - 1 if levels[-1].cells == 1 else None
+    default = len(levels) - 1 if levels[-1].cells == 1 and not analysis.has_changes else None
+    default = shifts.index(0) if 0 in shifts else default
     margins = {
         k: _MARGIN * abs(analysis.base) if shift else math.inf
         for k, (level, shift) in enumerate(zip(levels, shifts, strict=True))

@@ -15,30 +15,28 @@ _TAIL = 0.3  # the weight of the logarithm of a quiet cell's excess
 
 @kernel
 def limit_rates(
-    cells: ndarray, slices: ndarray, values: ndarray, usual: ndarray, total: float, reach: int
+    cells: ndarray, values: ndarray, firsts: ndarray, times: ndarray, usual: ndarray, reach: float
 ) -> ndarray:
-    """The weights of entries that come in order of `slices`, where `cells` are hashes of their other modes.
+    """The weights of entries that come slice by slice, where `cells` are hashes of their other modes.
 
-    Time is counted in entries. A cell may have one event in each `reach`, or a few times its usual rate if
-    that is more, and the excess counts by its logarithm. `usual[cell % len(usual)]` is the cell's sum over
-    `total` entries, and that length is a power of two.
+    Slice k has the entries from `firsts[k]` on, and lasts from `times[0, k]` to `times[1, k]`. A cell may
+    have one event in each `reach`, or a few times its usual rate if that is more, and the excess counts by
+    its logarithm. `usual[cell % len(usual)]` is the cell's sum over a time of 1, and that length is a power
+    of two.
     """
     weights = values.copy()
-    keys, seen = np.zeros(_SLOTS, np.int64), np.full(_SLOTS, -reach)
-    first = end = 0
-    for entry in range(len(values)):
-        if entry == end:
-            first = entry
-            while end < len(values) and slices[end] == slices[entry]:
-                end += 1
-        cell, value = cells[entry], values[entry]
-        slot = (cell >> 32) & (_SLOTS - 1)
-        gap = max(min(end - seen[slot], reach) if keys[slot] == cell else reach, end - first)
-        keys[slot], seen[slot] = cell, end
-        if gap < reach or value > 1:
-            due = _ORDINARY * max(usual[cell & (len(usual) - 1)] - value, 0.0) * gap / total
-            allowed = max(due, min(gap / reach, 1.0))
-            if value > allowed:
-                unit = max(due, _TAIL * allowed)
-                weights[entry] = allowed + unit * math.log1p((value - allowed) / unit)
+    keys, seen = np.zeros(_SLOTS, np.int64), np.full(_SLOTS, -np.inf)
+    for k in range(len(firsts) - 1):
+        start, end = times[0, k], times[1, k]
+        for entry in range(firsts[k], firsts[k + 1]):
+            cell, value = cells[entry], values[entry]
+            slot = (cell >> 32) & (_SLOTS - 1)
+            gap = max(min(end - seen[slot], reach) if keys[slot] == cell else reach, end - start, 1e-15)
+            keys[slot], seen[slot] = cell, end
+            if gap < reach or value > 1:
+                due = _ORDINARY * max(usual[cell & (len(usual) - 1)] - value, 0.0) * gap
+                allowed = max(due, min(gap / reach, 1.0))
+                if value > allowed:
+                    unit = max(due, _TAIL * allowed)
+                    weights[entry] = allowed + unit * math.log1p((value - allowed) / unit)
     return weights

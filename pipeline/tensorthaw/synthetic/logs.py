@@ -53,6 +53,32 @@ def write_logs(
 
     Each of `rank` components has its own share of every mode's labels. In a regime two of them are active
     at constant rates, so at the resolution "1h" the tensor is Poisson with a mean of that rank.
+
+    Parameters
+    ----------
+    folder : str or path
+        Where the files go: a local folder or a URL.
+    events : int
+        The number of rows in all.
+    labels : tuple of int
+        Each mode's number of labels.
+    hours, regimes, rank, files : int
+        The numbers of hours, of regimes, of components and of files.
+    format : {"parquet", "csv"}
+        The files' format.
+    seed : int
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Logs
+        The files' `paths`, the names of their `modes`, and the true `regimes` in hours.
+
+    Examples
+    --------
+    >>> logs = tt.synthetic.write_logs("logs", 1000, labels=(20, 20), hours=100, regimes=2)
+    >>> len(logs.paths), len(logs.regimes)
+    (1, 2)
     """
     events, files = whole_number("events", events), whole_number("files", files, most=_MAX_FILES)
     rank, regimes = (

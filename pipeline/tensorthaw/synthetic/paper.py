@@ -19,22 +19,76 @@ _FACTOR_DENSITY = 0.15  # with half of the components in a slice, this too fills
 
 
 def sd1(*, seed: int = 0, low_rank: bool = False) -> tuple[Tensor, Partition]:
-    """A random sparse 100 x 100 x 10 tensor scattered over 500 slices, and the windows that undo that.
+    """Draw the paper's SD1: a sparse 100 x 100 x 10 tensor, scattered over 500 slices.
 
-    With `low_rank`, the tensor has five sparse components, and no two neighbouring slices have the same set.
+    Parameters
+    ----------
+    seed : int
+        The same seed gives the same data.
+    low_rank : bool
+        Whether the tensor has five sparse components, of which no two neighbouring slices have the same set.
+
+    Returns
+    -------
+    Tensor, Partition
+        The scattered tensor, and the windows that restore it.
+
+    Examples
+    --------
+    >>> x, truth = tt.synthetic.sd1()
+    >>> x.coarsen(truth).shape
+    (100, 100, 10)
     """
     return scatter(_coarse(10, low_rank, seed), _WIDTH, seed=seed)
 
 
 def sd2(*, seed: int = 0, low_rank: bool = False) -> tuple[Tensor, Partition]:
-    """As `sd1`, but 100 x 100 x 100, scattered over 5,000 slices."""
+    """Draw the paper's SD2: a sparse 100 x 100 x 100 tensor, scattered over 5,000 slices.
+
+    Parameters
+    ----------
+    seed : int
+        The same seed gives the same data.
+    low_rank : bool
+        Whether the tensor has five sparse components, of which no two neighbouring slices have the same set.
+
+    Returns
+    -------
+    Tensor, Partition
+        The scattered tensor, and the windows that restore it.
+
+    Examples
+    --------
+    >>> x, truth = tt.synthetic.sd2()
+    >>> x.coarsen(truth).shape
+    (100, 100, 100)
+    """
     return scatter(_coarse(100, low_rank, seed), _WIDTH, seed=seed)
 
 
 def scatter(x: Tensor, width: int, *, events: bool = False, seed: int = 0) -> tuple[Tensor, Partition]:
     """Make `width` slices of each slice of the last mode, and move each non-zero to one of them at random.
 
-    With `events`, values are counts and each event moves by itself. The windows returned restore `x`.
+    Parameters
+    ----------
+    x : Tensor
+        A tensor with no missing entries.
+    width : int
+        The number of slices that each one becomes.
+    events : bool
+        Whether values are counts, of which each event moves by itself.
+    seed : int
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Tensor, Partition
+        The scattered tensor, and the windows that restore `x`.
+
+    Examples
+    --------
+    >>> tt.synthetic.scatter(tt.open_tensor(np.ones((2, 3, 4))), 10)[0].shape
+    (2, 3, 40)
     """
     width = whole_number("width", width)
     if x.summary.missing or (events and not x.summary.counts):

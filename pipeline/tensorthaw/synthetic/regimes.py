@@ -31,11 +31,37 @@ def planted_regimes(
     burst: float = 1.0,
     seed: int = 0,
 ) -> tuple[Tensor, Partition]:
-    """Poisson events from `rank` components, about `rate` a slice, in a tensor of `shape` by time.
+    """Draw Poisson events from components whose activity changes at known slices.
 
-    Each window's length is uniform between `lengths`. It draws anew its "mixture" of the components, its
-    total "rate", "both" of those, or the components' "factors". With `burst` above 1, each event repeats in
-    its cell over the next few slices, to that many on average. Also returns the true windows.
+    Parameters
+    ----------
+    shape : sequence of int
+        The numbers of labels. Time is one more mode.
+    windows : int
+        The number of windows.
+    lengths : (int, int)
+        The shortest and the longest window, in slices.
+    rank : int
+        The number of components.
+    rate : float
+        About the number of events a slice, before bursts.
+    change : {"both", "mixture", "rate", "factors"}
+        What each window draws anew: the mixture of the components, the total rate, both, or their factors.
+    burst : float
+        The mean number of times that an event occurs in its cell, over the next few slices.
+    seed : int
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Tensor, Partition
+        The counts, with time last, and the true windows.
+
+    Examples
+    --------
+    >>> x, truth = tt.synthetic.planted_regimes((20, 30), windows=3, lengths=(50, 50))
+    >>> x.shape, truth.edges.tolist()
+    ((20, 30, 150), [0, 50, 100, 150])
     """
     one_of("change", change, CHANGES)
     generator = engine.generator(seed, "regimes")
@@ -69,7 +95,33 @@ def no_change(
     burst: float = 1.0,
     seed: int = 0,
 ) -> tuple[Tensor, Partition]:
-    """One regime of `planted_regimes`, over that many slices."""
+    """Draw one regime of `planted_regimes`.
+
+    Parameters
+    ----------
+    shape : sequence of int
+        The numbers of labels. Time is one more mode.
+    slices : int
+        The length of time.
+    rank : int
+        The number of components.
+    rate : float
+        About the number of events a slice, before bursts.
+    burst : float
+        The mean number of times that an event occurs in its cell, over the next few slices.
+    seed : int
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Tensor, Partition
+        The counts, with time last, and the true windows.
+
+    Examples
+    --------
+    >>> tt.synthetic.no_change((20, 30), slices=100)[1]
+    Partition(1 windows of 100 slices)
+    """
     return planted_regimes(
         shape,
         windows=1,
@@ -92,9 +144,36 @@ def block_regimes(
     moving: float = 0.5,
     seed: int = 0,
 ) -> tuple[Tensor, Partition]:
-    """Links among `nodes`, mostly within `groups`, where each window moves the share `moving` of the nodes.
+    """Draw links from a stochastic block model whose groups change at known slices.
 
     The total rate never changes. Nodes' activity and links' counts both follow power laws.
+
+    Parameters
+    ----------
+    nodes : int
+        The number of senders, who are also the recipients.
+    windows : int
+        The number of windows.
+    lengths : (int, int)
+        The shortest and the longest window, in slices.
+    groups : int
+        The number of groups, within which most links lie.
+    rate : float
+        The number of links a slice.
+    moving : float
+        The share of the nodes that draw their group anew in each window.
+    seed : int
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Tensor, Partition
+        The counts, with time last, and the true windows.
+
+    Examples
+    --------
+    >>> tt.synthetic.block_regimes(30, windows=2, lengths=(40, 40))[0].shape
+    (30, 30, 80)
     """
     generator = engine.generator(seed, "blocks")
     truth = draw_windows(windows, lengths, generator)
@@ -121,10 +200,30 @@ def checkerboard(
     contrast: float = 0.6,
     seed: int = 0,
 ) -> tuple[Tensor, tuple[Partition, ...]]:
-    """Events at 1 + `contrast` times the mean rate on a board's black boxes, and 1 - `contrast` on its white.
+    """Draw events on a board of boxes of two rates, which no marginal shows.
 
-    A mode has that many `windows`, of uneven lengths, of which black and white cover half each; so the
-    marginals are flat. A mode with one window plays no part. Also returns each mode's true windows.
+    Parameters
+    ----------
+    shape : sequence of int
+        The tensor's shape.
+    windows : sequence of int
+        Each mode's number of windows. They are uneven, and each colour covers half of the mode.
+    events : int
+        About the number of events.
+    contrast : float
+        The rates are 1 + `contrast` and 1 - `contrast` times the mean.
+    seed : int
+        The same seed gives the same data.
+
+    Returns
+    -------
+    Tensor, tuple of Partition
+        The counts, and each mode's true windows.
+
+    Examples
+    --------
+    >>> [len(each) for each in tt.synthetic.checkerboard((40, 40), windows=(4, 2))[1]]
+    [4, 2]
     """
     if len(windows) != len(shape) or not 0 <= contrast <= 1:
         raise ConfigError(
@@ -142,7 +241,24 @@ def checkerboard(
 def boundary_f1(found: Partition, truth: Partition, *, slices: int = 2, share: float = 0.0) -> float:
     """The F1 score of the boundaries found, each matched to at most one true one.
 
-    A match lies within `slices` of the true boundary, or `share` of its shorter window if that is more.
+    Parameters
+    ----------
+    found, truth : Partition
+        The windows to judge, and the true ones.
+    slices : int
+        A match lies within so many slices of the true boundary,
+    share : float
+        or within this share of its shorter window, if that is more.
+
+    Returns
+    -------
+    float
+        From 0 to 1.
+
+    Examples
+    --------
+    >>> tt.synthetic.boundary_f1(tt.Partition([0, 11, 20, 30]), tt.Partition([0, 10, 25, 30]))
+    0.5
     """
     guesses, lengths = found.edges[1:-1].tolist(), truth.lengths
     reaches = np.maximum(slices, share * np.minimum(lengths[:-1], lengths[1:]))

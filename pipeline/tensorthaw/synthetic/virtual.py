@@ -25,7 +25,21 @@ _LEVELS = 2**16
 class VirtualStore(Store):
     """A read-only float32 array: a Tucker model of `ranks` with a mean square near 1, plus Gaussian noise.
 
-    `noise` is the noise's standard deviation. A seed's values also depend on `chunks`.
+    Parameters
+    ----------
+    shape, ranks : sequence of int
+        Of the array, and of the model's core.
+    noise : float
+        The noise's standard deviation.
+    chunks : sequence of int, optional
+        The shape of a chunk.
+    seed : int
+        The same seed gives the same values, for the same `chunks`.
+
+    Examples
+    --------
+    >>> tt.open_tensor(tt.synthetic.VirtualStore((10**4, 10**4, 10**4), (3, 4, 5))).size
+    1000000000000
     """
 
     supports_writes = False

@@ -24,18 +24,44 @@ def icebreaker(
 ) -> Partition:
     """Merge neighbouring slices along `mode` until `utility` stops gaining from the next one.
 
-    The mode is by default time, or else the last.
-
     A window's matrix is the sum of its slices, with the first other mode for rows and the rest for columns.
-    A slice opens a new window if adding it to the open one would:
+    This is one pass of IceBreaker. `search_granularity(x, method="icebreaker")` is IceBreaker++.
 
-    - "frobenius", "spectral", "infinity", "degree", or a function of the matrix: change the value, but raise
-      it by less than `threshold` of itself;
-    - "rank": lower the number of singular values that make up the share `energy` of their sum;
-    - "prediction": raise a factorisation's error on the share `hidden` of the non-zeros, drawn by `seed`;
-    - "components": raise the number of connected components that have several links.
+    Parameters
+    ----------
+    x : Tensor, array or path
+        The tensor whose slices are merged.
+    utility : str or callable
+        A slice opens a new window if adding it to the open one would:
 
-    A pass that would take more than `limit` operations is refused with a `BudgetError`.
+        - "frobenius", "spectral", "infinity", "degree", or a function of the matrix: change the value, but
+          raise it by less than `threshold` of itself;
+        - "rank": lower the number of singular values that make up the share `energy` of their sum;
+        - "prediction": raise a factorisation's error on the share `hidden` of the non-zeros;
+        - "components": raise the number of connected components that have several links.
+    mode : int or str, optional
+        The ordered mode: by default time, or else the last.
+    threshold, energy, hidden : float
+        See `utility`.
+    seed : int
+        Draws the entries that "prediction" hides.
+    limit : float, optional
+        A pass that would take more operations is refused with a `BudgetError`.
+
+    Returns
+    -------
+    Partition
+        The windows, for `x.coarsen`.
+
+    References
+    ----------
+    Pasricha, Gujral and Papalexakis, "Adaptive Granularity in Tensors: A Quest for Interpretable Structure",
+    arXiv:1912.09009.
+
+    Examples
+    --------
+    >>> tt.icebreaker(np.ones((2, 2, 16))).edges.tolist()
+    [0, 7, 14, 16]
     """
     name_of(utility)
     rules = Rules(threshold, energy, hidden, seed, limit)

@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorthaw.granularity.regimes.activity import Activity, running_at
+from tensorthaw.granularity.regimes.activity import Activity, Counts, running_at
 from tensorthaw.granularity.regimes.noise import Noise
-from tensorthaw.granularity.regimes.seasonality import deseasonalise
+from tensorthaw.granularity.regimes.seasonality import Steady, deseasonalise
 from tensorthaw.granularity.regimes.segmentation import STEPS_AN_OCTAVE, Signal, penalty_at
-from tensorthaw.granularity.timeline import BINS, DAY, Timeline
+from tensorthaw.granularity.timeline import BINS, DAY, PERIOD_SECONDS, Timeline
 from tensorthaw.partition import Partition
 
 FOLDS = 5
-_ENTRIES_AN_ATOM = 4
+_EVENTS_AN_ATOM = 4
 _NOISE_ROUNDS = 6
 _BLOCKS_A_WINDOW = 4
 _KEPT = 0.7
 _SURE = 2  # steps above the chosen penalty: noise is measured within the windows that are left there
 _EVENTS_A_UNIT = 10.0  # that measure a parameter as well as one atom of measurements does
 _LEAST_ODDS = 4.0  # against a boundary at any one place, in nats
-_FEW_BINS = 64
-_BRIEF = 0.5  # of an atom
+BURST_BINS = 3
+"""Up to so many bins are a burst, and no window."""
+_FEW_BINS = 128
 _HIGHEST_STEP = 64
 
 
@@ -61,14 +63,15 @@ class ChangePoints:
     step: int
 
     @classmethod
-    def of(cls, raw: Activity, line: Timeline, entries: float, limits: Limits) -> ChangePoints:
+    def of(cls, raw: Activity, line: Timeline, limits: Limits, steady_bins: Steady) -> ChangePoints:
         """Estimate the noise and the windows in turn.
 
         The noise is measured within the last round's windows, on blocks that grow with them. So a change is
         not taken for noise, nor a long-lasting error for a change. Under a daily cycle a block is a day.
         """
-        adjusted = deseasonalise(raw, line)
-        width = max(round(_ENTRIES_AN_ATOM * len(raw) / entries), -(-len(raw) // BINS))
+        adjusted = deseasonalise(raw, line, steady_bins)
+        events = raw.sums.sum() + 1 if isinstance(raw, Counts) else math.inf
+        width = max(round(_EVENTS_AN_ATOM * len(raw) / events), -(-len(raw) // BINS))
         atoms = line.days or Partition.fixed(len(raw), width)
         table = adjusted.merge(atoms)
         busy = int(np.count_nonzero(table.information.any(axis=1)))
@@ -99,20 +102,47 @@ class ChangePoints:
         slices = self.line.bins.then(self.atoms).edges
         return _within(self.limits, signal, signal.windows(step).edges, slices, step)
 
-    def refined_windows(self, shift: int) -> Partition:
-        """As `windows`, with the boundaries moved from atoms to bins.
+    def steady_bins(self, periods: Sequence[str]) -> Steady:
+        """For each period, the windows of bins that are left if none may be shorter."""
+        edges, least = self.signal.windows(self.step).edges, PERIOD_SECONDS
+        return {
+            period: _within(
+                Limits(round(least[period] / self.line.bin_seconds)),
+                self.signal,
+                edges,
+                self.atoms.edges,
+                self.step,
+            )
+            for period in periods
+        }
 
-        A change within an atom may have made a window of that atom, and a spike one of a single bin. Neither
-        stays, unless bins are whole days or few.
+    def refined_windows(self, shift: int) -> Partition:
+        """As `windows`, less those that only a burst or a change within an atom made.
+
+        Bursts are windows of a few bins, unless bins are whole days or few.
         """
         bins, step, (least, most) = self.line.bins, self.step + shift, self.limits
         if not DAY <= self.line.bin_seconds < math.inf and len(bins) > _FEW_BINS:
-            brief = max(_BRIEF * len(bins) / len(self.atoms), 1) * np.median(bins.lengths)
-            least = max(least, int(brief) + 1)
-        edges = np.searchsorted(bins.edges, self.windows(shift).edges)
-        return _within(
-            Limits(least, most), self._bin_signal, self._bin_signal.settle(edges, step), bins.edges, step
-        )
+            least = max(least, int(BURST_BINS * np.median(bins.lengths)) + 1)
+        edges = self._without_transitions(self.signal.windows(step), step)
+        # Within a day the components' rhythms blur into each other's, so the table can't place there.
+        signal, slices = self.signal, bins.then(self.atoms).edges
+        if not self.line.days:
+            signal, slices = self._bin_signal, bins.edges
+            edges = signal.settle(self.atoms.edges[edges], step)
+        return _within(Limits(least, most), signal, edges, slices, step)
+
+    def _without_transitions(self, windows: Partition, step: int) -> np.ndarray:
+        """Their edges, less one of each window of a single atom whose rates lie between its neighbours'."""
+        table = self.adjusted.merge(self.atoms.then(windows))
+        rates = table.estimate(table.mean, self.noise.dispersion)
+        neighbours = np.roll(rates, 1, axis=0), np.roll(rates, -1, axis=0)
+        between = np.clip(table.rates, np.minimum(*neighbours), np.maximum(*neighbours))
+        beyond = (table.losses(between) - table.losses(table.rates)) @ (0.5 / self.noise.dispersion)
+        single = 1 + np.flatnonzero(((windows.lengths == 1) & (beyond < penalty_at(step)))[1:-1])
+        single = single[np.diff(single, prepend=-1) > 1]
+        gains = self.signal.gains(windows.edges)
+        return np.delete(windows.edges, single + (gains[single] < gains[single - 1]))
 
     @cached_property
     def _bin_signal(self) -> Signal:

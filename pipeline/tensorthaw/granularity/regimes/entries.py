@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.granularity.timeline import DAY, Timeline
+from tensorthaw.granularity.regimes.changepoints import BURST_BINS
+from tensorthaw.granularity.timeline import DAY, Timeline, runs
 from tensorthaw.kernels.entries import positions
 from tensorthaw.kernels.repeats import LONGEST_REACH, limit_rates
 from tensorthaw.preprocess.values import ValueScale
 
 _REACHES = 256  # in the whole log: a cell's events that lie closer together than one are a burst
-_CELL_SLOTS = 2**18
-_NEAR_BINS = (3, 4, 5, 6)  # a burst may spill into the bins that are nearer still
+_CELL_SLOTS, _ENTRIES_A_KNOT = 2**18, 256
+_NEAR_BINS = range(BURST_BINS, BURST_BINS + 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,21 +50,42 @@ class Entries:
         return keys.view(np.int64)
 
 
+class CellRates(NamedTuple):
+    """Each cell's `usual` sum, by its hash, and a clock that runs with the events: busy hours are long.
+
+    Those `shares` of the entries lie before the slices `knots`. A burst lasts up to `reach` on that clock.
+    """
+
+    usual: np.ndarray
+    knots: np.ndarray
+    shares: np.ndarray
+    reach: float
+
+    @classmethod
+    def of(cls, sample: Entries, share: float) -> CellRates:
+        """From a `sample` of that `share` of the entries, in order of time."""
+        usual = np.bincount(sample.cells() & (_CELL_SLOTS - 1), sample.weights, _CELL_SLOTS) / share
+        slices = sample.slices[-1]
+        knots = np.unique(slices[:: 1 + int(_ENTRIES_A_KNOT * (1 - share))])
+        knots = np.unique(np.concatenate([knots, knots + (share == 1), slices[-1:] + 1]))
+        reach = min(1 / _REACHES, LONGEST_REACH * share / len(sample))
+        return cls(usual, knots, np.searchsorted(slices, knots) / len(sample), reach)
+
+
 @dataclass(frozen=True, eq=False)
 class Reader:
     """Turns blocks into entries. It is small, and goes to the workers.
 
     `labels` has the sample's slices of each mode that isn't searched, in the order of the factor's rows, and
-    one more row stands for all others. If values are `signed`, the sign is one more label. `usual` has each
-    cell's sum, by its hash, over all `count` entries; without it nothing is damped.
+    one more row stands for all others. If values are `signed`, the sign is one more label.
+    Without `rates` nothing is damped.
     """
 
     searched: tuple[int, ...]
     labels: dict[int, np.ndarray]
     scale: ValueScale
     signed: bool
-    usual: np.ndarray | None = None
-    count: float = 0.0
+    rates: CellRates | None = None
 
     @property
     def sizes(self) -> list[int]:
@@ -79,20 +102,18 @@ class Reader:
         weights = np.abs(block.values if self.scale.unit == 1 else self.scale.in_units(block.values))
         return Entries(rows, [np.ascontiguousarray(block.coords[mode]) for mode in self.searched], weights)
 
-    def with_rates(self, sample: Entries, share: float) -> Reader:
-        """A reader that damps, by the cells' rates in a `sample` of that `share` of the entries."""
-        usual = np.bincount(sample.cells() & (_CELL_SLOTS - 1), sample.weights, _CELL_SLOTS)
-        return replace(self, usual=usual / share, count=len(sample) / share)
-
     def damp(self, entries: Entries, share: float = 1.0) -> Entries:
-        """The entries, which are that `share` of those in their stretch of time, with repeats damped."""
+        """The entries, which are that `share` of those in their cells and slices, with repeats damped."""
         entries = entries.sorted_by(-1)
-        if self.usual is None:
+        if self.rates is None or not len(entries):
             return entries
-        reach = max(int(share * min(self.count / _REACHES, LONGEST_REACH)), 1)
-        usual, total = self.usual * share if share < 1 else self.usual, self.count * share
-        weights = limit_rates(entries.cells(), entries.slices[-1], entries.weights, usual, total, reach)
-        return replace(entries, weights=weights)
+        usual, knots, shares, reach = self.rates
+        firsts = runs(entries.slices[-1]).edges
+        times = np.interp(entries.slices[-1][firsts[:-1]] + np.array([[0], [1]]), knots, shares)
+        usual = usual * share if share < 1 else usual
+        return replace(
+            entries, weights=limit_rates(entries.cells(), entries.weights, firsts, times, usual, reach)
+        )
 
 
 def damp_spikes(sums: np.ndarray, line: Timeline) -> np.ndarray:

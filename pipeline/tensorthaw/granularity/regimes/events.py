@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.granularity.regimes.activity import TINY, Activity, Counts, running_at
 from tensorthaw.granularity.regimes.canonical import canonical_labels, uniform_hash
 from tensorthaw.granularity.regimes.changepoints import ChangePoints
-from tensorthaw.granularity.regimes.entries import Entries, Reader, damp_spikes
+from tensorthaw.granularity.regimes.entries import CellRates, Entries, Reader, damp_spikes
 from tensorthaw.granularity.regimes.noise import satterthwaite
 from tensorthaw.granularity.regimes.pilot import (
     WINDOWS,
@@ -60,7 +62,7 @@ class Events(Observations):
         raw = raw.take(sort_order(keys, [key.max() + 1 for key in keys])[0])
         lengths = (line.axis.lengths(own) for line, own in zip(lines, raw.slices, strict=True))
         if not any(map(np.ptp, lengths)):  # a long window is no burst
-            self._reader = self._reader.with_rates(raw, self.share)
+            self._reader = replace(self._reader, rates=CellRates.of(raw, self.share))
         self.sample = self._training = self._reader.damp(raw, self.share)
         self._unit = scale.unit * raw.weights.sum() / self.sample.weights.sum() / self.share
         if (wanted := max(_PILOT_ENTRIES, _ENTRIES_A_LABEL * sum(self._reader.sizes))) < len(raw):
@@ -143,6 +145,28 @@ class Events(Observations):
             factor * (totals / factor.sum(axis=0)) / np.maximum(each.totals(own).exposure, 1e-3)
             for factor, each, own in zip(pilot.temporal, found, windows, strict=True)
         ]
+
+    def cyclic_rates(
+        self, pilot: Pilot, found: ChangePoints, windows: Partition
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The components' rates in the sample in each window, and their cycles' factor in each bin.
+
+        The table has both too, but there components that overlap blur into each other.
+        """
+        entries, line = self._training, found.line
+        labels = len(entries.rows)
+        block = SparseBlock.of(
+            [*entries.rows, *entries.slices], entries.weights, (*self._reader.sizes, windows.size)
+        )
+        folded, exposure = replace(line, mode=labels).fold(Tensor.of(block), windows)
+        start = [*pilot.labels, *(np.ones((len(each.axis), pilot.rank)) for each in line.phases)]
+        solver = Solver.of(folded, "poisson", exposure=exposure)
+        start.append(found.totals(windows).estimate(found.adjusted.mean, found.noise.dispersion))
+        fit = solver.sweeps(start, _WARM_SWEEPS, _TOLERANCE, _PRIOR, range(labels))
+        *factors, rates = fit.factors
+        sums = np.prod([factor.sum(axis=0) for factor in factors[:labels]], axis=0)
+        cyclic = (factor[each.of_bin] for factor, each in zip(factors[labels:], line.phases, strict=True))
+        return rates * sums * (self.sample.weights.sum() / entries.weights.sum()) + TINY, math.prod(cyclic)
 
     def _mixtures(self, pilot: Pilot, k: int) -> np.ndarray:
         return likelihoods(self._probes, pilot, k) * _weights(pilot)

@@ -31,6 +31,8 @@ from tensorthaw.tensor import Tensor
 
 _RANKS = (1, 2, 4, 8, 16)
 _PILOT_ENTRIES, _FEWEST_WINDOWS, _FEWEST_LABELS = 2**20, 16, 16
+_STRETCHES, _FADING = 64, 0.3  # of time, and the nats by which one counts less for each that lies between
+_ENOUGH_SEEN = 0.3  # of a pattern, relative to the share of all values that a bin has
 _SWEEPS, _TOLERANCE = 20, 1e-4
 
 
@@ -94,6 +96,7 @@ class Measurements(Observations):
         own = tuple(range(len(self._shape), sums.ndim))
         totals, observed = (each.sum(own) / (1 + len(periods)) for each in (sums, counts))
         self._means, self._seen = totals / (observed + TINY), observed > 0
+        self._gappy = bool(np.any(missing * np.expand_dims(self._seen, own)))
         self.count = round(observed.sum())
         self._squares = max(float(np.sum(moments - self._means * totals)), 1e-12 * float(np.sum(moments)))
         self._sums, self._counts = sums - counts * np.expand_dims(self._means, own), counts
@@ -124,19 +127,20 @@ class Measurements(Observations):
         return Pilot(factors[: len(self._shape)], factors[len(self._shape) :], self._windows)
 
     def project(self, pilot: Pilot) -> list[Activity]:
-        """A missing value counts as its cell's mean, and lessens the exposure."""
-        shared = self._reader, self._means, self._seen, pilot
+        """Each bin's least-squares coefficients. Missing values lessen its exposure."""
+        shared = self._reader, self._means, self._seen, pilot, self._gappy
         tables = self.x.fold(_project_block, add_tables, *shared, label="Projecting on the components")
         found: list[Activity] = []
         for k, (line, table) in enumerate(zip(self.lines, tables, strict=True)):
-            sums, missing = table[:, :-1] * (line.exposure > 0)[:, None], table[:, -1]
-            sums = (sums - np.outer(line.exposure, sums.sum(axis=0) / line.exposure.sum())) @ self._basis(
-                pilot, k
-            )
-            cells = self._seen.sum() * math.prod(len(other.axis) for other in self.lines if other is not line)
-            exposure = (line.exposure - missing / cells).round(9).clip(0)[:, None]
+            basis, exposure = self._basis(pilot, k), line.exposure
+            table = table * (exposure > 0)[:, None]
+            sums = table[:, : pilot.rank] @ basis
+            sums -= np.outer(exposure, sums.sum(axis=0) / exposure.sum())
+            if self._gappy:
+                lost = basis.T @ table[:, pilot.rank :].reshape(-1, pilot.rank, pilot.rank) @ basis
+                sums, exposure = _complete(sums, exposure[:, None, None] * np.eye(basis.shape[1]) - lost)
             rounding = 1e-9 * self._squares / line.exposure.sum() + TINY
-            found.append(Means(sums * (exposure > 0), np.repeat(exposure, sums.shape[1], axis=1), rounding))
+            found.append(Means(sums, np.repeat(exposure[:, None], sums.shape[1], axis=1), rounding))
         return found
 
     def loss_scale(self, pilot: Pilot, activity: Activity) -> tuple[float, float]:
@@ -232,27 +236,50 @@ def _fold_block(block: Block, reader: _Reader, adders: Sequence[np.ndarray]) -> 
 
 
 def _project_block(
-    block: Block, reader: _Reader, means: np.ndarray, seen: np.ndarray, pilot: Pilot
+    block: Block, reader: _Reader, means: np.ndarray, seen: np.ndarray, pilot: Pilot, gappy: bool
 ) -> list[np.ndarray]:
-    """For each searched mode, each bin's products with the components, and then its missing entries."""
+    """For each searched mode, each bin's products with the components.
+
+    A missing value counts as its cell's mean. If there are any, the Gram matrix of the components over them
+    follows in further columns.
+    """
+
+    def columns(factor: np.ndarray) -> np.ndarray:
+        return np.hstack([factor, _khatri_rao([factor.T, factor.T]).T]) if gappy else factor
+
     values, box = reader.read(block)
-    labelled, times = len(reader.labels), (None,) * len(reader.lines)
-    missing, cells = np.isnan(values), (*box[:labelled], *times)
-    if missing.any():
-        spans = _spans(reader.lines, box)
-        values = np.where(missing, means[cells] * spans, values)
-        missing = missing * (seen[cells] * spans)
-    patterns = _khatri_rao(
-        [np.ones((1, pilot.rank)), *(f[side] for f, side in zip(pilot.labels, box, strict=False))]
-    )
-    sizes, slices = values.shape[labelled:], [np.arange(side.start, side.stop) for side in box[labelled:]]
-    products = (values.reshape(len(patterns), math.prod(sizes)).T @ patterns).reshape(*sizes, pilot.rank)
-    columns = np.concatenate([products, missing.sum(tuple(range(labelled)))[..., None]], axis=-1)
-    tables = []
+    labelled, spans = len(reader.labels), _spans(reader.lines, box)
+    missing, cells = np.isnan(values), (*box[:labelled], *(None,) * len(reader.lines))
+    values = np.where(missing, means[cells] * spans, values) if missing.any() else values
+    rows = (factor[side] for factor, side in zip(pilot.labels, box, strict=False))
+    patterns = _khatri_rao([np.ones((1, pilot.rank)), *rows])
+    products = values.reshape(len(patterns), spans.size).T @ patterns
+    if gappy:
+        lost = (missing * (seen[cells] * spans)).reshape(len(patterns), spans.size)
+        some = lost.any(axis=1)
+        products = np.hstack([products, lost[some].T @ columns(patterns[some])[:, pilot.rank :]])
+    slices, tables = [np.arange(side.start, side.stop) for side in box[labelled:]], []
     for k, line in enumerate(reader.lines):
-        table = np.moveaxis(columns, k, 0)
-        for j in sorted(set(range(len(sizes))) - {k}):
-            rows = pilot.temporal[j][pilot.windows[j].window_of(slices[j])]
-            table = np.einsum("kj...r,jr->k...r", table, np.column_stack([rows, np.ones(len(rows))]))
+        table = np.moveaxis(products.reshape(*spans.shape, products.shape[1]), k, 0)
+        for j in sorted(set(range(spans.ndim)) - {k}):
+            own = columns(pilot.temporal[j])[pilot.windows[j].window_of(slices[j])]
+            table = np.einsum("kj...r,jr->k...r", table, own)
         tables.append(group_sums(table, line.bins.window_of(slices[k]), len(line.bins)))
     return tables
+
+
+def _complete(sums: np.ndarray, grams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sums and exposures of bins whose normal equations are `grams` times the rates = `sums`.
+
+    A pattern that a bin has no values of, as when its sensors are out, keeps its level from around then.
+    """
+    rank = sums.shape[1]
+    exposure = (np.trace(grams, axis1=1, axis2=2) / rank).round(6).clip(0)
+    coarse = Partition.fixed(len(sums), -(-len(sums) // _STRETCHES))
+    near = np.exp(-np.abs(np.subtract.outer(*[np.arange(len(coarse))] * 2)) * _FADING)
+    left, right = (np.tensordot(near, np.add.reduceat(each, coarse.edges[:-1]), 1) for each in (grams, sums))
+    around = np.linalg.solve(left + 1e-12 * np.eye(rank), right[..., None]).repeat(coarse.lengths, axis=0)
+    seen, directions = np.linalg.eigh(grams)
+    gains = np.where(seen > _ENOUGH_SEEN * exposure[:, None] + 1e-6, 1 / seen.clip(1e-6), 0)
+    steps = directions @ (gains[..., None] * (directions.swapaxes(1, 2) @ (sums[..., None] - grams @ around)))
+    return (around + steps)[..., 0] * exposure[:, None], exposure

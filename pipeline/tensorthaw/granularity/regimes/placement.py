@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorthaw.granularity.regimes.activity import running, running_at
+from tensorthaw.granularity.regimes.activity import TINY, running, running_at
 from tensorthaw.granularity.regimes.changepoints import ChangePoints
 from tensorthaw.granularity.regimes.events import Events, likelihoods
 from tensorthaw.granularity.regimes.pilot import Observations, Pilot, Windows
@@ -14,7 +14,7 @@ from tensorthaw.kernels.entries import distinct
 from tensorthaw.partition import Partition
 
 _AT_MIDNIGHT = np.array([0.0, 0.5, 0.9])  # the shares of the boundaries that the prior may put there
-_BRIEF_DAYS = 3
+_BRIEF_DAYS = 2.5
 _CHUNK = 2**15  # entries whose likelihoods are held at once
 
 
@@ -28,7 +28,6 @@ def place_boundaries(
     if all(len(own) == 1 for own in windows):
         return windows
     share = data.share if isinstance(data, Events) else 0.0
-    rates = data.rates(pilot, found, windows) if isinstance(data, Events) else []
     moved = []
     for k, (each, own) in enumerate(zip(found, windows, strict=True)):
         if len(own) == 1:
@@ -39,7 +38,7 @@ def place_boundaries(
         places = np.unique(np.concatenate([bins.edges, own.edges, occupied, occupied + 1]))
         loss = (1 - share) * _table_losses(each, own, places) if share < 1 else np.zeros(len(places))
         if isinstance(data, Events):
-            loss += _sample_losses(data, pilot, k, each, own, rates[k], places)
+            loss += _sample_losses(data, pilot, k, found, windows, places)
         midnights = bins.edges[each.line.days.edges] if each.line.days else None
         moved.append(_posterior_medians(own, places, loss, midnights, each.limits.min_width))
     return tuple(moved)
@@ -61,17 +60,15 @@ def _table_losses(found: ChangePoints, windows: Partition, places: np.ndarray) -
 
 
 def _sample_losses(
-    data: Events,
-    pilot: Pilot,
-    k: int,
-    found: ChangePoints,
-    windows: Partition,
-    rates: np.ndarray,
-    places: np.ndarray,
+    data: Events, pilot: Pilot, k: int, modes: Sequence[ChangePoints], every: Windows, places: np.ndarray
 ) -> np.ndarray:
-    """As `_table_losses`, of the sample, whose components have those `rates` in the windows."""
-    table, line = found.adjusted, found.line
-    profiles = (table.exposure + 1e-9) / np.maximum(line.exposure, 1)[:, None]
+    """As `_table_losses`, of the sample along the k-th searched mode."""
+    found, windows, line = modes[k], every[k], modes[k].line
+    profiles = np.ones((len(line.bins), 1))
+    if line.cycles:
+        rates, profiles = data.cyclic_rates(pilot, found, windows)
+    else:
+        rates = data.rates(pilot, modes, every)[k]
     logs = np.zeros(len(places))
     for start in range(0, len(data.sample), _CHUNK):
         entries = data.sample.take(slice(start, start + _CHUNK))
@@ -81,11 +78,13 @@ def _sample_losses(
         before = _nearest(windows, slices)
         left, right = (np.einsum("er,er->e", chances, rates[side]) for side in (before, before + 1))
         logs += np.bincount(
-            np.searchsorted(places, slices + 1), entries.weights * np.log(right / left), len(places)
+            np.searchsorted(places, slices + 1),
+            entries.weights * np.log((right + TINY) / (left + TINY)),
+            len(places),
         )
     before = _nearest(windows, line.bins.edges[:-1])
-    expected = np.sum(table.exposure * (rates[before] - rates[before + 1]), axis=1)
-    dispersion = np.average(found.noise.dispersion, weights=table.sums.sum(axis=0))
+    expected = np.sum(line.exposure[:, None] * profiles * (rates[before] - rates[before + 1]), axis=1)
+    dispersion = np.average(found.noise.dispersion, weights=found.raw.sums.sum(axis=0) + TINY)
     return (logs.cumsum() + running_at(expected, line.bins, places)) / dispersion
 
 
@@ -94,27 +93,25 @@ def _posterior_medians(
 ) -> Partition:
     """How likely a change is to fall on one of the `midnights` is learnt from all of them: empirical Bayes.
 
-    Where that is the rule, a brief spell such as a storm takes the whole of the days that it touches.
+    A spell of a day or two, such as a storm, keeps the whole days in which it was found.
     """
     edges, slack = windows.edges, np.maximum(windows.lengths - min_width, 0) // 2
-    low, high = edges[1:-1] - slack[:-1], edges[1:-1] + slack[1:]
+    free = np.ones(len(windows), bool)
+    if midnights is not None:
+        free = windows.lengths > _BRIEF_DAYS * np.median(np.diff(midnights))
+    free = free[:-1] & free[1:]
+    low, high = edges[1:-1] - slack[:-1] * free, edges[1:-1] + slack[1:] * free
     owners = np.searchsorted(low, places, side="right") - 1
     inside = (owners >= 0) & (places <= high[owners])
     owners, loss = owners[inside], loss[inside]
     firsts = np.searchsorted(owners, np.arange(len(windows) - 1))
-    chances, by_days = np.exp(np.minimum.reduceat(loss, firsts)[owners] - loss), False
+    chances = np.exp(np.minimum.reduceat(loss, firsts)[owners] - loss)
     if midnights is not None:
         odds = np.isin(places[inside], midnights) * len(places) / len(midnights)
         weighted = chances * (1 + _AT_MIDNIGHT[:, None] * (odds - 1))
-        evidence = np.log(np.add.reduceat(weighted, firsts, axis=1)).sum(axis=1)
-        chances, by_days = weighted[evidence.argmax()], bool(evidence.argmax())
+        evidence = np.log(np.add.reduceat(weighted, firsts, axis=1)) @ free
+        chances = weighted[evidence.argmax()]
     mass = running(chances)
     halves = (mass[firsts] + mass[np.append(firsts[1:], len(chances))]) / 2
     inner = places[inside][np.searchsorted(mass, halves) - 1]
-    if midnights is not None and by_days:
-        brief = windows.lengths < _BRIEF_DAYS * np.median(np.diff(midnights))
-        whole = midnights[
-            np.searchsorted(midnights, inner + brief[1:]) - brief[1:]
-        ]  # the one before, or after
-        inner = np.where((brief[1:] != brief[:-1]) & (low <= whole) & (whole <= high), whole, inner)
     return Partition(np.concatenate([[0], inner, edges[-1:]]))

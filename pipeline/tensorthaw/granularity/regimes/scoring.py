@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorthaw.granularity.regimes.changepoints import FOLDS, ChangePoints
 from tensorthaw.partition import Partition
+from tensorthaw.selection.splits import mean_and_error, standard_error_rule
 
 CLEAR = 3.0
 """The standard errors by which a level must beat the default to replace it: there are many to try."""
@@ -38,26 +39,28 @@ def gap(losses: np.ndarray, other: np.ndarray) -> tuple[float, float]:
     differences = losses - other
     if len(differences) < 2:
         return float(differences.sum()), math.inf if differences.any() else 0.0
-    return float(differences.sum()), float(differences.std(ddof=1) * math.sqrt(len(differences)))
+    mean, error = mean_and_error(differences)
+    return float(mean * len(differences)), float(error * len(differences))
 
 
 def choose(
     losses: Sequence[np.ndarray], default: int | None, margins: dict[int, float], negligible: float
 ) -> int:
-    """Of losses from fine to coarse, the last within one standard error of the best.
+    """Of the losses, from fine to coarse, that have `margins`: the last within a standard error of the best.
 
-    If there is a `default`, the choice is among the keys of `margins` that beat it: clearly, or by one
-    standard error and their margin. If none does, it stands. A `negligible` gap is none.
+    If there is a `default`, it stands unless some beat it: clearly, or by one standard error and their
+    margin. The choice is then among those. A `negligible` gap is none.
     """
 
     def exceeds(k: int, other: int, errors: float, margin: float = negligible) -> bool:
         more, error = gap(losses[k], losses[other])
         return more > max(errors * error, margin)
 
-    rivals = list(range(len(losses)))
+    rivals = list(margins or range(len(losses)))
     if default is not None:
         rivals = [k for k in margins if exceeds(default, k, CLEAR) or exceeds(default, k, 1, margins[k])]
         if not rivals:
             return default
-    best = min(rivals, key=lambda k: losses[k].sum())
-    return max(k for k in rivals if not exceeds(k, best, 1))
+    rivals.reverse()
+    scores = -np.transpose([losses[k] for k in rivals])
+    return rivals[standard_error_rule(scores, negligible=negligible / len(scores))]

@@ -13,10 +13,15 @@ import numpy as np
 
 from tensorthaw.granularity.regimes.activity import Activity, group_sums, running
 from tensorthaw.granularity.timeline import Phases, Timeline, runs
+from tensorthaw.partition import Partition
 
 REPEATS = 2.9
 """A cycle is tried if the data spans it that often. Two periods would only say that they are alike."""
 _CLEAR = 3.0  # standard errors
+
+
+Steady = dict[str, Partition]
+"""For each period, windows of bins that are at least as long: no moving average crosses their edges."""
 
 
 class CycleTest(NamedTuple):
@@ -28,20 +33,21 @@ class CycleTest(NamedTuple):
     found: bool
 
 
-def try_cycles(activity: Activity, line: Timeline, periods: Sequence[str]) -> list[CycleTest]:
+def try_cycles(activity: Activity, line: Timeline, periods: Sequence[str], steady: Steady) -> list[CycleTest]:
     """Leave-one-period-out cross-validation of each cycle, given the shorter ones that were found."""
     tests = []
     for period in periods:
         [phases], numbers = line.phases_of([period]), line.periods(period)
-        of_bin = _pooled(phases)
+        of_bin = _bin_phases(phases, line)
         steps = runs(numbers * phases.count + of_bin)
         table, phase = activity.merge(steps), of_bin[steps.edges[:-1]]
-        rates = _moving_average(table, phase)
+        spans = _period_spans(steps, phase, steady.get(period))
+        rates = _rates_over(table, *spans)
         own = table.sums, rates * table.exposure, table.exposure
         sums = [group_sums(each, phase, phases.count) for each in own]
         others = (whole[phase] - part for whole, part in zip(sums, own, strict=True))
         adjusted = table.adjust(table.effect(*others))
-        savings = table.losses(rates) - adjusted.losses(_moving_average(adjusted, phase))
+        savings = table.losses(rates) - adjusted.losses(_rates_over(adjusted, *spans))
         starts = runs(numbers[steps.edges[:-1]]).edges[:-1]
         gains, sizes = (np.add.reduceat(each.sum(axis=1), starts) for each in (savings, table.information))
         gains, sizes = gains[sizes > 0], sizes[sizes > 0]
@@ -54,30 +60,40 @@ def try_cycles(activity: Activity, line: Timeline, periods: Sequence[str]) -> li
     return tests
 
 
-def deseasonalise(activity: Activity, line: Timeline) -> Activity:
+def deseasonalise(activity: Activity, line: Timeline, steady: Steady) -> Activity:
     """The activity, adjusted for the timeline's cycles."""
     for phases in line.phases:
-        of_bin = _pooled(phases)
+        of_bin = _bin_phases(phases, line)
         steps = runs(of_bin)
         table, phase = activity.merge(steps), of_bin[steps.edges[:-1]]
-        own = table.sums, _moving_average(table, phase) * table.exposure, table.exposure
+        spans = _period_spans(steps, phase, steady.get(phases.name.split("_")[-1]))
+        own = table.sums, _rates_over(table, *spans) * table.exposure, table.exposure
         effects = table.effect(*(group_sums(each, phase, phases.count) for each in own))
         activity = activity.adjust(effects[of_bin])
     return activity
 
 
-def _pooled(phases: Phases) -> np.ndarray:
-    """Each bin's phase, with the last days of a year, which few years have, in its 52nd week."""
-    return np.minimum(phases.of_bin, 51) if phases.name == "week_of_year" else phases.of_bin
+def _bin_phases(phases: Phases, line: Timeline) -> np.ndarray:
+    """Each bin's phase. A year's weeks count from its first day here, as calendar weeks drift by days."""
+    if phases.name != "week_of_year" or line.clock is None:
+        return phases.of_bin
+    days = line.clock.view("M8[s]").astype("M8[D]")
+    return np.minimum((days - days.astype("M8[Y]")).astype(np.int64) // 7, 51)
 
 
-def _moving_average(table: Activity, phase: np.ndarray) -> np.ndarray:
-    """The rates over one period around each row, or at either end over the nearest whole period."""
-    width = np.count_nonzero(np.bincount(phase))
-    first = np.clip(np.arange(len(table)) - width // 2, 0, len(table) - width)
-    sums, exposure = (
-        each[first + width] - each[first] for each in map(running, (table.sums, table.exposure))
-    )
+def _period_spans(
+    steps: Partition, phase: np.ndarray, windows: Partition | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the end of one period's steps around each step, moved where need be into its window."""
+    rows, width = np.arange(len(steps)), np.count_nonzero(np.bincount(phase))
+    edges = np.unique(np.searchsorted(steps.edges, windows.edges if windows else [0, steps.size]))
+    own = np.searchsorted(edges, rows, side="right") - 1
+    first = np.minimum(np.maximum(rows - width // 2, edges[own]), edges[own + 1] - width).clip(0)
+    return first, first + width
+
+
+def _rates_over(table: Activity, first: np.ndarray, end: np.ndarray) -> np.ndarray:
+    sums, exposure = (each[end] - each[first] for each in map(running, (table.sums, table.exposure)))
     return sums / np.maximum(exposure, 1e-9)
 
 
