@@ -92,3 +92,17 @@ def test_a_robust_loss_of_signed_data_ignores_outliers():
     values = oracle.full(factors) + generator.choice([0, 60, -60, np.nan], SHAPE, p=[0.9, 0.025, 0.025, 0.05])
     assert oracle.congruence(tt.cp(values, 2, loss=Huber()).factors, factors) > 0.99
     assert oracle.congruence(tt.cp(values, 2).factors, factors) < 0.9
+
+
+def test_a_value_outside_a_loss_s_domain_is_named():
+    class Logarithmic(Loss):
+        name, nonnegative = "logarithmic", True
+
+        def deviance(self, values, means):
+            return 2 * (values / means - np.log(values / means) - 1)
+
+        def weights(self, values, means):
+            return 1 / means**2
+
+    with pytest.raises(tt.DataError, match="no finite deviance for the value 0"):
+        tt.cp(np.array([[1.0, 2], [3, 0]]), 1, loss=Logarithmic())

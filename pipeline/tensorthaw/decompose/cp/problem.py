@@ -88,8 +88,8 @@ class Problem:
         data, exposed = compact(x, occupied, (np.float64, np.float32)), weights and weights.select(occupied)
         if loss.nonnegative and transform != "binary" and x.summary.minimum < 0:
             raise DataError(
-                f"The {loss.name.replace('_', ' ').capitalize()} loss needs counts, but the tensor has "
-                f'negative values, down to {x.summary.minimum:g}. Use loss="gaussian".'
+                f"The {loss.name.replace('_', ' ').capitalize()} loss needs values of at least 0, but the "
+                f'tensor has negative ones, down to {x.summary.minimum:g}. Use loss="gaussian".'
             )
         lengths = [
             axis.lengths(rows) if rates else np.ones(len(rows))

@@ -31,7 +31,7 @@ class Loss(ABC):
     nonnegative: ClassVar[bool] = False
     """Whether the values, and so the factors, must not be negative."""
     degree: ClassVar[int] = 1
-    """The power of the data's scale by which the deviance grows."""
+    """2 if the deviance grows with the square of the data's scale, as a squared error does, and else 1."""
     measure: ClassVar[str] = "deviance"
     """What messages call the sum of the deviances."""
 

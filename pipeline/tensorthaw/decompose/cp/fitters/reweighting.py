@@ -16,6 +16,7 @@ from tensorthaw.decompose.cp.observed import Masked
 from tensorthaw.decompose.losses import Loss
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.operands.passes import Passes
+from tensorthaw.errors import DataError
 from tensorthaw.kernels import simd
 from tensorthaw.kernels.dense import khatri_rao
 from tensorthaw.tensor import Tensor
@@ -59,7 +60,14 @@ def _cells(part: Operand, tables: Factors) -> tuple[np.ndarray, ...]:
 
 def _deviance(loss: Loss, part: Operand, tables: Factors, _: slice) -> list[float]:
     values, rates, exposure, seen = _cells(part, tables)
-    return [loss.deviance(values[seen], (rates * exposure)[seen]).sum()]
+    with np.errstate(all="ignore"):
+        deviances = loss.deviance(values[seen], (rates * exposure)[seen])
+    if len(wrong := values[seen][~np.isfinite(deviances)]):
+        raise DataError(
+            f'The loss "{loss.name}" has no finite deviance for the value {wrong[0]:g}. Mark such cells as '
+            "missing, or choose another loss."
+        )
+    return [deviances.sum()]
 
 
 def _weighted_sums(loss: Loss, mode: int, part: Operand, tables: Factors, _: slice) -> list[Any]:
