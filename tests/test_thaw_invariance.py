@@ -1,7 +1,7 @@
 """A whole run of `thaw` gives the same windows, rank and components, however the data is written down."""
 
-import itertools
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 
 import tensorthaw as tt
+from tensorthaw import engine
 from tensorthaw.cli import main
-from tensorthaw.jobs.running.journal import Journal
 
 DAYS, EDGES = 120, [0, 30, 70, 120]
 LOG = ("--time", "when", "--resolution", "1d", "--value", "value")
@@ -88,19 +88,18 @@ def test_an_array_with_time_first_gives_the_answer_of_its_log():
     assert {row["at"] for row in facts["model"]["changes"]} == {"2024-01-31", "2024-03-11"}
 
 
-def test_an_interrupted_run_ends_with_the_same_answer(monkeypatch):
-    log, put, turns = payments(1, cents=True), Journal.put, itertools.count(1)
-    wanted = thaw_log(log, "whole")
+def test_an_interrupted_run_ends_with_the_same_answer():
+    log = payments(1, cents=True)
+    wanted = thaw_log(log, "cut")
+    options = {"modes": ["who", "shop"], "time": "when", "resolution": "1d", "value": "value", "max_rank": 5}
 
-    def interrupting(journal, key, value):
-        put(journal, key, value)
-        if next(turns) in (3, 20):
+    def interrupt(label, done, total):
+        if "rank" in label:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Journal, "put", interrupting)
-    for _ in range(2):
-        with pytest.raises(KeyboardInterrupt):
-            thaw_log(log, "cut")
+    shutil.rmtree("cut")
+    with engine.watching(interrupt), pytest.raises(KeyboardInterrupt):
+        tt.thaw("cut.csv", **options, out="cut")
     assert_alike(thaw_log(log, "cut"), wanted)
 
 
