@@ -55,7 +55,7 @@ LOGS = {
     ),
     "DARPA": (
         lambda: SHARED / "darpa_1998.zip",
-        {"modes": ["0", "1"], "time": "2", "time_format": "%m/%d/%Y-%H:%M", "bad_rows": "skip"},
+        {"modes": ["0", "1"], "time": "2", "time_format": "%m/%d/%Y-%H:%M"},
     ),
 }
 
@@ -208,7 +208,7 @@ def hidden_days(x, cycles, rank=10):
 
 
 def real():
-    """The loss is of windows found with the hidden days as gaps. The best fixed width is picked on those days."""
+    """Our windows are found with the hidden days as gaps. The best fixed width is picked on those days."""
     header(
         "log", "cycles", "windows", "regimes", "loss", "best fixed width", "loss", "ours over its", "target"
     )
@@ -249,6 +249,7 @@ TERMS = {
         lambda _, each, __: each.edges,
     ),
     "averages within windows": ("changepoints.ChangePoints.steady_bins", lambda *_: {}),
+    "pruning after placing": ("changepoints.ChangePoints.prune", lambda _, windows: windows),
     "placing to the slice": ("placement._posterior_medians", unchanged_input),
     "the prior on midnights": ("placement._AT_MIDNIGHT", np.zeros(1)),
 }

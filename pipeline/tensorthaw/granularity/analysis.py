@@ -86,7 +86,10 @@ class Analysis:
     def windows(self, shift: int) -> Windows:
         """The change points at that many steps above the chosen penalty; at that one, placed to the slice."""
         windows = tuple(each.refined_windows(shift) for each in self.found)
-        return windows if shift else place_boundaries(self.data, self.pilot, self.found, windows)
+        if shift:
+            return windows
+        placed = place_boundaries(self.data, self.pilot, self.found, windows)
+        return tuple(each.prune(own) for each, own in zip(self.found, placed, strict=True))
 
     def can_validate(self, windows: Windows) -> bool:
         """Whether the windows hold a few blocks each."""

@@ -50,7 +50,7 @@ def icebreaker_search(
     is the one before the score's largest fall, if that is over `drop` points, and else the highest.
     A caller with a measure of its own can have the levels not `scored`.
     """
-    chosen, rules = _listed(utilities), Rules(threshold, energy, hidden, seed, limit)
+    chosen, rules = _check_utilities(utilities), Rules(threshold, energy, hidden, seed, limit)
     check_range("drop", drop, 0)
     whole_number("restarts", restarts, most=MAX_REPEATS)
     whole_number("max_iter", max_iter, most=MAX_ITERATIONS)
@@ -66,13 +66,15 @@ def icebreaker_search(
     while not levels or len(levels[-1].partition) > 1:
         number, last = len(levels) + 1, levels[-1].partition if levels else None
         label = f"IceBreaker++ round {number}"
-        candidates, refused = _once(label, _round, x, mode, last, chosen, rules, label)
+        [(candidates, refused)] = engine.map(
+            _run_round, [last], x, mode, chosen, rules, label, label=label, keep=[BudgetError], where="inline"
+        )
         for name in refused:
             skipped.setdefault(name, []).append(number)
         if not candidates and not levels:
             raise next(iter(refused.values()))
         new = [partition for partition in candidates if partition not in fitted]
-        fitted.update(zip(new, _each(f"{label}: fits", _fit, new, x, mode, fitting), strict=True))
+        fitted.update(zip(new, _map_fits(f"{label}: fits", _fit, new, x, mode, fitting), strict=True))
         best = max((fitted[partition][0] for partition in candidates), default=0.0)
         winner = next((each for each in candidates if fitted[each][0] >= best - _SAME_FIT), last)
         if winner is None or winner == last:
@@ -83,7 +85,7 @@ def icebreaker_search(
         )
         if len(winner) == x.shape[mode]:
             break
-    scores = _each("IceBreaker++: AutoTen", _score, levels, x, seed) if scored else [0.0] * len(levels)
+    scores = _map_fits("IceBreaker++: AutoTen", _score, levels, x, seed) if scored else [0.0] * len(levels)
     levels = [replace(level, score=score) for level, score in zip(levels, scores, strict=True)]
     at, reason = pick(scores, drop)
     for name, numbers in skipped.items():
@@ -118,33 +120,24 @@ def fit_and_consistency(x: Tensor, **fitting: Any) -> tuple[float, float]:
     return model.fit, corcondia(x, model)
 
 
-def _listed(utilities: Utility | Sequence[Utility]) -> list[Utility]:
+def _check_utilities(utilities: Utility | Sequence[Utility]) -> list[Utility]:
     chosen = [utilities] if isinstance(utilities, str) or callable(utilities) else list(utilities)
     if not [name_of(utility) for utility in chosen]:
         raise ConfigError(f"utilities is empty. Give at least one, such as {', '.join(PAPER)}.")
     return chosen
 
 
-def _once(label: str, function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments)`, or what it gave in an interrupted run."""
-    checkpoint = engine.Checkpoint(label, types=[BudgetError])
-    if (result := checkpoint.load(None)) is None:
-        # Only the result is kept: a rerun has no use for the checkpoints on the way to it.
-        with engine.journalling(None):
-            result = function(*arguments)
-        checkpoint.save(result)
-    return result
-
-
-def _each(label: str, function: Callable[..., T], items: Sequence[Any], x: Tensor, *shared: Any) -> list[T]:
+def _map_fits(
+    label: str, function: Callable[..., T], items: Sequence[Any], x: Tensor, *shared: Any
+) -> list[T]:
     """As tasks side by side; or for a large tensor one by one, each free to spread over the cluster."""
-    if x.small:
-        return engine.map(function, items, x, *shared, label=label, keep=())
-    return [_once(label, function, item, x, *shared) for item in items]
+    return engine.map(
+        function, items, x, *shared, label=label, keep=(), where="anywhere" if x.small else "inline"
+    )
 
 
-def _round(
-    x: Tensor, mode: int, last: Partition | None, utilities: list[Utility], rules: Rules, label: str
+def _run_round(
+    last: Partition | None, x: Tensor, mode: int, utilities: list[Utility], rules: Rules, label: str
 ) -> tuple[dict[Partition, str], dict[str, BudgetError]]:
     """The partitions of x's slices after one more pass, each with its first utility, and the refusals."""
     current = x if last is None else x.coarsen(last, mode)

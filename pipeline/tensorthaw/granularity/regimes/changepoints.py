@@ -175,6 +175,12 @@ class ChangePoints:
         """The log-likelihood that merging the windows on either side of each boundary would lose."""
         return Signal.of(self.totals(windows), self.noise).gains(np.arange(len(windows) + 1)).clip(0)
 
+    def prune(self, windows: Partition) -> Partition:
+        """Drop the boundaries that no longer pay, now that their neighbours have moved."""
+        gains = np.concatenate([[np.inf], self.strengths(windows), [np.inf]])
+        weak = gains[1:-1] < np.minimum(penalty_at(self.step - 1), np.minimum(gains[:-2], gains[2:]))
+        return Partition(np.delete(windows.edges, 1 + np.flatnonzero(weak)))
+
     def regimes(self, windows: Partition) -> tuple[int, ...]:
         return Signal.of(self.totals(windows), self.noise).regimes(penalty_at(self.step))
 

@@ -37,7 +37,8 @@ class Noise:
             table.contrasts(each, windows) for each in (width, -(-width // 2))
         )
         now, before = (np.sum(d**2) / (v.sum() + TINY) for d, v in ((differences, variances), halves))
-        differences = differences * math.sqrt(np.clip(now / (before + TINY), 1, _MOST_GROWTH))
+        growth = now / (before + TINY) - 2 * math.sqrt(width / table.sums.size)  # less what chance adds
+        differences = differences * math.sqrt(np.clip(growth, 1, _MOST_GROWTH))
         dispersion = np.sum(differences**2, axis=0) / (variances.sum(axis=0) + TINY)
         if isinstance(table, Means):
             dispersion = np.maximum(dispersion, table.rounding)
