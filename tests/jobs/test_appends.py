@@ -55,8 +55,10 @@ def chunk_of(day):
 
 
 def test_only_new_and_changed_files_are_opened(monkeypatch):
-    hashed, stretch = [], inputs.stretch
-    monkeypatch.setattr(inputs, "stretch", lambda job, *more: hashed.append(job[0]) or stretch(job, *more))
+    hashed, summarize = [], inputs.summarize_ranges
+    monkeypatch.setattr(
+        inputs, "summarize_ranges", lambda job, *more: hashed.append(job[0]) or summarize(job, *more)
+    )
     assert night() == (0, 0, 0)
     remove(0)
     write(3)

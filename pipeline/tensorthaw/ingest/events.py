@@ -11,11 +11,11 @@ from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.filesystem.location import Location, shown
 from tensorthaw.ingest import inputs
 from tensorthaw.ingest.build.generation import Generation
-from tensorthaw.ingest.history import recovery, settings
-from tensorthaw.ingest.history.changes import Changes
-from tensorthaw.ingest.history.feed import Feed
+from tensorthaw.ingest.history import recovery
 from tensorthaw.ingest.history.ledger import Ledger
-from tensorthaw.ingest.history.plan import Plan, Request
+from tensorthaw.ingest.history.read_plan import ReadPlan
+from tensorthaw.ingest.history.request import Feed, Request, make_request, shaping_options
+from tensorthaw.ingest.history.update import StoreUpdate
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.keywords import EventKeywords, with_event_keywords
 from tensorthaw.ingest.options import EventOptions
@@ -104,15 +104,15 @@ def ingest(paths: Any, store: Location, options: EventOptions, feed: Feed | None
     With a job's `feed`, `paths` are the files that it has now, and may be none.
     """
     transaction = Transaction(store, mend=True, claimed=feed is not None)
-    logs = inputs.logs(paths, options) if feed is None or paths else []
-    ledger, request, mending = recovery.checked(
-        transaction, _request(transaction.base, logs, options, feed, store)
+    logs = inputs.list_logs(paths, options) if feed is None or paths else []
+    ledger, request, mending = recovery.check_store(
+        transaction, make_request(transaction.base, logs, options, feed, store)
     )
     with transaction:
-        plan, survey, changes = _read(ledger, request, transaction.writer)
-        rows, survey.readings = sum((each.rows for each in survey.readings), Rows()), changes.readings
-        manifest, written = _next_manifest(transaction, plan, survey, changes)
-        fresh = [manifest.parts[each.log.digest] for each in changes.readings] if written else []
+        plan, survey, update = _read(ledger, request, transaction.writer)
+        rows, survey.readings = sum((each.rows for each in survey.readings), Rows()), update.readings
+        manifest, written = _next_manifest(transaction, plan, survey, update)
+        fresh = [manifest.parts[each.log.digest] for each in update.readings] if written else []
         hidden = sum(part.hidden for part in fresh)
         rows += Rows(kept=-hidden, filtered=hidden)
         if not manifest.events:
@@ -124,9 +124,9 @@ def ingest(paths: Any, store: Location, options: EventOptions, feed: Feed | None
         ):
             transaction.commit(manifest)
 
-    notes = [*mending, *changes.notes, *survey.notes, *(_label_notes(written) if written else ())]
+    notes = [*mending, *update.notes, *survey.notes, *(_label_notes(written) if written else ())]
     notes += _name_notes(transaction.store, manifest)
-    for reading in changes.readings:
+    for reading in update.readings:
         if file := manifest.parts[reading.log.digest].rejected:
             notes.append(
                 f"{reading.log.name}: {reading.rows.rejected:,} of {reading.rows.read:,} rows can't be read "
@@ -134,32 +134,11 @@ def ingest(paths: Any, store: Location, options: EventOptions, feed: Feed | None
             )
     for note in notes:
         _log.warning("%s", note)
-    counts = changes.counts(manifest.parts)
+    counts = update.counts(manifest.parts)
     return Ingested(tensor, rows.kept, rows.rejected, rows.filtered, tuple(notes), *counts)
 
 
-def _request(
-    stored: Manifest | None, logs: list[Log], options: EventOptions, feed: Feed | None, store: Location
-) -> Request:
-    """What is asked of a store that may hold other events, or have other settings."""
-    if stored is None:
-        return Request(logs, options, feed)
-    if stored.settings is None and not options.overwrite:
-        way_out = (
-            ", which takes no events. Choose another path"
-            if options.append
-            else ". Set overwrite to replace it"
-        )
-        raise ConfigError(f"{shown(store)} holds a saved tensor{way_out}.")
-    if stored.settings is None or not (feed or options.append):
-        return Request(logs, options, feed, anew="The ingest is no append")
-    change = settings.changed(stored, options, strictly=feed is not None and not options.append)
-    if change and not feed:
-        raise ConfigError(f"{change} in {shown(store)}. Append with the same.")
-    return Request(logs, options, feed, anew=change)
-
-
-def _read(ledger: Ledger, request: Request, writer: Writer) -> tuple[Plan, Survey, Changes]:
+def _read(ledger: Ledger, request: Request, writer: Writer) -> tuple[ReadPlan, Survey, StoreUpdate]:
     """Read what is new. If that doesn't suit what the old events have settled, try to read all anew."""
     options, base = request.options, None if request.anew else ledger.manifest
     # Hidden rows count in pooling and in the ranges of ordered modes, so with those `end` must first move.
@@ -170,13 +149,13 @@ def _read(ledger: Ledger, request: Request, writer: Writer) -> tuple[Plan, Surve
     )
     scanning = options.model_copy(update={"end": None}) if request.keeps_later_rows else options
 
-    def read_logs(plan: Plan, base: Manifest | None) -> Survey:
+    def read_logs(plan: ReadPlan, base: Manifest | None) -> Survey:
         survey = Survey([read.log for read in plan.reads], scanning, base, Receipts(writer), plan.staying)
         if base or any(reading.runs for reading in survey.readings):
             survey.modes()
         return survey
 
-    plan = Plan(ledger, request, Receipts(writer))
+    plan = ReadPlan(ledger, request, Receipts(writer))
     try:
         survey = read_logs(plan, base)
     except (ConfigError, DataError) as error:
@@ -184,43 +163,43 @@ def _read(ledger: Ledger, request: Request, writer: Writer) -> tuple[Plan, Surve
         if not (base and knows_step and (isinstance(error, ConfigError) or base.modes[-1].step)):
             raise
         try:
-            plan = Plan(ledger, replace(request, anew=str(error).partition(". ")[0]), Receipts(writer))
+            plan = ReadPlan(ledger, replace(request, anew=str(error).partition(". ")[0]), Receipts(writer))
             survey = read_logs(plan, None)
-            return plan, survey, Changes(plan, survey, writer)
+            return plan, survey, StoreUpdate(plan, survey, writer)
         except ConfigError:
             raise error from None
-    return plan, survey, Changes(plan, survey, writer)
+    return plan, survey, StoreUpdate(plan, survey, writer)
 
 
 def _next_manifest(
-    transaction: Transaction, plan: Plan, survey: Survey, changes: Changes
+    transaction: Transaction, plan: ReadPlan, survey: Survey, update: StoreUpdate
 ) -> tuple[Manifest, Generation | None]:
     """Write the events that change, if any do."""
     options, feed, writer = plan.request.options, plan.request.feed, transaction.writer
-    base, kept = None if plan.request.anew else plan.ledger.manifest, changes.kept
+    base, kept = None if plan.request.anew else plan.ledger.manifest, update.kept
     facts: dict[str, Any] = {
         "format": FORMAT,
         "generation": transaction.generation,
-        "inputs": changes.inputs,
-        "contents": changes.contents,
+        "inputs": update.inputs,
+        "contents": update.contents,
         "period": (options.start, options.end),
         "names": _names(options, base, writer),
         "origin": feed.origin if feed else base and base.origin,
     }
     if (
         base
-        and not (changes.readings or plan.request.mending)
+        and not (update.readings or plan.request.mending)
         and (kept, facts["period"]) == (base.parts, base.period)
     ):
         return base.model_copy(update=facts), None
-    if not any(part.rows.kept for part in kept.values()) and not any(it.runs for it in changes.readings):
+    if not any(part.rows.kept for part in kept.values()) and not any(it.runs for it in update.readings):
         return Manifest(modes=[], labels={}, segments=[], **facts), None
-    written = Generation(survey, options, base, kept, writer, changes.pruning or plan.request.mending)
+    written = Generation(survey, options, base, kept, writer, update.pruning or plan.request.mending)
     manifest = Manifest(
         modes=written.modes,
         labels={name: labels.pieces for name, labels in written.labels.items()},
         segments=written.segments,
-        settings=settings.shaping(options),
+        settings=shaping_options(options),
         anchor=survey.anchor,
         parts=written.parts,
         **facts,

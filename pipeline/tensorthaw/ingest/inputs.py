@@ -27,14 +27,14 @@ from tensorthaw.ingest.staging.pieces import (
     CHECKSUM_LETTERS,
     WHOLE,
     Piece,
-    Stretches,
-    after,
+    RangeSummaries,
     file_pieces,
     frame_pieces,
+    pieces_after,
     prefix_digests,
     range_count,
     resume_point,
-    stretch,
+    summarize_ranges,
 )
 from tensorthaw.store import tasks
 from tensorthaw.store.events.manifest import Content, Rows, digest
@@ -45,7 +45,7 @@ _CHOOSING_ROWS |= {"format", "pattern", "separator", "file_column"}
 
 @dataclass(frozen=True)
 class Log:
-    """One file or data frame of events. What follows `scope` is known once it is `identified`."""
+    """One file or data frame of events. What follows `scope` is known once it has been through `identify`."""
 
     name: str
     source: Any
@@ -102,12 +102,12 @@ class Log:
 
     def tail(self, resume: tuple[int, int], before: Rows) -> Log:
         """Its rows after so many bytes and lines."""
-        pieces = after(self.pieces, *resume)
+        pieces = pieces_after(self.pieces, *resume)
         size = max((self.size or 0) - resume[0], 1) if self.size == self.length else self.size
         return replace(self, size=size, digest=digest([self.digest, resume]), pieces=pieces, before=before)
 
 
-def logs(source: Any, options: EventOptions) -> list[Log]:
+def list_logs(source: Any, options: EventOptions) -> list[Log]:
     """The logs that `source` means. No file is read."""
     if not is_frame(source):
         return [file_log(file, options) for file in expand(source)]
@@ -117,10 +117,10 @@ def logs(source: Any, options: EventOptions) -> list[Log]:
         stream.write_table(table)
     key = content.hexdigest()
     log = Log(f"data frame {key[:12]}", table, table.nbytes, None, ranges=[key])
-    return [_keyed(log, options, frame_pieces(len(table)))]
+    return [_with_key(log, options, frame_pieces(len(table)))]
 
 
-def identified(logs: Sequence[Log], options: EventOptions, receipts: Receipts | None) -> list[Log]:
+def identify(logs: Sequence[Log], options: EventOptions, receipts: Receipts | None) -> list[Log]:
     """The logs, each with its key and its pieces. Without `receipts`, this process reads them."""
     unknown = [log for log in logs if not log.key]
     jobs = [
@@ -133,11 +133,13 @@ def identified(logs: Sequence[Log], options: EventOptions, receipts: Receipts | 
         for number in range(range_count(log.size))
     ]
     if receipts:
-        here = are_near(unknown, receipts.writer.store)
-        outcomes = receipts.outcomes(stretch, Stretches, jobs, options.encoding, label="hash", here=here)
+        here = should_read_here(unknown, receipts.writer.store)
+        outcomes = receipts.outcomes(
+            summarize_ranges, RangeSummaries, jobs, options.encoding, label="hash", here=here
+        )
     else:
         outcomes = tasks.outcomes(
-            stretch, [job for job, _ in jobs], options.encoding, label="hash", here=True
+            summarize_ranges, [job for job, _ in jobs], options.encoding, label="hash", here=True
         )
     read, found = iter(tasks.succeeded(outcomes)), []
     for log in logs:
@@ -154,18 +156,18 @@ def identified(logs: Sequence[Log], options: EventOptions, receipts: Receipts | 
                 head="".join(each.head for each in ranges),
                 resume=resume_point(ranges),
             )
-            log = _keyed(log, options, pieces)
+            log = _with_key(log, options, pieces)
         found.append(log)
     return found
 
 
-def _keyed(log: Log, options: EventOptions, pieces: Sequence[Piece]) -> Log:
+def _with_key(log: Log, options: EventOptions, pieces: Sequence[Piece]) -> Log:
     key = digest([log.ranges, log.scope])
     reading = [options_digest(options), options.start, options.end, options.aliases, options.optional]
     return replace(log, key=key, digest=digest([key, reading]), pieces=pieces)
 
 
-def prefixes(logs: Sequence[Log], contents: Mapping[str, Content], store: str) -> dict[str, list[str]]:
+def find_prefixes(logs: Sequence[Log], contents: Mapping[str, Content], store: str) -> dict[str, list[str]]:
     """By a log's key, the keys of the contents and of the other logs that it starts with, shortest first."""
     sizes: dict[tuple[str, str], set[int]] = defaultdict(set)
     for scope, head, size in [
@@ -179,7 +181,7 @@ def prefixes(logs: Sequence[Log], contents: Mapping[str, Content], store: str) -
         likely = {size for head in heads for size in sizes.get((log.scope, head), ())}
         if shorter := sorted(size for size in likely if 0 < size < (log.length or 0)):
             jobs[log.key] = log, (log.source, log.ranges, shorter)
-    here = are_near([log for log, _ in jobs.values()], store)
+    here = should_read_here([log for log, _ in jobs.values()], store)
     hashed = tasks.run(prefix_digests, [job for _, job in jobs.values()], label="hash", here=here)
     return {
         log.key: [key for ranges in found if (key := digest([ranges, log.scope])) in keys]
@@ -187,7 +189,7 @@ def prefixes(logs: Sequence[Log], contents: Mapping[str, Content], store: str) -
     }
 
 
-def are_near(logs: Iterable[Log], store: str) -> bool:
+def should_read_here(logs: Iterable[Log], store: str) -> bool:
     """Whether this process should read the logs: they are small, or they or the store are only here."""
     logs = list(logs)
     private = is_private(store) or any(not log.is_file or is_private(log.source) for log in logs)

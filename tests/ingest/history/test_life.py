@@ -231,10 +231,10 @@ class Life(RuleBasedStateMachine):
         left = itertools.count(writes, -1)
 
         def fused(method):
-            def call(own, *arguments):
+            def call(own, *arguments, **options):
                 if "events.zarr" in getattr(own, "root", "events.zarr") and next(left) <= 0:
                     raise Killed
-                return method(own, *arguments)
+                return method(own, *arguments, **options)
 
             return call
 

@@ -11,7 +11,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.filesystem.location import is_private
 from tensorthaw.ingest.build import numbering, rare, shuffle
 from tensorthaw.ingest.build.coding import Coder, Staged
-from tensorthaw.ingest.history.period import Window
+from tensorthaw.ingest.history.period import PeriodFilter
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging.blobs import Blob
 from tensorthaw.ingest.staging.reading import Reading
@@ -73,7 +73,7 @@ class Generation:
         self.segments = plan.kept + shuffle.write(plan, runs, coder, writer, self._is_small(plan.entries))
 
         self._rules = {name: rule for name in self.labels if (rule := options.pooling(name))}
-        window = Window.of(self._modes[-1], options)
+        window = PeriodFilter.of(self._modes[-1], options)
         parts, moved = kept | self._new_parts(coder, first), bool(base and base.period != window.period)
         changed = {key: part for key, part in parts.items() if moved or part is not old.get(key)}
         changed = window.apply(writer.store, self.segments, changed)
@@ -119,7 +119,7 @@ class Generation:
             for number, reading in enumerate(self._readings, first)
         }
 
-    def _labels_in_use(self, base: Manifest | None, window: Window, pruning: bool) -> dict[str, Array]:
+    def _labels_in_use(self, base: Manifest | None, window: PeriodFilter, pruning: bool) -> dict[str, Array]:
         """For each set that has labels without events and pools none, the places of the other labels."""
         store, used, modes = self._writer.store, {}, base.modes if base else self._modes
         for name, mode in {mode.labels: mode for mode in modes if mode.labels is not None}.items():

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorthaw.filesystem.location import details
 from tensorthaw.ingest.build.numbering import stored_labels
-from tensorthaw.ingest.history.samples import RowSample, evenly_spaced, row_hashes
+from tensorthaw.ingest.history.matching.samples import RowSample, evenly_spaced, row_hashes
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.readers.columns import HEAD_ROWS
@@ -48,7 +48,7 @@ def unpacked_name(name: str) -> str | None:
     return stem if ending in ("gz", "bz2", "xz", "zip") else None
 
 
-def held(
+def find_starts(
     logs: Sequence[Log], contents: Mapping[str, Content], manifest: Manifest, options: EventOptions
 ) -> dict[str, list[str]]:
     """By a log's key, the contents of format 1 that it has or starts with."""

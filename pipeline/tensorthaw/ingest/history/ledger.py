@@ -11,7 +11,7 @@ from tensorthaw.errors import DataError
 from tensorthaw.formatting import counted
 from tensorthaw.ingest import inputs
 from tensorthaw.ingest.history import format_1
-from tensorthaw.ingest.history.samples import RowSample
+from tensorthaw.ingest.history.matching.samples import RowSample
 from tensorthaw.ingest.inputs import Log
 from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.options import EventOptions
@@ -59,7 +59,7 @@ class Ledger:
             key = self.contents[key].parent
         return keys[::-1]
 
-    def borne_by(self, name: str) -> list[str]:
+    def contents_named(self, name: str) -> list[str]:
         """The live contents that a name was the last to have, or has had last, but for rolled-out windows."""
         last = self.inputs.get(name)
         keys = [*self.named.get(name, ()), *([last.digest] if last and last.digest in self.live else [])]
@@ -70,18 +70,20 @@ class Ledger:
             [RowSample.decode(text) for key in keys if (text := self.contents[key].sample)]
         )
 
-    def count(self, keys: Iterable[str]) -> str:
+    def describe_events(self, keys: Iterable[str]) -> str:
         """In words, the events of some contents and of those that they grew from."""
         return counted(self.rows({key for last in keys for key in self.chain(last)}).kept, "event")
 
     def rows(self, keys: Iterable[str]) -> Rows:
         return sum((self.live[key].rows for key in keys if key in self.live), Rows())
 
-    def held(self, logs: Sequence[Log], options: EventOptions) -> tuple[dict[str, list[str]], dict[str, Log]]:
+    def find_starts(
+        self, logs: Sequence[Log], options: EventOptions
+    ) -> tuple[dict[str, list[str]], dict[str, Log]]:
         """By each identified log's key, the contents that it starts with; and a longer log that it begins."""
         distinct = {log.key: log for log in logs}
-        prefixes = inputs.prefixes(list(distinct.values()), self.contents, self.store)
-        older = format_1.held(logs, self.contents, self.manifest, options) if self.manifest else {}
+        prefixes = inputs.find_prefixes(list(distinct.values()), self.contents, self.store)
+        older = format_1.find_starts(logs, self.contents, self.manifest, options) if self.manifest else {}
         held, longer = dict[str, list[str]](), dict[str, Log]()
         for log in sorted(distinct.values(), key=lambda log: log.length or 0):
             found = [*older.get(log.key, ()), *prefixes.get(log.key, ()), log.key]
@@ -98,7 +100,7 @@ class Ledger:
         """Those of the contents that are still in a file of their last name, or in one of `files`."""
         found, changed = set(), []
         for name in {*(self.contents[key].name for key in keys), *files}:
-            if (log := existing(name, options)) is None:
+            if (log := existing_log(name, options)) is None:
                 continue
             last = self.inputs.get(log.name)
             # Format 1 hashed a file with options that may not be at hand, so its name has to do.
@@ -108,11 +110,11 @@ class Ledger:
                 content = self.contents.get(last.digest) if last else None
                 changed.append(replace(log, scope=content.scope) if content else log)
         if changed and not found.issuperset(keys):
-            found.update(*self.held(inputs.identified(changed, options, None), options)[0].values())
+            found.update(*self.find_starts(inputs.identify(changed, options, None), options)[0].values())
         return found.intersection(keys)
 
 
-def existing(name: str, options: EventOptions) -> Log | None:
+def existing_log(name: str, options: EventOptions) -> Log | None:
     """The file of that name, if there is one."""
     try:
         return inputs.file_log(name if isinstance(name, InputFile) else InputFile(name).refreshed(), options)

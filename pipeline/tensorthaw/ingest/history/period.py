@@ -19,14 +19,14 @@ _NEVER = 2**62
 
 
 @dataclass(frozen=True)
-class Window:
+class PeriodFilter:
     """The period of some options, on a store's mode of time."""
 
     time: Mode
     options: EventOptions
 
     @classmethod
-    def of(cls, time: Mode, options: EventOptions) -> Window:
+    def of(cls, time: Mode, options: EventOptions) -> PeriodFilter:
         return cls(time, options.model_copy(update={"timezone": time.timezone}))
 
     @property

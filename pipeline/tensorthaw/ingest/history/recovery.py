@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from tensorthaw.filesystem.location import absolute, shown
 from tensorthaw.ingest.history.ledger import Ledger
-from tensorthaw.ingest.history.plan import Request
+from tensorthaw.ingest.history.request import Request
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.store.events.health import chunk_checksums, damaged_files
 from tensorthaw.store.events.manifest import Array, manifest_key, marker, newest_whole
 from tensorthaw.store.events.transaction import Transaction
 
 
-def checked(transaction: Transaction, request: Request) -> tuple[Ledger, Request, list[str]]:
+def check_store(transaction: Transaction, request: Request) -> tuple[Ledger, Request, list[str]]:
     """The ledger of what is whole in the store, the request to read the rest again, and notes on that."""
     store, manifest, feed = transaction.store, transaction.base, request.feed
     notes, latest, folder = [], transaction.generation - 1, feed.folder if feed else None
@@ -66,7 +66,7 @@ def checked(transaction: Transaction, request: Request) -> tuple[Ledger, Request
     return ledger, replace(request, damage=damage, mending=True), notes
 
 
-def irreplaceable(store: str, files: Sequence[str]) -> int:
+def count_irreplaceable(store: str, files: Sequence[str]) -> int:
     """How many of a store's events are neither in the files that it knows nor in `files`."""
     ledger = Ledger(absolute(store), newest_whole(store))
     safe = ledger.in_files(ledger.live, EventOptions.model_construct(), files)

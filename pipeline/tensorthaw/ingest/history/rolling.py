@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorthaw.ingest.history.period import Window
+from tensorthaw.ingest.history.period import PeriodFilter
 from tensorthaw.store.events.entries import Entries, read_entries
 from tensorthaw.store.events.manifest import Array, Content, Manifest, Part
 from tensorthaw.store.events.writer import Writer
 
 
-def counted_rows(content: Content, window: Window, instants: np.ndarray) -> np.ndarray:
+def counted_rows(content: Content, window: PeriodFilter, instants: np.ndarray) -> np.ndarray:
     """Which of a content's rows are held by neither the window before it nor the one after."""
     ticks, seconds = window.ticks_of(instants), instants // window.second
     keep = np.ones(len(instants), bool)
@@ -20,7 +20,7 @@ def counted_rows(content: Content, window: Window, instants: np.ndarray) -> np.n
     return keep if content.until is None else keep & (ticks <= window.tick(content.until * window.second))
 
 
-def truncate(part: Part, until: int, window: Window, manifest: Manifest, writer: Writer) -> Part:
+def truncate(part: Part, until: int, window: PeriodFilter, manifest: Manifest, writer: Writer) -> Part:
     """A stored part without its events after the slice of that second.
 
     A cell of added values doesn't say how many rows it has, so then each counts as one.

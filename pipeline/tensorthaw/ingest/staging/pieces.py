@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 WHOLE = Piece()
 
 
-class Stretch(Receipt):
+class RangeSummary(Receipt):
     """What one range of a file's decompressed bytes shows."""
 
     digest: str
@@ -56,8 +56,8 @@ class Stretch(Receipt):
     """In a Parquet file's first range, the rows of each row group."""
 
 
-class Stretches(Receipt):
-    ranges: list[Stretch]
+class RangeSummaries(Receipt):
+    ranges: list[RangeSummary]
     packed: bool = False
 
 
@@ -69,7 +69,7 @@ def is_compressed(path: str, magic: bytes) -> bool:
     return is_packed(magic) and not WORKBOOK.search(shown(path))
 
 
-def stretch(job: tuple[str, int, int | None], encoding: str | None) -> Stretches:
+def summarize_ranges(job: tuple[str, int, int | None], encoding: str | None) -> RangeSummaries:
     """Read the range that has that number, in the file that has that path and size.
 
     A compressed file can only be read from its start, so its first job reads all ranges and the others none.
@@ -83,17 +83,17 @@ def stretch(job: tuple[str, int, int | None], encoding: str | None) -> Stretches
             # One more byte, as a line may end in two.
             codes = read_range(file, number * RANGE, min(RANGE + 1, size - number * RANGE))
             known = getattr(path, "digests", {}).get((number * RANGE, min(len(codes), RANGE)))
-            return Stretches(
-                ranges=[_examined(codes, number, _is_text(path, magic, encoding), groups, known)]
+            return RangeSummaries(
+                ranges=[_summarize(codes, number, _is_text(path, magic, encoding), groups, known)]
             )
-    ranges: list[Stretch] = []
+    ranges: list[RangeSummary] = []
     if not number:
         with unpacked(path) if packed else opened(path) as file:
             for data in iter(partial(file.read, RANGE), b""):
                 magic = magic if ranges else data[:10]
                 text = _is_text(path, magic, encoding)
-                ranges.append(_examined(np.frombuffer(data, np.uint8), len(ranges), text))
-    return Stretches(ranges=ranges, packed=True)
+                ranges.append(_summarize(np.frombuffer(data, np.uint8), len(ranges), text))
+    return RangeSummaries(ranges=ranges, packed=True)
 
 
 def _is_text(path: str, magic: bytes, encoding: str | None) -> bool:
@@ -103,14 +103,14 @@ def _is_text(path: str, magic: bytes, encoding: str | None) -> bool:
     return bool(bytewise and not binary and not WORKBOOK.search(shown(path)))
 
 
-def _examined(
+def _summarize(
     codes: np.ndarray, number: int, text: bool, groups: tuple[int, ...] = (), digest: str | None = None
-) -> Stretch:
+) -> RangeSummary:
     size = min(len(codes), RANGE)
     digest = digest or hashlib.sha256(codes[:size].data).hexdigest()
     head = "" if number else "".join(checksum(codes[:length].data) for length in _HEADS if length <= size)
     if not text:
-        return Stretch(digest=digest, size=size, head=head, groups=groups)
+        return RangeSummary(digest=digest, size=size, head=head, groups=groups)
     lines = quotes = 0
     last_line = None
     breaks: list[tuple[int, int] | None] = [None, None]
@@ -128,7 +128,7 @@ def _examined(
             firsts = (np.flatnonzero(odd == parity)[:1].tolist() for parity in (0, 1))
             breaks = [(int(near[at[0]]) + 1, at[0] + 1) if at else None for at in firsts]
         lines, quotes = lines + int(np.count_nonzero(ends)), quotes + int(np.count_nonzero(marks))
-    return Stretch(
+    return RangeSummary(
         digest=digest,
         size=size,
         head=head,
@@ -147,17 +147,17 @@ def _past_last(flags: np.ndarray) -> int:
     return 0
 
 
-def resume_point(stretches: Sequence[Stretch]) -> tuple[int, int] | None:
+def resume_point(ranges: Sequence[RangeSummary]) -> tuple[int, int] | None:
     """The bytes and the lines up to the end of the last whole line, unless that may lie inside quotes."""
     size, ending = (
-        sum(each.size for each in stretches),
-        [k for k, each in enumerate(stretches) if each.last_line],
+        sum(each.size for each in ranges),
+        [k for k, each in enumerate(ranges) if each.last_line],
     )
     if not ending:
         return None
-    end, quotes = stretches[ending[-1]].last_line or (0, 0)
-    end, quotes = end + ending[-1] * RANGE, quotes + sum(each.quotes for each in stretches[: ending[-1]])
-    return (end, sum(each.lines for each in stretches)) if end == size or not quotes % 2 else None
+    end, quotes = ranges[ending[-1]].last_line or (0, 0)
+    end, quotes = end + ending[-1] * RANGE, quotes + sum(each.quotes for each in ranges[: ending[-1]])
+    return (end, sum(each.lines for each in ranges)) if end == size or not quotes % 2 else None
 
 
 def prefix_digests(job: tuple[str, Sequence[str], Sequence[int]]) -> list[list[str]]:
@@ -177,7 +177,7 @@ def prefix_digests(job: tuple[str, Sequence[str], Sequence[int]]) -> list[list[s
     return found
 
 
-def after(pieces: Sequence[Piece], start: int, line: int) -> list[Piece]:
+def pieces_after(pieces: Sequence[Piece], start: int, line: int) -> list[Piece]:
     """What a text's pieces hold from a byte on, which follows so many lines."""
     first, *rest = (piece for piece in pieces if piece.stop is None or piece.stop > start)
     return [Piece(start, first.stop, line), *rest]
@@ -199,12 +199,12 @@ def _row_groups(file: IO[bytes]) -> tuple[int, ...]:
     return tuple(metadata.row_group(k).num_rows for k in range(metadata.num_row_groups))
 
 
-def file_pieces(stretches: Sequence[Stretch], size: int | None) -> list[Piece]:
+def file_pieces(ranges: Sequence[RangeSummary], size: int | None) -> list[Piece]:
     """Text is cut where the count of quotes shows a line end to lie outside them.
 
     A stray quote can mislead that. A piece then ends inside quotes, which its reader notices.
     """
-    if stretches and (groups := stretches[0].groups):
+    if ranges and (groups := ranges[0].groups):
         cuts, rows = [(0, 0)], 0
         for number, count in enumerate(groups):
             if rows - cuts[-1][1] >= limits().piece_rows:
@@ -212,7 +212,7 @@ def file_pieces(stretches: Sequence[Stretch], size: int | None) -> list[Piece]:
             rows += count
         return _between(cuts, len(groups))
     cuts, lines, quotes = [(0, 0)], 0, 0
-    for number, each in enumerate(stretches):
+    for number, each in enumerate(ranges):
         found = each.breaks[quotes % 2] or each.breaks[1 - quotes % 2]
         if found and lines >= HEAD_ROWS and number * RANGE + found[0] != size:
             cuts.append((number * RANGE + found[0], lines + found[1]))

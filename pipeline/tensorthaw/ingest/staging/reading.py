@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from tensorthaw.errors import DataError, TensorthawError
-from tensorthaw.ingest.inputs import Log, are_near
+from tensorthaw.ingest.inputs import Log, should_read_here
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.parsers import Parsers
 from tensorthaw.ingest.parsing.settling import Settlement
@@ -159,7 +159,7 @@ def read(
         jobs = [
             (task, [task.log.digest, task.piece, task.readings, settings]) for some in groups for task in some
         ]
-        here = are_near(logs, writer.store)
+        here = should_read_here(logs, writer.store)
         done = iter(
             receipts.outcomes(scan, Scanned, jobs, options, unit, own_step, writer, label="read", here=here)
         )

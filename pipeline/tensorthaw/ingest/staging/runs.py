@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorthaw import engine
-from tensorthaw.ingest.history.samples import RowSample, evenly_spaced, row_hashes, seconds_of
+from tensorthaw.ingest.history.matching.samples import RowSample, evenly_spaced, row_hashes, seconds_of
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.labels import used
 from tensorthaw.ingest.staging import blobs as staging

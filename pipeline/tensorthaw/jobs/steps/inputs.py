@@ -23,7 +23,7 @@ from tensorthaw.sizes import ANY_STEP_BYTES, Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.ingest.events import Ingested
-    from tensorthaw.ingest.history.feed import Feed
+    from tensorthaw.ingest.history.request import Feed
     from tensorthaw.tensor import Tensor
 
 _PACKED = (".gz", ".zip", ".bz2", ".zst", ".xz", ".parquet", ".xlsx")
@@ -67,7 +67,7 @@ class EventsInput(Step, EventOptions):
         return all(any(matches(pattern, base, name) for name in manifest.inputs) for pattern in empty)
 
     def _feed(self, base: Path, forced: bool = False) -> Feed:
-        from tensorthaw.ingest.history.feed import Feed
+        from tensorthaw.ingest.history.request import Feed
 
         return Feed(as_list(self.events), absolute(base), forced)
 
@@ -105,9 +105,9 @@ class EventsInput(Step, EventOptions):
 
     @classmethod
     def irreplaceable(cls, store: str, files: list[str]) -> int:
-        from tensorthaw.ingest.history.recovery import irreplaceable
+        from tensorthaw.ingest.history.recovery import count_irreplaceable
 
-        return irreplaceable(store, files)
+        return count_irreplaceable(store, files)
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.ingest.events import ingest
@@ -157,9 +157,9 @@ def _outcome(ingested: Ingested, rows: dict[str, int], files: list[str]) -> Outc
 
     pyarrow.default_memory_pool().release_unused()  # the later steps can't reuse Arrow's pages
     account = ", ".join(f"{rows[name]:,} {name.removeprefix('rows_')}" for name in _ROWS[1:])
-    told = f"Read {formatting.counted(rows['rows_read'], 'row')} of {listed_files(files)}: {account}."
+    summary = f"Read {formatting.counted(rows['rows_read'], 'row')} of {listed_files(files)}: {account}."
     facts, lines, table = about(ingested.tensor)
-    section = Section("What was read", [told, *lines, *ingested.notes], [table])
+    section = Section("What was read", [summary, *lines, *ingested.notes], [table])
     changes = Changes(ingested.added, ingested.replaced, ingested.dropped)
     return Outcome(rows | facts | {"notes": ingested.notes}, section, changes)
 
@@ -174,8 +174,10 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
 
     facts: dict[str, Any] = {"dims": x.dims, "shape": x.shape, "nnz": x.nnz if x.sparse else None}
     facts["size"] = Size.of(x)
-    held = formatting.counted(x.nnz, "non-zero") if x.sparse else f"dense, {formatting.size(x.source.nbytes)}"
-    lines = [f"The tensor is {describe(x.shape)} ({', '.join(map(formatting.short, x.dims))}), {held}."]
+    entries = (
+        formatting.counted(x.nnz, "non-zero") if x.sparse else f"dense, {formatting.size(x.source.nbytes)}"
+    )
+    lines = [f"The tensor is {describe(x.shape)} ({', '.join(map(formatting.short, x.dims))}), {entries}."]
     rows = []
     for axis in x.axes:
         first, last = names(axis, np.array([0, len(axis) - 1]))

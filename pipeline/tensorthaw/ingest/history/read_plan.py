@@ -4,46 +4,22 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from tensorthaw.errors import ConfigError, DataError, TensorthawError
 from tensorthaw.filesystem.location import shown
 from tensorthaw.ingest import inputs, paths
-from tensorthaw.ingest.history.feed import Feed
-from tensorthaw.ingest.history.ledger import Ledger, existing
-from tensorthaw.ingest.history.period import Window
-from tensorthaw.ingest.history.rules import FEW_ROWS
+from tensorthaw.ingest.history.ledger import Ledger, existing_log
+from tensorthaw.ingest.history.matching.rules import FEW_ROWS
+from tensorthaw.ingest.history.period import PeriodFilter
+from tensorthaw.ingest.history.request import Request
 from tensorthaw.ingest.inputs import Log, are_namesakes
 from tensorthaw.ingest.lake.pruning import ruled_out
-from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging.blobs import Receipts
 from tensorthaw.store.events.manifest import Part
 
 _LISTED = 3
-
-
-@dataclass(frozen=True)
-class Request:
-    """What one ingest is asked to do."""
-
-    logs: Sequence[Log]
-    options: EventOptions
-    feed: Feed | None = None
-    anew: str | None = None
-    """Why the store must be made anew, if it must."""
-    damage: dict[str, str] = field(default_factory=dict)
-    """By the key of each part that a damaged file of the store has spoilt, that file."""
-    mending: bool = False
-    """Whether any file of the store is damaged, so that what derives from its parts is made again."""
-
-    keeps_later_rows: bool = False
-    """Whether rows after `end` are stored and hidden, as their file may be gone by the time that it moves."""
-
-    @property
-    def forgets(self) -> bool:
-        """Whether the store is to hold just these logs, even any that a correction had replaced."""
-        return self.options.overwrite or not (self.feed or self.options.append)
 
 
 @dataclass(frozen=True)
@@ -60,7 +36,7 @@ class Read:
     """The same of the files that have only its start."""
 
 
-class Plan:
+class ReadPlan:
     """Making one hashes the logs that are new or touched.
 
     A content is `stale` if it must be read again where a file has it. If no file has it, it stays, unless it
@@ -70,7 +46,7 @@ class Plan:
     def __init__(self, ledger: Ledger, request: Request, receipts: Receipts) -> None:
         self.ledger, self.request, self._options = ledger, request, request.options
         self.options_digest = inputs.options_digest(request.options)
-        self.window = Window.of(ledger.manifest.modes[-1], request.options) if ledger.manifest else None
+        self.window = PeriodFilter.of(ledger.manifest.modes[-1], request.options) if ledger.manifest else None
         self.stale = {key for key in ledger.live if self._is_stale(key)}
         logs = [*request.logs, *self._sources_of_damaged_parts()]
         excluded = ruled_out([log.source for log in logs if log.is_file], request.options)
@@ -79,12 +55,12 @@ class Plan:
         logs = [log for log in logs if log.name not in self._excluded]
 
         untouched = {log.name: ledger.inputs[log.name].digest for log in logs if self._is_untouched(log)}
-        self.logs = inputs.identified(
+        self.logs = inputs.identify(
             [log for log in logs if log.name not in untouched], self._options, receipts
         )
         """Those that are new or touched."""
-        self.held, self.longer = ledger.held(self.logs, self._options)
-        self._without_the_corrected()
+        self.held, self.longer = ledger.find_starts(self.logs, self._options)
+        self._exclude_outdated_copies()
         self.holders: dict[str, list[str]] = defaultdict(list)
         """The names of the files that have each content, or start with it."""
         for name, key in untouched.items():
@@ -94,11 +70,13 @@ class Plan:
             for held in self.held[log.key]:
                 self.holders[held].append(log.name)
         self.holders = dict(self.holders)
-        self.released, self.endangered = self._fates([key for key in ledger.live if key not in self.holders])
+        self.released, self.endangered = self._classify_absent(
+            [key for key in ledger.live if key not in self.holders]
+        )
         self.reads = self._reads()
         changed = {name for read in self.reads for name in read.names}
         correctable = {
-            key for name in changed for last in ledger.borne_by(name) for key in ledger.chain(last)
+            key for name in changed for last in ledger.contents_named(name) for key in ledger.chain(last)
         }
         self.check_nothing_is_lost(self.endangered - correctable)
 
@@ -107,6 +85,11 @@ class Plan:
         """The stored parts that stay, unless a log proves to correct them."""
         going = {*self.released, *self.endangered, *(key for read in self.reads for key in read.again)}
         return [part for key, part in self.ledger.live.items() if key not in going]
+
+    def is_known(self, read: Read) -> bool:
+        """Whether the store has, or has had corrected, a content that is read only to compare it."""
+        key = read.log.key
+        return key in self.held.get(key, ()) and key not in read.again
 
     def _is_stale(self, key: str) -> bool:
         request, content, part = self.request, self.ledger.contents[key], self.ledger.live[key]
@@ -128,7 +111,7 @@ class Plan:
         spoilt = [each for each in contents if each.part in self.request.damage]
         names = {each.name for each in spoilt if each.options in (None, self.options_digest)}
         names -= {log.name for log in self.request.logs}
-        return [log for name in sorted(names) if (log := existing(name, self._options))]
+        return [log for name in sorted(names) if (log := existing_log(name, self._options))]
 
     def _is_untouched(self, log: Log) -> bool:
         """Whether the store has all that it needs of a file, by the file's stamp."""
@@ -146,7 +129,7 @@ class Plan:
         feed, manifest = self.request.feed, self.ledger.manifest
         return bool(feed and manifest and (not manifest.origin or manifest.origin.input != feed.origin.input))
 
-    def _fates(self, absent: list[str]) -> tuple[set[str], set[str]]:
+    def _classify_absent(self, absent: list[str]) -> tuple[set[str], set[str]]:
         """Among the live contents that no log has: those to drop, and those that can neither go nor stay."""
         ledger, request, options, feed = self.ledger, self.request, self._options, self.request.feed
         if options.overwrite:
@@ -211,7 +194,7 @@ class Plan:
             continues = (kept or again) and not diverged
             names = ([], []) if continues else (changed[log.key], shorter[log.key])
             reads.append(Read(log, kept[-1] if kept else None, again, *names))
-        return [self._past_its_parent(read) for read in self._sharing(reads)]
+        return [self._tail_read(read) for read in self._share_starts(reads)]
 
     def _parsed_start(self, log: Log) -> list[str]:
         """Those of the contents that a log starts with that need not be read again."""
@@ -241,7 +224,7 @@ class Plan:
         content = self.ledger.contents.get(key)
         return bool(content and (content.size or 0) > (log.length or 0) and content.head.startswith(log.head))
 
-    def _sharing(self, reads: list[Read]) -> Iterator[Read]:
+    def _share_starts(self, reads: list[Read]) -> Iterator[Read]:
         """The same, but a content that several logs have grown from is read once, and apart from them."""
         readers, done = Counter(key for read in reads for key in read.again), set()
         for read in reads:
@@ -255,7 +238,7 @@ class Plan:
                     parent, start = key, end
             yield replace(read, parent=parent, again=read.again[start:])
 
-    def _past_its_parent(self, read: Read) -> Read:
+    def _tail_read(self, read: Read) -> Read:
         ledger = self.ledger
         resume = ledger.contents[read.parent].resume if read.parent else None
         return (
@@ -272,7 +255,7 @@ class Plan:
         ledger, held = self.ledger, set(self.held[log.key])
         if held - ledger.live.keys():
             return self._undoes_a_correction(log, names)
-        lost = {key for name in names for key in ledger.borne_by(name)} - held - self.released
+        lost = {key for name in names for key in ledger.contents_named(name)} - held - self.released
         if longer := self.longer.get(log.key):
             held.update(self.held[longer.key])
         return any(held.intersection(ledger.chain(key)) for key in lost)
@@ -285,14 +268,14 @@ class Plan:
         samples = (ledger.sample(ledger.chain(key)) for key in last if key in ledger.live)
         return any(old and new and old.first <= new.last and new.first <= old.last for new in samples)
 
-    def _without_the_corrected(self) -> None:
+    def _exclude_outdated_copies(self) -> None:
         """Keep an older copy from standing in for its correction, which may be the start of it."""
         ledger, outdated = self.ledger, set()
         for key in {log.key for log in self.logs}:
             held = self.held[key]
             live = [each for each in held if each in ledger.live]
             names = {log.name for log in self.logs if log.key == key} if live != held else set()
-            grown = any(each in live for name in names for each in ledger.borne_by(name))
+            grown = any(each in live for name in names for each in ledger.contents_named(name))
             if self.request.forgets or grown:
                 self.held[key] = live
             elif live != held and held[-1] not in live:
@@ -305,9 +288,9 @@ class Plan:
     def check_nothing_is_lost(self, keys: set[str]) -> None:
         """Stop if any of these endangered contents has events."""
         if any(self.ledger.live[key].rows.kept for key in keys):
-            raise self._loss(keys)
+            raise self._loss_error(keys)
 
-    def _loss(self, keys: set[str]) -> TensorthawError:
+    def _loss_error(self, keys: set[str]) -> TensorthawError:
         request, contents, store = self.request, self.ledger.contents, shown(self.ledger.store)
         spoilt = {key for key in keys if contents[key].part in request.damage}
         names = sorted({contents[key].name for key in spoilt or keys})

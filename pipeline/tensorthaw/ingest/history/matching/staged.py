@@ -10,7 +10,15 @@ import numpy as np
 
 from tensorthaw.ingest.build.coding import Coder
 from tensorthaw.ingest.history.format_1 import slice_seconds
-from tensorthaw.ingest.history.samples import Column, Recurrence, RowSample, row_hashes, row_keys, seconds_of
+from tensorthaw.ingest.history.matching.samples import (
+    PROBES,
+    Column,
+    Recurrence,
+    RowSample,
+    row_hashes,
+    row_keys,
+    seconds_of,
+)
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.staging import blobs
 from tensorthaw.ingest.staging.runs import Run, stage
@@ -42,10 +50,10 @@ class StagedRows:
 
         Rows of one time, or of none, are often alike by chance. They must also be as far from either end.
         """
-        times, keys = old.probes
-        found = np.zeros(keys.shape, bool)
+        found = np.zeros((PROBES, len(old.times)), bool)
         if not (self.sample and self.sample.spans(old.times).any()):
             return Recurrence.of(found)
+        times, keys = old.probes
         if old.first < old.last or self.slices:
             return Recurrence.of(np.isin(keys, self.search(np.unique(times), np.unique(keys))))
         done = 0

@@ -16,6 +16,7 @@ SAMPLED_ROWS = 64
 _DAY = 86_400
 _STRAY_WIDTHS = 3
 _SHIFTS = np.array([0, 0, -60, 60, -3600, 3600, -_DAY, _DAY])
+PROBES = len(_SHIFTS)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 Column = tuple[pa.Array | pa.ChunkedArray | None, np.ndarray]
@@ -92,7 +93,7 @@ class RowSample:
         A decoy has another row's labels, or is a minute, an hour or a day off. Decoys are found where rows
         recur by chance or by a schedule, as in a dense log or a heartbeat.
         """
-        times, hashes = self.times + _SHIFTS[:, None], np.tile(self.hashes, (len(_SHIFTS), 1))
+        times, hashes = self.times + _SHIFTS[:, None], np.tile(self.hashes, (PROBES, 1))
         others = np.roll(self.hashes, len(self.hashes) // 2)
         hashes[1] = np.where(others == self.hashes, others ^ 1, others)
         return times, row_keys(times, hashes)

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from tensorthaw.ingest.history.samples import Recurrence, RowSample
+from tensorthaw.ingest.history.matching.samples import Recurrence, RowSample
 
 FEW_ROWS = 10
 """So many may be lost from an end of a corrected file, or be alike at the start of two logs."""
@@ -40,7 +40,7 @@ class Relation(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class ContentMatch:
     """A stored content beside a file's rows."""
 
     key: str
@@ -96,8 +96,8 @@ class Comparison:
 
 
 def judge(
-    comparisons: Sequence[Comparison], provisional: bool, cut: bool
-) -> tuple[Verdict, list[Comparison]]:
+    comparisons: Sequence[ContentMatch], provisional: bool, cut: bool
+) -> tuple[Verdict, list[ContentMatch]]:
     """What a file is, and to which of the contents.
 
     A last line with no line end is `provisional` if it is among the rows, and else the file is `cut`.

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tensorthaw.ingest.history import rules
-from tensorthaw.ingest.history.samples import Recurrence, RowSample, row_keys
-from tensorthaw.ingest.history.staged import StagedRows
+from tensorthaw.ingest.history.matching import rules
+from tensorthaw.ingest.history.matching.samples import Recurrence, RowSample, row_keys
+from tensorthaw.ingest.history.matching.staged import StagedRows
 from tensorthaw.ingest.inputs import are_namesakes
 from tensorthaw.ingest.lake.input_file import Keys, hive_keys
 from tensorthaw.ingest.staging.pieces import begin_alike
@@ -19,7 +19,7 @@ from tensorthaw.store.events.manifest import Content
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class SampledContent:
     """A content of the store, or with `rows` one that has just been read."""
 
     key: str
@@ -34,7 +34,7 @@ class Candidate:
     def partition(self) -> Keys:
         return hive_keys(self.content.name)
 
-    def may_repeat(self, old: Candidate) -> bool:
+    def may_repeat(self, old: SampledContent) -> bool:
         """Events differ if partitions differ, or if two existing files are namesakes."""
         if old.key == self.key or old.key in self.ancestors:
             return False
@@ -43,18 +43,19 @@ class Candidate:
 
 
 def find_rewrites(
-    stored: Sequence[Candidate], new: Sequence[Candidate]
-) -> Iterator[tuple[Candidate, list[Candidate]]]:
+    stored: Sequence[SampledContent], new: Sequence[SampledContent]
+) -> Iterator[tuple[SampledContent, list[SampledContent]]]:
     """Each content that new files repeat, and those files. Only rows of overlapping spans are searched."""
     firsts, lasts = np.array([(each.sample.first, each.sample.last) for each in new]).reshape(-1, 2).T
-    suspects: dict[Candidate, set[int]] = defaultdict(set)
+    suspects: dict[SampledContent, set[int]] = defaultdict(set)
     for old in stored:
         times = old.sample.times[:, None]
-        inside = (times >= firsts) & (times <= lasts)
+        near = np.flatnonzero((firsts <= old.sample.last) & (lasts >= old.sample.first))
+        inside = (times >= firsts[near]) & (times <= lasts[near])
         if inside.any(axis=1).sum() >= min(rules.ENOUGH_SAMPLES, len(times)):
-            suspects[old].update(np.flatnonzero(inside.any(axis=0)).tolist())
+            suspects[old].update(near[inside.any(axis=0)].tolist())
     # To search each new file for every other's rows would take a second pass. A first or last row tells.
-    ends: dict[int, Candidate] = {}
+    ends: dict[int, SampledContent] = {}
     for number, each in enumerate(new):
         keys = [] if each.ancestors else row_keys(each.sample.times, each.sample.hashes)[[0, -1]].tolist()
         for old in {ends[key] for key in keys if key in ends}:
@@ -67,7 +68,7 @@ def find_rewrites(
     suspects = {old: some for old, some in suspects.items() if some}
     holders = _search(suspects, new)
 
-    complete: dict[Candidate, set[int]] = {}
+    complete: dict[SampledContent, set[int]] = {}
     for old, some in suspects.items():
         having = [[holders.get(key, set()) & some for key in row] for row in old.sample.probes[1].tolist()]
         pooled, files = Recurrence.of(np.array(having, object).astype(bool)), set[int]().union(*having[0])
@@ -85,7 +86,7 @@ def find_rewrites(
             yield old, [new[k] for k in sorted(files)]
 
 
-def _search(suspects: dict[Candidate, set[int]], new: Sequence[Candidate]) -> dict[int, set[int]]:
+def _search(suspects: dict[SampledContent, set[int]], new: Sequence[SampledContent]) -> dict[int, set[int]]:
     """By the key of a sampled row or decoy, the new files that have it. Each file is read once."""
     holders: dict[int, set[int]] = defaultdict(set)
     if suspects:
@@ -96,7 +97,7 @@ def _search(suspects: dict[Candidate, set[int]], new: Sequence[Candidate]) -> di
     return holders
 
 
-def _has_stretch(new: Candidate, old: Candidate, having: list[list[set[int]]], number: int) -> bool:
+def _has_stretch(new: SampledContent, old: SampledContent, having: list[list[set[int]]], number: int) -> bool:
     found = Recurrence.of(np.array([[number in files for files in row] for row in having]))
     alike = not new.ancestors and begin_alike(new.content.head, old.content.head)
     return rules.has_stretch(new.sample, old.sample, found, alike)

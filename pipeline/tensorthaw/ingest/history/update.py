@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from tensorthaw.errors import ConfigError
-from tensorthaw.ingest.history import format_1, rolling
-from tensorthaw.ingest.history.ledger import existing
-from tensorthaw.ingest.history.period import Window
-from tensorthaw.ingest.history.plan import Plan, Read
-from tensorthaw.ingest.history.rewrites import Candidate, find_rewrites
-from tensorthaw.ingest.history.rules import Comparison, Relation, Verdict, judge, runs_on
-from tensorthaw.ingest.history.samples import RowSample
-from tensorthaw.ingest.history.staged import StagedRows
+from tensorthaw.ingest.history import rolling
+from tensorthaw.ingest.history.matching.relatives import Relatives
+from tensorthaw.ingest.history.matching.rewrites import SampledContent, find_rewrites
+from tensorthaw.ingest.history.matching.rules import Verdict, runs_on
+from tensorthaw.ingest.history.matching.samples import RowSample
+from tensorthaw.ingest.history.matching.staged import StagedRows
+from tensorthaw.ingest.history.notes import copy_notes, period_notes
+from tensorthaw.ingest.history.period import PeriodFilter
+from tensorthaw.ingest.history.read_plan import Read, ReadPlan
 from tensorthaw.ingest.staging.reading import Reading
 from tensorthaw.ingest.staging.survey import Survey
 from tensorthaw.store.events.manifest import Content, Input, Part, Rows
@@ -31,10 +32,10 @@ _ROLLING_ANSWERS = (
 _EVER = 2**40  # seconds
 
 
-class Changes:
+class StoreUpdate:
     """The contents and inputs of the next generation, its new `readings`, and the parts `kept`."""
 
-    def __init__(self, plan: Plan, survey: Survey, writer: Writer) -> None:
+    def __init__(self, plan: ReadPlan, survey: Survey, writer: Writer) -> None:
         self._plan, self._survey, self._writer = plan, survey, writer
         self._ledger, self._options = ledger, _ = plan.ledger, plan.request.options
         going = {*plan.released, *(key for read in plan.reads for key in read.again)}
@@ -58,13 +59,7 @@ class Changes:
         """By a content that goes, the name of the file whose rows take its place."""
         self._unchanged: Counter[str] = Counter()
         """By a file's name, how many of its events were only read again."""
-        self._sample, self._is_gone = cache(self._stored_sample), cache(self._has_no_file)
-        self._siblings, self._partitions = defaultdict(list), defaultdict(list)
-        for key, content in ledger.contents.items():
-            self._siblings[content.scope, content.parent].append(key)
-        for key, content in ledger.latest.items():
-            if content.partitioned and key not in plan.holders and key not in plan.released:
-                self._partitions[content.scope].append(key)
+        self._relatives = Relatives(plan)
 
         for read, reading in zip(plan.reads, survey.readings, strict=True):
             self._take(read, reading)
@@ -74,19 +69,21 @@ class Changes:
         plan.check_nothing_is_lost(lost)
         # A rewritten file is remembered only while it exists, since a later rewrite may make it again.
         rewritten = (key for key, it in self.contents.items() if it.size and not (it.part or it.sample))
-        lost.update(key for key in rewritten if key in ledger.contents and self._is_gone(key))
-        self.contents = {key: self._renamed(key, it) for key, it in self.contents.items() if key not in lost}
+        lost.update(key for key in rewritten if key in ledger.contents and self._relatives.is_gone(key))
+        self.contents = {
+            key: self._with_present_name(key, it) for key, it in self.contents.items() if key not in lost
+        }
         present = {log.name for log in plan.request.logs}
         self.inputs = {
             name: it for name, it in self.inputs.items() if name in present or it.digest in self.contents
         }
-        self.readings = [self._counted(key, *taken[1:]) for key, taken in self._taken.items()]
+        self.readings = [self._counted_rows(key, *taken[1:]) for key, taken in self._taken.items()]
         self.kept = {
             it.part: self._remainder(key, it)
             for key, it in self.contents.items()
             if it.part and key not in self._taken
         }
-        self.notes += [*self._copy_notes(), *self._period_notes()]
+        self.notes += [*copy_notes(plan, self.contents), *period_notes(plan, self.contents)]
 
     def counts(self, parts: dict[str, Part]) -> tuple[int, int, int]:
         """The events that are added, replaced and dropped, given the next generation's parts."""
@@ -107,17 +104,17 @@ class Changes:
     def _take(self, read: Read, reading: Reading) -> None:
         log, ledger = read.log, self._ledger
         rows = StagedRows(ledger.store, reading.runs, self._options, self._survey.unit)
-        verdict, replaced, rolled = self._judge(read, reading, rows) if rows.sample else (Verdict.NEW, [], [])
+        verdict, replaced, rolled = self._relatives.judge(read, reading, rows)
         if verdict is Verdict.PREFIX:
             self._prefixes.append((replaced[0], read, reading, rows))
             return
         if verdict is Verdict.CONFLICT:
-            old, events = ledger.contents[replaced[0]].name, ledger.count(replaced)
+            old, events = ledger.contents[replaced[0]].name, ledger.describe_events(replaced)
             problem = f"covers the time of the {events} of {old}, which is gone, and may be a rewrite of it"
             if old in read.names:
                 problem = f"overlaps in time with the {events} that it had, and is no mere correction of them"
-            replaced = replaced if self._replaces(f"{log.name} {problem}", bool(rolled)) else []
-        if not replaced and self._is_known(read):
+            replaced = replaced if self._ask(f"{log.name} {problem}", bool(rolled)) else []
+        if not replaced and self._plan.is_known(read):
             return
         for key in self._plan.held.get(log.key, ()) if replaced else ():
             if key in self.contents and not self.contents[key].part:
@@ -176,8 +173,8 @@ class Changes:
         found = [rows.recurrence(sample).recurs for _, _, rows in self._taken.values()] if sample else []
         return bool(found) and np.any(found, axis=0).mean() > 0.5
 
-    def _replaces(self, problem: str, rolled: bool) -> bool:
-        """The user's answer to a conflict."""
+    def _ask(self, problem: str, rolled: bool) -> bool:
+        """Whether the user's answer to a conflict is to replace. With no answer, the ingest stops."""
         if self._options.on_conflict == "stop":
             raise ConfigError(f"{problem}. {_ROLLING_ANSWERS if rolled else _ANSWERS}")
         return self._options.on_conflict == "replace"
@@ -186,7 +183,9 @@ class Changes:
         """Ask about every content whose rows recur in the new files."""
         ledger = self._ledger
         new = [
-            Candidate(key, self.contents[key], rows.sample, rows=rows, ancestors=ledger.chain(read.parent))
+            SampledContent(
+                key, self.contents[key], rows.sample, rows=rows, ancestors=ledger.chain(read.parent)
+            )
             for key, (read, _, rows) in self._taken.items()
             if rows.sample and read.log.is_file and not (read.again or read.log.table)
         ]
@@ -194,10 +193,10 @@ class Changes:
             return
         again = {key for read, _, _ in self._taken.values() for key in read.again}
         stored = [
-            Candidate(key, content, sample, self._is_gone(key))
-            for key, content in self._overlapping(new)
+            SampledContent(key, content, sample, self._relatives.is_gone(key))
+            for key, content in self._relatives.reaching(min(each.sample.first for each in new))
             if (key in again or (key in self.contents and key not in self._successors))
-            and (sample := self._sample(key, False))
+            and (sample := self._relatives.sample(key, False))
         ]
         for old, files in list(find_rewrites(stored, new)):
             if not (files := [each for each in files if each.key in self._taken]):
@@ -205,7 +204,7 @@ class Changes:
             names = files[0].content.name + (f" and {len(files) - 1:,} more have" if files[1:] else " has")
             rolled = not (files[1:] or old.rows) and runs_on(files[0].sample, old.sample)
             problem = f"{names} rows that are among the {old.sample.rows:,} of {old.content.name}"
-            self._replaces(f"{problem}, and may be a rewrite or a correction of that", rolled)
+            self._ask(f"{problem}, and may be a rewrite or a correction of that", rolled)
             (self._roll if rolled else self._drop_rewritten)(old.key, self._taken[files[0].key][0])
 
     def _drop_rewritten(self, last: str, successor: Read) -> None:
@@ -217,16 +216,6 @@ class Changes:
         self._retire(last, replace(successor, parent=spared[-1]) if spared else successor)
         self._rewritten.update(ledger.chain(last)[len(spared) :])
         self.contents[last] = self.contents[last].model_copy(update={"sample": ""})
-
-    def _overlapping(self, new: list[Candidate]) -> Iterator[tuple[str, Content]]:
-        """The stored files whose slices the new ones reach into, going by the manifest alone."""
-        ledger, window = self._ledger, self._plan.window
-        if window:
-            first = window.tick(min(each.sample.first for each in new) * window.second)
-            for key, content in ledger.latest.items():
-                extents = [ledger.live[it].extent for it in ledger.chain(key) if it in ledger.live]
-                if content.size and not content.table and any(it["time"][1] >= first for it in extents if it):
-                    yield key, content
 
     def _lineage(self, last: str, successor: Read) -> list[str]:
         """A content, its ancestors and what this run has read of its file. These all get a successor."""
@@ -262,12 +251,12 @@ class Changes:
         for each in filter(self.contents.__contains__, self._lineage(last, successor)):
             self.contents[each] = self.contents[each].model_copy(update={"until": new.first})
 
-    def _counted(self, key: str, reading: Reading, rows: StagedRows) -> Reading:
+    def _counted_rows(self, key: str, reading: Reading, rows: StagedRows) -> Reading:
         """The reading, without the rows that other windows of its export hold, or that `end` can't hide."""
         content, later = self.contents[key], self._plan.request.keeps_later_rows
         if not (reading.runs and (content.follows or content.until is not None or later)):
             return reading
-        window = Window.of(self._survey.modes()[-1], self._options)
+        window = PeriodFilter.of(self._survey.modes()[-1], self._options)
 
         def keep(wanted: Callable[[np.ndarray], np.ndarray]) -> int:
             reading.runs = replace(rows, runs=reading.runs).filtered(
@@ -289,11 +278,6 @@ class Changes:
             return ledger.live[key]
         return rolling.truncate(ledger.live[key], content.until, window, ledger.manifest, self._writer)
 
-    def _is_known(self, read: Read) -> bool:
-        """Whether the store has, or has had corrected, a content that was read only to compare it."""
-        key = read.log.key
-        return key in self._plan.held.get(key, ()) and key not in read.again
-
     def _read_again(self, key: str, name: str, rows: StagedRows) -> None:
         content, part = self._ledger.contents[key], self._ledger.live[key]
         self._successors[key] = name
@@ -306,90 +290,6 @@ class Changes:
         elif content.provisional and content.sample:
             self.pruning |= not rows.recurrence(RowSample.decode(content.sample)).recurs[-1]
 
-    def _judge(self, read: Read, reading: Reading, rows: StagedRows) -> tuple[Verdict, list[str], list[str]]:
-        """What a file is, to which of its relatives, and which of those have only rolled on."""
-        plan, ledger, comparisons = self._plan, self._ledger, []
-        if ledger.manifest is None or read.log.table:
-            return Verdict.NEW, [], []
-        time = ledger.manifest.modes[-1]
-        for key, relation in self._relatives(read):
-            doomed = key in plan.endangered and plan.request.anew
-            if doomed and self._options.time and reading.offsets != bool(time.step):
-                return Verdict.CORRECTION, [key], []  # offsets and dates don't compare
-            own = replace(rows, slices=time) if ledger.contents[key].options is None else rows
-            if (old := self._sample(key, read.parent is not None)) and own.sample:
-                follows = bool(ledger.contents[ledger.chain(key)[0]].follows)
-                comparisons.append(Comparison(key, relation, own.sample, old, own.recurrence(old), follows))
-        verdict, concerned = judge(comparisons, reading.provisional, reading.waiting)
-        if verdict is Verdict.NEW and not read.parent and not self._is_known(read):
-            # It was read whole, so to add it would repeat the contents that it starts with.
-            held = plan.held.get(read.log.key, ())
-            if keys := [key for key in held if key in ledger.live and key not in read.again]:
-                return Verdict.CONFLICT, keys, []
-        rolled = [it.key for it in concerned if it.has_rolled and not plan.request.forgets]
-        return verdict, list(dict.fromkeys(it.key for it in concerned)), rolled
-
-    def _relatives(self, read: Read) -> Iterator[tuple[str, Relation]]:
-        """The stored contents that a file may replace, or be the start of, going by its name and bytes."""
-        plan, ledger, log = self._plan, self._ledger, read.log
-        own = {*read.again, *ledger.chain(read.parent), *plan.released}
-        names = [*read.names, *read.shorter]
-        borne = {key: name for name in reversed(names) for key in ledger.borne_by(name) if key not in own}
-        for key, name in borne.items():
-            yield key, Relation.MOVED if key in plan.holders or name not in read.names else Relation.SAME_NAME
-        if read.again or not log.is_file:
-            return
-        for key in dict.fromkeys([*self._siblings[log.scope, read.parent], *borne]):
-            forgotten = plan.request.forgets and key not in ledger.live
-            if plan.may_begin(log, key) and not (key in plan.released or key in plan.endangered or forgotten):
-                yield key, Relation.LONGER
-        for key in () if read.parent else self._partitions[log.scope]:
-            if key not in borne and not ledger.contents[key].table and self._is_gone(key):
-                yield key, Relation.SAME_PARTITION
-
-    def _stored_sample(self, key: str, tail_only: bool) -> RowSample | None:
-        ledger = self._ledger
-        if ledger.manifest and ledger.contents[key].options is None:
-            spoilt = ledger.contents[key].part in self._plan.request.damage
-            return None if spoilt else format_1.cell_sample(ledger.store, ledger.manifest, ledger.live[key])
-        sample, until = ledger.sample([key] if tail_only else ledger.chain(key)), ledger.contents[key].until
-        return sample if sample is None or until is None else sample.before(until)
-
-    def _has_no_file(self, key: str) -> bool:
-        """Whether a content's file has vanished or changed. An append need not name every file."""
-        name = self._ledger.contents[key].name
-        if key in self._plan.holders:
-            return False
-        return (name in self.inputs and self.inputs[name].digest != key) or not existing(name, self._options)
-
-    def _renamed(self, key: str, content: Content) -> Content:
+    def _with_present_name(self, key: str, content: Content) -> Content:
         holders = self._plan.holders.get(key, [content.name])
         return content if content.name in holders else content.model_copy(update={"name": holders[0]})
-
-    def _copy_notes(self) -> Iterator[str]:
-        """Notes on the new files that add nothing."""
-        for log in self._plan.logs:
-            last, content = self._ledger.inputs.get(log.name), self.contents.get(log.key)
-            if last and last.digest == log.key:
-                continue
-            if log.length == 0:
-                yield f"{log.name} is empty."
-            elif content and not content.part:
-                yield f"{log.name} has events that were corrected later, so they don't count again."
-            elif content and content.name != log.name:
-                yield f"{log.name} has the same content as {content.name}, so its events count once."
-            elif not content and (longer := self._plan.longer.get(log.key)):
-                yield f"{log.name} has only the start of {longer.name}, so it adds no events."
-
-    def _period_notes(self) -> Iterator[str]:
-        """Notes on the contents that a new period would have had read again, had a file held them."""
-        plan, ledger, window = self._plan, self._ledger, self._plan.window
-        if not (window and ledger.manifest and ledger.manifest.period != window.period):
-            return
-        for key, part in ledger.live.items():
-            content = self.contents.get(key)
-            if content and content.part and key not in plan.holders:
-                if window.lacks_rows(part, content.period):
-                    yield f"{content.name} wasn't read again, so it lacks its rows outside the old period."
-                if window.splits_a_slice(part, content.period):
-                    yield f"{content.name} wasn't read again, so its events are cut at a slice's edge."
