@@ -11,6 +11,7 @@ import uuid
 import zipfile
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import get_args, get_type_hints
 
 import pandas as pd
 import pyarrow as pa
@@ -18,11 +19,10 @@ import pytest
 from pyarrow import parquet
 
 import tensorthaw as tt
+from tensorthaw.ingest.keywords import EventKeywords
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.readers import dispatch, opening
-from tensorthaw.ingest.readers.columns import Batch
 from tensorthaw.ingest.readers.dispatch import column_names, first_rows, frame_columns, is_cuttable
-from tensorthaw.ingest.readers.formats import Format
 from tensorthaw.ingest.readers.tns import read_tns
 from tensorthaw.ingest.staging.pieces import Piece
 from tests.oracles.events import from_text, workbook, zipped
@@ -326,21 +326,13 @@ def test_text_as_polars_holds_it(tmp_path):
     assert [list(x.coords[mode]) for mode in x.dims[:3]] == [["x", "y"], ["y"], ["x", "y"]]
 
 
-def test_a_new_format_is_one_entry_in_the_table(tmp_path, monkeypatch):
-    def read_pairs(file):
-        for block in file.text.blocks():
-            rows = [
-                dict(pair.split("=") for pair in line.split()) for line in block.data.decode().splitlines()
-            ]
-            table = pa.Table.from_pylist(rows)
-            places = file.wanted.places(table.column_names, file.name)
-            yield Batch(pa.table({key: table[at] for key, at in places.items()}), block.numbers).of_block(
-                block
-            )
-
-    pairs = Format(lambda file: file.text.opening.startswith("t="), read_pairs)
-    monkeypatch.setattr(dispatch, "FORMATS", (pairs, *dispatch.FORMATS))
-    assert from_text(tmp_path, gzip.compress(b"t=2024-03-01 a=x\nt=2024-03-02 a=y\n")).shape == (2, 2)
+def test_every_name_of_a_format_has_a_reader():
+    names = {name for form in dispatch.FORMATS for name in form.names}
+    for annotation in (
+        EventOptions.model_fields["format"].annotation,
+        get_type_hints(EventKeywords)["format"],
+    ):
+        assert set(get_args(get_args(annotation)[0])) == names
 
 
 def test_a_tns_file_opens_under_any_compression(tmp_path):

@@ -44,7 +44,7 @@ class Batch:
     numbers: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For a column of text, the cells that the file holds as numbers, with NaN for the others."""
 
-    def of_block(self, block: Block) -> Batch:
+    def mark_unended(self, block: Block) -> Batch:
         """Marked as `unended` if the block that it was read from is. Such a line must be whole to count."""
         if not block.unended or not (len(self.lines) or self.broken):
             return self

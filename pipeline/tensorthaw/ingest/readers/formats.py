@@ -15,6 +15,7 @@ class OpenFile:
     """A piece of a file that is to be read: as decompressed `content`, or as `text`."""
 
     name: str
+    """Its path or URL as messages show it, with any ending of compression or rotation, as in a.log.1.gz."""
     content: IO[bytes]
     magic: bytes
     """Its first four bytes."""

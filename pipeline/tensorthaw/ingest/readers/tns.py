@@ -122,7 +122,7 @@ class _TnsHeader:
     def batches(self, text: Text) -> Iterator[Batch]:
         for block, table in parse_ahead(text.blocks(self.skipped), self._entries):
             if table is not None:
-                yield Batch(table, block.numbers[: len(table)], stated=self.count).of_block(block)
+                yield Batch(table, block.line_numbers[: len(table)], stated=self.count).mark_unended(block)
                 continue
             at, written = self._first_fault(block.data.decode().split("\n"))
             reason = (

@@ -63,7 +63,7 @@ def read_records(text: Text, wanted: Wanted, key: str | None) -> Iterator[Batch]
         for rename_check in checks:
             rename_check.see(values)
         for batch in values.batches():
-            yield batch.of_block(records.block)
+            yield batch.mark_unended(records.block)
     if missing and not all(rename_check.present for rename_check in checks):
         raise missing
     for rename_check in checks:

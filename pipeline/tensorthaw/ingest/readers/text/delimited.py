@@ -162,7 +162,7 @@ class RowReader:
             return None
         # Arrow takes long over a block of empty lines.
         if len(data) > 1.5 * block.size and (rows := self._full_rows(data, block.size, self._has_blanks)):
-            return [Batch(rows, block.numbers, decimal=self._decimal)]
+            return [Batch(rows, block.line_numbers, decimal=self._decimal)]
         lines, numbers = block._replace(data=data).filled(BLANK + '"' + self.dialect.delimiter)
         if self.table.header:  # it may recur
             join = self.dialect.delimiter.join
@@ -216,7 +216,7 @@ class RowReader:
         if records.last and records.open:
             yield _cut_short(self.table.places, records.last[0], "the row stops inside quotes.")
         elif records.last:
-            yield from (batch.of_block(records.block) for batch in self._batches_of([records.last]))
+            yield from (batch.mark_unended(records.block) for batch in self._batches_of([records.last]))
 
     def _batches_of(self, records: Iterable[Record]) -> Iterator[Batch]:
         last, join, long = self.table.width - 1, self.dialect.separator.join, 0

@@ -50,7 +50,7 @@ class Block(NamedTuple):
     """Whether that line stops inside a character."""
 
     @property
-    def numbers(self) -> range:
+    def line_numbers(self) -> range:
         return range(self.line + 1, self.line + 1 + self.size)
 
     def bounds(self) -> np.ndarray:

@@ -121,9 +121,11 @@ def _match_blocks(blocks: Iterator[Block], form: LineFormat, columns: Mapping[st
             for group in form.unset.keys() & cells.keys():
                 cells[group] = replace_cells(cells[group], "-", form.unset[group])
             if len(lines):
-                yield Batch(pa.table({key: cells[at] for key, at in columns.items()}), lines).of_block(block)
+                yield Batch(pa.table({key: cells[at] for key, at in columns.items()}), lines).mark_unended(
+                    block
+                )
         for batch in _broken_batches(list(columns), others, numbers, f"is not {form.called}"):
-            yield batch.of_block(block)
+            yield batch.mark_unended(block)
 
 
 def _broken_batches(keys: Sequence[str], lines: pa.Array, numbers: np.ndarray, fault: str) -> Iterator[Batch]:
