@@ -34,7 +34,7 @@ from tensorthaw.model import Estimate as Estimate
 from tensorthaw.model import TuckerModel as TuckerModel
 from tensorthaw.partition import Partition as Partition
 from tensorthaw.preprocess.checks import screen as _screen
-from tensorthaw.results.fit import Thaw as Thaw
+from tensorthaw.results.thaw import Thaw as Thaw
 from tensorthaw.selection.autoten import autoten as _autoten
 from tensorthaw.selection.cp_rank import select_rank as _select_rank
 from tensorthaw.store.dense.write import convert as _convert

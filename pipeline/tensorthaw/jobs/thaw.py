@@ -19,7 +19,7 @@ from tensorthaw.jobs.running import runner
 from tensorthaw.jobs.spec import usual
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.steps.in_memory import FrameInput, ObjectInput
-from tensorthaw.results.fit import Thaw
+from tensorthaw.results.thaw import Thaw
 
 
 def thaw(

@@ -18,7 +18,7 @@ from tensorthaw.report import components, estimates, fits, levels
 from tensorthaw.report.charts.series import column_means, course
 from tensorthaw.report.spans import spans
 from tensorthaw.results import models
-from tensorthaw.results.fit import Thaw
+from tensorthaw.results.thaw import Thaw
 from tensorthaw.selection.cp_rank import RankChoice
 from tensorthaw.tensor import Tensor
 

@@ -15,9 +15,9 @@ from tensorthaw.ingest.arrays import open_tensor
 from tensorthaw.jobs.outputs.output import SUMMARY
 from tensorthaw.jobs.record import Record
 from tensorthaw.model import Estimate
-from tensorthaw.results.fit import Thaw
 from tensorthaw.results.models import read_model, read_rank_grid
 from tensorthaw.results.searches import read_search
+from tensorthaw.results.thaw import Thaw
 from tensorthaw.selection.cp_rank import RankChoice, RankScore
 
 

@@ -40,8 +40,8 @@ class CP(Screening, ModelOptions):
         from tensorthaw.report.modelling import model_section
         from tensorthaw.report.tables import write_rows, write_table
         from tensorthaw.results import archive
-        from tensorthaw.results.fit import Thaw
         from tensorthaw.results.models import save_model
+        from tensorthaw.results.thaw import Thaw
 
         x, windowed, folder = screened.x, self._windowed(context), context.folder
         windows = context.results.record(self.of).facts.get("timeline", {"continued": True})
@@ -104,7 +104,7 @@ class CP(Screening, ModelOptions):
 def _last(previous: Path | None, x: Tensor) -> tuple[LastModel | None, Analysis | None]:
     """The step's last result, if it was of the same modes."""
     from tensorthaw.monitor.nights import LastModel
-    from tensorthaw.results.fit import Thaw
+    from tensorthaw.results.thaw import Thaw
 
     record = previous and Record.read(previous)
     if not (previous and record and record.facts["lineage"]["dims"] == list(x.dims)):
