@@ -98,7 +98,7 @@ def test_a_log_may_grow_while_it_is_read_but_not_be_replaced(monkeypatch, rotate
 def test_a_whole_last_row_without_its_line_end_is_provisional():
     assert night({"d.csv": log(ONE[:300])[:-1]}).added == 300
     done = night({"d.csv": log(ONE)})
-    assert counts(done) == (100, 1, 0)
+    assert counts(done) == (100, 0, 0)
     assert holds(done.tensor, ONE)
 
 
@@ -219,5 +219,5 @@ def test_a_store_of_offsets_becomes_one_of_dates_when_its_file_is_corrected():
 def test_overwrite_drops_and_says_so():
     night({"1.csv": log(ONE), "2.csv": log(TWO)})
     done = night({"1.csv": None}, append=False, overwrite=True)
-    assert counts(done) == (0, 400, 400)
+    assert counts(done) == (0, 0, 400)
     assert hourly(TWO).total() == done.tensor.sum()

@@ -281,14 +281,12 @@ class StoreUpdate:
     def _read_again(self, key: str, name: str, rows: StagedRows) -> None:
         content, part = self._ledger.contents[key], self._ledger.live[key]
         self._successors[key] = name
-        if key in self._plan.stale and content.options is not None:
-            self.pruning = True
-            return
-        self._unchanged[name] += part.events - content.provisional
-        if content.options is None:
-            self.pruning = True
-        elif content.provisional and content.sample:
-            self.pruning |= not rows.recurrence(RowSample.decode(content.sample)).recurs[-1]
+        self.pruning |= key in self._plan.stale
+        if content.options in (None, self._plan.options_digest):
+            last = RowSample.decode(content.sample) if content.provisional and content.sample else None
+            altered = bool(last and key not in self._plan.stale and not rows.recurrence(last).recurs[-1])
+            self._unchanged[name] += part.events - altered
+            self.pruning |= altered
 
     def _with_present_name(self, key: str, content: Content) -> Content:
         holders = self._plan.holders.get(key, [content.name])
