@@ -128,6 +128,16 @@ def test_a_single_series_of_amounts_at_offsets_from_zero(log):
     assert expected.sum() == pytest.approx(2.5 * len(log), rel=0.01)
 
 
+@pytest.mark.parametrize("noise", ["poisson", "normal"])
+def test_a_pandas_series_keeps_its_cycle_and_a_missing_value_is_not_a_zero(noise):
+    generator, hours = np.random.default_rng(0), pd.date_range(START, periods=24 * 30, freq="h")
+    means = 12 + 8 * np.sin(hours.hour.values * np.pi / 12)
+    values = pd.Series(getattr(generator, noise)(means), hours)
+    fit = tt.thaw(values.mask((hours.day == 9) & (noise == "normal")))
+    assert fit.cycles == ("day",)
+    np.testing.assert_allclose(fit.expected(), means, atol=2.5)
+
+
 def test_times_with_an_offset_come_back_with_one(log, tmp_path):
     log.head(500).assign(when=log.when.dt.tz_localize("UTC")).to_csv(tmp_path / "log.csv", index=False)
     assert str(tt.thaw(tmp_path / "log.csv", **LOG, rank=1).windows.start.dt.tz) == "UTC"

@@ -45,21 +45,27 @@ class TimeCourse:
     def decomposed(
         cls, windows: Windows, level: Level, phases: Sequence[Cycle], values: np.ndarray
     ) -> TimeCourse:
-        """`values`, a row a slice, as the windows' levels plus cycles plus residuals, by backfitting."""
-        slices = np.arange(len(values))
+        """`values`, a row a slice, as the windows' levels plus cycles plus residuals, by backfitting.
+
+        A row of NaN is missing.
+        """
+        slices = np.flatnonzero(~np.isnan(values).any(axis=1))
         instants = Clock(windows.base).instants(slices) if phases else slices
         keys = [windows.partition.window_of(slices), *(cycle.phases(instants) for cycle in phases)]
         terms = [np.zeros((len(axis), values.shape[1])) for axis in (windows, *phases)]
-        rest = values.copy()
+        mean = values[slices].mean(axis=0)
+        rest, residuals = values[slices] - mean, np.zeros_like(values)
         for _ in range(_BACKFITS if phases else 1):
             for key, term in zip(keys, terms, strict=True):
                 sums = np.stack([np.bincount(key, column, len(term)) for column in rest.T], axis=1)
                 means = sums / np.bincount(key, minlength=len(term)).clip(1)[:, None]
                 term += means
                 rest -= means[key]
-        course = cls.of(windows, level, terms[0])
+        course, residuals[slices] = cls.of(windows, level, mean + terms[0]), rest
         cycles = level.cycles if phases else ()
-        return replace(course, cycles=cycles, phases=tuple(phases), profiles=tuple(terms[1:]), residuals=rest)
+        return replace(
+            course, cycles=cycles, phases=tuple(phases), profiles=tuple(terms[1:]), residuals=residuals
+        )
 
     @property
     def clock(self) -> Clock:

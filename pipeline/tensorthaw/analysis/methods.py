@@ -17,6 +17,7 @@ from tensorthaw.analysis.outcome import Analysis, TreeRank
 from tensorthaw.axes import Axis, Labels, Windows
 from tensorthaw.blocks import Block
 from tensorthaw.decompose.cp.fit import cp, suggest_options
+from tensorthaw.decompose.losses import CountLoss, Gaussian, as_loss
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel, Factored
 from tensorthaw.monitor.tracking import aligned, carried
@@ -121,6 +122,7 @@ class Replicated(Method):
             tuple(it / it.sum(axis=0) for it in factors),
             course,
             additive=True,
+            positive=True,
             sizes=found.shares * self.searched.sum(),
             groups=tuple(found.groups(k)[slices[k]] for k in range(len(modes))),
             replication=found.replication,
@@ -163,9 +165,9 @@ class Plain(Method):
     def settings(self) -> dict[str, Any]:
         """A loss that is given comes plain: what suits the data is a loss and its options together."""
         loss, transform = self.options.loss, self.options.transform
-        counts = loss not in ("auto", "gaussian")
-        plain: dict[str, Any] = {"loss": loss, "nonnegative": counts, "transform": None}
-        plain["value_unit"] = self.scale.unit if counts else None
+        loss_object = as_loss(Gaussian.name if loss == "auto" else loss)
+        plain: dict[str, Any] = {"loss": loss, "nonnegative": loss_object.nonnegative, "transform": None}
+        plain["value_unit"] = self.scale.unit if isinstance(loss_object, CountLoss) else None
         settings = suggest_options(self.x, self.scale) if loss == "auto" and self.x.ndim > 1 else plain
         if transform != "auto":
             settings["transform"] = None if transform == "none" else transform
@@ -208,7 +210,7 @@ class Plain(Method):
         return choice.rank, choice.reason, list(map(dataclasses.asdict, choice.scores))
 
     def _analysis(self, model: CPModel | None, reason: str, settings: dict[str, Any]) -> Analysis:
-        x, modes, poisson = self.x, self.label_modes, settings["loss"] != "gaussian"
+        x, modes, positive = self.x, self.label_modes, as_loss(settings["loss"]).nonnegative
         axes, slices = zip(*map(self._known, modes), strict=True) if modes else ((), ())
         rates = self._in_own_units(model, settings)
         rows = [rates.rows(k, at) for k, at in zip(modes, slices, strict=True)]
@@ -217,34 +219,39 @@ class Plain(Method):
             rows.append(rates.rows(self.level.mode, own))
             if not (rates.rates or self.by_slice):
                 rows[-1] = rows[-1] / windows.partition.lengths[:, None]
-        rows = list(map(_positive, rows)) if poisson else rows
+        rows = list(map(_positive, rows)) if positive else rows
         additive = self.scale.poisson or not is_gridded(x)
         # The course is that of the total over the labels, or where signs would cancel that of the weight.
-        scales = [it.sum(axis=0) if poisson else np.ones(rates.rank) for it in rows[: len(modes)]]
+        scales = [it.sum(axis=0) if positive else np.ones(rates.rank) for it in rows[: len(modes)]]
         factors = [it / scale for it, scale in zip(rows, scales, strict=False)]
         weights, course = rates.weights * np.prod(scales, axis=0), None
-        sizes = weights if poisson else rates.weights
+        sizes = weights if positive else rates.weights
         if not self.level:
             factors[0] = factors[0] * weights
         elif self.by_slice:
             phases = [each.axis for each in self.level.timeline(x).phases]
-            course = TimeCourse.decomposed(windows, self.level, phases, rows[-1] * weights)
+            values = rows[-1] * weights
+            if x.summary.missing:  # a fit leaves a slice at zero if none of it is observed
+                values[~values.any(axis=1)] = np.nan
+            course = TimeCourse.decomposed(windows, self.level, phases, values)
+            if model is None:  # what is left is noise
+                course = dataclasses.replace(course, residuals=np.zeros_like(values))
         else:
             course = TimeCourse.of(windows, self.level, rows[-1] * weights)
-            sizes = windows.partition.lengths @ course.activity if poisson else sizes
+            sizes = windows.partition.lengths @ course.activity if positive else sizes
         shown = model or rates
         groups = tuple(
-            _heaviest(shown, k, at, sizes if poisson else None) for k, at in zip(modes, slices, strict=True)
+            _heaviest(shown, k, at, sizes if positive else None) for k, at in zip(modes, slices, strict=True)
         )
-        return Analysis(model, reason, axes, tuple(factors), course, additive, sizes, groups)
+        return Analysis(model, reason, axes, tuple(factors), course, additive, positive, sizes, groups)
 
     def _in_own_units(self, model: CPModel | None, settings: dict[str, Any]) -> CPModel:
         """`model`, unless it is of transformed values, or is none: then a short fit stands in."""
         if model and not model.transform:
             return model
         if self.x.ndim == 1:
-            values = self.x.gather(self.x.occupied)
-            loadings = np.nan_to_num(values, nan=np.nanmean(values))[:, None]
+            values = self.x.gather(self.x.occupied).astype(float)
+            loadings = np.nan_to_num(values)[:, None]
             return CPModel(self.x.axes, self.x.occupied, (loadings,), np.ones(1), 1.0, 0.0, 0, True)
         fitting: dict[str, Any] = settings | _REFIT | {"transform": None}
         if model is None:

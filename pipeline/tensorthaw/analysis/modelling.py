@@ -44,7 +44,7 @@ class AtLevel(Tensor):
     def method_for(self, options: ModelOptions) -> str:
         """What is fitted: "replicated" components, or plain CP of the "slices" or of the "windows"."""
         level, x = self.search.best, self.searched
-        if level.others or level.method == "icebreaker" or x.ndim == 1:
+        if level.others or level.method == "icebreaker":
             return "windows"
         if not self.scale.poisson or x.summary.missing:
             # Windows mark regimes, and measurements vary within one in ways that their sums would hide.

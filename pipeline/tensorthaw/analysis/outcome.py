@@ -39,8 +39,8 @@ class Analysis:
     each of them `factors` has a row a label and `groups` each label's component, or -1. The expected value
     of a cell is the sum over the components of the product of its rows and the course; without a course, the
     first factor carries the scale. Without structure these arrays have one column. `additive` values add up
-    over cells, as counts do, and the others are averaged. `sizes` are the components' totals under a Poisson
-    loss, and otherwise their weights.
+    over cells, as counts do, and the others are averaged. Under a loss that keeps the model `positive`,
+    factors' columns sum to 1 and `sizes` are the components' totals. Otherwise they are their weights.
     """
 
     model: CPModel | None
@@ -49,6 +49,7 @@ class Analysis:
     factors: tuple[np.ndarray, ...]
     course: TimeCourse | None
     additive: bool
+    positive: bool
     sizes: np.ndarray
     groups: tuple[np.ndarray, ...]
     replication: np.ndarray | None = None

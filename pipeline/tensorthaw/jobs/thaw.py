@@ -103,7 +103,8 @@ def _job(data: Any, output: str, options: dict[str, Any]) -> tuple[Job, bool]:
         job = usual.steps_job({"events": ["data frame"], **events}, "A data frame", True, output, options)
         source: Any = FrameInput.holding(data, job.steps[usual.DATA])
     else:
-        x = open_tensor(data, **tensor)
+        # A pandas Series has its times in its index.
+        x = open_tensor(data.to_xarray() if hasattr(data, "iloc") else data, **tensor)
         if (time := events.pop("time", None)) in x.dims:
             options = options | {"mode": time}
         elif time is not None:

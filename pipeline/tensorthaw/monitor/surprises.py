@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from tensorthaw.axes import Labels, Steps, Windows
+from tensorthaw.decompose.losses import as_loss
 from tensorthaw.model import CPModel
 from tensorthaw.preprocess.extremes import highest
 from tensorthaw.preprocess.transforms import Log1p
@@ -19,7 +20,7 @@ _LEAST_EXPECTED = 1e-3  # of the value: a fit leaves loadings at 1e-30 as readil
 
 @dataclass(frozen=True)
 class Surprise:
-    """`score` is the Poisson deviance of an excess, or for least squares the size of the error."""
+    """`score` is the deviance of an excess, or for least squares the size of the error."""
 
     cell: tuple[int, ...]
     observed: float
@@ -47,10 +48,10 @@ def _scores(model: CPModel, coords: np.ndarray, values: np.ndarray) -> np.ndarra
             span *= axis.lengths(slices) / np.median(axis.lengths(occupied))
     if model.transform == "binary":
         values = (values != 0) * span
-    if model.loss != "gaussian":
+    if (loss := as_loss(model.loss)).nonnegative:
         expected = np.maximum(expected, _LEAST_EXPECTED * values)
-        over = values > expected
-        ratios = np.divide(values, expected, out=np.ones(len(values)), where=over)
-        return 2 * (values * np.log(ratios) - values + expected) * over
+        over, scores = values > expected, np.zeros(len(values))
+        scores[over] = loss.deviance(values[over], expected[over])
+        return scores
     change = Log1p(model.value_unit or 1.0).forward if model.transform == "log1p" else np.asarray
     return np.abs(change(values / span) - change(expected / span)) * np.sqrt(span)

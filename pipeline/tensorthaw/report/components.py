@@ -48,7 +48,7 @@ def _largest(axis: Axis, slices: np.ndarray, column: np.ndarray) -> tuple[list[s
 def describe_components(model: CPModel, analysis: Analysis | None = None) -> list[dict[str, Any]]:
     """For each component: its number, name, weight, share of the total, scores and top labels."""
     components = []
-    shares = analysis.sizes / analysis.sizes.sum() if analysis and model.loss != "gaussian" else None
+    shares = analysis.sizes / analysis.sizes.sum() if analysis and analysis.positive else None
     scores = {
         "stability": model.stability,
         "share": shares,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.analysis.findings import Findings
+from tensorthaw.decompose.losses import as_loss
 from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel
@@ -70,7 +71,7 @@ def figures(model: CPModel, changes: Rows, surprises: Rows, persistence: Rows) -
         ]
         yield Table("", list(changes[0]), rows)
     if surprises:
-        score = "the Poisson deviance" if model.loss != "gaussian" else "the size of the error"
+        score = "the deviance" if as_loss(model.loss).nonnegative else "the size of the error"
         told = f"The cells that the model explains worst, by {score}. A window is named by its start."
         yield Heading("The least expected events", told)
         yield Table("", list(map(short, surprises[0])), [list(row.values()) for row in surprises])

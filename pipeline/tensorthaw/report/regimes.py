@@ -37,9 +37,7 @@ def _ends(course: TimeCourse, windows: np.ndarray) -> tuple[list[str], list[str]
 def has_totals(analysis: Analysis) -> bool:
     """Whether the activities are counts or amounts, which add up to the data's rate."""
     course = analysis.course
-    if course is None or not analysis.additive or course.residuals is not None:
-        return False
-    return analysis.model is None or analysis.model.loss != "gaussian"
+    return course is not None and course.residuals is None and analysis.additive and analysis.positive
 
 
 def windows(analysis: Analysis) -> Rows:

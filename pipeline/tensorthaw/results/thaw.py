@@ -193,7 +193,7 @@ class Thaw(Viewable):
             own = model.dims.index(mode)
             whole = len(rows) == model.shape[own]
             rows = model.rows(own, np.arange(len(rows))) if whole else model.loadings[own]
-            rows = rows * (analysis.sizes / rows.sum(axis=0).clip(1e-300) if model.loss != "gaussian" else 1)
+            rows = rows * (analysis.sizes / rows.sum(axis=0).clip(1e-300) if analysis.positive else 1)
         return self._table(rows, self._labels(k))
 
     def groups(self, mode: str, rank: int | None = None) -> pd.Series:
@@ -362,7 +362,8 @@ class Thaw(Viewable):
         first, after = clock.starts(np.array([0, len(clock.axis)]))
         start = first if start is None else clock.read("start", start)
         end = after if end is None else clock.read("end", end)
-        if every is None and (clock.axis.has_dates or self.cycles) and clock.slice_seconds < 3600:
+        timed = clock.axis.has_dates or self.cycles or len(clock.axis) > 86_400
+        if every is None and timed and clock.slice_seconds < 3600:
             every = "1h"
         return clock.steps(start, end, every)
 
