@@ -166,7 +166,11 @@ class Plain(Method):
         """A loss that is given comes plain: what suits the data is a loss and its options together."""
         loss, transform = self.options.loss, self.options.transform
         loss_object = as_loss(Gaussian.name if loss == "auto" else loss)
-        plain: dict[str, Any] = {"loss": loss, "nonnegative": loss_object.nonnegative, "transform": None}
+        plain: dict[str, Any] = {
+            "loss": loss_object.name,
+            "nonnegative": loss_object.nonnegative,
+            "transform": None,
+        }
         plain["value_unit"] = self.scale.unit if isinstance(loss_object, CountLoss) else None
         settings = suggest_options(self.x, self.scale) if loss == "auto" and self.x.ndim > 1 else plain
         if transform != "auto":
