@@ -110,7 +110,7 @@ def classes_found(fit):
 
 
 def airlines_found(fit, events):
-    """Over the large airlines: the least correlation by hour of the week, and the largest error of a total."""
+    """Of the large airlines: the least correlation by hour of the week, and the worst error of a total."""
     end = events.time.max() + pd.Timedelta("1h")
     expected = fit.expected(events.time.min(), end, every="1h", by=["a"]).transpose("time", "a").to_pandas()
     hours = pd.DatetimeIndex(expected.index)
@@ -130,7 +130,7 @@ def between_runs(name, runs=3):
     fits = [tt.thaw(events, modes=["a", "b"], time="time", seed=seed) for seed, events in enumerate(logs)]
     note = ""
     if name == "school":
-        note = "NMI {:.3f} (target 0.95); {:.3f} with the teachers".format(
+        note = "NMI {:.3f} (target 0.95); {:.3f} with teachers".format(
             *np.min(list(map(classes_found, fits)), 0)
         )
     if name == "flights":
@@ -158,7 +158,7 @@ SCANS, DENSE, THIN = (
     ("cycles, bursts of 3, 4 events an hour", 12),
 )
 TERMS = {
-    "damping of bursts": ("timed.damp_bursts", lambda labels, periods, counts: counts, SCANS),
+    "damping of bursts": ("sample.damp_bursts", lambda labels, periods, counts: counts, SCANS),
     "its headroom": ("tensorthaw.preprocess.bursts._HEADROOM", 1.0, DENSE),
     "deleting redundant components": (
         "search.drop_redundant",
@@ -173,7 +173,7 @@ TERMS = {
     "random starts and their pooling": ("search._MOST_STARTS", 0, "Enron"),
     "the congruence in the choice of rank": ("rank._smoothed", np.ones_like, "school"),
     "pooling two modes' groups": ("groups._SAME_ROLE", 2.0, "school"),
-    "parts of the day in the search": ("timed._COARSE_PHASES", 1, "Chicago"),
+    "parts of the day in the search": ("sample._COARSE_PHASES", 1, "Chicago"),
     "the final precision": ("search._FINAL_SWEEPS", 2, "Chicago"),
 }
 

@@ -16,17 +16,16 @@ from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.model import CPModel, mode_position
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import value_scale
+from tensorthaw.selection.components.final import FinalFit
 from tensorthaw.selection.components.groups import assign_groups
 from tensorthaw.selection.components.halves import Halves
 from tensorthaw.selection.components.rank import HalfFits
+from tensorthaw.selection.components.sample import Sample, Timeline
 from tensorthaw.selection.components.search import best_path
-from tensorthaw.selection.components.timed import Folded, Sample, Timeline
 from tensorthaw.selection.components.tree import TreeLevel, build_tree
 from tensorthaw.selection.cp_rank import RankChoice
 from tensorthaw.selection.merging import Counts, pool, reordered
 from tensorthaw.tensor import Tensor
-
-_FULL_PASSES = 2
 
 
 class Windowing(Protocol):
@@ -50,6 +49,7 @@ class Components:
         With bursts damped, in events: the one whose loadings to read.
     rates : CPModel
         The same components undamped, in the data's own unit and per original slice, so that totals match.
+        Of a log that was thinned, both models' `fit` and `objective` are those of the damped sample.
     shares : ndarray
         Each component's share of the data's total.
     replication : ndarray or None
@@ -131,42 +131,24 @@ def fit_components(
     axes = [axis for k, axis in enumerate(x.axes) if k != line.mode]
     with engine.serial_blas:
         found = None
-        if init is not None:
-            start, choice = _given(init, sample), None
-        elif axes:
-            found = _Found.of(
-                sample.halves(seed), rank, max_rank, len(level.partition) > 1 or bool(line.cycles), seed
-            )
-            start, choice = found.label_counts(axes), found.choice
-        else:
-            start, choice = (
-                [],
-                RankChoice(1, "Rank 1: the data is a single series, which is its own component.", ()),
-            )
-        damped = Folded.of(Tensor.of(sample.damped, x.axes), line, level.partition)
-        counts = damped.fit(start)
-        whole = Folded.of(events, line, level.partition)
-        raw = whole.share(damped.factors(counts), _FULL_PASSES if sample.thinned else 1)
-        if (
-            sample.thinned
-        ):  # all of the events place the labels better, and the sample says how far to damp each
-            counts[: len(axes)] = [
-                own * kept[:, None] for own, kept in zip(raw, sample.kept_shares(), strict=False)
-            ]
-        masses = raw[-1].sum(axis=0)
-        order = np.arange(len(masses)) if found is None else np.argsort(-masses, kind="stable")
-        tree = () if found is None else found.tree(order, axes)
-        replication = tree[len(order) - 1].replication if tree else None
-        counts = reordered(counts, order)
-        model, rates = damped.model(counts), whole.model(reordered(raw, order))
+        if init is None and axes:
+            changing = len(level.partition) > 1 or bool(line.cycles)
+            found = _Found.of(sample.halves(seed), rank, max_rank, changing, seed)
+        start = found.label_counts(axes) if found else _given(init or [], sample)
+        fitted = FinalFit.of(events, sample, level.partition, start)
+        order = np.argsort(-fitted.masses, kind="stable") if found else np.arange(len(fitted.masses))
+        model, rates = fitted.models(order)
+        tree = found.tree(order, axes) if found else ()
+    replication = tree[len(order) - 1].replication if tree else None
+    unsearched = "that of the earlier model" if axes else "the data is a single series"
     return Components(
         model=replace(model, stability=replication),
         rates=replace(rates, weights=rates.weights * scale.unit, stability=replication),
-        shares=masses[order] / masses.sum(),
+        shares=fitted.masses[order] / fitted.masses.sum(),
         replication=replication,
-        choice=choice or RankChoice(len(order), f"Rank {len(order)} is that of the earlier model.", ()),
+        choice=found.choice if found else RankChoice(len(order), f"Rank {len(order)}: {unsearched}.", ()),
         tree=tree,
-        label_groups=assign_groups(counts[: len(axes)], axes),
+        label_groups=assign_groups(reordered(fitted.damped[: len(axes)], order), axes),
     )
 
 

@@ -1,4 +1,4 @@
-"""A log on its timeline: the sample that the search reads, and the fit on the cycles and windows."""
+"""The events in memory on which the components of a log are found."""
 
 from __future__ import annotations
 
@@ -10,20 +10,15 @@ import numpy as np
 
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.configuration import limits
-from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.errors import DataError
-from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.bursts import damp_bursts
 from tensorthaw.preprocess.sampling import thin_entries
 from tensorthaw.selection.components.halves import Halves
-from tensorthaw.selection.components.search import priors
-from tensorthaw.selection.merging import Counts
 from tensorthaw.tensor import Tensor
 
 _BYTES_AN_ENTRY, _LEAST_SAMPLE = 128, 2**16  # the first with the copies that sorting makes
 _COARSE_PHASES = 6
-_TIME_SWEEPS, _SWEEPS, _TOLERANCE = 8, 20, 1e-4
 
 
 class Timeline(Protocol):
@@ -95,38 +90,3 @@ class Sample:
             / (np.bincount(index, self.raw.values, size) + 1)
             for index, size in zip(self.labels, self.sizes, strict=True)
         ]
-
-
-@dataclass(frozen=True, eq=False)
-class Folded:
-    """Fits of a log as labels by phases by windows. `exposure` has the shape of the modes of time."""
-
-    solver: Solver
-    exposure: np.ndarray
-    prior: list[float]
-
-    @classmethod
-    def of(cls, events: Tensor, line: Timeline, windows: Partition) -> Folded:
-        folded, exposure = line.fold(events, windows)
-        return cls(Solver.of(folded, "poisson", exposure), exposure, priors(events.ndim - 1, exposure.ndim))
-
-    def factors(self, counts: Counts) -> list[np.ndarray]:
-        return self.solver.factors_from(counts, self.prior)
-
-    def model(self, counts: Counts) -> CPModel:
-        return self.solver.model(self.factors(counts))
-
-    def fit(self, labels: Counts) -> list[np.ndarray]:
-        """The expected counts of the optimum near those of the `labels`. Time is fitted to them first."""
-        masses, modes = labels[0].sum(axis=0) if labels else np.ones(1), range(self.exposure.ndim)
-        steady = [
-            self.exposure.sum(axis=tuple(j for j in modes if j != k)) / self.exposure.sum() for k in modes
-        ]
-        factors = self.factors([*labels, *(np.outer(shares, masses) for shares in steady)])
-        timed = self.solver.sweeps(factors, _TIME_SWEEPS, _TOLERANCE, self.prior, range(len(labels)))
-        return self.solver.sweeps(timed.factors, _SWEEPS, _TOLERANCE, self.prior).counts
-
-    def share(self, factors: Sequence[np.ndarray], passes: int) -> list[np.ndarray]:
-        """The expected counts after that many passes of EM, the first of which has those `factors`."""
-        counts = self.solver.expected_counts(factors)[0]
-        return counts if passes == 1 else self.share(self.factors(counts), passes - 1)
