@@ -30,7 +30,7 @@ def tiles(use: str, facts: Mapping[str, Any]) -> Iterator[Tile]:
             f"{counts} window{'s' * (counts != '1')}",
             f"of {USUAL[name]}" if name in USUAL else name,
         )
-        if cycles:
+        if cycles and not paper:
             yield "Cycles", ", ".join(cycles).capitalize(), "in the model"
     elif use == "cp" and facts["rank"] is None:
         yield "Rank", "No structure", "no components"

@@ -114,7 +114,7 @@ def window_figures(analysis: Analysis, rows: Rows) -> Iterator[Figure]:
     cells = [[it["start"], it["end"], it["regime"], *[it["rate"]] * totals, _changes(it)] for it in rows]
     last = "end" if course.clock.regular else "last"
     titles = ["start", last, "regime", *[f"total {course.unit[1]}"] * totals, "what changed"]
-    yield Table("", titles, cells, folded=len(rows) > _PRINTED)
+    yield Table(counted(len(rows), "window"), titles, cells, folded=len(rows) > _PRINTED)
 
 
 def profile(cycle: Cycle, values: np.ndarray, dated: bool) -> Course:
@@ -188,4 +188,9 @@ def tree_figures(rows: Rows) -> Iterator[Figure]:
         for row in family
     ]
     yield Heading("The tree of ranks", "From one rank to the next, a component splits into these.")
-    yield Table("", ["rank", "component", "share", "replication"], cells, folded=len(ranks) > _TREE_RANKS)
+    yield Table(
+        f"Ranks 2 to {max(ranks)}",
+        ["rank", "component", "share", "replication"],
+        cells,
+        folded=len(ranks) > _TREE_RANKS,
+    )

@@ -103,9 +103,13 @@ class Granularity(Screening, GranularityOptions):
             "timeline": windows_state(x, search, last if extended else None),
         }
         along = " x ".join(short(x.dims[mode]) for mode in best.partitions)
-        text = [f"Granularity: {best.windows} of {along} ({best.name}).", search.reason]
+        paper = self.method == "icebreaker"
+        text = [
+            f"Granularity: {best.windows} of {along} ({best.name}{' of IceBreaker++' * paper}).",
+            search.reason,
+        ]
         blocks += [*levels.plots(search), *levels.tables(search), *levels.largest(changes)]
-        title = "IceBreaker++" if self.method == "icebreaker" else "The granularity"
+        title = "IceBreaker++" if paper else "The granularity"
         return Outcome(facts, Section(title, text, blocks))
 
     def _skip(self, x: Tensor) -> Outcome:
