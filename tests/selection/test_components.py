@@ -159,6 +159,13 @@ def test_any_number_of_label_modes(shape):
     assert fit_components(x, level).choice.rank == (3 if np.prod(shape) > 1 else 1)
 
 
+@pytest.mark.parametrize("shape", [(8,), (3, 4)])
+def test_noise_over_a_few_labels_has_no_structure(shape):
+    for seed in range(3):
+        x = tt.Tensor.of(np.random.default_rng(seed).poisson(10, (*shape, 30)).astype(float))
+        assert fit_components(x, oracle.level_of(tt.Partition([0, 30]), len(shape))).choice.rank is None
+
+
 def test_a_few_slices_are_split_by_events():
     assert fit_components(*oracle.dense_blocks(3, 0, 1)).choice.rank == 3
 

@@ -22,7 +22,7 @@ _LEAST_NATS = 10.0
 _CLEAR_OF_TOP, _NEAR, _CERTAIN = 0.85, 1.3, 0.9
 _BANDWIDTH = 0.15  # in the logarithm of the rank
 _FIRST_STAGE = 8
-_REFIT_SWEEPS = 3
+_REFIT_SWEEPS, _SIZEABLE = 3, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,10 +142,14 @@ def _held_out(halves: Halves, fits: list[Solution]) -> np.ndarray:
     """The log-likelihood of each half's label factors on the other half.
 
     A component may well be busier in one half, so its levels over time are fitted anew. Each of those gains
-    half a nat by chance, which is taken off.
+    half a nat by chance, which is taken off. But without two sizeable label modes, time is what tells
+    components apart, and new levels would let any components fit.
     """
-    modes, scores = len(halves.rows), []
-    for other, fit in zip(reversed(halves.parts), fits, strict=True):
+    modes, others = len(halves.rows), zip(reversed(halves.parts), fits, strict=True)
+    if sum(len(rows.members) >= _SIZEABLE for rows in halves.rows) < 2:
+        return np.array([other.solver.expected_counts(fit.factors)[1] for other, fit in others])
+    scores = []
+    for other, fit in others:
         refit = other.solver.sweeps(fit.factors, _REFIT_SWEEPS, 0.0, priors(modes, 1), range(modes))
         scores.append(refit.log_likelihood - (rank_of(fit) - 1) * np.count_nonzero(other.totals[-1]) / 2)
     return np.array(scores)
