@@ -159,7 +159,7 @@ SCANS, DENSE, THIN = (
 )
 TERMS = {
     "damping of bursts": ("sample.damp_bursts", lambda labels, periods, counts: counts, SCANS),
-    "its headroom": ("tensorthaw.preprocess.bursts._HEADROOM", 1.0, DENSE),
+    "its headroom": ("tensorthaw.preprocess.bursts._HEADROOM", 1.0, ("dense and overlapping", 3)),
     "deleting redundant components": (
         "search.drop_redundant",
         lambda counts: merge_down(counts, counts[0].shape[1] - 1),

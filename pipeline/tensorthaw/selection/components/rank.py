@@ -79,7 +79,7 @@ class HalfFits:
     def choose(self, rank: int | None, max_rank: int | None, changing: bool) -> RankChoice:
         """The choice of rank, or the scores beside a given one. `changing` says that time has structure."""
         halves, ranks = self.halves, np.arange(1, min(self.top, max_rank or self.top) + 1)
-        held_out = np.array([_held_out(halves, [path[k] for path in self.paths]) for k in ranks])
+        held_out = np.array([_held_out(halves, [path[k] for path in self.paths]) for k in ranks.tolist()])
         constant, saturated = np.array([_bounds(part, halves) for part in reversed(halves.parts)]).T
         shares = (held_out - constant) / np.maximum(saturated - constant, 1e-9)
         scores = tuple(
@@ -96,7 +96,7 @@ class HalfFits:
                 return RankChoice(None, f"{reason} better than a constant.", scores)
             reason = "Rank 1: no further component of one half of the events helps to predict the other half."
             return RankChoice(1, reason, scores)
-        agreement = np.array([self.agreement(k).mean() for k in ranks])
+        agreement = np.array([self.agreement(k).mean() for k in ranks.tolist()])
         # The root of the halves' congruence with each other is that of either with the truth.
         chosen = int(np.argmax(gains * np.sqrt(_smoothed(agreement)) * np.exp(-_WORTH * ranks))) + 1
         ending = f"a further component adds under {_WORTH:.1%} to what they explain, or doesn't replicate"
