@@ -1,4 +1,5 @@
 import os
+import signal
 from importlib import metadata
 from pathlib import Path
 
@@ -12,6 +13,12 @@ settings.load_profile("seeded")
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell starts a background process with Ctrl-C ignored, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

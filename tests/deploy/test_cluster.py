@@ -141,6 +141,7 @@ def test_a_local_cluster_admits_only_its_job_and_keeps_to_one_thread_and_ends_wi
         assert cluster.Capacity.of(place.client) == place.capacity() == (1, MEMORY_LIMIT)
         raise ZeroDivisionError
 
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # which an earlier cluster's nanny has left
     monkeypatch.setenv("OMP_NUM_THREADS", "8")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
     place, before, workers = cluster.choose(cluster_file(workers=1)), listening(psutil.Process()), []
@@ -157,7 +158,7 @@ def test_a_local_cluster_that_is_too_slow_to_start_is_given_up():
     until(lambda: set(multiprocessing.active_children()) <= before, 30)
 
 
-def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch, request):
+def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch):
     def close():
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGINT)
@@ -165,8 +166,6 @@ def test_a_second_signal_does_not_cut_the_closing_short(monkeypatch, request):
         closed.append(True)
 
     closed = []
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background process ignores it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(cluster.Local, "_launch", lambda self: self._closing.callback(close))
     with pytest.raises(KeyboardInterrupt), cluster.choose(cluster_file()).starting():
         pass

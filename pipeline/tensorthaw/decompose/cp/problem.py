@@ -89,7 +89,7 @@ class Problem:
         if loss.nonnegative and transform != "binary" and x.summary.minimum < 0:
             raise DataError(
                 f"The {loss.name.replace('_', ' ').capitalize()} loss needs values of at least 0, but the "
-                f'tensor has negative ones, down to {x.summary.minimum:g}. Use loss="gaussian".'
+                f'tensor has negative values, down to {x.summary.minimum:g}. Use loss="gaussian".'
             )
         lengths = [
             axis.lengths(rows) if rates else np.ones(len(rows))
