@@ -163,3 +163,30 @@ def test_a_label_with_no_event_left_is_gone_from_the_report_and_the_tables(histo
     assert naming() == {"report.html", "factor_who.csv"}
     path.write_text(rows)
     assert naming() == set()
+
+
+def test_under_cycles_a_surge_gets_its_window_and_the_return_to_normal_its_old_regime(tmp_path):
+    generator, hours = np.random.default_rng(0), np.arange(24 * 70)
+    rates = np.outer(0.2 + 4 * (hours % 24 > 11), [1.0, 2.0])
+    rates[24 * 61 : 24 * 64, 0] *= 5
+    rows = [
+        (hour, f"{'ab'[k]}{generator.integers(6)},{'AB'[k]}{generator.integers(6)}")
+        for (hour, k), count in np.ndenumerate(generator.poisson(rates))
+        for _ in range(count)
+    ]
+
+    def until(day):
+        lines = [f"{it},{np.datetime64('2024-01-01T00') + hour}:00" for hour, it in rows if hour < 24 * day]
+        (tmp_path / "log.csv").write_text("\n".join(["who,what,when", *lines, ""]))
+        return tt.thaw(tmp_path / "log.csv", modes=["who", "what"], time="when", out=tmp_path / "out")
+
+    first, quiet, later = until(60), until(61), until(68)
+    assert json.loads((tmp_path / "out/summary.json").read_text())["results"]["levels"]["timeline"][
+        "continued"
+    ]
+    assert (len(first.windows), len(quiet.windows), later.cycles) == (1, 1, ("day",))
+    assert quiet.replication.equals(first.replication)
+    assert quiet.groups("who", rank=1).equals(first.groups("who", rank=1))
+    assert later.windows.start.dt.round("D").dt.strftime("%m-%d").tolist() == ["01-01", "03-02", "03-05"]
+    assert later.windows.regime.tolist() == [0, 1, 0]
+    assert later.groups("who").equals(first.groups("who"))

@@ -41,7 +41,7 @@ def test_the_page_has_every_part_and_labels_stay_text(browser, output):
         *("The residual against rank", "How to run it again"),
     }
     captions = " ".join(page.locator("figcaption").all_inner_texts())
-    for chart in "Activity", "Held-out deviance", "Fit of", "CORCONDIA", "Stability", "Bytes read":
+    for chart in "Activity", "Held-out deviance", "Fit of", "CORCONDIA", "Replication", "Bytes read":
         assert chart in captions
     assert {"hour", "day", "week"} <= set(page.locator(".plot .label").all_text_contents())
     assert (
