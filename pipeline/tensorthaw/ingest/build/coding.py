@@ -53,7 +53,8 @@ class Coder:
         return {name: (int(ticks.min()), int(ticks.max())) for name, ticks in ends.items()}
 
     def sample(self, run: Run) -> Sample:
-        return self.ticks(run.sample), self.size(run) / len(run.sample)
+        instants = np.frombuffer(bytes.fromhex(run.sample), "<i8")
+        return self.ticks(instants), self.size(run) / len(instants)
 
     def size(self, run: Run) -> int:
         return run.rows * (1 + self.options.undirected)

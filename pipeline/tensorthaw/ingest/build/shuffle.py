@@ -64,7 +64,7 @@ def write(plan: Plan, runs: Sequence[Staged], coder: Coder, writer: Writer, here
     wide: list[Staged] = []
     for each in runs:
         ends = np.searchsorted(starts, coder.ticks(each.run.ends), "right") - 1
-        bare = each._replace(run=each.run.model_copy(update={"sample": []}))
+        bare = each._replace(run=each.run.model_copy(update={"sample": "", "row_sample": ""}))
         for takers in near[ends.min() : ends.max() + 1] if np.ptp(ends) < 2 else [wide]:
             takers.append(bare)
     stock, shares = _Stock(writer, coder, None), [_NONE] * len(starts)

@@ -36,7 +36,8 @@ class Run(Record):
     """For each ordered mode, the least and the greatest number, and whether all are whole."""
     ends: list[int]
     """Times among which are those of the first slice and the last."""
-    sample: list[int]
+    sample: str
+    """Some of its times, as the hexadecimal of their int64: the client holds those of every run."""
     row_sample: str
     """A `RowSample`, encoded."""
 
@@ -86,7 +87,7 @@ def stage(
         labels=dict(zip(labels, blobs, strict=True)),
         ranges={name: _range(numbers[name]) for name in options.steps},
         ends=[first, last, *(_clock_ends(times, first, last, unit, timezone) if timezone else ())],
-        sample=sample.tolist(),
+        sample=sample.astype("<i8").tobytes().hex(),
         row_sample=rows.encode(),
     )
 
