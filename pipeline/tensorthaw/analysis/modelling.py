@@ -84,10 +84,14 @@ def analyse(
     last = last or LastModel()
     scale = last.steady_scale(windowed.scale if windowed else value_scale(x))
     method = _method(x, windowed, scale, options, seed)
-    x, can_start, refitted = method.x, last.can_start(method.x, scale), None
+    x, least = method.x, 0.0
+    if isinstance(method, Replicated):
+        # Its few long windows say nothing of growth, and their deviance is so small that chance moves it.
+        x, least = method.searched, method.searched.sum() / method.searched.nnz
+    can_start, refitted = last.can_start(x, scale), None
     if last.model and can_start and steady and last.is_recent(x):
         refitted = method.refit(last.model, last.settings)
-    if continued := bool(refitted and refitted.model and last.still_fits(x, refitted.model)):
+    if continued := bool(refitted and refitted.model and last.still_fits(x, refitted.model, least)):
         assert refitted
         analysis, settings, scores = refitted, last.settings, last.facts["scores"]
         analysis = dataclasses.replace(analysis, reason=last.facts["reason"])
@@ -112,7 +116,7 @@ def analyse(
     if continued and last_analysis:
         analysis = _with_evidence(analysis, last_analysis)
     rank = analysis.model.rank if analysis.model else None
-    facts = {"rank": rank, "reason": analysis.reason, "shape": x.shape, **settings, "scores": scores}
+    facts = {"rank": rank, "reason": analysis.reason, "shape": method.x.shape, **settings, "scores": scores}
     return Modelled(analysis, method, facts | lineage | {"values": dataclasses.asdict(scale)})
 
 

@@ -127,9 +127,10 @@ class LastModel:
         """Whether the rank was chosen on about as much data."""
         return not _has_grown(x, self.facts["lineage"]["entries"])
 
-    def still_fits(self, x: Tensor, refitted: CPModel) -> bool:
+    def still_fits(self, x: Tensor, refitted: CPModel, least: float = 0.0) -> bool:
+        """Whether the loss an entry of `x` has hardly risen, relative to itself or to `least` if that is more."""
         loss = self.facts["lineage"]["loss"]  # None if it overflowed
-        return loss is not None and refitted.objective / x.nnz <= (1 + _MISFIT) * loss
+        return loss is not None and refitted.objective / x.nnz <= loss + _MISFIT * max(loss, least)
 
     def compare(self, x: Tensor, model: CPModel | None, continued: bool) -> tuple[Comparison, Facts]:
         """Today's components beside these, and the facts `lineage` and `since_last`."""

@@ -14,9 +14,8 @@ class Poisson(CountLoss):
     name = "poisson"
 
     def deviance(self, values: np.ndarray, means: np.ndarray) -> np.ndarray:
-        from scipy.special import kl_div
-
-        return 2 * kl_div(values, means)
+        with np.errstate(divide="ignore", invalid="ignore"):  # SciPy's kl_div would cost every job its import
+            return 2 * (np.where(values > 0, values * np.log(values / means), 0) - values + means)
 
     def poisson_values(self, values: np.ndarray, means: np.ndarray) -> np.ndarray:
         return values
