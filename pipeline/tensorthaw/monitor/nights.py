@@ -128,7 +128,7 @@ class LastModel:
         return not _has_grown(x, self.facts["lineage"]["entries"])
 
     def still_fits(self, x: Tensor, refitted: CPModel, least: float = 0.0) -> bool:
-        """Whether the loss an entry of `x` has hardly risen, relative to itself or to `least` if that is more."""
+        """Whether the loss an entry has hardly risen, relative to the larger of itself and `least`."""
         loss = self.facts["lineage"]["loss"]  # None if it overflowed
         return loss is not None and refitted.objective / x.nnz <= loss + _MISFIT * max(loss, least)
 
