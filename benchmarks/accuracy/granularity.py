@@ -233,7 +233,6 @@ TERMS = {
     "damping spikes": ("events.damp_spikes", unchanged_input),
     "choosing the pilot's rank": ("events._RANKS", (16,)),
     "the pilot's prior": ("events._PRIOR", 0.01),
-    "more sweeps for small pilots": ("events._COLD_WORK", 1),
     "phases in the pilot": ("pilot._PHASES", 1),
     "the cap on the mixture's weight": ("events._sharpening", lambda _: np.inf),
     "each component's own cycle": ("activity._PROFILE_PRIOR", 1e9),

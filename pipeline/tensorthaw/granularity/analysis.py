@@ -129,10 +129,6 @@ class Analysis:
                 )
         return tuple(boundaries)
 
-    def regimes(self, windows: Windows) -> tuple[int, ...]:
-        """Of the last searched mode's windows."""
-        return self.found[-1].regimes(windows[-1])
-
     def tried_cycles(self, heldout: float) -> tuple[Cycle, ...]:
         """The cycles, best first, beside a level with that held-out loss."""
         cycles = []

@@ -37,6 +37,7 @@ QUALITIES = ("heldout", "fit", "corcondia")
 Quality = str | Callable[[Tensor], float]
 
 _MARGIN = 0.005  # of the loss: change points at another penalty that save so much need not be clearly better
+_READABLE = 100  # windows: a level with more never replaces a default with fewer
 _FEWEST = 15  # entries
 _JOINT_WIDTHS = 64  # combinations of fixed widths for several modes
 _MAX_RANK, _MAX_CORE = 5, 2**20  # of the models behind fit and CORCONDIA, which says little at higher ranks
@@ -320,7 +321,7 @@ def _fit_level(level: Level, x: Tensor, **fitting: Any) -> tuple[float, float]:
 def _describe(level: Level, analysis: Analysis, chosen: bool) -> Level:
     windows, changes = _windows(level), level.method == "changepoints"
     if (chosen or changes) and len(level.partition) <= _MOST_REGIMES:
-        level = replace(level, regimes=analysis.regimes(windows))
+        level = replace(level, regimes=analysis.found[-1].regimes(level.partition, apart=changes))
     elif chosen:
         level = replace(level, regimes=tuple(range(len(level.partition))))
     return replace(level, boundaries=analysis.boundaries(windows)) if changes else level
@@ -345,10 +346,13 @@ def _by_heldout(
     ]
     default = len(levels) - 1 if levels[-1].cells == 1 and not analysis.has_changes else None
     default = shifts.index(0) if 0 in shifts else default
+    most = math.inf if default is None else max(levels[default].cells, _READABLE)
     margins = {
         k: _MARGIN * abs(analysis.base) if shift else math.inf
         for k, (level, shift) in enumerate(zip(levels, shifts, strict=True))
-        if method != "changepoints" and (shift or analysis.can_validate(_windows(level)))
+        if method != "changepoints"
+        and level.cells <= most
+        and (shift or analysis.can_validate(_windows(level)))
     }
     return scored, choose(losses, default, margins, analysis.negligible)
 

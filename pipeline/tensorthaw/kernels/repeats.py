@@ -30,9 +30,11 @@ def limit_rates(
         start, end = times[0, k], times[1, k]
         for entry in range(firsts[k], firsts[k + 1]):
             cell, value = cells[entry], values[entry]
-            slot = (cell >> 32) & (_SLOTS - 1)
-            gap = max(min(end - seen[slot], reach) if keys[slot] == cell else reach, end - start, 1e-15)
-            keys[slot], seen[slot] = cell, end
+            gap = max(end - start, 1e-15)
+            if gap < reach:  # only then do the cell's earlier events matter
+                slot = (cell >> 32) & (_SLOTS - 1)
+                gap = max(min(end - seen[slot], reach), gap) if keys[slot] == cell else reach
+                keys[slot], seen[slot] = cell, end
             if gap < reach or value > 1:
                 due = _ORDINARY * max(usual[cell & (len(usual) - 1)] - value, 0.0) * gap
                 allowed = max(due, min(gap / reach, 1.0))
@@ -40,3 +42,11 @@ def limit_rates(
                     unit = max(due, _TAIL * allowed)
                     weights[entry] = allowed + unit * math.log1p((value - allowed) / unit)
     return weights
+
+
+@kernel
+def mix_in(cells: ndarray, indices: ndarray) -> None:
+    """Add one mode's `indices` to the hashes of the entries' `cells`, which are unsigned."""
+    for entry in range(len(cells)):
+        mixed = (cells[entry] + np.uint64(indices[entry])) * np.uint64(0x9E3779B97F4A7C15)
+        cells[entry] = mixed ^ (mixed >> np.uint64(29))

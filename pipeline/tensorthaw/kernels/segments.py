@@ -68,11 +68,11 @@ def thin(
 
 
 @kernel
-def cluster(windows: ndarray, order: ndarray, mixture: float, penalty: float) -> ndarray:
+def cluster(windows: ndarray, order: ndarray, mixture: float, penalty: float, apart: bool) -> ndarray:
     """A group for each row of `windows`, which are sums over neighbouring windows, taken in that `order`.
 
-    Each joins the group that it costs least to join, other than a neighbour's. If that is `penalty` or more,
-    it starts a new one.
+    Each joins the group that it costs least to join, which if they are kept `apart` is no neighbour's. If
+    that costs `penalty` or more, it starts a new one.
     """
     groups, sums, count = np.full(len(windows) + 1, -1), np.zeros(windows.shape), 0
     pair = np.zeros((3, windows.shape[1]))
@@ -83,7 +83,7 @@ def cluster(windows: ndarray, order: ndarray, mixture: float, penalty: float) ->
                 pair[1, column] = sums[group, column]
                 pair[2, column] = sums[group, column] + windows[k, column]
             cost = score(pair, 0, 1, mixture) + score(pair, 1, 2, mixture) - score(pair, 0, 2, mixture)
-            if cost < least and group != groups[k - 1] and group != groups[k + 1]:
+            if cost < least and not (apart and group in (groups[k - 1], groups[k + 1])):
                 groups[k], least = group, cost
         for column in range(windows.shape[1]):
             sums[groups[k], column] += windows[k, column]

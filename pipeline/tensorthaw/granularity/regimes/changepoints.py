@@ -181,8 +181,9 @@ class ChangePoints:
         weak = gains[1:-1] < np.minimum(penalty_at(self.step - 1), np.minimum(gains[:-2], gains[2:]))
         return Partition(np.delete(windows.edges, 1 + np.flatnonzero(weak)))
 
-    def regimes(self, windows: Partition) -> tuple[int, ...]:
-        return Signal.of(self.totals(windows), self.noise).regimes(penalty_at(self.step))
+    def regimes(self, windows: Partition, apart: bool) -> tuple[int, ...]:
+        """A number for each window. Neighbours that are kept `apart` never share one."""
+        return Signal.of(self.totals(windows), self.noise).regimes(penalty_at(self.step), apart)
 
 
 def _within(limits: Limits, signal: Signal, edges: np.ndarray, slices: np.ndarray, step: int) -> Partition:

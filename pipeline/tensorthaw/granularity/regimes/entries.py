@@ -11,7 +11,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.granularity.regimes.changepoints import BURST_BINS
 from tensorthaw.granularity.timeline import DAY, Timeline, runs
 from tensorthaw.kernels.entries import positions
-from tensorthaw.kernels.repeats import LONGEST_REACH, limit_rates
+from tensorthaw.kernels.repeats import LONGEST_REACH, limit_rates, mix_in
 from tensorthaw.preprocess.values import ValueScale
 
 _REACHES = 256  # in the whole log: a cell's events that lie closer together than one are a burst
@@ -44,9 +44,7 @@ class Entries:
         """A hash of each entry's place in all modes but the last one searched."""
         keys = np.zeros(len(self), np.uint64)
         for index in (*self.rows, *self.slices[:-1]):
-            keys += index.view(np.uint64)
-            keys *= np.uint64(0x9E3779B97F4A7C15)
-            keys ^= keys >> np.uint64(29)
+            mix_in(keys, index)
         return keys.view(np.int64)
 
 

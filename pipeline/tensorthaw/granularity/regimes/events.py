@@ -36,7 +36,7 @@ from tensorthaw.tensor import Tensor
 _RANKS = (16, 11, 8, 6, 5, 4, 3, 2, 1)
 _PILOT_ENTRIES, _ENTRIES_A_LABEL, _ENTRIES_A_WINDOW = 2**17, 32, 64
 _PRIOR = 2.0  # events a row
-_COLD_SWEEPS, _COLD_WORK, _WARM_SWEEPS, _TOLERANCE = (40, 200), 500_000, 10, 1e-5
+_COLD_SWEEPS, _WARM_SWEEPS, _TOLERANCE = 40, 10, 1e-5
 _PROBES = 4096
 
 
@@ -83,9 +83,8 @@ class Events(Observations):
         train, test = (self._fold(entries.take(np.flatnonzero(part)), windows) for part in (~hidden, hidden))
         solver = Solver.of(Tensor.of(train), "poisson")
         first, *ranks = usable_ranks(_RANKS, list(map(len, train.occupied())))
-        sweeps = int(np.clip(_COLD_WORK / len(train.values), *_COLD_SWEEPS))  # faint patterns emerge slowly
         start = solver.random_start(first, engine.generator(self.seed, "pilot"))
-        fit = solver.sweeps(start, sweeps, _TOLERANCE, _PRIOR)
+        fit = solver.sweeps(start, _COLD_SWEEPS, _TOLERANCE, _PRIOR)
         best, least, misses = fit, _hidden_loss(test, fit.factors), 0
         for rank in ranks:
             start = solver.factors_from(merge_down(fit.counts, rank), _PRIOR)

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorthaw.granularity.regimes.activity import Activity, group_sums, running
+from tensorthaw.granularity.regimes.activity import TINY, Activity, group_sums, running
 from tensorthaw.granularity.timeline import Phases, Timeline, runs
 from tensorthaw.partition import Partition
+from tensorthaw.selection.splits import mean_and_error
 
 REPEATS = 2.9
 """A cycle is tried if the data spans it that often. Two periods would only say that they are alike."""
@@ -43,17 +44,18 @@ def try_cycles(activity: Activity, line: Timeline, periods: Sequence[str], stead
         table, phase = activity.merge(steps), of_bin[steps.edges[:-1]]
         spans = _period_spans(steps, phase, steady.get(period))
         rates = _rates_over(table, *spans)
-        own = table.sums, rates * table.exposure, table.exposure
+        whole = runs(numbers[steps.edges[:-1]])
+        sizes = table.merge(whole).information.sum(axis=1)
+        # No period counts for more than the median one, so that an attack or a rush doesn't pass for a profile.
+        weights = np.minimum(np.median(sizes[sizes > 0]) / (sizes + TINY), 1) if sizes.any() else sizes
+        scale = np.repeat(weights, whole.lengths)[:, None]
+        own = table.sums * scale, rates * table.exposure * scale, table.exposure * scale
         sums = [group_sums(each, phase, phases.count) for each in own]
-        others = (whole[phase] - part for whole, part in zip(sums, own, strict=True))
+        others = (total[phase] - part for total, part in zip(sums, own, strict=True))
         adjusted = table.adjust(table.effect(*others))
         savings = table.losses(rates) - adjusted.losses(_rates_over(adjusted, *spans))
-        starts = runs(numbers[steps.edges[:-1]]).edges[:-1]
-        gains, sizes = (np.add.reduceat(each.sum(axis=1), starts) for each in (savings, table.information))
-        gains, sizes = gains[sizes > 0], sizes[sizes > 0]
-        found = len(gains) >= 3 and _is_clear(
-            gains / np.maximum(sizes, np.median(sizes))
-        )  # none decides alone
+        gains = np.add.reduceat(savings.sum(axis=1), whole.edges[:-1])
+        found = _is_clear((gains * weights)[sizes > 0] / (np.max(sizes * weights) + TINY))
         tests.append(CycleTest(period, float(gains.sum()), math.sqrt(len(gains) * gains.var()), found))
         if found:
             activity = activity.adjust(table.effect(*sums)[of_bin])
@@ -98,4 +100,9 @@ def _rates_over(table: Activity, first: np.ndarray, end: np.ndarray) -> np.ndarr
 
 
 def _is_clear(gains: np.ndarray) -> bool:
-    return bool(gains.mean() > 1e-12 + _CLEAR * gains.std(ddof=1) / math.sqrt(len(gains)))
+    """By a t-test of the periods' gains, winsorised so that a few wild ones neither make nor hide a cycle."""
+    if len(gains) < 3:
+        return False
+    limit = 2 * np.median(np.abs(gains))
+    mean, error = mean_and_error(np.clip(gains, -limit, limit))
+    return bool(mean > 1e-12 + _CLEAR * error)

@@ -79,7 +79,7 @@ class Signal:
         """The windows at that step's penalty. They are found from the last step's, but need not be nested."""
         return Partition(self._path[min(max(step, 0), len(self._path) - 1)])
 
-    def regimes(self, penalty: float) -> tuple[int, ...]:
+    def regimes(self, penalty: float, apart: bool) -> tuple[int, ...]:
         """A number for each row, by first appearance. Rows share one if no boundary would part them.
 
         No row counts for more than the median one, or any two long windows would differ.
@@ -87,6 +87,8 @@ class Signal:
         sums = np.diff(self.sums, axis=0)
         sizes = np.split(sums, 2, axis=1)[1].sum(axis=1) + TINY
         sums *= np.minimum(np.median(sizes) / sizes, 1)[:, None]
-        groups = segments.cluster(sums, np.argsort(-sizes, kind="stable"), self.mixture, penalty).tolist()
+        groups = segments.cluster(
+            sums, np.argsort(-sizes, kind="stable"), self.mixture, penalty, apart
+        ).tolist()
         numbers = {group: k for k, group in enumerate(dict.fromkeys(groups))}
         return tuple(numbers[group] for group in groups)
