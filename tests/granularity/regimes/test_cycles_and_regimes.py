@@ -141,3 +141,16 @@ def test_a_gap_in_measurements_hides_its_values():
     data = np.random.default_rng(0).standard_normal((6, 400)) + 3 * (np.arange(400) >= 300)
     data[:, 100:150] = -999
     assert tt.search_granularity(data, gaps=(100, 150)).best.partition == tt.Partition([0, 300, 400])
+
+
+def test_groups_that_take_turns_have_a_cycle_although_their_total_has_none():
+    hours = np.datetime64("2024-01-01T00") + np.arange(24 * 48)
+    shifts = (np.arange(10)[:, None] < 5) == (np.arange(len(hours)) % 24 < 12)
+    data = np.random.default_rng(0).poisson(np.where(shifts, 0.6, 0.3))
+    best = tt.search_granularity(xr.DataArray(data, {"time": hours}, ("who", "time"))).best
+    assert (best.cycles, best.cells) == (("day",), 1)
+
+
+def test_fixed_windows_of_noise_are_one_regime():
+    x, _ = planted_cycles((20, 20), windows=1, days=(35, 35))
+    assert tt.search_granularity(x, width="1w").best.regimes == (0,) * 5
