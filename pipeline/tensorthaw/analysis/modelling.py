@@ -20,6 +20,7 @@ from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.tensor import Tensor
 
 _BETTER = 0.005  # the share of the loss that a fresh fit must save to replace the continued one
+_CLEARLY_BETTER = 0.05  # likewise of a log's model, whose rank a few more events can move
 
 
 class AtLevel(Tensor):
@@ -91,21 +92,21 @@ def analyse(
     can_start, refitted = last.can_start(x, scale), None
     if last.model and can_start and steady and last.is_recent(x):
         refitted = method.refit(last.model, last.settings)
-    if continued := bool(refitted and refitted.model and last.still_fits(x, refitted.model, least)):
-        assert refitted
-        analysis, settings, scores = refitted, last.settings, last.facts["scores"]
-        analysis = dataclasses.replace(analysis, reason=last.facts["reason"])
-    else:
+    old = refitted.model if refitted else None
+    if not (continued := bool(old and last.still_fits(x, old, least))):
         (analysis, scores), settings = method.fit(), method.settings
         fresh = analysis.model
-        # Another optimum that is no better would look like news.
-        same = (
-            fresh and last.model and can_start and (last.model.rank, last.settings) == (fresh.rank, settings)
-        )
-        if same and fresh and last.model and isinstance(method, Plain):
-            refitted = refitted or method.refit(last.model, settings)
-            if refitted.model and refitted.model.objective <= (1 + _BETTER) * fresh.objective:
+        # Another optimum, or a nearby rank, that is no better would look like news.
+        if fresh and old and isinstance(method, Replicated):
+            continued = old.objective <= (1 + _CLEARLY_BETTER) * fresh.objective
+        elif fresh and last.model and can_start and isinstance(method, Plain):
+            same = (last.model.rank, last.settings) == (fresh.rank, settings)
+            refitted = (refitted or method.refit(last.model, settings)) if same else None
+            if refitted and refitted.model and refitted.model.objective <= (1 + _BETTER) * fresh.objective:
                 analysis = dataclasses.replace(refitted, reason=analysis.reason)
+    if refitted and continued:
+        analysis = dataclasses.replace(refitted, reason=last.facts["reason"])
+        settings, scores = last.settings, last.facts["scores"]
     change, lineage = last.compare(x, analysis.model, continued)
     if analysis.model:
         model = dataclasses.replace(
