@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -165,7 +165,9 @@ class Events(Observations):
         *factors, rates = fit.factors
         sums = np.prod([factor.sum(axis=0) for factor in factors[:labels]], axis=0)
         cyclic = (factor[each.of_bin] for factor, each in zip(factors[labels:], line.phases, strict=True))
-        return rates * sums * (self.sample.weights.sum() / entries.weights.sum()) + TINY, math.prod(cyclic)
+        return rates * sums * (self.sample.weights.sum() / entries.weights.sum()) + TINY, reduce(
+            np.multiply, cyclic
+        )
 
     def _mixtures(self, pilot: Pilot, k: int) -> np.ndarray:
         return likelihoods(self._probes, pilot, k) * _weights(pilot)

@@ -46,7 +46,7 @@ def try_cycles(activity: Activity, line: Timeline, periods: Sequence[str], stead
         rates = _rates_over(table, *spans)
         whole = runs(numbers[steps.edges[:-1]])
         sizes = table.merge(whole).information.sum(axis=1)
-        # No period counts for more than the median one, so that an attack or a rush doesn't pass for a profile.
+        # No period counts for more than the median one, so that no attack or rush passes for a profile.
         weights = np.minimum(np.median(sizes[sizes > 0]) / (sizes + TINY), 1) if sizes.any() else sizes
         scale = np.repeat(weights, whole.lengths)[:, None]
         own = table.sums * scale, rates * table.exposure * scale, table.exposure * scale
