@@ -21,7 +21,7 @@ from tensorthaw.partition import Partition
 FOLDS = 5
 _EVENTS_AN_ATOM = 4
 _NOISE_ROUNDS = 6
-_BLOCKS_A_WINDOW = 4
+_BLOCKS_A_WINDOW = 12
 _KEPT = 0.7  # of the windows, at twice the penalty
 _SURE = 2  # steps above the chosen penalty: noise is measured within the windows that are left there
 _EVENTS_A_UNIT = 10.0  # that measure a parameter as well as one atom of measurements does
