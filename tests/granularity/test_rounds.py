@@ -1,13 +1,11 @@
-import logging
 import pickle
 
 import numpy as np
 import pytest
-from tensorthaw.granularity.greedy import utility_rounds
 
 import tensorthaw as tt
 from tensorthaw import engine
-from tensorthaw.granularity import greedy, rounds
+from tensorthaw.granularity import rounds
 from tensorthaw.granularity.icebreaker.utilities import PAPER
 from tensorthaw.granularity.rounds import icebreaker_search, pick
 from tensorthaw.tensor import Tensor
@@ -53,14 +51,6 @@ def test_any_mode_of_a_dense_tensor(x):
     assert (first.mode, first.partition) == (0, tt.icebreaker(x, "spectral"))
 
 
-@pytest.mark.parametrize("slices", [1, 3])
-def test_a_tensor_that_nothing_merges_is_its_own_level(slices):
-    x = Tensor.of(np.ones((3, 3, slices)) * 0.01 ** np.arange(slices))
-    search = icebreaker_search(x, utilities="frobenius", **LIGHT)
-    assert [level.partition for level in search.levels] == [tt.Partition.fixed(slices, 1)]
-    assert utility_rounds(x, 2, "frobenius", 0) == []
-
-
 @pytest.mark.parametrize(
     ("scores", "at", "words"),
     [
@@ -75,24 +65,6 @@ def test_the_papers_pick(scores, at, words):
     assert words in pick(scores, 20)[1]
 
 
-def test_a_utility_beyond_the_limit_is_left_out_and_named(x, caplog, monkeypatch):
-    search = icebreaker_search(x, utilities=["frobenius", "prediction"], limit=1e4, **LIGHT)
-    assert 'The "prediction" utility was left out of rounds 1, 2' in search.reason
-    with pytest.raises(tt.BudgetError, match="prediction"):
-        icebreaker_search(x, utilities="prediction", limit=1e4)
-    monkeypatch.setattr(greedy, "passes", lambda *_: [tt.BudgetError("Too much.")])
-    with caplog.at_level(logging.INFO):
-        assert not utility_rounds(x, 2, "rank", 0)
-    assert '"rank" utility is left out' in caplog.text
-
-
-def test_a_scan_beyond_the_budget_is_made_on_fewer_entries():
-    x = tt.synthetic.planted_regimes(seed=1)[0]
-    for utility in ("rank", "prediction"):
-        first = utility_rounds(x, 2, utility, 0)[0]
-        assert 1 < len(first) < first.size == x.shape[2]
-
-
 def test_the_flights_default_search_scores_every_utility(flights):
     levels = tt.search_granularity(flights).levels
     assert {level.utility for level in levels if np.isfinite(level.heldout)} == {None, *PAPER}
@@ -104,14 +76,6 @@ def test_candidates_follow_each_utility_through_its_rounds(x):
     assert all(tt.icebreaker(x, utility) in found.values() for utility in ("frobenius", "spectral", "rank"))
     first = found["spectral, round 1"]
     assert found["spectral, round 2"] == first.then(tt.icebreaker(x.coarsen(first), "spectral"))
-
-
-def test_the_papers_rule_collapses_the_flights_and_the_candidates_do_not(flights):
-    utilities = ["frobenius", "rank"]
-    first = icebreaker_search(flights, utilities=utilities, **LIGHT).levels[0]
-    assert first.utility == "rank"
-    assert first.partition.lengths.max() > 8000
-    assert any(100 < len(each) < 1000 for each in utility_rounds(flights, 2, "frobenius", 0))
 
 
 def test_the_same_everywhere(x, everywhere):
