@@ -21,7 +21,7 @@ def client():
     }
     with (
         distributed.LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
-        distributed.Client(cluster, timeout=2) as client,
+        distributed.Client(cluster, timeout=30, set_as_default=False) as client,
     ):
         yield client
 
