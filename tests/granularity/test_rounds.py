@@ -51,6 +51,13 @@ def test_any_mode_of_a_dense_tensor(x):
     assert (first.mode, first.partition) == (0, tt.icebreaker(x, "spectral"))
 
 
+@pytest.mark.parametrize("slices", [1, 3])
+def test_a_tensor_that_nothing_merges_is_its_own_level(slices):
+    x = Tensor.of(np.ones((3, 3, slices)) * 0.01 ** np.arange(slices))
+    search = icebreaker_search(x, utilities="frobenius", **LIGHT)
+    assert [level.partition for level in search.levels] == [tt.Partition.fixed(slices, 1)]
+
+
 @pytest.mark.parametrize(
     ("scores", "at", "words"),
     [
@@ -65,6 +72,13 @@ def test_the_papers_pick(scores, at, words):
     assert words in pick(scores, 20)[1]
 
 
+def test_a_utility_beyond_the_limit_is_left_out_and_named(x):
+    search = icebreaker_search(x, utilities=["frobenius", "prediction"], limit=1e4, **LIGHT)
+    assert 'The "prediction" utility was left out of rounds 1, 2' in search.reason
+    with pytest.raises(tt.BudgetError, match="prediction"):
+        icebreaker_search(x, utilities="prediction", limit=1e4)
+
+
 def test_the_flights_default_search_scores_every_utility(flights):
     levels = tt.search_granularity(flights).levels
     assert {level.utility for level in levels if np.isfinite(level.heldout)} == {None, *PAPER}
@@ -76,6 +90,13 @@ def test_candidates_follow_each_utility_through_its_rounds(x):
     assert all(tt.icebreaker(x, utility) in found.values() for utility in ("frobenius", "spectral", "rank"))
     first = found["spectral, round 1"]
     assert found["spectral, round 2"] == first.then(tt.icebreaker(x.coarsen(first), "spectral"))
+
+
+def test_the_papers_rule_collapses_the_flights(flights):
+    utilities = ["frobenius", "rank"]
+    first = icebreaker_search(flights, utilities=utilities, **LIGHT).levels[0]
+    assert first.utility == "rank"
+    assert first.partition.lengths.max() > 8000
 
 
 def test_the_same_everywhere(x, everywhere):
@@ -123,7 +144,7 @@ def test_an_interrupted_search_resumes_without_redoing_a_round(size, request, mo
 
         monkeypatch.setattr(rounds, name, watched)
 
-    for name in ("_round", "_fit", "_score"):
+    for name in ("_run_round", "_fit", "_score"):
         watch(name, getattr(rounds, name))
     failing = 0
     expected, whole, failing = icebreaker_search(x, **options), calls.copy(), 4
@@ -132,7 +153,7 @@ def test_an_interrupted_search_resumes_without_redoing_a_round(size, request, mo
         icebreaker_search(x, **options)
     with engine.journalling(journal):
         assert icebreaker_search(x, **options) == expected
-    assert calls == ["_round", "_fit", "_round", "_fit", *whole[3:]]
+    assert calls == ["_run_round", "_fit", "_run_round", "_fit", *whole[3:]]
 
 
 def test_bad_input_is_an_error(x):

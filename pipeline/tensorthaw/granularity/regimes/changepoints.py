@@ -25,7 +25,7 @@ _BLOCKS_A_WINDOW = 12
 _KEPT = 0.7  # of the windows, at twice the penalty
 _SURE = 2  # steps above the chosen penalty: noise is measured within the windows that are left there
 _EVENTS_A_UNIT = 10.0  # that measure a parameter as well as one atom of measurements does
-_LEAST_ODDS = 5.0  # against a boundary at any one place, in nats
+_LEAST_ODDS = 5.5  # against a boundary at any one place, in nats
 BURST_BINS = 3
 """Up to so many bins are a burst, and no window."""
 _FEW_BINS = 128
