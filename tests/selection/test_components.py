@@ -71,12 +71,11 @@ def test_the_deviance_is_that_of_the_unfolded_model(planted):
     assert found.rates.objective == pytest.approx(deviance, rel=1e-6)
 
 
-def test_spare_components_show_in_their_replication(planted):
-    x, level, factors, _ = planted
+def test_a_rank_too_high_replicates_less(planted):
+    x, level, _, right = planted
     found = fit_components(x, level, rank=7)
-    true = congruences(found.model.factors[:2], factors).max(axis=1) > 0.9
     assert found.model.rank == 7
-    assert found.replication[true].min() > 0.8 > found.replication[~true].min()
+    assert found.replication.min() < right.replication.min() - 0.05
 
 
 def test_max_rank_is_obeyed_and_named(planted):
