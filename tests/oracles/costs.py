@@ -29,7 +29,7 @@ OF_EVENTS = {
     "estimate": {"use": "estimate", "of": "x", "ranks": 4},
 }
 OF_AN_ARRAY = {
-    "levels": {"use": "granularity", "of": "x", "method": "changepoints"},
+    "levels": {"use": "granularity", "of": "x", "method": "changepoints", "mode": -1},
     "convert": {"use": "convert", "of": "x"},
     "cp": {"use": "cp", "of": "x", "max_rank": 1, **BRIEF},
     "cp-2": {"use": "cp", "of": "x", "rank": 2, **BRIEF},

@@ -16,6 +16,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Lock:
     def held(self, frees_space: bool = False) -> Iterator[None]:
         """A holder that `frees_space` starts even if its claim can't be written, and claims once it can."""
         ended = threading.Event()
-        renewing = threading.Thread(target=self._renew, args=(ended,), daemon=True)
+        renewing = threading.Thread(target=copy_context().run, args=(self._renew, ended), daemon=True)
         try:
             _held.add(self._key)
             self._acquire(frees_space)
