@@ -33,7 +33,7 @@ class Url(NamedTuple):
 
 def parse_url(url: str) -> Url:
     """Split off the credentials. A password may hold any character, escaped or not."""
-    public, users, queries = [], [], []
+    public, users, queries = [], [], list[str]()
     for link in _CHAINED.split(url):
         scheme, mark, rest = link.partition("://")
         if end := _user_end(scheme, rest):

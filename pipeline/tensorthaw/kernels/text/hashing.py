@@ -1,7 +1,7 @@
 """Dictionary encoding of texts, by a hash table that is probed in batches.
 
-With a million different texts, each probe of a table misses the cache, and so does each comparison with a text
-that was seen before. Here a batch fetches what all its texts need before it uses any, so the misses overlap.
+With a million different texts, each probe of a table misses the cache, and so does each comparison with a
+text seen before. Here a batch fetches what all its texts need before it uses any, so the misses overlap.
 """
 
 from __future__ import annotations
