@@ -5,6 +5,9 @@ import pytest
 from pydantic import Field
 
 import tensorthaw as tt
+from tensorthaw.granularity.rounds import IceBreakerKeywords, icebreaker_search
+from tensorthaw.jobs.spec.usual import THAW_OPTIONS
+from tensorthaw.jobs.thaw import ThawKeywords
 from tensorthaw.options import Count, Names, Options
 
 
@@ -30,3 +33,10 @@ def test_arguments_may_be_numpy_numbers_and_tuples():
 def test_a_wrong_argument_is_named(arguments, message):
     with pytest.raises(tt.ConfigError, match=message):
         Example.check(**arguments)
+
+
+def test_the_keywords_that_editors_see_are_the_options():
+    assert {*ThawKeywords.__annotations__, "modes", "time", "seed"} == set(THAW_OPTIONS)
+    assert {*IceBreakerKeywords.__annotations__, "mode", "rank", "seed"} == set(
+        icebreaker_search.__kwdefaults__
+    )

@@ -1,4 +1,4 @@
-"""Fuzz one parser with atheris: python -m tests.fuzz TARGET [SECONDS]. Put what it finds in test_found.py."""
+"""Fuzz one parser with atheris: python -m tests.fuzz TARGET [SECONDS]. Make a test of what it finds."""
 
 import functools
 import logging

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,20 @@ T = TypeVar("T")
 
 _SAME_FIT = 1e-9
 _AUTOTEN_ITERATIONS = 200  # on data without structure, Poisson fits creep on for thousands
+
+
+class IceBreakerKeywords(TypedDict, total=False):
+    """The options that `search_granularity` passes on."""
+
+    utilities: Utility | Sequence[Utility]
+    threshold: float
+    energy: float
+    hidden: float
+    limit: float | None
+    drop: float
+    restarts: int
+    max_iter: int
+    tol: float
 
 
 def icebreaker_search(

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from tensorthaw.granularity.regimes.measurements import Measurements
 from tensorthaw.granularity.regimes.pilot import Observations, Windows
 from tensorthaw.granularity.regimes.scoring import choose, gap
 from tensorthaw.granularity.regimes.seasonality import REPEATS
-from tensorthaw.granularity.rounds import fit_and_consistency, icebreaker_search
+from tensorthaw.granularity.rounds import IceBreakerKeywords, fit_and_consistency, icebreaker_search
 from tensorthaw.granularity.timeline import BINS, Gaps, Timeline
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import value_scale
@@ -65,7 +65,7 @@ def search_granularity(
     seed: int = 0,
     rank: int | None = None,
     widths: Width | Sequence[Width] | None = None,
-    **options: Any,
+    **options: Unpack[IceBreakerKeywords],
 ) -> Search:
     """Find the cycles of a tensor's time, and the windows between which its pattern changes.
 
@@ -102,7 +102,9 @@ def search_granularity(
     widths : list of int or str, optional
         The fixed widths to compare, in place of a ladder of them.
     **options
-        For "icebreaker", those of `granularity.rounds.icebreaker_search`.
+        For "icebreaker": the `utilities` that compete in each round, with the `threshold`, `energy`, `hidden`
+        and `limit` of `icebreaker`; the `restarts`, `max_iter` and `tol` of its fits, as for `cp`; and
+        `drop`, the fall in CORCONDIA before which it stops.
 
     Returns
     -------
@@ -148,8 +150,9 @@ def search_granularity(
     )
     paper = None
     if method == "icebreaker":
-        options |= {"rank": given.rank} if given.rank else {}
-        paper = icebreaker_search(x, quality is None, mode=modes[0], seed=seed, **options)
+        paper = icebreaker_search(
+            x, quality is None, mode=modes[0], rank=given.rank or _MAX_RANK, seed=seed, **options
+        )
         pool = list(map(_Candidate, paper.levels))
     elif method != "fixed" and not given.width:
         pool = _changepoint_levels(x, modes, analysis) + pool
@@ -203,12 +206,12 @@ def _searched_modes(x: Tensor, mode: Any) -> list[int]:
 
 
 def _check_rest(
-    given: GranularityOptions, quality: Any, modes: Sequence[int], options: dict[str, Any]
+    given: GranularityOptions, quality: Any, modes: Sequence[int], options: Iterable[str]
 ) -> None:
     if quality is not None and not callable(quality):
         one_of("quality", quality, QUALITIES)
     for name in options:
-        one_of("An option of search_granularity", name, list(icebreaker_search.__kwdefaults__ or ()))
+        one_of("An option of search_granularity", name, list(IceBreakerKeywords.__annotations__))
         check_method(name, given.method)
     if len(modes) > 1 and given.method == "icebreaker":
         raise ConfigError('IceBreaker++ searches one mode. For several, use method="changepoints" or "auto".')

@@ -7,11 +7,12 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Literal, Unpack
 
 from tensorthaw.errors import ConfigError
 from tensorthaw.filesystem.location import Location
 from tensorthaw.ingest.arrays import open_tensor
+from tensorthaw.ingest.keywords import EventKeywords
 from tensorthaw.ingest.readers.dispatch import is_frame
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.outputs.output import Output
@@ -22,6 +23,29 @@ from tensorthaw.jobs.steps.in_memory import FrameInput, ObjectInput
 from tensorthaw.results.thaw import Thaw
 
 
+class ThawKeywords(EventKeywords, total=False):
+    """The options of `thaw`, for editors and type checkers."""
+
+    variable: str | None
+    zeros: Literal["data", "missing"] | None
+    allow_gaps: bool | None
+    trim_dates: bool
+    align_modes: bool
+    drop_diagonal: bool
+    cap_cells: bool
+    method: Literal["auto", "icebreaker", "changepoints", "fixed"]
+    mode: str | Sequence[str] | None
+    cycle: str | Sequence[str] | None
+    width: int | str | None
+    min_width: int | str | None
+    max_windows: int | None
+    gaps: Sequence[Any] | None
+    rank: int | Literal["auto"]
+    max_rank: int | None
+    loss: Literal["auto", "gaussian", "poisson", "negative_binomial"]
+    transform: Literal["auto", "none", "log1p", "binary"]
+
+
 def thaw(
     data: Any,
     *,
@@ -30,7 +54,7 @@ def thaw(
     seed: int = 0,
     out: Location | None = None,
     force: bool = False,
-    **options: Any,
+    **options: Unpack[ThawKeywords],
 ) -> Thaw:
     """Find the cycles, the windows of time and the components of a log or a tensor.
 
@@ -73,7 +97,7 @@ def thaw(
     >>> fit.rank, fit.groups("from").value_counts().tolist()
     (2, [4, 4])
     """
-    given = options | {"modes": modes, "time": time, "seed": seed}
+    given = {**options, "modes": modes, "time": time, "seed": seed}
     given = {name: value for name, value in given.items() if value is not None}
     with tempfile.TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as folder:
         job, in_memory = _job(data, folder, given)
