@@ -44,7 +44,10 @@ class Analysis:
 
         def detect(tables: list[Activity], steady: Steady) -> tuple[list[CycleTest], list[ChangePoints]]:
             tests = try_cycles(tables[-1], data.lines[-1], data.periods, steady)
-            used = tuple(test.period for test in tests if test.found) if cycles is None else tuple(cycles)
+            shown = tuple(test.period for test in tests if test.found)
+            used = shown if cycles is None else tuple(cycles)
+            if "week" in used and "day" in shown and "day" not in used:  # a week's rhythm includes its hours
+                used = ("day", *used)
             lines = (replace(line, cycles=used) for line in data.lines)
             modes = zip(tables, lines, limits, strict=True)
             return tests, [ChangePoints.of(table, line, own, steady) for table, line, own in modes]

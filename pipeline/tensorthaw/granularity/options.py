@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -17,6 +18,14 @@ _METHODS_OF = dict.fromkeys(OF_THE_PAPER, ("icebreaker",)) | {
     "min_width": ("auto", "changepoints", "fixed"),
     "max_windows": ("auto", "changepoints", "fixed"),
 }
+
+
+def _duration_as_text(width: Any) -> Any:
+    if isinstance(width, timedelta) and width > timedelta(0):
+        from tensorthaw.resolution import Resolution
+
+        return str(Resolution.of_nanoseconds(1000 * (width // timedelta(microseconds=1))))
+    return width
 
 
 def _check_width(width: str) -> str:
@@ -47,7 +56,7 @@ def _as_pairs(gaps: Any) -> Any:
     return ["/".join(map(str, gap)) for gap in pairs]
 
 
-Width = Annotated[str, AfterValidator(_check_width)]
+Width = Annotated[str, BeforeValidator(_duration_as_text), AfterValidator(_check_width)]
 Share = Annotated[Amount, Field(gt=0, le=1)]
 
 

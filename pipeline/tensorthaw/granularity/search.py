@@ -229,7 +229,10 @@ def _observe(
         Timeline.of(x, mode, cycles or (), gaps, BINS if events or x.summary.missing else 16 * BINS)
         for mode in modes
     ]
-    periods = (lines[0].possible_cycles(REPEATS) if len(lines) == 1 else []) if cycles is None else cycles
+    possible = lines[0].possible_cycles(REPEATS) if len(lines) == 1 else []
+    periods = possible if cycles is None else cycles
+    if "week" in periods and "day" in possible and "day" not in periods:
+        periods = ("day", *periods)
     return (Events if events else Measurements)(x, lines, periods, seed, scale)
 
 

@@ -99,6 +99,20 @@ def test_the_cycle_can_be_set(planted):
     assert none.heldout > tt.search_granularity(x).best.heldout
 
 
+def test_a_week_includes_the_daily_cycle_if_there_is_one(planted):
+    x, _ = planted
+    best = tt.search_granularity(x, cycle="week").best
+    assert (best.cycles, best.partition) == (("day", "week"), tt.search_granularity(x).best.partition)
+    weekly, _ = planted_cycles((20, 20), windows=2, days=(14, 21), cycles=("week",), seed=0)
+    assert tt.search_granularity(weekly, cycle="week").best.cycles == ("week",)
+
+
+def test_a_width_may_be_a_duration(planted):
+    x, _ = planted
+    [level] = tt.search_granularity(x, width=pd.Timedelta(days=2), min_width=pd.Timedelta(hours=6)).levels
+    assert level.width == "2d"
+
+
 def test_the_width_can_be_set(planted):
     x, _ = planted
     [level] = tt.search_granularity(x, width="1w").levels
