@@ -113,6 +113,18 @@ def test_a_width_may_be_a_duration(planted):
     assert level.width == "2d"
 
 
+@pytest.mark.parametrize(("days", "length"), [(2, 60), (14, 600)])
+def test_bursts_of_minutes_make_no_windows_in_a_log_without_cycles(days, length):
+    rng = np.random.default_rng(0)
+    labels = 6 * rng.integers(3, size=(8000, 1)) + rng.integers(6, size=(8000, 2))
+    seconds = rng.integers(days * 86_400 - 600, size=8000)
+    repeats = np.repeat(np.arange(4), 200)
+    log = pd.DataFrame(np.vstack([labels, labels[repeats]]), columns=["from", "to"])
+    seconds = np.append(seconds, seconds[repeats] + rng.integers(length, size=len(repeats)))
+    log["sent"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s")
+    assert len(tt.thaw(log, modes=["from", "to"], time="sent").windows) == 1
+
+
 def test_the_width_can_be_set(planted):
     x, _ = planted
     [level] = tt.search_granularity(x, width="1w").levels

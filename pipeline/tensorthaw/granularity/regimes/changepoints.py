@@ -15,7 +15,7 @@ from tensorthaw.granularity.regimes.activity import Activity, Counts, running_at
 from tensorthaw.granularity.regimes.noise import Noise
 from tensorthaw.granularity.regimes.seasonality import Steady, deseasonalise
 from tensorthaw.granularity.regimes.segmentation import STEPS_AN_OCTAVE, Signal, penalty_at
-from tensorthaw.granularity.timeline import BINS, DAY, PERIOD_SECONDS, Timeline
+from tensorthaw.granularity.timeline import BINS, DAY, HOUR, PERIOD_SECONDS, Timeline
 from tensorthaw.partition import Partition
 
 FOLDS = 5
@@ -123,7 +123,7 @@ class ChangePoints:
         """
         bins, step, (least, most) = self.line.bins, self.step + shift, self.limits
         if not DAY <= self.line.bin_seconds < math.inf and len(bins) > _FEW_BINS:
-            least = max(least, int(BURST_BINS * np.median(bins.lengths)) + 1)
+            least = max(least, int(BURST_BINS * burst_scale(self.line) * np.median(bins.lengths)) + 1)
         edges = self._without_transitions(self.signal.windows(step), step)
         # Within a day the components' rhythms blur into each other's, so the table can't place there.
         signal, slices = self.signal, bins.then(self.atoms).edges
@@ -184,6 +184,17 @@ class ChangePoints:
     def regimes(self, windows: Partition, apart: bool) -> tuple[int, ...]:
         """A number for each window. Neighbours that are kept `apart` never share one."""
         return Signal.of(self.totals(windows), self.noise).regimes(penalty_at(self.step), apart)
+
+
+def burst_scale(line: Timeline) -> int:
+    """The number of bins that count as one in a burst's length.
+
+    A log of days or weeks has bins of seconds or minutes. Its bursts last up to an hour, if that is a tiny
+    share of the log.
+    """
+    if not line.axis.has_dates or np.rint(len(line.bins) * line.bin_seconds / DAY) < 2:
+        return 1
+    return max(int(min(HOUR / line.bin_seconds, len(line.bins) / _FEW_BINS) / BURST_BINS), 1)
 
 
 def _within(limits: Limits, signal: Signal, edges: np.ndarray, slices: np.ndarray, step: int) -> Partition:

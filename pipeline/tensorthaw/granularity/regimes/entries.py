@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.granularity.regimes.changepoints import BURST_BINS
+from tensorthaw.granularity.regimes.changepoints import BURST_BINS, burst_scale
 from tensorthaw.granularity.timeline import DAY, Timeline, runs
 from tensorthaw.kernels.entries import positions
 from tensorthaw.kernels.repeats import LONGEST_REACH, limit_rates, mix_in
@@ -120,15 +120,26 @@ def damp_spikes(sums: np.ndarray, line: Timeline) -> np.ndarray:
     A count weighs in full up to about twice what is usual a few bins or whole days away, and then by its
     logarithm.
     """
+    sums = _damp_bins(sums, line.exposure, line.bin_seconds)
+    if (scale := burst_scale(line)) == 1:
+        return sums
+    starts = np.arange(0, len(sums), scale)
+    merged = np.add.reduceat(sums, starts)
+    damped = _damp_bins(merged, np.add.reduceat(line.exposure, starts), scale * line.bin_seconds)
+    kept = np.divide(damped, merged, out=np.ones_like(merged), where=merged > 0)
+    return sums * kept[np.arange(len(sums)) // scale]
+
+
+def _damp_bins(sums: np.ndarray, exposure: np.ndarray, seconds: float) -> np.ndarray:
     if len(sums) <= 2 * max(_NEAR_BINS):
         return sums
-    day = round(DAY / line.bin_seconds) if line.bin_seconds < DAY else 0
-    rates = sums / np.maximum(line.exposure, 1)[:, None]
+    day = round(DAY / seconds) if seconds < DAY else 0
+    rates = sums / np.maximum(exposure, 1)[:, None]
     highest, second = np.zeros((2, *sums.shape))
     for shift in {*_NEAR_BINS, day, 2 * day, 7 * day} - {0}:
         for here, there in ((slice(shift, None), slice(-shift)), (slice(-shift), slice(shift, None))):
             np.maximum(second[here], np.minimum(highest[here], rates[there]), out=second[here])
             np.maximum(highest[here], rates[there], out=highest[here])
-    usual = second * line.exposure[:, None]
+    usual = second * exposure[:, None]
     limit = 2 * usual + 3 * np.sqrt(usual) + 3
     return np.minimum(sums, limit) + np.log1p(np.maximum(sums - limit, 0))
