@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import itertools
 import os
 import signal
@@ -31,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # All work holds BLAS to one thread, so its other threads would only be started to spin.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        # Imports make objects by the hundred thousand, and to search them for garbage takes a tenth of a job.
+        gc.set_threshold(10_000)
+        atexit.register(gc.freeze)
         for number in _STOPS:
             signal.signal(number, stop.begin)
     with redaction.command(words):
