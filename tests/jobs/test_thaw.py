@@ -32,6 +32,11 @@ def fit(log):
     return tt.thaw(log.assign(when=log.when.dt.tz_localize(ZONE)), **LOG)
 
 
+@pytest.mark.parametrize("none", [None, False, [], "none"])
+def test_no_cycle_is_asked_for_as_in_the_search(log, none):
+    assert tt.thaw(log[::20], cycle=none, rank=1, **LOG).cycles == ()
+
+
 def test_it_finds_the_teams_the_cycle_and_the_return_to_normal(fit):
     assert (fit.rank, fit.cycles) == (2, ("day",))
     assert fit.groups("who").to_dict() == {who: 1 + (who > 13) for who in range(10, 18)}

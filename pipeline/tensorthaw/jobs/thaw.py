@@ -97,7 +97,9 @@ def thaw(
     >>> fit.rank, fit.groups("from").value_counts().tolist()
     (2, [4, 4])
     """
-    given = {**options, "modes": modes, "time": time, "seed": seed}
+    given: dict[str, Any] = {**options, "modes": modes, "time": time, "seed": seed}
+    if not given.get("cycle", "auto"):
+        given["cycle"] = "none"  # as for `search_granularity`
     given = {name: value for name, value in given.items() if value is not None}
     with tempfile.TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as folder:
         job, in_memory = _job(data, folder, given)
