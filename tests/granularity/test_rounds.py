@@ -79,17 +79,15 @@ def test_a_utility_beyond_the_limit_is_left_out_and_named(x):
         icebreaker_search(x, utilities="prediction", limit=1e4)
 
 
-def test_the_flights_default_search_scores_every_utility(flights):
-    levels = tt.search_granularity(flights).levels
-    assert {level.utility for level in levels if np.isfinite(level.heldout)} == {None, *PAPER}
+def test_the_default_search_runs_no_utility(x):
+    assert {level.utility for level in tt.search_granularity(x).levels} == {None}
 
 
-def test_candidates_follow_each_utility_through_its_rounds(x):
-    found = {level.name: level.partition for level in tt.search_granularity(x).levels}
-    # The other two depend on the order of modes and labels, which the search makes canonical.
-    assert all(tt.icebreaker(x, utility) in found.values() for utility in ("frobenius", "spectral", "rank"))
-    first = found["spectral, round 1"]
-    assert found["spectral, round 2"] == first.then(tt.icebreaker(x.coarsen(first), "spectral"))
+def test_the_papers_levels_can_be_judged_on_hidden_stretches_of_time(x):
+    search = tt.search_granularity(x, method="icebreaker", quality="heldout", **LIGHT)
+    papers = [level.partition for level in icebreaker_search(x, **LIGHT).levels]
+    assert [level.partition for level in search.levels] == papers
+    assert np.isfinite([level.heldout for level in search.levels]).all()
 
 
 def test_the_papers_rule_collapses_the_flights(flights):

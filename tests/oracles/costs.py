@@ -5,6 +5,7 @@ import gc
 import json
 import re
 import shutil
+import tracemalloc
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -43,6 +44,7 @@ class Real(NamedTuple):
     """`tasks` are those of the step's widest fold, and `bytes_read` is known if the step reports it."""
 
     peak_memory: int
+    allocated: int  # by Python and NumPy, even in pages that the allocator held already
     tasks: int
     bytes_read: int | None
 
@@ -106,8 +108,11 @@ def _run(path, name):
         ctypes.CDLL(None).malloc_trim(0)  # or the step could reuse freed pages, and seem to need none
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = _peak()
+        tracemalloc.start()
         facts = tt.run_job(path, until=name)["results"][name]
-    return Real(_peak() - before, max(widths, default=1), facts.get("bytes_read"))
+        allocated = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return Real(_peak() - before, allocated, max(widths, default=1), facts.get("bytes_read"))
 
 
 def _peak():

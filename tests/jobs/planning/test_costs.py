@@ -22,7 +22,8 @@ def test_a_price_bounds_what_a_step_takes_without_gross_excess(tmp_path, make, s
         for name, price, real in priced_and_real(make(folder, size)):
             if size == sizes[0]:  # this one loads the libraries and the kernels
                 continue
-            assert real.peak_memory <= price.peak_memory <= 5 * real.peak_memory + 2 * ANY_STEP_BYTES, name
+            used = max(real.peak_memory, real.allocated)
+            assert real.peak_memory <= price.peak_memory <= 5 * used + 2 * ANY_STEP_BYTES, name
             if real.bytes_read:
                 assert real.bytes_read <= price.bytes_read <= 2 * real.bytes_read, name
 
