@@ -10,6 +10,8 @@ from tensorthaw.jobs.spec.usual import THAW_OPTIONS
 from tensorthaw.jobs.thaw import ThawKeywords
 from tensorthaw.options import Count, Names, Options
 
+pytestmark = pytest.mark.quick
+
 
 class Example(Options):
     rank: Count | Literal["auto"] = Field("auto", description="The number of components.")

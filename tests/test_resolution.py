@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import tensorthaw as tt
 from tensorthaw.resolution import Resolution, from_wall_clock, is_repeated, wall_clock
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("text", "name"),

@@ -9,6 +9,8 @@ from tensorthaw.granularity.levels import Level
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution
 
+pytestmark = pytest.mark.quick
+
 HOUR, WEEK = Resolution(1, "h"), Resolution(1, "w")
 
 

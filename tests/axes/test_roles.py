@@ -12,6 +12,8 @@ from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution
 from tensorthaw.tensor import Tensor
 
+pytestmark = pytest.mark.quick
+
 HOUR, DAY, WEEK, MONTH, YEAR = map(Resolution.parse, ["1h", "1d", "1w", "1mo", "1y"])
 DAYS = Calendar("when", 6, 19_000, DAY, "Europe/Oslo")
 HOURS = Cycle("hour", 24, period=DAY, phase=HOUR, timezone="Europe/Oslo")

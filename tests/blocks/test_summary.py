@@ -3,6 +3,8 @@ import pytest
 
 from tensorthaw.blocks import Summary
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i8", "?"])
 @pytest.mark.parametrize("size", [0, 1, 256, 1000, 2**20 + 3])

@@ -9,6 +9,8 @@ import pytest
 from tensorthaw.cli.arguments import parse
 from tensorthaw.errors import ConfigError
 
+pytestmark = pytest.mark.quick
+
 
 def given(words):
     return vars(parse(["ingest", "f", "--out", "s", *words]))

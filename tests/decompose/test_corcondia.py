@@ -7,6 +7,8 @@ import tensorthaw as tt
 from tensorthaw.decompose.corcondia import CONVENTIONS
 from tests.oracles import cp as oracle
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("convention", CONVENTIONS)
 @pytest.mark.parametrize("form", oracle.FORMS)

@@ -3,7 +3,11 @@
 import json
 import tomllib
 
+import pytest
+
 from tests.deploy.support import ROOT
+
+pytestmark = pytest.mark.quick
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 LINES = (ROOT / "deploy/docker/Dockerfile").read_text().splitlines()

@@ -7,6 +7,8 @@ import pytest
 import tensorthaw as tt
 from tensorthaw import engine
 
+pytestmark = pytest.mark.quick
+
 
 class Journal(dict):
     put = dict.__setitem__

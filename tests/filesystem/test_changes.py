@@ -1,6 +1,10 @@
 import hashlib
 
+import pytest
+
 from tensorthaw.filesystem import changes
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_tag_outranks_times_and_a_size_alone_shows_nothing():

@@ -5,6 +5,8 @@ import pytest
 from tensorthaw.store.dense.manifest import DenseManifest
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_stored_manifest_is_encoded_with_the_checksum_that_it_has():
     paths = list((ROOT / "tests/fixtures/format-1").rglob("manifest.json"))

@@ -4,10 +4,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 import tensorthaw as tt
 from tensorthaw.filesystem import folder
 from tests.oracles.jobs import low_rank
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_key_names_a_plain_file_on_windows_too(monkeypatch):

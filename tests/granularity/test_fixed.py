@@ -9,6 +9,8 @@ from tensorthaw.granularity.fixed import fixed_candidates
 from tensorthaw.resolution import Resolution
 from tensorthaw.tensor import Tensor
 
+pytestmark = pytest.mark.quick
+
 PERIODS = {"1d": "D", "1w": "W", "1mo": "M", "1q": "Q", "1y": "Y"}
 
 

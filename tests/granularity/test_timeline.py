@@ -9,6 +9,8 @@ from tensorthaw.granularity.timeline import Timeline
 from tensorthaw.resolution import Resolution
 from tests.oracles.cp import stored
 
+pytestmark = pytest.mark.quick
+
 
 def log(axis, count=500):
     rng = np.random.default_rng(0)

@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorthaw.kernels.entries import distinct, sort_order
+
+pytestmark = pytest.mark.quick
 
 
 @given(

@@ -13,6 +13,8 @@ from tensorthaw.report.rank_path import rank_path
 from tensorthaw.source import Memory
 from tests.oracles.jobs import low_rank
 
+pytestmark = pytest.mark.quick
+
 
 def groups(size=240, seed=0):
     """Two groups with their own labels, of which the first is busier from the middle on."""

@@ -3,6 +3,8 @@ import pytest
 
 from tensorthaw.preprocess.bursts import damp_bursts
 
+pytestmark = pytest.mark.quick
+
 
 def damped(array):
     *labels, periods = cells = np.nonzero(array)

@@ -5,6 +5,8 @@ import tensorthaw as tt
 from tensorthaw.preprocess.sampling import choose_slices, take_slices, thin_entries
 from tests.oracles import cp as oracle
 
+pytestmark = pytest.mark.quick
+
 COUNTS = np.random.default_rng(0).poisson(3, (20, 20, 50)).astype(float)
 
 

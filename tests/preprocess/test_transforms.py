@@ -13,6 +13,8 @@ from tensorthaw.preprocess.transforms import Binary, Log1p
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.resolution import Resolution
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     "transform", [Log1p(0.5), Binary(), ValueScale("counts", 2.0), Screen((1, 4), ceiling=3)]

@@ -5,6 +5,8 @@ import tensorthaw as tt
 from tensorthaw.preprocess.values import ValueScale, value_scale
 from tests.oracles import cp as oracle
 
+pytestmark = pytest.mark.quick
+
 SHAPE = (12, 14, 16)
 DRAW = np.random.default_rng(0)
 EVENTS = DRAW.poisson(0.2, SHAPE)

@@ -12,6 +12,8 @@ from tensorthaw.resolution import Resolution
 from tensorthaw.results.models import read_model, read_windows, save_model, save_windows
 from tests.oracles.jobs import read_csv
 
+pytestmark = pytest.mark.quick
+
 
 def model_on(*axes, occupied=None):
     occupied = occupied or [np.arange(len(axis)) for axis in axes]

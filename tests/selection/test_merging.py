@@ -6,6 +6,8 @@ import pytest
 from tensorthaw.selection.merging import drop_redundant, merge_costs, merge_down, split_all
 from tests.oracles.components import complete_log_likelihood, expected_counts
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("shape", [(5, 4), (4, 3, 6), (3, 2, 4, 3)])
 def test_a_merge_costs_the_likelihood_that_it_loses(shape):

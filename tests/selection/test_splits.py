@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 
 from tensorthaw.selection.splits import median_and_error, standard_error_rule
+
+pytestmark = pytest.mark.quick
 
 
 def test_the_rule_pairs_the_folds_and_takes_the_simplest_near_the_best():

@@ -10,6 +10,8 @@ from tensorthaw.store.write import write_coarse
 from tensorthaw.synthetic.logs import write_logs
 from tests.oracles.events import cells, saved, shrink
 
+pytestmark = pytest.mark.quick
+
 
 def assert_same(x, y):
     assert (x.dims, x.shape, cells(x), x.nnz) == (y.dims, y.shape, cells(y), y.nnz)

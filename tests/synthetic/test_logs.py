@@ -4,6 +4,8 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.synthetic.logs import write_logs
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("kind", ["parquet", "csv"])
 def test_the_active_labels_change_at_the_boundaries_and_only_there(tmp_path, kind):

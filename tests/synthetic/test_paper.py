@@ -5,6 +5,8 @@ import tensorthaw as tt
 from tensorthaw.synthetic import scatter, sd1, sd2
 from tensorthaw.tensor import Tensor
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(("generate", "windows"), [(sd1, 10), (sd2, 100)])
 @pytest.mark.parametrize("low_rank", [False, True])

@@ -7,6 +7,8 @@ import tensorthaw as tt
 from tensorthaw.synthetic import block_regimes, boundary_f1, checkerboard, no_change, planted_regimes
 from tests.oracles.granularity import most_matches
 
+pytestmark = pytest.mark.quick
+
 cuts = st.sets(st.integers(1, 59), min_size=1, max_size=6).map(sorted)
 
 

@@ -8,6 +8,8 @@ import tensorthaw as tt
 from tensorthaw.synthetic.virtual import VirtualStore
 from tests.oracles.arrays import sample
 
+pytestmark = pytest.mark.quick
+
 
 def test_zarr_reads_the_same_values_from_a_pickled_copy():
     store = VirtualStore((40, 30, 21), (3, 2, 4), chunks=(16, 8, 8))

@@ -7,6 +7,8 @@ import tensorthaw as tt
 from tensorthaw.axes import Labels, Steps
 from tests.oracles import cp as oracle
 
+pytestmark = pytest.mark.quick
+
 SHAPE = (9, 8, 12)
 GENERATOR = np.random.default_rng(0)
 FACTORS = [GENERATOR.exponential(size=(size, 2)) for size in SHAPE]

@@ -14,6 +14,8 @@ from tensorthaw.decompose.cp.view import run
 from tensorthaw.kernels import simd
 from tests.oracles import cp as oracle
 
+pytestmark = pytest.mark.quick
+
 
 def planted(shape, rank, noise):
     generator = np.random.default_rng(0)

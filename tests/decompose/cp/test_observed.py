@@ -7,6 +7,8 @@ from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.cp.observed import Masked
 from tensorthaw.kernels import simd
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("hidden", [0, 1e8], ids=["plain", "a component lies in a row's gaps"])
 @pytest.mark.parametrize(("rank", "missing"), [(3, 0.05), (9, 0.05), (9, 0.6)])

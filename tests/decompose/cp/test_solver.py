@@ -9,6 +9,8 @@ import tensorthaw as tt
 from tensorthaw.blocks import DenseBlock, products
 from tensorthaw.decompose.cp.solver import Solver
 
+pytestmark = pytest.mark.quick
+
 SHAPE = (6, 5, 4, 7)
 EXPOSURES = [(4, 7), (7,), (5, 1, 1), (), (6, 1, 4, 7)]
 

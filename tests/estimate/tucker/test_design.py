@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 from tensorthaw.estimate.tucker.design import Design, stratified_indices
 from tensorthaw.estimate.tucker.variance import relative_variance
 
+pytestmark = pytest.mark.quick
+
 SIZES = st.integers(1, 300) | st.integers(10**9, 10**13)
 
 

@@ -7,6 +7,8 @@ import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.synthetic import no_change, planted_cycles
 
+pytestmark = pytest.mark.quick
+
 
 def rounded_log(store):
     """Eight days of times, most of them rounded to quarters or hours. The labels change after three."""

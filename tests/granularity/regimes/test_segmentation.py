@@ -8,6 +8,8 @@ from tensorthaw.granularity.regimes.noise import Noise
 from tensorthaw.granularity.regimes.segmentation import Signal, penalty_at
 from tests.oracles.granularity import best_edges, count_score, squared_error
 
+pytestmark = pytest.mark.quick
+
 seeds = st.integers(0, 10**6)
 
 

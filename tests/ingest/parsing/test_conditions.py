@@ -7,6 +7,8 @@ from tensorthaw.ingest.events import ingest
 from tensorthaw.ingest.options import EventOptions
 from tests.oracles.events import cells, day, from_text, saved
 
+pytestmark = pytest.mark.quick
+
 LOG = "a,kind,size,t\np,x,1,1\nq,y,2.5,1\nr,007,NA,1\ns,,-4,1\nu,true,9,1\n"
 
 

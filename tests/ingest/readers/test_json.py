@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 import tensorthaw as tt
 from tests.oracles.formats import read
 
+pytestmark = pytest.mark.quick
+
 KEYS = st.sampled_from(["a", "b", "ab", "é/", ""])
 SCALARS = st.none() | st.booleans() | st.integers() | st.text('x"\\/\n{}[],: é€😀\x01', max_size=6)
 VALUES = st.recursive(

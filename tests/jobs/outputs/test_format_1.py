@@ -12,6 +12,8 @@ from tensorthaw.jobs.spec.job import Job
 from tests.conftest import ROOT
 from tests.oracles.jobs import counted, stored, write_log
 
+pytestmark = pytest.mark.quick
+
 JOB = """\
 output: out
 inputs: {log: {events: log.csv, modes: [who, what], time: when, resolution: 1d}}

@@ -15,6 +15,8 @@ from tensorthaw.filesystem.folder import Folder
 from tensorthaw.jobs.running.journal import FolderJournal
 from tests.oracles.jobs import low_rank, write_log
 
+pytestmark = pytest.mark.quick
+
 
 @dataclass(frozen=True)
 class Score:

@@ -4,6 +4,8 @@ import tensorthaw as tt
 from tensorthaw.cli.arguments import flag, parse
 from tensorthaw.jobs.spec.usual import THAW_OPTIONS, pick, thaw_job
 
+pytestmark = pytest.mark.quick
+
 LOG = {"modes": ["who"], "time": "when"}
 
 

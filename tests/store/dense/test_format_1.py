@@ -7,6 +7,8 @@ import xarray as xr
 import tensorthaw as tt
 from tests.conftest import ROOT
 
+pytestmark = pytest.mark.quick
+
 STORES = ROOT / "tests" / "fixtures" / "format-1"
 COORDS = {"who": ["zoé", "007", "bob"], "day": np.arange("2020-01-01", "2020-02-10", dtype="M8[D]")}
 STEPS = np.arange(3 * 4 * 40).reshape(3, 4, 40)

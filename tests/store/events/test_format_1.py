@@ -14,6 +14,8 @@ from tests.oracles.events import cells, day
 from tests.oracles.history import MARCH, holds, log
 from tests.oracles.history import OPTIONS as HOURLY
 
+pytestmark = pytest.mark.quick
+
 STORES = ROOT / "tests" / "fixtures" / "format-1"
 OPTIONS = {
     "modes": ["who", "depth"],
