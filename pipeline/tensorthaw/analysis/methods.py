@@ -99,7 +99,7 @@ class Replicated(Method):
 
     def _components(self, **arguments: Any) -> Components:
         assert self.level
-        return fit_components(self.searched, self.level, seed=self.seed, **arguments)
+        return fit_components(self.searched, self.level, seed=self.seed, scale=self.scale, **arguments)
 
     def _analysis(self, found: Components) -> Analysis:
         assert self.level

@@ -174,6 +174,23 @@ class Timeline:
         result. The exposure has the shape of the modes after them. `kept_blocks` has a flag for each block,
         or for each bin; the others are left out, as the gaps are.
         """
+        pieces, places, exposure = self._pieces(windows, kept_blocks)
+        axes = [*(each.axis for each in self.phases), self.axis.coarsen(windows)]
+        sizes = tuple(map(len, axes))
+        totals = np.bincount(np.ravel_multi_index(places, sizes), exposure, math.prod(sizes)).reshape(sizes)
+        axes = [*y.axes[: self.mode], *y.axes[self.mode + 1 :], *axes]
+        shared = self.mode, pieces, np.stack(places), exposure > 0, tuple(map(len, axes))
+        return Tensor.of(y.fold(_fold_block, SparseBlock.plus, *shared), axes), totals
+
+    def place(self, block: SparseBlock, windows: Partition) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates and values that `fold` would sum, for a pass that needs no order."""
+        pieces, places, exposure = self._pieces(windows)
+        return _place(block, self.mode, pieces, np.stack(places), exposure > 0)
+
+    def _pieces(
+        self, windows: Partition, kept_blocks: np.ndarray | None = None
+    ) -> tuple[Partition, list[np.ndarray], np.ndarray]:
+        """The bins cut at the windows' edges, with each one's phases and window, and its exposure."""
         pieces = Partition(np.union1d(self.bins.edges, windows.edges))
         bins = self.bins.window_of(pieces.edges[:-1])
         exposure = np.diff(self.observed_before(pieces.edges))
@@ -181,12 +198,7 @@ class Timeline:
             by_bin = len(kept_blocks) == len(self.bins)
             exposure *= np.asarray(kept_blocks)[bins if by_bin else self.blocks.window_of(bins)]
         places = [*(each.of_bin[bins] for each in self.phases), windows.window_of(pieces.edges[:-1])]
-        axes = [*(each.axis for each in self.phases), self.axis.coarsen(windows)]
-        sizes = tuple(map(len, axes))
-        totals = np.bincount(np.ravel_multi_index(places, sizes), exposure, math.prod(sizes)).reshape(sizes)
-        axes = [*y.axes[: self.mode], *y.axes[self.mode + 1 :], *axes]
-        shared = self.mode, pieces, np.stack(places), exposure > 0, tuple(map(len, axes))
-        return Tensor.of(y.fold(_fold_block, SparseBlock.plus, *shared), axes), totals
+        return pieces, places, exposure
 
 
 def runs(keys: np.ndarray) -> Partition:
@@ -197,10 +209,17 @@ def runs(keys: np.ndarray) -> Partition:
 def _fold_block(
     block: Block, mode: int, pieces: Partition, places: np.ndarray, kept: np.ndarray, shape: tuple[int, ...]
 ) -> SparseBlock:
-    block = block.to_sparse()
-    piece = pieces.window_of(block.coords[mode])
-    coords = np.vstack([np.delete(block.coords, mode, axis=0), places.take(piece, axis=1)])
-    return SparseBlock.of(coords, block.values * kept[piece], shape)
+    return SparseBlock.of(*_place(block.to_sparse(), mode, pieces, places, kept), shape)
+
+
+def _place(
+    block: SparseBlock, mode: int, pieces: Partition, places: np.ndarray, kept: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    piece, labels = pieces.window_of(block.coords[mode]), len(block.coords) - 1
+    coords = np.empty((labels + len(places), len(piece)), block.coords.dtype)
+    np.concatenate([block.coords[:mode], block.coords[mode + 1 :]], out=coords[:labels])
+    places.astype(coords.dtype).take(piece, axis=1, out=coords[labels:], mode="clip")
+    return coords, block.values if kept.all() else block.values * kept[piece]
 
 
 def _clock(axis: Axis, slices: np.ndarray) -> np.ndarray | None:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorthaw.axes import Axis
-from tensorthaw.blocks import Block, products
+from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
@@ -96,16 +95,15 @@ def _share_by_blocks(
     events: Tensor, line: Timeline, windows: Partition, factors: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
     """`_Folded.share` in one pass, for a log whose folded form may be too large to hold."""
-    return events.fold(
-        _share_block, _added, events.axes, line, windows, factors, label="Fitting all of the events"
-    )
+    return events.fold(_share_block, _added, line, windows, factors, label="Fitting all of the events")
 
 
 def _share_block(
-    block: Block, axes: Sequence[Axis], line: Timeline, windows: Partition, factors: Sequence[np.ndarray]
+    block: Block, line: Timeline, windows: Partition, factors: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    folded = line.fold(Tensor.of(block.to_sparse(), axes), windows)[0]
-    return list(products.expected_counts(folded.block().to_sparse(), factors)[0])
+    coords, values = line.place(block.to_sparse(), windows)
+    unsummed = SparseBlock(coords, values, tuple(map(len, factors)))
+    return list(products.expected_counts(unsummed, factors)[0])
 
 
 def _added(left: list[np.ndarray], right: list[np.ndarray]) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from tensorthaw.decompose.cp.solver import Solution
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.model import CPModel, mode_position
 from tensorthaw.partition import Partition
-from tensorthaw.preprocess.values import value_scale
+from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.selection.components.final import FinalFit
 from tensorthaw.selection.components.groups import assign_groups
 from tensorthaw.selection.components.halves import Halves
@@ -82,6 +82,7 @@ def fit_components(
     max_rank: int | None = None,
     seed: int = 0,
     init: Sequence[np.ndarray] | None = None,
+    scale: ValueScale | None = None,
 ) -> Components:
     """Find the components of a log that replicate, and fit them on a level's cycles and windows.
 
@@ -102,6 +103,8 @@ def fit_components(
     init : sequence of ndarray, optional
         Non-negative loadings to go on from, a matrix for each mode but time. There is then no search, and the
         components keep their order.
+    scale : ValueScale, optional
+        That of `x`, if the caller has it already, which saves a pass.
 
     Returns
     -------
@@ -125,7 +128,7 @@ def fit_components(
         raise DataError(
             f"Components of a log need counts or amounts, but it has the value {x.summary.minimum:g}."
         )
-    scale, line = value_scale(x), level.timeline(x)
+    scale, line = scale or value_scale(x), level.timeline(x)
     events = scale.apply(x.apply(lambda values, _: np.nan_to_num(values)) if x.summary.missing else x)
     sample = Sample.of(events, line, seed)
     axes = [axis for k, axis in enumerate(x.axes) if k != line.mode]
