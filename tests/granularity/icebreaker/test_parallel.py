@@ -162,7 +162,8 @@ def test_memory_follows_a_block_even_if_one_window_spans_all():
             assert len(tt.icebreaker(Tensor(Generated(blocks)))) == 1
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 1.3 * peaks[1]
+    # The 54 further blocks take 8.6 MB. The threads of an idle cluster are traced too, and add a few 100 kB.
+    assert peaks[2] < peaks[1] + 10**6
 
 
 def test_an_event_store_on_a_cluster(two_workers, tmp_path, monkeypatch):
