@@ -11,6 +11,7 @@ its manual doesn't promise, and which tests/kernels/test_jit.py names:
 import functools
 import hashlib
 import os
+import re
 import stat
 import tempfile
 import threading
@@ -21,6 +22,7 @@ from typing import Any
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _DIGITS = 12
+_IMPORT = re.compile(rf"^from ({re.escape(__package__)}[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _PATIENCE = 60
 """The seconds to wait for another process's compilation, which may have been suspended."""
 _compiling = threading.RLock()
@@ -101,12 +103,17 @@ def _register_type() -> None:
 
 @functools.cache
 def _sources_digest(file: str) -> str:
-    """Of a kernel's own file, and of all kernels that it may call."""
-    digest = hashlib.sha256()
-    for source in (Path(file), *sorted(Path(__file__).parent.rglob("*.py"))):
+    """Of a kernel's own file, and of all files of kernels that it imports, directly or not."""
+    room, sources, waiting = Path(__file__).parent, {}, [Path(file)]
+    while waiting:
         with suppress(OSError):  # a kernel typed into a prompt has no file, and no cache either
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:_DIGITS]
+            if (path := waiting.pop()) not in sources:
+                sources[path] = path.read_bytes()
+                for module, names in _IMPORT.findall(sources[path].decode()):
+                    parts = module.removeprefix(__package__).split(".")[1:]
+                    stems = [room.joinpath(*parts, name) for name in ("", *re.findall(r"\w+", names))]
+                    waiting += [stem.with_suffix(".py") for stem in stems]
+    return hashlib.sha256(b"".join(sources.values())).hexdigest()[:_DIGITS]
 
 
 def _remove_cache(function: Callable[..., Any], folder: Path, keep: str | None = None) -> None:
