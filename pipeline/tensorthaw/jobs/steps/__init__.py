@@ -3,12 +3,13 @@
 from tensorthaw.jobs.step import Step
 from tensorthaw.jobs.steps.convert import Convert
 from tensorthaw.jobs.steps.cp import CP
+from tensorthaw.jobs.steps.estimates import Ranks, Residual
 from tensorthaw.jobs.steps.granularity import Cycle, Granularity
 from tensorthaw.jobs.steps.inputs import EventsInput
 from tensorthaw.jobs.steps.quadratic import Divergence, MutualInformation, Quadratic
 from tensorthaw.jobs.steps.report import Report
 from tensorthaw.jobs.steps.tensor_input import TensorInput
-from tensorthaw.jobs.steps.tucker import Ranks, Residual, Tucker
+from tensorthaw.jobs.steps.tucker import Tucker
 
 INPUTS: dict[str, type[Step]] = {kind.use: kind for kind in (EventsInput, TensorInput)}
 STEPS: dict[str, type[Step]] = {

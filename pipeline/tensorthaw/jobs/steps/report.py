@@ -9,7 +9,7 @@ from pydantic import Field
 from tensorthaw import formatting, redaction
 from tensorthaw.jobs.settings import Names, each_mode
 from tensorthaw.jobs.step import ESTIMATE, LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
-from tensorthaw.jobs.steps.tucker import Ranks, Residual
+from tensorthaw.jobs.steps.estimates import Ranks, Residual
 from tensorthaw.report.sections import Section
 from tensorthaw.sizes import Cost, Size
 
