@@ -1,0 +1,88 @@
+"""What the parts of `Thaw` share: its fields, and the way from positions to the user's labels and times."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensorthaw.analysis.clock import Clock
+from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.outcome import Analysis
+from tensorthaw.errors import ConfigError, one_of
+from tensorthaw.model import CPModel
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitBase:
+    analysis: Analysis
+    label_types: Mapping[str, str] = field(default_factory=dict)
+    zoned: bool = False
+    dense: bool = False
+
+    @property
+    def model(self) -> CPModel | None:
+        """The CP model that the report shows, or None if the data has no structure."""
+        return self.analysis.model
+
+    @property
+    def rank(self) -> int:
+        """The number of components, which is 0 if the data has no structure."""
+        return self.model.rank if self.model else 0
+
+    @property
+    def reason(self) -> str:
+        """Why the rank is what it is."""
+        return self.analysis.reason
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """The names of the modes but for time."""
+        return tuple(axis.name for axis in self.analysis.axes)
+
+    @property
+    def cycles(self) -> tuple[str, ...]:
+        """The cycles in the model, among "day", "week" and "year"."""
+        return self.analysis.course.cycles if self.analysis.course else ()
+
+    @property
+    def _course(self) -> TimeCourse:
+        if self.analysis.course is None:
+            raise ConfigError("The data has no time. Set time for a log, or mode for a tensor.")
+        return self.analysis.course
+
+    @property
+    def _clock(self) -> Clock:
+        return Clock(self._course.windows.base, self.zoned)
+
+    @property
+    def _time_name(self) -> str:
+        windows = self._course.windows
+        return "time" if windows.role == "time" and "time" not in self.modes else windows.name
+
+    @property
+    def _numbers(self) -> tuple[int, ...]:
+        return self.model.numbers if self.model else ()
+
+    @property
+    def _order(self) -> list[int]:
+        return np.argsort(-self.analysis.sizes, kind="stable").tolist()[: self.rank]
+
+    def _is_time(self, mode: str) -> bool:
+        course = self.analysis.course
+        return mode not in self.modes and course is not None and mode in ("time", course.windows.name)
+
+    def _position(self, mode: str | int) -> int:
+        """A log without a header has modes called "0" and "1", which numbers name too."""
+        return self.modes.index(one_of("mode", str(mode), self.modes))
+
+    def _labels(self, mode: int) -> Any:
+        from tensorthaw.results.labels import typed_index
+
+        axis = self.analysis.axes[mode]
+        return typed_index(np.asarray(axis), self.label_types.get(axis.name), axis.name)
+
+    def _times(self, slices: np.ndarray) -> Any:
+        return self._clock.shown(self._clock.starts(slices))
