@@ -107,9 +107,14 @@ def _merge(merge: _Sealed, *parts: Any) -> Any:
 
 
 class Graph:
-    """A task for each item, whose keys are `leaves`, and any tasks that merge their results."""
+    """A task for each item, whose keys are `leaves`, and any tasks that merge their results.
 
-    def __init__(self, function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...]) -> None:
+    The leaves' keys start with `name`. Dask shows it, and expects tasks of one name to take equally long.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...], name: str
+    ) -> None:
         from dask.task_spec import List, TaskRef
 
         self._tasks: dict[Any, Any] = {}
@@ -119,9 +124,9 @@ class Graph:
         # Dask sends a task to a worker that has one of its inputs, unless it is marked as a producer of data.
         # Without the mark, all would queue on the one worker that holds what is shared.
         self.leaves = [
-            self._add("visit", _run, List(*(TaskRef(it.key) for it in item)), common)
+            self._add(name, _run, List(*(TaskRef(it.key) for it in item)), common)
             if isinstance(item, Kept)
-            else self._add("work", _run, _Sealed.of(item), common, _data_producer=True)
+            else self._add(name, _run, _Sealed.of(item), common, _data_producer=True)
             for item in items
         ]
 

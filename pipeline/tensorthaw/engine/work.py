@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from typing import Any, Literal, TypeVar
@@ -43,7 +44,8 @@ def map(
     checkpoints = Checkpoint.of_items(name, items, function, shared, types=keep or ())
     results = [checkpoint.load(_PENDING) for checkpoint in checkpoints]
     todo = [k for k, result in enumerate(results) if result is _PENDING]
-    with journalling(None), closing(_as_ended(function, [items[k] for k in todo], shared, where)) as ended:
+    ended = _as_ended(function, [items[k] for k in todo], shared, where, label)
+    with journalling(None), closing(ended):
         for k, result in _with_progress(ended, label, len(items), len(items) - len(todo)):
             results[todo[k]] = result
             checkpoints[todo[k]].save(result)
@@ -51,7 +53,11 @@ def map(
 
 
 def _as_ended(
-    function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...], where: Where
+    function: Callable[..., Any],
+    items: Sequence[Any],
+    shared: tuple[Any, ...],
+    where: Where,
+    label: str | None,
 ) -> Any:
     """Each result with its item's position."""
     if where == "inline":
@@ -63,7 +69,7 @@ def _as_ended(
         with blas, closing(local.results(function, items, shared)) as results:
             yield from enumerate(results)
         return
-    graph = cluster.Graph(function, items, shared)
+    graph = cluster.Graph(function, items, shared, _task_name(function, label))
     with graph.submitted(client, graph.leaves) as futures:
         for batch in cluster.as_completed(futures):
             yield from zip(batch, client.gather([futures[k] for k in batch]), strict=True)
@@ -89,7 +95,7 @@ def fold(
     if (client := cluster.current_client()) is None:
         with journalling(None), serial_blas, closing(local.results(leaf, batches, shared)) as leaves:
             return _tree(_with_progress(leaves, label, len(batches)), merge)
-    graph = cluster.Graph(leaf, batches, shared)
+    graph = cluster.Graph(leaf, batches, shared, _task_name(function, label))
     root = _tree(graph.leaves, functools.partial(graph.add_merge, merge))
     followed = [key for key in graph.leaves if key != root] if label else []
     with graph.submitted(client, [*followed, root]) as futures:
@@ -108,7 +114,7 @@ def keep(function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> Se
     """
     if (client := cluster.current_client()) is None:
         return map(function, items, *shared)
-    graph = cluster.Graph(functools.partial(cluster.with_size, function), items, shared)
+    graph = cluster.Graph(functools.partial(cluster.with_size, function), items, shared, "keep")
     with graph.submitted(client, graph.leaves) as futures:
         return cluster.Kept(futures)
 
@@ -131,6 +137,10 @@ def check_memory(nbytes: int, what: str) -> None:
             f"{what} needs {format_bytes(nbytes)}, over half of this machine's {format_bytes(limit)}. "
             "Work on a coarser tensor, or on a part of this one."
         )
+
+
+def _task_name(function: Callable[..., Any], label: str | None) -> str:
+    return re.sub(r"\W+", "_", label or getattr(function, "__name__", "work")).strip("_").lower()
 
 
 def _with_progress(results: Iterable[T], label: str | None, total: int, done: int = 0) -> Iterator[T]:
