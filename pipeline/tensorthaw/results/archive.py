@@ -18,10 +18,12 @@ from tensorthaw.errors import DataError
 from tensorthaw.model import CPModel
 from tensorthaw.preprocess.records import transform_from_record, transform_to_record
 from tensorthaw.preprocess.transforms import Transform
+from tensorthaw.results.intake import Intake
 from tensorthaw.results.models import CP_FIELDS
 
 FILE, FORMAT = "fit.npz", 1
 _KINDS: dict[str, Any] = {"analysis": Analysis, "course": TimeCourse, "tree rank": TreeRank, "cp": CPModel}
+_KINDS["intake"] = Intake
 
 
 def encode(values: dict[str, Any]) -> bytes:

@@ -11,10 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorthaw.ingest.parsing.labels import MISSING
-from tensorthaw.source import Mapped
-from tensorthaw.store.events.manifest import newest
+from tensorthaw.results.intake import manifest_of
 from tensorthaw.store.events.read import OTHER
-from tensorthaw.store.events.segments import Segments
 from tensorthaw.tensor import Tensor
 
 _INTEGER = r"^(0|-?[1-9]\d*)$"
@@ -22,8 +20,7 @@ _INTEGER = r"^(0|-?[1-9]\d*)$"
 
 def origin_of(x: Tensor, types: dict[str, str] | None = None) -> dict[str, Any]:
     """The fields of a `Thaw` that say how its input had labels and times. `types` are a data frame's."""
-    source = x.source.base if isinstance(x.source, Mapped) else x.source  # a log without time hides a mode
-    manifest = newest(source.store) if isinstance(source, Segments) else None
+    _, manifest = manifest_of(x)
     if manifest is None:
         return {"label_types": dict.fromkeys(x.dims, "text"), "dense": not x.sparse}
     zoned = any(part.readings.get("clock") == "zoned" for part in manifest.parts.values())

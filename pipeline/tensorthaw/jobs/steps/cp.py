@@ -72,7 +72,7 @@ class CP(Screening, ModelOptions):
         for name, rows in (found | tables).items():
             if rows:
                 write_rows(folder / f"{name}.csv", rows)
-        (folder / archive.FILE).write_bytes(Thaw(analysis, **self._origin(context)).encode())
+        (folder / archive.FILE).write_bytes(Thaw(analysis, **self._origin(context, screened)).encode())
         figures = list(findings.figures(model, **found)) if model else []
         return Outcome(facts | found, model_section(analysis, facts, figures))
 
@@ -89,12 +89,22 @@ class CP(Screening, ModelOptions):
             wanted | {"cap_cells": False} if windowed and windowed.method_for(self) != "windows" else wanted
         )
 
-    def _origin(self, context: Context) -> dict[str, Any]:
-        """How the job's input had its labels and times."""
+    def _origin(self, context: Context, screened: Screened) -> dict[str, Any]:
+        """How the job's input had its labels and times, and how it was read and checked."""
+        from tensorthaw.ingest.options import EventOptions
+        from tensorthaw.results.intake import Intake
         from tensorthaw.results.labels import origin_of
 
-        name = context.results.job.upto(self.of)[0]
-        return origin_of(context.results.tensor(name), context.results.record(name).facts.get("label_types"))
+        results = context.results
+        name, *between = results.job.upto(self.of)
+        x, source = results.tensor(name), results.job.steps[name]
+        first = results.job.steps[between[0]] if between else self
+        screen = (
+            first.screen(context, between[0]) if between and isinstance(first, Screening) else screened.screen
+        )
+        options = source if isinstance(source, EventOptions) else None
+        intake = Intake.of(x, options, screen, getattr(first, "trim_dates", True))
+        return origin_of(x, results.record(name).facts.get("label_types")) | {"intake": intake}
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         rank = self.rank if isinstance(self.rank, int) else self.max_rank or MAX_RANK

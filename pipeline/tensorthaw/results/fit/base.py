@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,8 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.new_events import NewEvents
+from tensorthaw.results.intake import Intake
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +24,7 @@ class FitBase:
     label_types: Mapping[str, str] = field(default_factory=dict)
     zoned: bool = False
     dense: bool = False
+    intake: Intake | None = None
 
     @property
     def model(self) -> CPModel | None:
@@ -69,6 +73,14 @@ class FitBase:
     @property
     def _order(self) -> list[int]:
         return np.argsort(-self.analysis.sizes, kind="stable").tolist()[: self.rank]
+
+    def _reading(
+        self, events: Any, start: Any = None, end: Any = None, rows: bool = False
+    ) -> AbstractContextManager[NewEvents]:
+        from tensorthaw.results.new_events import reading
+
+        clock = self._clock if self.analysis.course else None
+        return reading(self.intake, self.analysis.axes, clock, events, start, end, rows)
 
     def _is_time(self, mode: str) -> bool:
         course = self.analysis.course

@@ -1,0 +1,114 @@
+"""How a fit's data was read and checked, so that new events can be treated alike."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorthaw.axes import Axis, Calendar, Steps, Windows
+from tensorthaw.ingest.options import SERIES, EventOptions
+from tensorthaw.preprocess.screening import Screen
+from tensorthaw.resolution import wall_clock
+from tensorthaw.source import Mapped
+from tensorthaw.store.events import chunks
+from tensorthaw.store.events.manifest import Manifest, Mode, Part, Rows, newest
+from tensorthaw.store.events.segments import Segments
+from tensorthaw.tensor import Tensor
+
+# New events come after `end`, are pooled and named as the fit's labels are, and go into no store.
+_NOT_CARRIED = {"end", "min_count", "top", "names", "append", "overwrite", "on_conflict"}
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """Plain values, with no path or URL among them.
+
+    `options` is the JSON of the ingest options, and `readings` says how doubtful cells such as 03/04/2024
+    were settled. `names` has a mode, its ids and their names. The modes `shared` have one list of labels.
+    The last three are what the data checks did.
+    """
+
+    options: str = "{}"
+    readings: tuple[tuple[str, str], ...] = ()
+    names: tuple[tuple[str, np.ndarray, np.ndarray], ...] = ()
+    shared: tuple[str, ...] = ()
+    diagonal: tuple[str, ...] = ()
+    floor: float | None = None
+    trim_dates: bool = True
+
+    @classmethod
+    def of(cls, x: Tensor, options: EventOptions | None, screen: Screen, trim_dates: bool = True) -> Intake:
+        """Of a job's input `x`, which was ingested with `options` if it is a log, and then had `screen`."""
+        store, manifest = manifest_of(x)
+        given = dict(manifest.settings or {}) if manifest else {}
+        if options:
+            given = options.model_dump(mode="json", include=set(EventOptions.model_fields))
+        parts, tables = (manifest.parts.values(), manifest.names) if manifest else ((), {})
+        readings = {
+            (key, it) for part in parts for key, it in part.readings.items() if not key.endswith("day")
+        }
+        readings |= {("last day", "") for part in parts if "last day" in part.readings}
+        names = [
+            (mode.name, chunks.joined(store, table.ids), chunks.joined(store, table.names))
+            for mode in (manifest.modes if manifest else ())
+            if (table := tables.get(mode.labels or ""))
+        ]
+        shared = options.shared if options else given.get("shared_labels", ())
+        return cls(
+            json.dumps({name: it for name, it in given.items() if name not in _NOT_CARRIED}),
+            tuple(sorted(readings)),
+            tuple(names),
+            tuple(shared or (x.dims[k] for k in screen.aligned or ())),
+            tuple(x.dims[k] for k in screen.diagonal or ()),
+            screen.floor,
+            trim_dates,
+        )
+
+    def event_options(self, axes: Sequence[Axis], time: Axis | None) -> EventOptions:
+        """For logs of a fit with those modes. Without options of its own, columns are named as the modes."""
+        given: dict[str, Any] = json.loads(self.options)
+        timed = time or next((axis for axis in axes if axis.name == "time"), None)
+        given.setdefault("modes", [axis.name for axis in axes if axis is not timed] or [SERIES])
+        given.setdefault("time", [timed.name] if timed else [])
+        return EventOptions.model_validate(given)
+
+    def like(self, options: EventOptions, axes: Sequence[Axis], time: Axis | None) -> Manifest:
+        """A store with no events, whose modes and readings are the fitted data's."""
+        by_name = {axis.name: axis.base if isinstance(axis, Windows) else axis for axis in axes}
+        modes = [
+            Mode(name=name, step=options.steps[name] or getattr(by_name.get(name), "step", 1))
+            if name in options.steps
+            else Mode(name=name, labels=options.shared[0] if name in options.shared else name)
+            for name in options.modes
+        ]
+        time = time or by_name.get("time")
+        readings = [it for it in self.readings if it[0] != "last day"]
+        if isinstance(time, Calendar) and len(readings) < len(self.readings):
+            # Times that lack their year are dated next to the fit's last ones.
+            day = wall_clock(time.take(np.array([len(time) - 1])), time.timezone).astype("M8[D]")[0]
+            readings.append(("last day", str(day)))
+        parts = {
+            str(k): Part(number=k, rows=Rows(), extent={}, rejected=None, readings={key: it}, tallies={})
+            for k, (key, it) in enumerate(readings)
+        }
+        return Manifest(generation=0, modes=[*modes, _time_mode(time)], labels={}, segments=[], parts=parts)
+
+
+def _time_mode(time: Axis | None) -> Mode:
+    if time is None:
+        return Mode(name="time")
+    if isinstance(time, Calendar):
+        return Mode(name="time", resolution=str(time.resolution), timezone=time.timezone)
+    if time.has_dates:
+        return Mode(name="time", resolution="1s")
+    return Mode(name="time", step=time.step if isinstance(time, Steps) else 1)
+
+
+def manifest_of(x: Tensor) -> tuple[str, Manifest | None]:
+    """The event store that `x` was opened from and its manifest, if there is one."""
+    source = x.source.base if isinstance(x.source, Mapped) else x.source  # a log without time hides a mode
+    return (source.store, newest(source.store)) if isinstance(source, Segments) else ("", None)
