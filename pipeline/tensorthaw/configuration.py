@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -33,6 +34,8 @@ class Config(NamedTuple):
     label_task_bytes: int = 2**26
     shuffle_fan_out: int = 512
     max_labels: int = 50_000_000
+    model_labels: int = 2**17
+    scratch: str | None = None
     max_files: int = 100_000
     hashed_bytes: int = 2**28
     kept_runs: int = 100
@@ -44,7 +47,7 @@ class Config(NamedTuple):
 _LEAST = dict.fromkeys(
     ["task_bytes", "sample_bytes", "local_input_bytes", "label_task_bytes", "hashed_bytes"], 0
 )
-_LEAST["shuffle_fan_out"] = 2
+_LEAST |= {"shuffle_fan_out": 2, "model_labels": 2}
 _DEFAULT = Config()
 
 active: ContextVar[Config] = ContextVar("config", default=_DEFAULT)
@@ -92,6 +95,10 @@ class _Change(AbstractContextManager[Config]):
 
 
 def _check(name: str, value: Any) -> Any:
+    if name == "scratch":
+        if not isinstance(value, str | os.PathLike | None):
+            raise ConfigError(f"scratch is {value!r}, but must be the path or URL of a folder.")
+        return None if value is None else os.fspath(value)
     if name == "retry_pauses":
         if not (isinstance(value, list | tuple) and all(_is_duration(pause) for pause in value)):
             raise ConfigError(f"retry_pauses is {value!r}, but must be a list of seconds.")

@@ -17,6 +17,9 @@ from tensorthaw.resolution import Resolution, wall_clock
 
 Role = Literal["time", "cycle", "ordered", "labels"]
 
+OTHER = "(other)"
+"""The label of the slice that pools rare labels."""
+
 _TIME_NAMES = ("time", "times", "timestamp", "t", "date", "year", "month", "week", "day", "hour")
 
 
@@ -89,6 +92,15 @@ class Axis(ABC):
         """How many of the original slices each of those slices spans."""
         return np.ones(len(indices), np.int64)
 
+    @property
+    def pool(self) -> int | None:
+        """The slice that sums the rare labels, if there is one."""
+        return None
+
+    def loaded(self) -> Axis:
+        """The same axis, with no need of the store that it came from."""
+        return self
+
     def coarsen(self, partition: Partition) -> Windows:
         return Windows(self.name, self, partition)
 
@@ -120,6 +132,11 @@ class Labels(Axis):
     def ordered(self) -> bool:
         before, after = self.values[:-1], self.values[1:]
         return self.values.dtype.kind in "iufMm" and bool(np.all(before < after) or np.all(before > after))
+
+    @cached_property
+    def pool(self) -> int | None:
+        found = np.flatnonzero(self.values == OTHER) if self.values.dtype.kind in "OU" else ()
+        return int(found[0]) if len(found) else None
 
 
 @dataclass(frozen=True, eq=False)

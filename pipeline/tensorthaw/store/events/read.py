@@ -1,23 +1,25 @@
 """Opening and describing an event store."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Cycle, Labels, Steps
+from tensorthaw.axes import OTHER, Axis, Calendar, Cycle, Labels, Steps
+from tensorthaw.axes.stored import StoredLabels
+from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import Location, absolute, is_url, shown
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution
 from tensorthaw.store.events import chunks
+from tensorthaw.store.events.labels import labels_at
 from tensorthaw.store.events.manifest import KIND, Manifest, Mode, Rows, generations, marker, newest
 from tensorthaw.store.events.names import named
 from tensorthaw.store.events.segments import Segments
 from tensorthaw.store.events.timeless import without_time
 from tensorthaw.tensor import Tensor
-
-OTHER = "(other)"
-"""The label of the slice that pools rare labels."""
 
 
 def is_event_store(path: Location) -> bool:
@@ -26,13 +28,13 @@ def is_event_store(path: Location) -> bool:
 
 
 def open_events(path: Location) -> Tensor:
-    """The store's latest generation. Labels are read now, and entries when they are needed."""
+    """The store's latest generation. Entries, and the labels of a long mode, are read when they are needed."""
     return tensor_of(absolute(path), _committed(path))
 
 
 def tensor_of(store: str, manifest: Manifest) -> Tensor:
     """The generation that `manifest` describes."""
-    labels = {name: chunks.joined(store, *pieces) for name, pieces in manifest.labels.items()}
+    labels = cache(lambda name: chunks.joined(store, *manifest.labels[name]))
     x = Tensor(Segments(store, manifest), [_axis(store, manifest, mode, labels) for mode in manifest.modes])
     return without_time(x) if manifest.modes[-1].is_timeless else x
 
@@ -82,11 +84,16 @@ def _committed(path: Location) -> Manifest:
     return manifest
 
 
-def _axis(store: str, manifest: Manifest, mode: Mode, labels: dict[str, np.ndarray]) -> Axis:
+def _axis(store: str, manifest: Manifest, mode: Mode, labels: Callable[[str], np.ndarray]) -> Axis:
     if mode.labels is None:
         axis = ticked(mode)
+    elif len(mode.span) > limits().model_labels and not (
+        mode.pooled or mode.label_type or mode.windows or mode.labels in manifest.names
+    ):
+        read = partial(labels_at, store, manifest.labels[mode.labels], mode.common)
+        axis = StoredLabels(mode.name, len(mode.span), read)
     else:
-        values = labels[mode.labels]
+        values = labels(mode.labels)
         if mode.common:
             values = np.append(
                 values[chunks.joined(store, mode.common)], np.array([OTHER] * mode.pooled, object)
