@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorthaw import engine
-from tensorthaw.axes import Axis, Calendar, Steps, mode_position, time_mode
+from tensorthaw.axes import Axis, Calendar, Stacked, Steps, mode_position, time_mode
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsen
 from tensorthaw.configuration import limits
@@ -20,6 +20,7 @@ from tensorthaw.errors import BudgetError, ConfigError, DataError
 from tensorthaw.formatting import describe
 from tensorthaw.kernels.entries import sort_order
 from tensorthaw.partition import Partition
+from tensorthaw.preprocessable import Preprocessable
 from tensorthaw.source import Mapped, Memory, Source
 from tensorthaw.viewable import Viewable
 
@@ -29,7 +30,7 @@ _EAGER_LABELS = 2**22
 _SAFE_EXPONENT = 64
 
 
-class Tensor(Viewable):
+class Tensor(Preprocessable, Viewable):
     """A labelled tensor, dense or sparse, in memory or in a store. Nothing is read until it is needed.
 
     `open_tensor` and `ingest_events` make one.
@@ -40,6 +41,10 @@ class Tensor(Viewable):
         Reads its blocks.
     axes : sequence of Axis, optional
         Each mode's name, labels and role. By default the modes are "mode_0", "mode_1", ..., and numbered.
+    metadata : optional
+        The variable's name and attributes.
+    preprocessing : tuple of Transform
+        The fitted transforms that made it, such as those of `anomalies` and `stack`, in their order.
 
     Examples
     --------
@@ -50,8 +55,14 @@ class Tensor(Viewable):
     array([[[1., 3.]]])
     """
 
-    def __init__(self, source: Source, axes: Sequence[Axis] | None = None) -> None:
-        self.source = source
+    def __init__(
+        self,
+        source: Source,
+        axes: Sequence[Axis] | None = None,
+        metadata: Any = None,
+        preprocessing: tuple[Any, ...] = (),
+    ) -> None:
+        self.source, self.metadata, self.preprocessing = source, metadata, preprocessing
         self.axes = tuple(axes or (Steps(f"mode_{k}", size) for k, size in enumerate(source.shape)))
         if self.shape != tuple(source.shape):
             raise DataError(f"Labels for {describe(self.shape)} don't fit data of {describe(source.shape)}.")
@@ -60,6 +71,10 @@ class Tensor(Viewable):
     def of(cls, data: Block | np.ndarray, axes: Sequence[Axis] | None = None) -> Tensor:
         """A tensor of one block, or one array, in memory."""
         return cls(Memory(DenseBlock.of(data) if isinstance(data, np.ndarray) else data), axes)
+
+    def derived(self, source: Source, axes: Sequence[Axis] | None = None) -> Tensor:
+        """A tensor of another source, with this one's metadata and preprocessing, and by default its axes."""
+        return Tensor(source, axes or self.axes, self.metadata, self.preprocessing)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -174,17 +189,17 @@ class Tensor(Viewable):
         """The same tensor for repeated passes: in memory as one block if it is small, else as it is."""
         if not self.small or (isinstance(self.source, Memory) and len(self.source) == 1):
             return self
-        return Tensor.of(self.block(), self.axes)
+        return self.derived(Memory(self.block()))
 
     def map(self, function: Callable[[Any], Block], axes: Sequence[Axis] | None = None) -> Tensor:
         """A tensor of `function(block)` for each block, computed when it is read."""
         axes = axes or self.axes
-        return Tensor(Mapped(self.source, function, tuple(len(axis) for axis in axes)), axes)
+        return self.derived(Mapped(self.source, function, tuple(len(axis) for axis in axes)), axes)
 
     def apply(self, function: Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]) -> Tensor:
         """A tensor of `function(values, indices)`, which must take zero to zero and NaN to NaN."""
         if isinstance(self.source, DenseSource):
-            return Tensor(Applied(self.source, function), self.axes)
+            return self.derived(Applied(self.source, function))
         return self.map(lambda block: block.apply(function))
 
     def gather(self, indices: Sequence[ArrayLike]) -> np.ndarray:
@@ -273,8 +288,12 @@ class Tensor(Viewable):
 
         engine.check_memory(8 * sum(self.shape), f"A label for every slice of {self}")
         zones = [axis.timezone for axis in self.axes if isinstance(axis, Calendar) and axis.timezone]
-        coords = {axis.name: axis[:] for axis in self.axes}
-        return xr.DataArray(self.load(), coords, self.dims, attrs={"timezone": zones[0]} if zones else {})
+        coords = {axis.name: axis[:] for axis in self.axes if not isinstance(axis, Stacked)}
+        array = xr.DataArray(self.load(), coords, self.dims, attrs={"timezone": zones[0]} if zones else {})
+        for axis in self.axes:
+            if isinstance(axis, Stacked):
+                array = array.assign_coords(xr.Coordinates.from_pandas_multiindex(axis.index(), axis.name))
+        return array
 
 
 class _Coords(Mapping[str, Any]):

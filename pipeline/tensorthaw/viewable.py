@@ -7,7 +7,7 @@ from typing import Any
 
 
 def _views() -> ModuleType:
-    from tensorthaw.results import views  # the package's one upward import, declared in pyproject.toml
+    from tensorthaw.results import views  # an upward import, declared in pyproject.toml
 
     return views
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -275,6 +276,35 @@ class Windows(Axis):
 
     def coarsen(self, partition: Partition) -> Windows:
         return Windows(self.name, self.base, self.partition.then(partition))
+
+
+@dataclass(frozen=True, eq=False)
+class Stacked(Axis):
+    """Every combination of the slices of `parts`, in row-major order. A label lists theirs: "10.0, 200.0"."""
+
+    parts: tuple[Axis, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.parts))
+
+    def __len__(self) -> int:
+        return math.prod(self.shape)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        slices = np.unravel_index(indices, self.shape)
+        texts = (part.take(at).astype(str).tolist() for part, at in zip(self.parts, slices, strict=True))
+        return np.array(list(map(", ".join, zip(*texts, strict=True))), object)
+
+    @property
+    def ordered(self) -> bool:
+        return False
+
+    def index(self) -> Any:
+        """The labels as a pandas MultiIndex."""
+        import pandas as pd
+
+        return pd.MultiIndex.from_product([it[:] for it in self.parts], names=[it.name for it in self.parts])
 
 
 def mode_position(mode: int | str, dims: Sequence[str]) -> int:

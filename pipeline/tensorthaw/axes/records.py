@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar, Cycle, Labels, Steps, Times, Windows
+from tensorthaw.axes import Axis, Calendar, Cycle, Labels, Stacked, Steps, Times, Windows
 from tensorthaw.partition import Partition
 from tensorthaw.resolution import Resolution
 
@@ -16,7 +16,13 @@ _RESOLUTIONS = ("resolution", "period", "phase")
 
 
 def axis_to_record(axis: Axis) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Its fields as JSON values, and whichever it has of the arrays "labels" and "edges"."""
+    """Its fields as JSON values, and its arrays by name. Those of a stacked axis's part k begin with "k_"."""
+    if isinstance(axis, Stacked):
+        records = list(enumerate(map(axis_to_record, axis.parts)))
+        fields, arrays = (
+            {f"{k}_{key}": it for k, own in records for key, it in own[n].items()} for n in (0, 1)
+        )
+        return {"name": axis.name, "parts": len(records)} | fields, arrays
     if isinstance(axis, Windows):
         fields, arrays = axis_to_record(axis.base)
         return fields, arrays | {"edges": axis.partition.edges}
@@ -34,8 +40,15 @@ def axis_from_record(fields: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
         **{key: Resolution.parse(fields[key]) for key in _RESOLUTIONS if key in fields},
     }
     axis: Axis
-    if "labels" in arrays:
+    if "parts" in given:
+        parts = (axis_from_record(_part(fields, k), _part(arrays, k)) for k in range(given["parts"]))
+        axis = Stacked(given["name"], tuple(parts))
+    elif "labels" in arrays:
         axis = (Times if "calendar" in given else Labels)(values=arrays["labels"], **given)
     else:
         axis = (Calendar if "resolution" in given else Cycle if "period" in given else Steps)(**given)
     return axis.coarsen(Partition(arrays["edges"])) if "edges" in arrays else axis
+
+
+def _part(record: Mapping[str, Any], k: int) -> dict[str, Any]:
+    return {key.removeprefix(f"{k}_"): it for key, it in record.items() if key.startswith(f"{k}_")}

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
 
 from tensorthaw.errors import one_of
 
 if TYPE_CHECKING:
+    from tensorthaw.axes import Axis
     from tensorthaw.tensor import Tensor
+
+Cells: TypeAlias = "dict[str, tuple[Axis, np.ndarray]]"
+"""By name, each mode's axis and every cell's slice in it."""
 
 _LARGEST_EXPONENT = 700  # of a float
 
 
 class Transform(ABC):
-    """A frozen dataclass whose fields are JSON values. List it in `preprocess.records` to have it saved."""
+    """A frozen dataclass of JSON values, arrays and axes. `preprocess.records` lists those to save."""
 
     name: ClassVar[str]
 
@@ -28,6 +32,18 @@ class Transform(ABC):
     def invert(self, values: np.ndarray) -> np.ndarray:
         """Values on the changed tensor's scale, on the original's. What was left out stays out."""
         return values
+
+    def undo(self, y: Tensor) -> Tensor:
+        """`invert` for a whole tensor, as it is read."""
+        return y if type(self).invert is Transform.invert else y.apply(lambda values, _: self.invert(values))
+
+    def undo_cells(self, values: np.ndarray, cells: Cells) -> tuple[np.ndarray, Cells]:
+        """`invert` for the values at some cells, and those cells on the original's modes."""
+        return self.invert(values), cells
+
+    def for_new(self, x: Tensor, mode: str) -> Transform | None:
+        """What stands for it on `x`, whose slices of `mode` are new. None leaves `x` as it is."""
+        return self
 
 
 class ValueTransform(Transform):

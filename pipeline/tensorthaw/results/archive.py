@@ -38,7 +38,8 @@ def encode(values: dict[str, Any]) -> bytes:
                     "kind": "labels",
                     "of": [it if isinstance(it, int | float) else str(it) for it in value],
                 }
-            arrays[name := f"array_{len(arrays)}"] = value
+            name = next((name for name, it in arrays.items() if it is value), f"array_{len(arrays)}")
+            arrays[name] = value
             return {"kind": "array", "of": name}
         if isinstance(value, Axis):
             return {"kind": "axis", "of": [list(it.items()) for it in axis_to_record(value)]}
@@ -70,7 +71,7 @@ def decode(content: bytes, name: str) -> dict[str, Any]:
         if value["kind"] == "labels":
             return np.array(value["of"], object)
         if value["kind"] == "transform":
-            return transform_from_record(value["of"])
+            return transform_from_record({key: built(it) for key, it in value["of"].items()})
         if value["kind"] == "axis":
             return axis_from_record(*map(dict, built(value["of"])))
         return _KINDS[value["kind"]](**dict(built(value["of"])))

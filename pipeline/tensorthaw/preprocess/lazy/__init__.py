@@ -1,0 +1,1 @@
+"""The transforms behind `Tensor.sel`, `anomalies`, `detrend`, `centre`, `scale`, `weights` and `stack`."""
