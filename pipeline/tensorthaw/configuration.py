@@ -41,6 +41,7 @@ class Config(NamedTuple):
     kept_runs: int = 100
     lease_seconds: float = 120.0
     retry_pauses: Sequence[float] = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+    outage_seconds: float = 0.0
 
 
 # For a threshold, 0 means that everything is above it.
@@ -103,6 +104,10 @@ def _check(name: str, value: Any) -> Any:
         if not (isinstance(value, list | tuple) and all(_is_duration(pause) for pause in value)):
             raise ConfigError(f"retry_pauses is {value!r}, but must be a list of seconds.")
         return tuple(value)
+    if name == "outage_seconds":
+        if not _is_duration(value):
+            raise ConfigError(f"outage_seconds is {value!r}, but must be a number of at least 0.")
+        return value
     if name == "lease_seconds":
         if not (_is_duration(value) and value):
             raise ConfigError(f"lease_seconds is {value!r}, but must be a number above 0.")

@@ -3,6 +3,7 @@
 import getpass
 import ipaddress
 import json
+import operator
 import os
 import shutil
 import signal
@@ -18,8 +19,10 @@ import psutil
 import pytest
 
 import tensorthaw as tt
+from tensorthaw import engine
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs import cluster
+from tensorthaw.jobs.cluster.slurm import walltime_seconds
 from tests.conftest import lacking
 from tests.deploy.support import ROOT, cluster_file, free_port, listening, run_on, until
 
@@ -191,6 +194,33 @@ def test_workers_are_jobs_that_need_the_run_s_key_and_end_with_it(project):
     assert on_slurm["results"] == run_on("threads")["results"]
     assert ended(job)[0] in ("CANCELLED", "COMPLETED")
     assert not key.exists()
+
+
+def test_workers_whose_walltime_is_over_or_whose_job_is_killed_are_replaced(project):
+    def jobs():
+        return set(place.client.run(os.getenv, "SLURM_JOB_ID", on_error="ignore").values())
+
+    place = cluster.choose(
+        cluster_file("slurm", **SMALL | {"workers": 1, "workers_per_job": 1}, walltime="0:04")
+    )
+    with place.starting():
+        place.join()
+        (first,) = until(jobs)
+        kept = engine.keep(abs, [-1, -2, -3])
+        (second,) = until(lambda: jobs() - {first})
+        ask("scancel", "--signal=KILL", second)
+        until(lambda: jobs() - {first, second})
+        assert engine.fold(abs, operator.add, kept) == 6
+    assert ended(first)[0] == "COMPLETED"  # it left before SLURM had to kill it
+    until(lambda: not queued())
+
+
+@pytest.mark.parametrize(
+    ("walltime", "seconds"),
+    [("90", 5400), ("1:30", 90), ("1:02:03", 3723), ("1-2", 93600), ("1-0:02", 86520), ("1-0:0:3", 86403)],
+)
+def test_a_walltime_is_read_as_slurm_reads_it(walltime, seconds):
+    assert walltime_seconds(walltime) == seconds
 
 
 def test_workers_that_stay_in_the_queue_are_given_up_and_cancelled():

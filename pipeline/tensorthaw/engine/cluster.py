@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import pickle
+import socket
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,10 @@ from typing import Any
 from tensorthaw.configuration import limits
 from tensorthaw.engine.context import as_task, in_task
 from tensorthaw.errors import RetryableError
+
+
+class ClusterError(RetryableError):
+    """Work was given up because workers or the scheduler were lost."""
 
 
 def current_client() -> Any:
@@ -185,11 +190,11 @@ def explained() -> Iterator[None]:
 
         if isinstance(error, KilledWorker):
             problem = "Every worker that took up one task died, most likely for lack of memory."
-            raise RetryableError(f"{problem} Give the workers more.") from error
-        if isinstance(error, CancelledError | ClosedClientError | CommClosedError):
-            raise RetryableError(
-                "The Dask scheduler was lost, or cancelled the work. Run it again."
-            ) from error
+            raise ClusterError(f"{problem} Give the workers more.") from error
+        # Failing to open a connection is a plain OSError, which a task may raise too.
+        unreachable = type(error) is OSError and str(error).startswith("Timed out")
+        if unreachable or isinstance(error, CancelledError | ClosedClientError | CommClosedError):
+            raise ClusterError("The Dask scheduler was lost, or cancelled the work. Run it again.") from error
         raise
 
 
@@ -205,6 +210,17 @@ def connect(address: Any, **options: Any) -> Any:
             client.close(timeout=1)
         raise
     return client
+
+
+def is_listening(address: str, timeout: float) -> bool | None:
+    """Whether a scheduler's port is open. None if its host gives no answer, as when the network is down."""
+    from distributed.comm import get_address_host_port
+
+    try:
+        socket.create_connection(get_address_host_port(address), timeout).close()
+    except OSError as error:
+        return False if isinstance(error, ConnectionRefusedError) else None
+    return True
 
 
 def workers_of(client: Any) -> dict[str, Any]:

@@ -37,7 +37,11 @@ class TransientError(RetryableError):
     """A failure of the network or of a server, which `with_retries` tries again."""
 
 
-class NoAnswerError(TransientError):
+class UnreachableError(TransientError):
+    """A request whose connection failed."""
+
+
+class NoAnswerError(UnreachableError):
     """A request that timed out."""
 
 
@@ -128,18 +132,20 @@ def translate_error(error: Exception, location: Location, verb: str) -> Exceptio
         return BudgetError(f"{message} Free some space.")
     if any("Timeout" in type(each).__name__ for each in chain):
         return NoAnswerError(message)
+    if any("Connection" in kind.__name__ for each in chain for kind in type(each).__mro__):
+        return UnreachableError(message)
     transient = any(map(_is_transient, chain)) and not isinstance(error, FileExistsError)
     return (TransientError if transient else DataError)(message)
 
 
 def with_retries(call: Callable[[], T]) -> T:
     """The result of `call`, which is safe to repeat, and is repeated after a transient failure."""
-    attempts = itertools.count()
+    attempts, began = itertools.count(), time.monotonic()
     while True:
         try:
             return call()
         except TransientError as error:
-            time.sleep(_retry_delay(error, next(attempts), set()))
+            time.sleep(_retry_delay(error, next(attempts), began, set()))
 
 
 def read_with_retries(location: Location, call: Callable[[], T]) -> T:
@@ -160,14 +166,14 @@ async def gather_with_retries(requests: Sequence[Callable[[], Awaitable[T]]]) ->
 
     async def work() -> None:
         for turn, request in turns:
-            attempts = itertools.count()
+            attempts, began = itertools.count(), time.monotonic()
             try:
                 while not errors:
                     try:
                         replies[turn] = await request()
                         break
                     except TransientError as error:
-                        await asyncio.sleep(_retry_delay(error, next(attempts), warned))
+                        await asyncio.sleep(_retry_delay(error, next(attempts), began, warned))
             except Exception as error:
                 errors[turn] = error
 
@@ -177,18 +183,21 @@ async def gather_with_retries(requests: Sequence[Callable[[], Awaitable[T]]]) ->
     return replies
 
 
-def _retry_delay(error: TransientError, attempt: int, warned: set[int]) -> float:
+def _retry_delay(error: TransientError, attempt: int, began: float, warned: set[int]) -> float:
     """The seconds to wait after that attempt, counted from 0. After the last, the error stands.
 
-    A timeout is logged, since it takes long. `warned` has the attempts for which a batch has done that.
+    A server that can't be reached is tried until `outage_seconds` after the first attempt `began`.
+    A long wait is logged. `warned` has the attempts for which a batch has done that.
     """
-    timed_out = isinstance(error, NoAnswerError)
-    if attempt >= len(limits().retry_pauses) or (timed_out and attempt + 1 >= _TIMEOUTS):
+    timed_out, pauses = isinstance(error, NoAnswerError), limits().retry_pauses
+    exhausted = attempt >= len(pauses) or (timed_out and attempt + 1 >= _TIMEOUTS)
+    in_outage = isinstance(error, UnreachableError) and time.monotonic() - began < limits().outage_seconds
+    if exhausted and not in_outage:
         raise RetryableError(f"{error} That was attempt {attempt + 1}. Try again later.") from None
-    if timed_out and attempt not in warned:
+    if (timed_out or attempt == len(pauses)) and attempt not in warned:
         warned.add(attempt)
         log.warning("%s Trying again.", error)
-    return limits().retry_pauses[attempt]
+    return pauses[min(attempt, len(pauses) - 1)] if pauses else 1.0
 
 
 def details(location: Location, strict: bool = False) -> dict[str, Any] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import logging
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -13,7 +14,8 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 from pydantic import AfterValidator, Field
 
 from tensorthaw import engine
-from tensorthaw.engine.cluster import connect, current_client, workers_of
+from tensorthaw.configuration import config, limits
+from tensorthaw.engine.cluster import ClusterError, connect, current_client, is_listening, workers_of
 from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.formatting import counted
@@ -22,6 +24,8 @@ from tensorthaw.jobs.settings import Bytes, Number
 from tensorthaw.options import Options
 
 log = logging.getLogger(__name__)
+
+_PROBE_SECONDS = 2.0
 
 WORKER_ENVIRONMENT = {
     # A worker has one thread. Arrow too goes by the first of these.
@@ -79,6 +83,10 @@ class Cluster:
     def join(self) -> None:
         """Wait until the cluster is up, and make it the one that the engine uses."""
 
+    def recover(self, error: BaseException) -> bool:
+        """Whether a step that failed with `error` can be run again, now that the cluster is back."""
+        return False
+
     def capacity(self) -> Capacity:
         """What a job would have here. Nothing is started to find out."""
         if client := current_client():
@@ -95,7 +103,7 @@ class ClusterSettings(Options):
     """A cluster file, less its `kind`."""
 
     wait: Annotated[Number, Field(gt=0, le=10**7)] = 600
-    """The seconds that a job may be without a worker."""
+    """The seconds that a job may be without a worker, or cut off from its scheduler or its storage."""
 
 
 class Distributed(Cluster):
@@ -113,6 +121,7 @@ class Distributed(Cluster):
         self._closing = ExitStack()
         self._launched: Future[Any] | None = None
         self._watch: Watch | None = None
+        self._connection = ExitStack()
 
     def _launch(self) -> Any:
         """Ask for the cluster, and tell `_closing` how to end it. The result goes to `_connect`."""
@@ -130,7 +139,8 @@ class Distributed(Cluster):
     @contextmanager
     def _lifetime(self) -> Iterator[None]:
         # Signals reach only the main thread, so none cuts a launch or a close short in this one.
-        with ThreadPoolExecutor(1) as background:
+        patience = max(self.settings.wait, limits().outage_seconds)
+        with ThreadPoolExecutor(1) as background, config(outage_seconds=patience):
             try:
                 self._launched = background.submit(self._launch_quietly)
                 yield
@@ -144,13 +154,32 @@ class Distributed(Cluster):
 
     def join(self) -> None:
         if self._launched and not self._watch:
-            self.client = self._connect(self._launched.result())
-            self._closing.callback(self.client.close)
-            self._watch = Watch(self.client, self.title, self.settings.wait, self.advice)
-            self._closing.enter_context(self._watch.monitoring())
+            launched = self._launched.result()
+            self._closing.enter_context(self._connection)
+            self._attach(launched)
             log.info("Running on %s", self.title)
         if self._watch:
             self._watch.check()
+
+    def recover(self, error: BaseException) -> bool:
+        if not (isinstance(error, ClusterError) and self._launched and self._watch) or self._watch.fault:
+            return False
+        self._connection.close()
+        deadline = time.monotonic() + self.settings.wait
+        while (listening := is_listening(self._address, _PROBE_SECONDS)) is None:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_PROBE_SECONDS / 4)
+        if listening:
+            self._attach(self._launched.result())
+        return listening
+
+    def _attach(self, launched: Any) -> None:
+        self.client = self._connect(launched)
+        self._connection.callback(self.client.close)
+        self._address = self.client.scheduler.address
+        self._watch = Watch(self.client, self.title, self.settings.wait, self.advice)
+        self._connection.enter_context(self._watch.monitoring())
 
 
 def require(extra: str, *modules: str) -> None:

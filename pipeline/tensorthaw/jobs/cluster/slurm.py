@@ -13,7 +13,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from tensorthaw.errors import ConfigError, RetryableError
+from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.cluster.base import (
     TUNING,
     WORKER_ENVIRONMENT,
@@ -33,6 +33,7 @@ Option = Annotated[str, Field(pattern=r"^-[^\r\n]+$")]
 # Even without a dashboard, Dask serves HTTP, by default to anyone.
 _HTTP = "127.0.0.1:0"
 _NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", _HTTP]
+_LONGEST_HANDOVER = 600
 
 
 class SlurmSettings(ClusterSettings):
@@ -61,7 +62,7 @@ class Slurm(Distributed):
     def __init__(self, settings: SlurmSettings, folder: Path = Path()) -> None:
         super().__init__(settings, folder)
         self._logs = folder / Path(settings.logs).expanduser() if settings.logs else Path.cwd() / "slurm-logs"
-        self.advice = f"The queue may be full, or their walltime over. Their logs are in {self._logs}."
+        self.advice = f"The queue may be full. Their logs are in {self._logs}."
 
     def starting(self) -> AbstractContextManager[None]:
         require("slurm", "dask_jobqueue")
@@ -79,9 +80,12 @@ class Slurm(Distributed):
         import dask
         from dask_jobqueue import SLURMCluster
 
+        from tensorthaw.jobs.cluster.slurm_jobs import WorkerJobs
+
         self._closing.enter_context(dask.config.set(TUNING))
         settings, site = self.settings, dask.config.get("jobqueue.slurm")
         exports = [f"export {name}={value}" for name, value in WORKER_ENVIRONMENT.items()]
+        extra = site.get("worker-extra-args") or []
         try:
             cluster = SLURMCluster(
                 job_cls=_job_class(),
@@ -96,7 +100,7 @@ class Slurm(Distributed):
                 job_extra_directives=settings.options or None,
                 job_script_prologue=[*(site.get("job-script-prologue") or []), *exports],
                 python=shlex.quote(sys.executable),
-                worker_extra_args=[*(site.get("worker-extra-args") or []), *_NO_DASHBOARD],
+                worker_extra_args=[*_lifetime(settings.walltime), *extra, *_NO_DASHBOARD],
                 log_directory=str(self._logs),
                 security=self._closing.enter_context(shared_key(self._logs)),
                 scheduler_options={"dashboard": False, "dashboard_address": _HTTP},
@@ -105,20 +109,23 @@ class Slurm(Distributed):
         except RuntimeError as error:
             raise ConfigError(f"The scheduler for SLURM can't start: {error.__cause__}") from None
         self._closing.enter_context(cluster)
-        self._submit(cluster)
+        self._closing.enter_context(WorkerJobs(cluster, settings.workers).maintained())
         return cluster
 
-    def _submit(self, cluster: Any) -> None:
-        async def submitted() -> None:
-            cluster.scale(self.settings.workers)
-            await cluster  # without this, sbatch would fail unheard
 
-        try:
-            cluster.sync(submitted)
-        except RuntimeError as error:
-            said = str(error).rpartition("stderr:")[2].strip()
-            passing = "Unable to contact" in said or "timed out" in said
-            raise (RetryableError if passing else ConfigError)(f"SLURM took no workers. {said}") from None
+def walltime_seconds(walltime: str) -> int:
+    """Of minutes[:seconds], hours:minutes:seconds or days-hours[:minutes[:seconds]]. 0 is no limit."""
+    days, _, rest = walltime.rpartition("-")
+    parts = list(map(int, rest.split(":")))
+    units = (3600, 60, 1) if days or len(parts) == 3 else (60, 1)
+    return 86400 * int(days or 0) + sum(part * unit for part, unit in zip(parts, units, strict=False))
+
+
+def _lifetime(walltime: str) -> list[str]:
+    """Flags by which workers retire before SLURM kills them, in turn, and hand on what they hold."""
+    seconds = walltime_seconds(walltime)
+    margin = min(seconds / 10, _LONGEST_HANDOVER)
+    return ["--lifetime", f"{seconds - margin}s", "--lifetime-stagger", f"{margin / 2}s"] if seconds else []
 
 
 def _job_class() -> Any:

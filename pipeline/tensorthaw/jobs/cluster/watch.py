@@ -28,7 +28,7 @@ class Watch:
         self._client, self._title, self._patience, self._advice = client, title, patience, advice
         self._checked: set[str] = set()
         self._last_seen = time.monotonic()
-        self._fault: TensorthawError | None = None
+        self.fault: TensorthawError | None = None
 
     def await_worker(self) -> None:
         try:
@@ -42,8 +42,8 @@ class Watch:
 
     def check(self) -> None:
         """Raise what has gone wrong since the first worker came, if anything has."""
-        if self._fault:
-            raise self._fault
+        if self.fault:
+            raise self.fault
         if self._client.status != "running":  # the engine would go on with threads
             raise self._lost_error()
 
@@ -63,13 +63,13 @@ class Watch:
         if not isinstance(error, TensorthawError):
             self.check()
             self._note_fault()  # a worker without the package fails a task sooner than it is looked at
-        if self._fault and self._fault is not error:
-            raise self._fault from error
+        if self.fault and self.fault is not error:
+            raise self.fault from error
 
     def _monitor(self, ended: threading.Event) -> None:
         while not ended.wait(_POLL_SECONDS):
             self._note_fault()
-            if self._fault:
+            if self.fault:
                 with suppress(Exception):
                     cancel_all(self._client)
 
@@ -78,7 +78,7 @@ class Watch:
             try:
                 self._poll()
             except TensorthawError as fault:
-                self._fault = self._fault or fault
+                self.fault = self.fault or fault
 
     def _poll(self) -> bool:
         """Whether there is a worker. A wrong one is an error, and so is too long a time with none."""

@@ -12,12 +12,14 @@ import queue
 import threading
 import time
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import nullcontext
 
 from tensorthaw import engine
 from tensorthaw.configuration import limits
-from tensorthaw.engine.cluster import current_client
+from tensorthaw.engine.cluster import ClusterError, current_client
+from tensorthaw.engine.cluster import explained as cluster_faults
 from tensorthaw.engine.context import peak_memory
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.cluster.base import Distributed
@@ -30,6 +32,7 @@ from tensorthaw.sizes import Cost
 log = logging.getLogger(__name__)
 
 AT_ONCE = 4
+_LOSSES = 3  # of the cluster, after each of which a step goes on
 _SHARED_MEMORY = 2**29
 _STOP_SECONDS = 0.25  # a step stops when it next reports progress, which a signal can't wait for
 
@@ -43,6 +46,7 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
     prices = costs(results.job, planned, results.records)
     check_fit(results.job, prices, cluster)
     waiting = [item for item in planned if not item.result]
+    losses = Counter[str]()
     closing = shutdown.postponed() if isinstance(cluster, Distributed) else nullcontext()
     with closing, cluster.starting(), warnings.catch_warnings(), _StepThreads(results) as steps:
         # Steps silence this as they save, but filters are the process's, so one would undo another's.
@@ -54,12 +58,30 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
                         cluster.join()
                     waiting.remove(item)
                     steps.start(item)
-            if steps.next_ended().step.is_input:  # its size was a guess until now
+            item, error = steps.next_ended()
+            if error:
+                losses[item.name] += 1
+                waiting += _interrupted(item, error, steps, cluster, losses[item.name])
+            elif item.step.is_input:  # its size was a guess until now
                 prices |= (known := costs(results.job, planned, dict(results.records)))
                 check_fit(results.job, known, cluster)
         client = current_client()
         peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
         return cluster.describe(), max(peaks, default=None)
+
+
+def _interrupted(
+    item: Planned, error: BaseException, steps: _StepThreads, cluster: Cluster, losses: int
+) -> list[Planned]:
+    """The steps to resume after `item` has failed, if the cluster was at fault and is back."""
+    if not isinstance(error, ClusterError) or losses > _LOSSES:
+        raise error
+    others = [steps.next_ended() for _ in list(steps.running)]
+    steps.checkpoint()
+    if not cluster.recover(error):
+        raise error
+    log.info("%s lost its workers or its scheduler, and is resumed.", item.name)
+    return [item, *(other for other, failure in others if failure)]
 
 
 def _starts_at_once(item: Planned, cost: Cost) -> bool:
@@ -105,16 +127,17 @@ class _StepThreads:
         self.running[item.name] = thread
         thread.start()
 
-    def next_ended(self) -> Planned:
+    def next_ended(self) -> tuple[Planned, BaseException | None]:
         item, error = self._ended.get()
         del self.running[item.name]
-        if error:
-            raise error
-        return item
+        return item, error
+
+    def checkpoint(self) -> None:
+        self._results.checkpoint()
 
     def _run(self, item: Planned) -> None:
         try:
-            with engine.watching(self._on_progress):
+            with engine.watching(self._on_progress), cluster_faults():
                 self._results.make(item)
         except BaseException as error:
             self._ended.put((item, error))
