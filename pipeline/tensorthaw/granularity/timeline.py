@@ -91,7 +91,8 @@ class Timeline:
         """The length of a typical bin, which is infinite if there is no clock."""
         if self.clock is None or len(self.bins) < 2:
             return math.inf
-        return float(np.median(np.abs(np.diff(self.clock))))
+        typical = float(np.median(np.abs(np.diff(self.clock))))  # 0 where bins are under a second
+        return typical or max(float(np.ptp(self.clock)), 1.0) / len(self.bins)
 
     def possible_cycles(self, repeats: float) -> list[str]:
         """The cycles that the bins are short enough for, and that the data spans that many times."""
