@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorthaw.axes import Axis, Labels, mode_position
+from tensorthaw.diagnostics import Diagnostics
 from tensorthaw.errors import ConfigError, whole_number
 from tensorthaw.formatting import describe
-from tensorthaw.preprocess.transforms import Transform, value_transform
-from tensorthaw.viewable import Viewable
+from tensorthaw.metadata import Metadata
+from tensorthaw.preprocess.transforms import Transform, ValueTransform, value_transform
+from tensorthaw.viewable import Viewable, views
+
+if TYPE_CHECKING:
+    from tensorthaw.filesystem.location import Location
+    from tensorthaw.tensor import Tensor
 
 # A factor with more rows than this, some of them empty, is handed out as a sparse array.
 _DENSE_ROWS = 2**23
@@ -30,6 +37,9 @@ class Factored(Viewable):
     axes: tuple[Axis, ...]
     occupied: tuple[np.ndarray, ...]
     loadings: tuple[np.ndarray, ...]
+    preprocessing: tuple[Transform, ...] = field(default=(), kw_only=True)
+    metadata: Metadata = field(default_factory=Metadata, kw_only=True)
+    masks: tuple[np.ndarray, ...] = field(default=(), kw_only=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -65,6 +75,85 @@ class Factored(Viewable):
         occupied = self.occupied[mode]
         at = np.minimum(np.searchsorted(occupied, slices), len(occupied) - 1)
         return self.loadings[mode][at] * (occupied[at] == slices)[:, None]
+
+    def values(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        """The sub-tensor on an index array a mode, on the scale of the tensor that the fit was given."""
+        raise NotImplementedError
+
+    def to_tensor(self, *, undo: bool = True, masked: bool = True) -> Tensor:
+        """What `reconstruct` gives, as a Tensor."""
+        from tensorthaw.preprocess.chain import restore
+        from tensorthaw.reconstruction import Evaluated
+        from tensorthaw.tensor import Tensor
+
+        source = Evaluated(self.shape, self.loadings[0].dtype, self.values, self.masks if masked else ())
+        y = Tensor(source, self.axes, self.metadata, self.preprocessing)
+        return restore(y, self.preprocessing) if undo else y
+
+    def reconstruct(self, *, undo: bool = True, masked: bool = True) -> Any:
+        """The tensor as the model has it. Only the entries that are read are computed.
+
+        Parameters
+        ----------
+        undo : bool
+            Whether to undo the `preprocessing`, so that values and modes are those of the original data.
+        masked : bool
+            Whether the cells that were always missing are NaN. Scattered gaps get the model's values anyway.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over a Dask array, with the data's coordinates and attributes.
+
+        Examples
+        --------
+        >>> model = tt.tucker(np.outer([1.0, 2.0], [3.0, 4.0]), 1)
+        >>> model.reconstruct()[1].to_numpy().round(3)
+        array([6., 8.])
+        """
+        from tensorthaw.reconstruction import lazy_array
+
+        return lazy_array(self.to_tensor(undo=undo, masked=masked))
+
+    def place(self, new: Any, mode: int | str = 0) -> Any:
+        """The loadings of new slices of one mode, with the other factors held as they are.
+
+        Parameters
+        ----------
+        new : Tensor, array or path
+            One slice or several, before the model's `preprocessing`. NaN is missing. The other modes are
+            matched by name and label, or by position if they have none.
+        mode : int or str
+            The mode whose slices are new.
+
+        Returns
+        -------
+        xarray.DataArray
+            A row for each new slice and a column for each component, on the scale of that mode's factor.
+
+        Examples
+        --------
+        >>> model = tt.tucker(np.outer([3.0, 4.0], [1.0, 2.0]), 1)
+        >>> model.place([[5.0, 10.0]], mode=0).to_numpy().round(3)
+        array([[1.]])
+        """
+        return views().place(self, new, mode)
+
+    def save(self, path: Location) -> None:
+        """Write the model, for `tensorthaw.load`, and for `open_tensor` to read as the tensor.
+
+        Parameters
+        ----------
+        path : path or URL
+            A folder. A model that is there already is replaced.
+
+        Examples
+        --------
+        >>> tt.tucker(np.ones((4, 5)), 1).save("model")
+        >>> tt.open_tensor("model").shape
+        (4, 5)
+        """
+        views().models.export_model(path, self)
 
 
 def _spread(loadings: np.ndarray, occupied: np.ndarray, size: int) -> Any:
@@ -116,8 +205,16 @@ class CPModel(Factored):
         "log1p" is of the values over this. None stands for 1.
     dispersion : float or None
         Of the negative binomial loss: the variance is 1 + `dispersion` times the mean.
+    constraint : str or None
+        "orthogonal" or "nonnegative", if the components were held to that.
+    nonnegative : tuple of int
+        The modes whose loadings were held to zero or more.
+    diagnostics : Diagnostics
+        Gives `corcondia` and `split_half`.
     preprocessing : tuple of Transform
         What was done to the data before the fit was given it, such as the changes of `screen`.
+    metadata, masks
+        The data's name and attributes, and the cells that were always missing.
 
     Examples
     --------
@@ -138,7 +235,23 @@ class CPModel(Factored):
     identities: tuple[int, ...] | None = None
     value_unit: float | None = None
     dispersion: float | None = None
-    preprocessing: tuple[Transform, ...] = ()
+    constraint: str | None = None
+    nonnegative: tuple[int, ...] = ()
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+
+    @property
+    def value_transform(self) -> str | None:
+        return self.transform
+
+    @property
+    def corcondia(self) -> float | None:
+        """The core consistency, up to 100."""
+        return self.diagnostics.corcondia
+
+    @property
+    def split_half(self) -> np.ndarray | None:
+        """Each component's congruence between fits of two halves of the data."""
+        return self.diagnostics.split_half
 
     @property
     def rank(self) -> int:
@@ -150,10 +263,32 @@ class CPModel(Factored):
         return tuple(self.identities or range(1, self.rank + 1))
 
     @property
+    def own_transform(self) -> ValueTransform | None:
+        """What `value_transform` and `value_unit` stand for."""
+        return value_transform(self.value_transform, self.value_unit)
+
+    @property
     def transforms(self) -> tuple[Transform, ...]:
         """All that lies between the data and the factors, in the order in which it was applied."""
-        own = value_transform(self.transform, self.value_unit)
-        return (*self.preprocessing, own) if own else self.preprocessing
+        return (*self.preprocessing, own) if (own := self.own_transform) else self.preprocessing
+
+    def typical_length(self, mode: int) -> float:
+        """In a model of rates, the transform is of the value in a window of this many slices."""
+        return float(np.median(self.axes[mode].lengths(self.occupied[mode]))) if self.rates else 1.0
+
+    def _per_window(self, values: np.ndarray, slices: Sequence[np.ndarray]) -> np.ndarray:
+        """From the sums of the components at some cells to the values that the fit was given."""
+        typical = math.prod(map(self.typical_length, range(len(slices))))
+        values = own.invert(values * typical) if (own := self.own_transform) else values * typical
+        for axis, at in zip(self.axes, slices, strict=True) if self.rates else ():
+            values = values * axis.lengths(at.ravel()).reshape(at.shape)
+        return values / typical
+
+    def values(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        from tensorthaw.reconstruction import cp_values
+
+        first, *others = (self.rows(mode, index) for mode, index in enumerate(indices))
+        return self._per_window(cp_values([first * self.weights, *others]), np.ix_(*indices))
 
     def predict(self, cells: Iterable[ArrayLike]) -> np.ndarray:
         """The values that the model expects at some cells, with its `transforms` undone.
@@ -169,22 +304,16 @@ class CPModel(Factored):
             The values, in the data's own unit. If the fit had an `exposure`, they are for an exposure of 1.
         """
         from tensorthaw.blocks.products import predict
+        from tensorthaw.preprocess.chain import restore_cells
 
         slices = _check_cells(cells, self.axes)
-        rows, factors, weights, spans = [], [], self.weights, 1.0
-        for axis, occupied, loadings, at in zip(self.axes, self.occupied, self.loadings, slices, strict=True):
-            if self.rates:  # a transform is of the value in a window of the typical length
-                typical = np.median(axis.lengths(occupied))
-                weights, spans = weights * typical, spans * axis.lengths(at.ravel()) / typical
-            found = np.searchsorted(occupied, at.ravel())
-            rows.append(np.where(occupied.take(found, mode="clip") == at.ravel(), found, len(occupied)))
+        flat, rows, factors = [at.ravel() for at in slices], [], []
+        for occupied, loadings, at in zip(self.occupied, self.loadings, flat, strict=True):
+            found = np.searchsorted(occupied, at)
+            rows.append(np.where(occupied.take(found, mode="clip") == at, found, len(occupied)))
             factors.append(np.vstack([loadings, np.zeros(self.rank)]))
-        values = predict([factors[0] * weights, *factors[1:]], np.array(rows))
-        own = value_transform(self.transform, self.value_unit)
-        values = (own.invert(values) if own else values) * spans
-        for transform in reversed(self.preprocessing):
-            values = transform.invert(values)
-        return values.reshape(slices[0].shape)
+        values = self._per_window(predict([factors[0] * self.weights, *factors[1:]], np.array(rows)), flat)
+        return restore_cells(values, flat, self.axes, self.preprocessing).reshape(slices[0].shape)
 
     def reordered(self, order: Iterable[int], numbers: tuple[int, ...]) -> CPModel:
         """The same model with its components in that order, under those numbers."""
@@ -195,6 +324,7 @@ class CPModel(Factored):
             weights=self.weights[at],
             stability=None if self.stability is None else self.stability[at],
             identities=numbers,
+            diagnostics=self.diagnostics.reordered(at),
         )
 
     def top(self, mode: int | str, component: int, count: int = 5) -> list[tuple[Any, float]]:
@@ -248,6 +378,16 @@ class TuckerModel(Factored):
         1 - |X - model| / |X|.
     n_iter : int
         The sweeps that the fit took.
+    converged : bool
+        Whether they stopped gaining before their limit.
+    passes : int or None
+        How often the fit read all of the data.
+    data_bytes : int or None
+        The size of the data, uncompressed.
+    target_error : float or None
+        As it was given.
+    preprocessing, metadata, masks
+        What was done to the data before the fit, its name and attributes, and the cells always missing.
 
     Examples
     --------
@@ -259,10 +399,35 @@ class TuckerModel(Factored):
     residual: float
     fit: float
     n_iter: int
+    converged: bool = True
+    passes: int | None = None
+    data_bytes: int | None = None
+    target_error: float | None = None
 
     @property
     def ranks(self) -> tuple[int, ...]:
         return self.core.shape
+
+    @property
+    def relative_error(self) -> float:
+        """|X - model| / |X| on the observed entries, after the preprocessing."""
+        return 1 - self.fit
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the core, the factors and the statistics of the preprocessing."""
+        statistics = [it for step in self.preprocessing for it in vars(step).values()]
+        return sum(it.nbytes for it in (self.core, *self.loadings, *statistics) if isinstance(it, np.ndarray))
+
+    @property
+    def compression(self) -> float:
+        """The data's size over the model's."""
+        return (self.data_bytes or math.prod(self.shape) * self.core.itemsize) / self.nbytes
+
+    def values(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        from tensorthaw.reconstruction import tucker_values
+
+        return tucker_values(self.core, [self.rows(mode, index) for mode, index in enumerate(indices)])
 
     def to_tensorly(self) -> Any:
         from tensorly.tucker_tensor import TuckerTensor
@@ -270,7 +435,8 @@ class TuckerModel(Factored):
         return TuckerTensor((self.core, list(self.factors)))
 
     def __repr__(self) -> str:
-        return f"TuckerModel(ranks {self.ranks} of {describe(self.shape)}, residual {self.residual:.4g})"
+        quality = f"relative error {self.relative_error:.4g}, compression {self.compression:,.1f}"
+        return f"TuckerModel(ranks {self.ranks} of {describe(self.shape)}, {quality})"
 
 
 @dataclass(frozen=True)

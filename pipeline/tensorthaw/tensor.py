@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorthaw import engine
-from tensorthaw.axes import Axis, Calendar, Stacked, Steps, mode_position, time_mode
+from tensorthaw.axes import Axis, Steps, mode_position, time_mode
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsen
 from tensorthaw.configuration import limits
@@ -19,6 +19,7 @@ from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError
 from tensorthaw.formatting import describe
 from tensorthaw.kernels.entries import sort_order
+from tensorthaw.metadata import Metadata
 from tensorthaw.partition import Partition
 from tensorthaw.preprocessable import Preprocessable
 from tensorthaw.source import Mapped, Memory, Source
@@ -41,7 +42,7 @@ class Tensor(Preprocessable, Viewable):
         Reads its blocks.
     axes : sequence of Axis, optional
         Each mode's name, labels and role. By default the modes are "mode_0", "mode_1", ..., and numbered.
-    metadata : optional
+    metadata : Metadata, optional
         The variable's name and attributes.
     preprocessing : tuple of Transform
         The fitted transforms that made it, such as those of `anomalies` and `stack`, in their order.
@@ -59,10 +60,10 @@ class Tensor(Preprocessable, Viewable):
         self,
         source: Source,
         axes: Sequence[Axis] | None = None,
-        metadata: Any = None,
+        metadata: Metadata | None = None,
         preprocessing: tuple[Any, ...] = (),
     ) -> None:
-        self.source, self.metadata, self.preprocessing = source, metadata, preprocessing
+        self.source, self.metadata, self.preprocessing = source, metadata or Metadata(), preprocessing
         self.axes = tuple(axes or (Steps(f"mode_{k}", size) for k, size in enumerate(source.shape)))
         if self.shape != tuple(source.shape):
             raise DataError(f"Labels for {describe(self.shape)} don't fit data of {describe(source.shape)}.")
@@ -284,16 +285,8 @@ class Tensor(Preprocessable, Viewable):
 
     def to_xarray(self) -> Any:
         """`load()` as an `xarray.DataArray` with the labels."""
-        import xarray as xr
-
         engine.check_memory(8 * sum(self.shape), f"A label for every slice of {self}")
-        zones = [axis.timezone for axis in self.axes if isinstance(axis, Calendar) and axis.timezone]
-        coords = {axis.name: axis[:] for axis in self.axes if not isinstance(axis, Stacked)}
-        array = xr.DataArray(self.load(), coords, self.dims, attrs={"timezone": zones[0]} if zones else {})
-        for axis in self.axes:
-            if isinstance(axis, Stacked):
-                array = array.assign_coords(xr.Coordinates.from_pandas_multiindex(axis.index(), axis.name))
-        return array
+        return self.metadata.label(self.load(), self.axes)
 
 
 class _Coords(Mapping[str, Any]):

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 
-def _views() -> ModuleType:
+def views() -> ModuleType:
     from tensorthaw.results import views  # an upward import, declared in pyproject.toml
 
     return views
@@ -17,12 +17,12 @@ class Viewable:
 
     def plot(self) -> Any:
         """A matplotlib figure with the charts that the report has for this result."""
-        return _views().plot(self)
+        return views().plot(self)
 
     def to_dataframe(self) -> Any:
         """The result as a pandas DataFrame."""
-        return _views().to_dataframe(self)
+        return views().to_dataframe(self)
 
     def to_xarray(self) -> Any:
         """The result as an xarray Dataset."""
-        return _views().to_xarray(self)
+        return views().to_xarray(self)

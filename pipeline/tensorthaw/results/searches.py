@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorthaw.granularity.levels import Boundary, Component, Cycle, Diagnostics, Level, Search
 from tensorthaw.partition import Partition
-from tensorthaw.results.zarr_groups import Group, Saved
+from tensorthaw.store.models.zarr_groups import Group, Saved
 
 _STORE = "search.zarr"
 

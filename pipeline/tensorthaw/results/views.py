@@ -18,6 +18,7 @@ from tensorthaw.report import components, estimates, fits, levels
 from tensorthaw.report.charts.series import column_means, course
 from tensorthaw.report.spans import spans
 from tensorthaw.results import models
+from tensorthaw.results.placement import place as place
 from tensorthaw.results.thaw import Thaw
 from tensorthaw.selection.cp_rank import RankChoice
 from tensorthaw.tensor import Tensor

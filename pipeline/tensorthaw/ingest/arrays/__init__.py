@@ -12,11 +12,11 @@ from tensorthaw.errors import ConfigError, DataError, one_of
 from tensorthaw.filesystem.location import is_url, locate, read_with_retries, shown
 from tensorthaw.ingest.arrays.file_tensor import FileTensor
 from tensorthaw.ingest.arrays.joining import join
-from tensorthaw.ingest.arrays.locations import TENSOR_FILES, find_tensors, has_ending, open_file
+from tensorthaw.ingest.arrays.locations import TENSOR_FILES, find_models, find_tensors, has_ending, open_file
 from tensorthaw.ingest.arrays.matlab import open_mat
 from tensorthaw.ingest.arrays.netcdf import open_classic, open_netcdf4
 from tensorthaw.ingest.arrays.sources import source_of
-from tensorthaw.ingest.arrays.variables import refuse_choice
+from tensorthaw.ingest.arrays.variables import refuse_choice, select
 from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.tensor import Tensor
 
@@ -35,7 +35,8 @@ def open_tensor(
     source : path, list of paths or array
         The path or URL of a Zarr store, an event store, or a NetCDF, .mat, .npy or .tns file; or an object
         of NumPy, sparse, scipy.sparse, xarray, Dask or zarr. A glob, a folder or a list of NetCDF files or
-        Zarr stores is one tensor, joined by their coordinates.
+        Zarr stores is one tensor, joined by their coordinates. A saved model, or the output of a job with
+        one, is the tensor that the model reconstructs.
     variable : str, optional
         Which array, as "name" or "group/name", if there are several.
     zeros : {"data", "missing"}, optional
@@ -93,7 +94,20 @@ def _open_location(location: str, variable: str | None, zeros: str | None) -> Fi
     from tensorthaw.ingest.arrays.zarr_nodes import open_zarr
 
     locate(location)  # explains a protocol that is unknown, or whose package is not installed
+    if not (variable and has_ending(location, ("/model.zarr",))) and (models := find_models(location)):
+        return FileTensor(name, _open_model(models, variable, name))
     return open_zarr(location, variable, name, zeros)
+
+
+def _open_model(folders: dict[str, str], variable: str | None, name: str) -> Tensor:
+    """`variable` names the step, if a job saved several models, or else the variable that was fitted."""
+    from tensorthaw.store.models.layout import read_model
+
+    step = select(list(folders), list(folders), variable if len(folders) > 1 else None, name)
+    x = read_model(folders[step]).to_tensor()
+    if variable not in (step, x.metadata.name):
+        refuse_choice(variable, name)
+    return x
 
 
 def _open_file(location: str, variable: str | None) -> FileTensor:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import json
+import math
 import zoneinfo
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +15,18 @@ import numpy as np
 from tensorthaw.axes import Axis, Calendar, Cycle, Labels, Steps, Times, calendars
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.arrays.times import count_dates, decode_dates, decode_durations
-from tensorthaw.ingest.arrays.variables import Variable
+from tensorthaw.ingest.arrays.variables import Variable, base_name
+from tensorthaw.metadata import Metadata
 from tensorthaw.resolution import Resolution
 from tensorthaw.store.dense.values import LIMITS, packing
+
+MAX_AUXILIARY = 2**22
+"""The entries of a coordinate that labels no mode, up to which it is read."""
+# They say how a file stores the values, or which other variables it has, and no longer hold once it is read.
+_ENCODING = {
+    *("scale_factor", "add_offset", "missing_value", *LIMITS, "dtype", "calendar", "timezone"),
+    *("coordinates", "bounds", "climatology", "cycle_period", "cycle_phase"),
+}
 
 
 def axes_of(variable: Variable, coords: Mapping[Any, Variable], name: str) -> list[Axis]:
@@ -28,6 +40,36 @@ def axes_of(variable: Variable, coords: Mapping[Any, Variable], name: str) -> li
         axis_of(mode, coords[dim], name, timezone) if dim in coords else Steps(mode, size)
         for mode, dim, size in zip(names, variable.dims, variable.shape, strict=True)
     ]
+
+
+def metadata_of(
+    key: Any, variable: Variable, axes: Sequence[Axis], coords: Mapping[Any, Variable], name: str
+) -> Metadata:
+    """Of the variable `key`. `coords` are all its coordinates: those of its `axes`, and the others."""
+    labels, auxiliary = {axis.name: axis for axis in axes}, {}
+    for other, it in coords.items():
+        if other not in labels and set(it.dims) <= set(labels) and math.prod(it.shape) <= MAX_AUXILIARY:
+            flat = replace(it, shape=(math.prod(it.shape),), read=lambda it=it: np.ravel(it.read()))  # type: ignore[misc]
+            labels[str(other)] = axis = axis_of(str(other), flat, name)
+            if len(axis) == flat.shape[0]:
+                auxiliary[axis.name] = it.dims, axis[:].reshape(it.shape)
+    described = {other: _described(it.attributes) for other, it in coords.items() if other in labels}
+    for other, attributes in described.items():
+        if labels[other][:1].dtype.kind == "m" or " since " in str(attributes.get("units")):
+            attributes.pop("units", None)
+    return Metadata(base_name(key) if key else None, _described(variable.attributes), described, auxiliary)
+
+
+def _described(attributes: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes that describe the values as they are read, as JSON values."""
+    kept = {str(key): it for key, it in attributes.items() if key not in _ENCODING and str(key)[:1] != "_"}
+    return json.loads(json.dumps(kept, default=_plain, skipkeys=True))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufSUO":
+        return value.tolist()
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 _zones = functools.cache(zoneinfo.available_timezones)

@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.axes import Axis
-from tensorthaw.ingest.arrays.coordinates import axes_of, axis_of
+from tensorthaw.ingest.arrays.coordinates import MAX_AUXILIARY, axes_of, axis_of, metadata_of
 from tensorthaw.ingest.arrays.variables import Variable, in_scope
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
-
-_MAX_COMPARED = 2**22  # entries of a coordinate
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,11 @@ def label_variable(
     checksums = {
         other: (it.dims, zlib.crc32(np.ascontiguousarray(it.read(), np.float32).data))
         for other, it in auxiliary.items()
-        if it.dtype.kind in "iuf" and math.prod(it.shape) <= _MAX_COMPARED
+        if it.dtype.kind in "iuf" and math.prod(it.shape) <= MAX_AUXILIARY
     }
-    tensor = Tensor(source, axes_of(variable, with_auxiliary_time(coords, auxiliary), name))
+    coords = with_auxiliary_time(coords, auxiliary)
+    axes, known = axes_of(variable, coords, name), {other: it for other, it in listed.items() if it}
+    tensor = Tensor(source, axes, metadata_of(key, variable, axes, known | coords, name))
     return FileTensor(name, tensor, key, None if units is None else str(units), scalars, checksums)
 
 

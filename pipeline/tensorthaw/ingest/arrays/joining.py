@@ -15,6 +15,7 @@ from tensorthaw.dense_source import DenseSource
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.arrays.coordinates import date_axis
 from tensorthaw.ingest.arrays.file_tensor import FileTensor
+from tensorthaw.metadata import Metadata
 from tensorthaw.store.dense.joined import Joined
 from tensorthaw.tensor import Tensor
 
@@ -85,7 +86,20 @@ def join(parts: Sequence[FileTensor], allow_gaps: bool) -> Tensor:
         _check_gaps(pieces)
     edges = [np.cumsum([0, *(len(piece.axis) for piece in pieces)]) for pieces, _ in modes]
     source = Joined({position: dense[number] for position, number in owners.items()}, edges)
-    return Tensor(source, [_concatenate([piece.axis for piece in pieces]) for pieces, _ in modes])
+    axes = [_concatenate([piece.axis for piece in pieces]) for pieces, _ in modes]
+    return Tensor(source, axes, _common_metadata([part.tensor.metadata for part in parts], cut))
+
+
+def _common_metadata(parts: Sequence[Metadata], cut: set[str]) -> Metadata:
+    """The first file's, with the attributes and other coordinates in which all agree."""
+    first = parts[0]
+    attrs = {key: it for key, it in first.attrs.items() if all(own.attrs.get(key, it) == it for own in parts)}
+    auxiliary = {
+        key: (dims, values)
+        for key, (dims, values) in first.auxiliary.items()
+        if cut.isdisjoint(dims) and (dims or all(own.auxiliary.get(key) == (dims, values) for own in parts))
+    }
+    return Metadata(first.name, attrs, first.coord_attrs, auxiliary)
 
 
 def _check_same(

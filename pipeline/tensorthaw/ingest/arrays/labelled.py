@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tensorthaw.ingest.arrays.coordinates import axes_of
+from tensorthaw.ingest.arrays.coordinates import axes_of, metadata_of
 from tensorthaw.ingest.arrays.file_tensor import with_auxiliary_time
 from tensorthaw.ingest.arrays.sources import check, source_of
 from tensorthaw.ingest.arrays.variables import Variable, choose, refuse_choice
+from tensorthaw.source import Source
 from tensorthaw.store.dense.lazy import Computed, Sliced
 from tensorthaw.store.dense.values import LIMITS, Packing, decoded, packing
 from tensorthaw.tensor import Tensor
@@ -29,18 +30,23 @@ def open_xarray(data: Any, variable: str | None, name: str) -> Tensor:
     check(data.shape, data.dtype, name)
     others = {key: _as_variable(each.variable, each.attrs) for key, each in data.coords.items()}
     coords = with_auxiliary_time({dim: others[dim] for dim in data.dims if dim in others}, others)
-    axes, values = axes_of(_as_variable(data.variable, data.attrs), coords, name), data.variable
+    own = _as_variable(data.variable, data.attrs)
+    axes = axes_of(own, coords, name)
+    return Tensor(
+        _source(data.variable, name), axes, metadata_of(data.name, own, axes, others | coords, name)
+    )
+
+
+def _source(values: xr.Variable, name: str) -> Source:
     packed = _packing(values, name)
     if values.chunks is not None:
-        return Tensor(Computed(values.data, name, packed) if packed else source_of(values.data, name), axes)
+        return Computed(values.data, name, packed) if packed else source_of(values.data, name)
     # Only what came from a file can still be unread. xarray's own arithmetic drops the encoding.
     if values.encoding and isinstance(values[(slice(0),) * values.ndim].data, np.ndarray):
         sides = values.encoding.get("preferred_chunks") or {}
-        known = all(isinstance(sides.get(dim), int) for dim in data.dims)
-        return Tensor(
-            Sliced(values, name, [sides[dim] for dim in data.dims] if known else None, packed), axes
-        )
-    return Tensor(source_of(decoded(values.to_numpy(), packed) if packed else values.data, name), axes)
+        known = all(isinstance(sides.get(dim), int) for dim in values.dims)
+        return Sliced(values, name, [sides[dim] for dim in values.dims] if known else None, packed)
+    return source_of(decoded(values.to_numpy(), packed) if packed else values.data, name)
 
 
 def _as_variable(variable: xr.Variable, attributes: Any) -> Variable:

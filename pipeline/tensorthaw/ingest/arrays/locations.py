@@ -25,7 +25,8 @@ from tensorthaw.ingest.paths import expand
 NETCDF_FILES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 TENSOR_FILES = (*SPARSE_FILES, *NETCDF_FILES, ".npy", ".mat")
 _STORE_MARKS = {*STORE_MARKS, ".zmetadata"}
-_OUTPUT_MARKS = {"summary.json", "step.json"}
+_MODEL, _AXES = "model.zarr", "axes.zarr"
+_OUTPUT_MARKS = {"summary.json", "step.json", _AXES}
 _READ_AHEAD = 2**16
 
 
@@ -55,6 +56,8 @@ def holds_tensor(location: str) -> bool:
     if _STORE_MARKS.intersection(map(os.path.basename, paths)):
         return True
     paths = list(filter(_is_visible, paths))
+    if _OUTPUT_MARKS.intersection(map(os.path.basename, paths)) and find_models(location):
+        return True
     # Notes may lie beside NetCDF files, and a log's own store or output beside the log.
     stores = sum(has_ending(path, (".zarr",)) for path in paths)
     if any(has_ending(path, NETCDF_FILES) for path in paths) or 2 * stores > len(paths):
@@ -65,6 +68,25 @@ def holds_tensor(location: str) -> bool:
         and all(map(_is_folder, paths[:: len(paths) - 1 or 1]))
         and holds_tensor(paths[0])
     )
+
+
+def find_models(location: str) -> dict[str, str]:
+    """The folders of saved models by name, for a model's own folder, its `model.zarr`, or a job's output."""
+    if not _is_listable(location) or not _is_folder(location):
+        return {}
+    location = location.rstrip("/")
+    if os.path.basename(location) == _MODEL:
+        folders = [os.path.dirname(location)]
+    else:
+        children = _children(location)
+        names = set(map(os.path.basename, children))
+        folders = [location] if _AXES in names else children if "summary.json" in names else []
+    return {
+        os.path.basename(it): it
+        for it in folders
+        if _is_visible(it) or it == location
+        if _is_folder(f"{it}/{_AXES}")
+    }
 
 
 def has_ending(location: str, endings: tuple[str, ...]) -> bool:

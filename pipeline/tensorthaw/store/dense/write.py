@@ -144,7 +144,11 @@ def _metadata(x: Tensor, destination: Destination, sharding: Sharding) -> dict[s
     import xarray as xr
 
     counting = [axis.name for axis in x.axes if type(axis) is Steps and (axis.first, axis.step) == (0, 1)]
-    coords = {axis.name: (axis.name, *_coordinate(axis)) for axis in x.axes if axis.name not in counting}
+    described, coords = x.metadata.coord_attrs, dict[str, Any]()
+    for axis in x.axes:
+        if axis.name not in counting:
+            labels, attributes = _coordinate(axis)
+            coords[axis.name] = axis.name, labels, {**described.get(axis.name, {}), **attributes}
     zones = [axis.timezone for axis in x.axes if isinstance(axis, Calendar) and axis.timezone]
     files: dict[str, Any] = {}
     memory: Any = MemoryStore(files)
@@ -164,7 +168,7 @@ def _metadata(x: Tensor, destination: Destination, sharding: Sharding) -> dict[s
         compressors=sharding.codec,
         fill_value=np.nan if sharding.dtype.kind == "f" else 0,
         dimension_names=x.dims,
-        attributes={"timezone": zones[0]} if zones else {},
+        attributes={**x.metadata.attrs, **({"timezone": zones[0]} if zones else {})},
     )
     # xarray looks for consolidated metadata first, and zarr warns that its specification lacks it.
     with warnings.catch_warnings(action="ignore", category=UserWarning):

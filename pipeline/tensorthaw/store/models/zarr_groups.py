@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.filesystem.location import Location
+
 Variables = Mapping[str, tuple[Sequence[str], Any]]
 """By name: an array's dimensions, and its values."""
 
@@ -56,10 +58,12 @@ class Group:
 class Saved:
     """A group that was written. Its arrays are read one by one, by name."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         import zarr
 
-        self._group: Any = zarr.open_group(path, mode="r")
+        from tensorthaw.store.dense.fetch import store_at
+
+        self._group: Any = zarr.open_group(store_at(str(path)), mode="r")
         self.attrs: dict[str, Any] = dict(self._group.attrs)
 
     def __contains__(self, name: str) -> bool:
@@ -67,7 +71,7 @@ class Saved:
 
     def __getitem__(self, name: str) -> np.ndarray:
         array = self._group[name]
-        return _decoded(array[...], array.attrs.get("units"))
+        return _decoded(np.asarray(array[...]), array.attrs.get("units"))
 
 
 def _encoded(values: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
