@@ -1,0 +1,1 @@
+"""Anomaly detection: a baseline of what is usual, scores of events, findings, and calibrated alerts."""

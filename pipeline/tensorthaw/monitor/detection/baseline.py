@@ -1,0 +1,220 @@
+"""What a fit knows of the usual, and its use on events: to score them, to find incidents, and to learn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from tensorthaw.monitor.detection import bursts, findings, scores, usual
+from tensorthaw.monitor.detection.batches import Batch, Log
+from tensorthaw.monitor.detection.bursts import Reference
+from tensorthaw.monitor.detection.calibration import KEPT_DAYS, Calibration
+from tensorthaw.monitor.detection.expectation import Expectation, Totals, expect
+from tensorthaw.monitor.detection.findings import Finding
+from tensorthaw.monitor.detection.grid import Grid
+from tensorthaw.monitor.detection.series import Series
+from tensorthaw.monitor.detection.usual import Spells, Usual
+from tensorthaw.monitor.new_events import NewEvents
+from tensorthaw.tensor import Tensor
+
+Gaps = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The usual behaviour of a log up to the time `reference.seen`, and what was found in it.
+
+    Its size doesn't follow the history. `totals` are the last weeks of the `series`, and `maxima` has the
+    greatest evidence of each test on the last `days`. Amounts are in `unit`, and times are the `grid`'s.
+    """
+
+    grid: Grid
+    unit: float
+    reference: Reference
+    series: Series
+    totals: Totals
+    days: np.ndarray
+    maxima: np.ndarray
+    findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def fit(
+        cls, x: Tensor, seconds: float, unit: float, components: Sequence[np.ndarray], gaps: Gaps = ()
+    ) -> Baseline:
+        """The baseline of a sparse log with time last, in slices of `seconds`, in two passes.
+
+        The first learns from everything. The second compares each spell with what the first learnt from the
+        others, and learns again from those that aren't strange. `components` has each label's, by mode.
+        """
+        grid = Grid.of(x.axes[-1], seconds, x.nnz)
+        log = Log(x.source, grid, grid.origin, unit)
+        first = log.fold(_learn_all, _Pass.joined, label="learning what is usual")
+        days, bins = first.periods * grid.period / grid.day, x.shape[-1] // grid.bin
+        series = Series.choose(first.tables, list(components), days, bins)
+        reference = Reference(tuple(first.tables), first.periods, log.stop, screened=False)
+        found = log.fold(_review, _Pass.joined, reference, series, (log.start, log.stop), label="finding anomalies")
+        totals = Totals.of(grid, log.start, log.stop, found.pieces, len(series))
+        totals = totals.covering(grid, log.start, log.stop, tuple((a + log.start, b + log.start) for a, b in gaps))
+        reference = Reference(tuple(found.tables), found.periods, log.stop)
+        empty = np.zeros(0, np.int64), np.zeros((0, findings.TESTS), np.float32)
+        baseline = cls(grid, unit, reference, series, totals.recent(), *empty)
+        candidates, maxima = baseline._candidates(found, totals, expect(grid, totals, totals, hindsight=True))
+        baseline = baseline._with_maxima(totals, maxima)
+        return replace(baseline, findings=tuple(baseline._ranked(candidates)))
+
+    def score(self, new: NewEvents) -> np.ndarray:
+        """How strange each entry of `new.x` is, in its order."""
+        log, tables = self._log(new), self.reference.tables
+        if not tables:
+            return np.zeros(new.x.nnz, np.float32)
+        ceiling = max(float(usual.usual_peaks(it.sums, 1, 1)[-1].max(initial=0)) for it in tables[-len(new.known) :])
+        ceiling += np.log1p(self.reference.periods)
+        shared = self.reference, scores.mode_weights(tables), ceiling
+        return np.concatenate(log.fold(scores.score_entries, _chained, *shared, label="scoring"))
+
+    def review(self, new: NewEvents) -> list[Finding]:
+        """The findings in new events, strongest first."""
+        found, totals = self._read(new, learning=False)
+        return self._ranked(self._judge(new, found, totals)[0])
+
+    def advance(self, new: NewEvents) -> Baseline:
+        """The baseline after it has reviewed new events, and learnt from them."""
+        if not new.x.shape[-1]:
+            return self
+        old, grid = self.reference, self.grid
+        found, totals = self._read(new, learning=True)
+        candidates, maxima, judged = self._judge(new, found, totals)
+        seen = max(old.seen, self._log(new).stop)
+        fading = 0.5 ** ((seen - old.seen) / grid.day / usual.HALF_LIFE)
+        tables = (Usual.joined([was.faded(fading), it]) for was, it in zip(old.tables, found.tables, strict=True))
+        kept = sorted([*self.findings, *self._ranked(candidates)], key=lambda it: (-it.score, it.start))
+        return replace(
+            self._with_maxima(judged, maxima),
+            reference=Reference(tuple(tables), old.periods + found.periods, seen),
+            totals=self.totals.plus(self._fresh(new, totals)).recent(),
+            findings=tuple(kept[: findings.MOST_FINDINGS]),
+        )
+
+    def _log(self, new: NewEvents) -> Log:
+        return Log(new.x.source, self.grid, self.grid.start_of(new.x.axes[-1], new.offset), self.unit)
+
+    def _period(self, new: NewEvents) -> tuple[int, int]:
+        """The time that was observed. Events that come within a day of the last ones follow on from them."""
+        log, seen = self._log(new), self.reference.seen
+        follows = not new.given[0] and 0 < log.start - seen < self.grid.day
+        return seen if follows else log.start, log.stop
+
+    def _read(self, new: NewEvents, learning: bool) -> tuple[_Pass, Totals]:
+        start, stop = self._period(new)
+        # Events that come late to an update are in no table yet.
+        reference = replace(self.reference, seen=start) if learning else self.reference
+        fresh = (max(start, self.reference.seen), max(stop, self.reference.seen)) if learning else None
+        found = self._log(new).fold(_review, _Pass.joined, reference, self.series, fresh, label="finding anomalies")
+        return found, Totals.of(self.grid, start, stop, found.pieces, len(self.series))
+
+    def _fresh(self, new: NewEvents, totals: Totals) -> Totals:
+        """The totals as observed from the end of the earlier data on. Late events add to their bins' sums."""
+        start, stop = self._period(new)
+        return totals.covering(self.grid, max(start, self.reference.seen), stop)
+
+    def _judge(self, new: NewEvents, found: _Pass, totals: Totals) -> tuple[list[Finding], np.ndarray, Totals]:
+        """As `_candidates`, and the totals that were judged.
+
+        Late events are a small part of their time, so their totals say nothing. But a log that lies mostly
+        before the end of the earlier data is that time again, and stands for it.
+        """
+        judged = self._fresh(new, totals)
+        whole = totals.sums[..., 0, 0]
+        if again := bool(not judged.covered.any() or whole[judged.covered == 0].sum() > 2 * whole.sum() / 3):
+            again = not judged.covered.any() or whole.sum() > 0
+            judged = totals
+        past = self.totals.where(~np.isin(self.totals.days, totals.days)) if again else self.totals
+        expectation = expect(self.grid, judged, past.plus(judged), hindsight=again)
+        return *self._candidates(found, judged, expectation), self._fresh(new, totals)
+
+    def _candidates(self, found: _Pass, totals: Totals, expectation: Expectation) -> tuple[list[Finding], np.ndarray]:
+        """What each test finds, and its greatest evidence on each day of `totals`."""
+        if not len(totals.days):
+            return [], np.zeros((0, findings.TESTS))
+        candidates, maxima = self.series.find(self.grid, totals, expectation)
+        for days, evidence in found.maxima:
+            np.maximum.at(maxima[:, : findings.BURST_TESTS], np.searchsorted(totals.days, days), evidence)
+        return candidates + found.bursts, maxima
+
+    def _with_maxima(self, totals: Totals, maxima: np.ndarray) -> Baseline:
+        """Days that had no events, or were not observed, say nothing of false alarms."""
+        usable = totals.sums[..., 0, 0].any(axis=1) & totals.covered.any(axis=1)
+        days, places = np.unique(np.append(self.days, totals.days[usable]), return_inverse=True)
+        joined = np.zeros((len(days), findings.TESTS), np.float32)
+        np.maximum.at(joined, places, np.concatenate([self.maxima, maxima[usable]]))
+        return replace(self, days=days[-KEPT_DAYS:], maxima=joined[-KEPT_DAYS:])
+
+    def _ranked(self, candidates: list[Finding]) -> list[Finding]:
+        calibration = Calibration.of(self.maxima, self.grid.calendar_days)
+        scored = [replace(it, score=calibration.score(it.test, it.evidence)) for it in candidates]
+        found = findings.joined(scored, self.grid.period)
+        found = [replace(it, expected=self._expected(it)) if it.is_burst else it for it in found]
+        return findings.merged([it for it in found if it.excess > 0 or not it.is_burst])
+
+    def _expected(self, burst: Finding) -> float:
+        """The ordinary amount in the burst's cells over its span. Unseen cells have a little too."""
+        cells = self.reference.tables[0]
+        columns = np.flatnonzero(np.isin(cells.labels[0], burst.labels[0]))
+        for row, labels in zip(cells.labels[1:], burst.labels[1:], strict=True):
+            columns = columns[np.isin(row[columns], labels)]
+        amount = float(cells.sums[usual.AMOUNT, columns].sum()) + 0.5
+        return amount / max(self.reference.periods, 1) * (burst.stop - burst.start) / self.grid.period
+
+
+@dataclass(frozen=True, eq=False)
+class _Pass:
+    """What a pass gathers: the `tables` learnt from so many `periods`, and what it found.
+
+    `maxima` has days and the bursts' greatest evidence on each, and `pieces` are sums of the series.
+    """
+
+    tables: list[Usual]
+    periods: float
+    bursts: list[Finding]
+    maxima: list[tuple[np.ndarray, np.ndarray]]
+    pieces: list[tuple[int, np.ndarray]]
+
+    @staticmethod
+    def joined(parts: list[_Pass]) -> _Pass:
+        return _Pass(
+            [Usual.joined(list(own)) for own in zip(*(it.tables for it in parts), strict=True)],
+            sum(it.periods for it in parts),
+            findings.strongest(_chained([it.bursts for it in parts]), bursts.MOST_BURSTS),
+            _chained([it.maxima for it in parts]),
+            _chained([it.pieces for it in parts]),
+        )
+
+
+def _chained(parts: list[list]) -> list:
+    return list(chain.from_iterable(parts))
+
+
+def _learn_all(batch: Batch) -> _Pass:
+    spells = (Spells.of(batch, modes) for modes in usual.families(len(batch.labels)))
+    return _Pass([it.table(it.sums()) for it in spells], len(np.unique(batch.periods)), [], [], [])
+
+
+def _review(batch: Batch, reference: Reference, series: Series, fresh: tuple[int, int] | None) -> _Pass:
+    """It learns too if given the `fresh` time, which no table holds yet: a period by its share of that."""
+    grid, comparisons = batch.grid, bursts.compare(batch, reference)
+    tables, periods, found, maxima = [], 0.0, [], []
+    if fresh:
+        starts, places = np.unique(batch.periods * grid.period, return_inverse=True)
+        shares = (np.clip(starts + grid.period, *fresh) - np.clip(starts, *fresh)) / grid.period
+        fading = 0.5 ** ((fresh[1] - starts - grid.period).clip(0) / grid.day / usual.HALF_LIFE)
+        weights, periods = np.where(shares > 0, shares, 1), float(shares.sum())
+        tables = bursts.learn(comparisons, weights[places], fading[places]) if comparisons else []
+    if comparisons and len(batch.times):
+        found, times, evidence = bursts.find(comparisons)
+        days, places = np.unique(times // grid.day, return_inverse=True)
+        maxima = [(days, np.zeros((len(days), len(evidence))))]
+        np.maximum.at(maxima[0][1], places, evidence.T)
+    return _Pass(tables, periods, found, maxima, series.count(batch))

@@ -1,0 +1,240 @@
+"""Too much in a cell, a label or a dense block of labels: spells far above their keys' usual peaks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+import numpy as np
+
+from tensorthaw.kernels import peaks as kernels
+from tensorthaw.monitor.detection import usual
+from tensorthaw.monitor.detection.batches import Batch
+from tensorthaw.monitor.detection.findings import BURST_TESTS, MOST_LABELS, OCCASIONS, REPEATS, Finding, best_run
+from tensorthaw.monitor.detection.usual import WIDTHS, Spells, Usual
+
+MOST_BURSTS = 100  # of each test
+
+# Thresholds of a spell's evidence.
+_LINKED = 2.0  # it may be part of an incident
+_HIGH = 5.0  # it counts towards a lasting change
+_REPORTED = 8.0
+STRANGE = 30.0  # it is not learnt as ordinary
+
+_MOST = 0.6  # of a spell's entries
+_PEELINGS = 4
+_UNSEEN_SPELLS = 0.3  # the pseudo-count of a key that was never active
+_FAMILIAR = 0.6  # of the novelty of an unseen cell: less is no evidence
+_MINOR = 0.25  # of the typical label's share of an incident: a label with less is a bystander
+_LONGEST_PAUSE = 6.0  # in a burst, in the mean times between its events
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The `tables` of each family of keys, which were learnt from so many `periods` with events.
+
+    Spells before the time `seen` may be in them, and are left out of their own comparison. Until the tables
+    are `screened`, the strange ones are in them too.
+    """
+
+    tables: tuple[Usual, ...]
+    periods: float
+    seen: int
+    screened: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Spells beside what their keys usually do."""
+
+    spells: Spells
+    table: Usual
+    reference: Reference
+
+    @cached_property
+    def sums(self) -> np.ndarray:
+        """The table's sums for each spell, without the spell itself."""
+        spells, reference = self.spells, self.reference
+        sums = self.table.take(self.table.find(spells.keys))
+        own = (spells.batch.times[spells.firsts] < reference.seen) & (sums[usual.SPELLS] > 0.5)
+        if not own.any():
+            return sums
+        if reference.screened:
+            own &= usual.evidence(spells.peaks, np.exp(self._usual(sums))).max(axis=0) < STRANGE
+        sums[usual.SPELLS] -= own
+        sums[usual.PEAKS] -= np.log(spells.peaks) * own
+        sums[usual.SPELLS :] *= sums[usual.SPELLS] > 1e-3
+        return np.maximum(sums, 0, out=sums)
+
+    def _usual(self, sums: np.ndarray) -> np.ndarray:
+        grid = self.spells.batch.grid
+        return usual.usual_peaks(sums, self.reference.periods, grid.day / grid.period)
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """The logarithms of the usual peaks."""
+        return self._usual(self.sums)
+
+    @cached_property
+    def evidence(self) -> np.ndarray:
+        return usual.evidence(self.spells.peaks, np.exp(self.usual))
+
+    @cached_property
+    def novelty(self) -> np.ndarray:
+        """Minus the logarithm of the share of the periods in which the key was active."""
+        share = (self.sums[usual.SPELLS] + _UNSEEN_SPELLS) / (self.reference.periods + _UNSEEN_SPELLS)
+        return -np.log(np.minimum(share, 1))
+
+
+def compare(batch: Batch, reference: Reference) -> list[Comparison]:
+    """A comparison for each family of keys. The first is that of the cells."""
+    pairs = zip(usual.families(len(batch.labels)), reference.tables, strict=True)
+    return [Comparison(Spells.of(batch, modes), table, reference) for modes, table in pairs]
+
+
+def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray) -> list[Usual]:
+    """What the spells add to each table, given each entry's weight and how far it has faded.
+
+    A spell is not ordinary if it is strange itself, or is mostly made of the entries of strange spells.
+    """
+    own = [it.evidence.max(axis=0) > STRANGE for it in comparisons]
+    strange = np.any([flags[it.spells.of_entry] for flags, it in zip(own, comparisons, strict=True)], axis=0)
+    tables = []
+    for it in comparisons:
+        spells, cells = it.spells, comparisons[0]
+        weight = weights[spells.firsts]
+        novelty = spells.mean(cells.novelty[cells.spells.of_entry])
+        sums = spells.sums(weight * (spells.mean(strange) < 0.5), novelty)
+        lasting = np.exp(usual.ordinary_peaks(it.sums, it.reference.periods))
+        sums[usual.RECENT] = weight * fading[spells.firsts]
+        sums[usual.HIGH] = sums[usual.RECENT] * (usual.evidence(spells.peaks, lasting).max(axis=0) > _HIGH)
+        sums[usual.HIGH_PEAKS] = sums[usual.HIGH] * np.log(spells.peaks)
+        tables.append(spells.table(sums))
+    return tables
+
+
+def find(comparisons: list[Comparison]) -> tuple[list[Finding], np.ndarray, np.ndarray]:
+    """The strongest bursts; and the time of every incident, with its evidence in each test of bursts.
+
+    An incident is a connected set of high spells of any families. Its evidence adds up over the spells of
+    one family, so a block that is faint in each label is strong as a whole. Single cells have a test of
+    their own, since repeats in one cell are far rarer than fans over many.
+    """
+    batch = comparisons[0].spells.batch
+    marks, values = zip(*map(_mark_peaks, comparisons), strict=True)
+    entries = np.flatnonzero(np.max(marks, axis=0) >= 0)
+    if not len(entries):
+        return [], np.zeros(0, np.int64), np.zeros((BURST_TESTS, 0))
+    incident, by_measure = _connect(np.array([it[entries] for it in marks]), values)
+    order = np.argsort(incident, kind="stable")
+    entries, incident = entries[order], incident[order]
+    starts = np.searchsorted(incident, np.arange(by_measure.shape[1] + 1))
+    firsts, lasts = batch.times[entries[starts[:-1]]], batch.times[entries[starts[1:] - 1]]
+    haste = np.log(batch.grid.period / np.maximum(lasts + 1 - firsts, 2 * batch.grid.reaches[-1] + 1))
+    by_measure[OCCASIONS] += _novel_cells(comparisons[0], entries, incident) * (1 + haste.clip(0) / 2)
+    cells = marks[0][entries]
+    by_cell = np.append(values[0][OCCASIONS], 0)[cells]
+    evidence = np.vstack([by_measure, np.maximum.reduceat(by_cell, starts[:-1])])
+
+    @cache
+    def outline(k: int, in_cell: bool) -> tuple[int, int, tuple[tuple[int, ...], ...], float]:
+        own = slice(starts[k], starts[k + 1])
+        chosen = cells[own] == cells[own][by_cell[own].argmax()] if in_cell else slice(None)
+        return _outline(batch, entries[own][chosen])
+
+    found = [
+        Finding(*outline(k, test == REPEATS), 0.0, test, float(evidence[test, k]))
+        for test in range(BURST_TESTS)
+        for k in np.argsort(-evidence[test], kind="stable")[:MOST_BURSTS].tolist()
+        if evidence[test, k] > _REPORTED
+    ]
+    return found, firsts, evidence
+
+
+def _connect(marks: np.ndarray, values: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The incident of each entry, and each incident's evidence by measure, from `_mark_peaks` by family.
+
+    The spells are the nodes of a graph, and each entry belongs to its strongest. A spell is linked to one
+    that has most of its entries. The labels of a block are linked too: most of their entries have another
+    of its labels. Sharing a few entries links nothing, or a busy day would be one incident.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    firsts = np.cumsum([0, *(it.shape[1] for it in values)])
+    count, marked = firsts[-1], marks >= 0
+    nodes = (marks + firsts[:-1, None]) * marked
+    strengths = np.concatenate(values, axis=1).max(axis=0)
+    owners = nodes[np.argmax(strengths[nodes] * marked, axis=0), np.arange(nodes.shape[1])]
+    at, own = np.nonzero(marked)[1], nodes[marked]
+    most, in_block = _MOST * np.bincount(own, minlength=count), np.ones(count, bool)
+    for _ in range(_PEELINGS):
+        crossed = np.sum(marked[1:] & in_block[nodes[1:]], axis=0) > 1
+        in_block &= np.bincount(own, crossed[at], count) >= most
+    shared = coo_array((np.ones(len(own)), (own, owners[at])), (count, count)).tocsr().tocoo()
+    shared.data *= (shared.data >= most[shared.row]) | (in_block[shared.row] & in_block[shared.col])
+    shared.eliminate_zeros()
+    of_node = connected_components(shared, directed=False)[1]
+    used, incident = np.unique(of_node[owners], return_inverse=True)
+    evidence = np.zeros((2, len(used)))
+    for family, incidents in zip(values, np.split(of_node, firsts[1:-1]), strict=True):
+        sums = [np.bincount(incidents, np.maximum(row - _LINKED, 0), count)[used] for row in family]
+        evidence = np.maximum(evidence, sums)
+    return incident, evidence + _LINKED
+
+
+def _mark_peaks(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry the high spell in whose peak it lies, or -1; and their evidence by each measure."""
+    spells, batch = comparison.spells, comparison.spells.batch
+    high = np.flatnonzero(comparison.evidence.max(axis=0) > _LINKED)
+    evidence = comparison.evidence[:, high]
+    best = evidence.argmax(axis=0)
+    centres = batch.times[spells.windows[1][best, high]]
+    reaches = np.append(2 * batch.grid.reaches, batch.grid.period)[best % WIDTHS]
+    numbers = np.full(len(spells), -1, np.int32)
+    numbers[high] = np.arange(len(high))
+    of_entry = numbers[spells.of_entry]
+    inside = np.flatnonzero(of_entry >= 0)
+    own = of_entry[inside]
+    of_entry[inside[np.abs(batch.times[inside] - centres[own]) > reaches[own]]] = -1
+    return of_entry, evidence.reshape(2, WIDTHS, -1).max(axis=1)
+
+
+def _novel_cells(cells: Comparison, entries: np.ndarray, incident: np.ndarray) -> np.ndarray:
+    """The evidence of each incident's rare cells, for at most as many of them as it has occasions."""
+    spells, numbers = cells.spells, incident.astype(np.int64)
+    distinct = kernels.number_keys(kernels.keys_of(np.stack([numbers, spells.of_entry[entries]])))[1]
+    occasions = kernels.number_keys(kernels.keys_of(np.stack([numbers, spells.batch.times[entries]])))[1]
+    familiar = _FAMILIAR * np.log1p(cells.reference.periods / _UNSEEN_SPELLS)
+    novelty = np.maximum(cells.novelty[spells.of_entry[entries[distinct]]] - familiar, 0)
+    share = np.bincount(incident[occasions]) / np.bincount(incident[distinct])
+    return np.bincount(incident[distinct], novelty) * np.minimum(share, 1)
+
+
+def _outline(batch: Batch, entries: np.ndarray) -> tuple[int, int, tuple[tuple[int, ...], ...], float]:
+    """The span, the labels and the amount of an incident's core: without stragglers and bystanders."""
+    core = batch.where(entries)
+    core = core.where(_dense_run(core))
+    labels, inside = [], np.ones(len(core.times), bool)
+    for row in core.labels:
+        distinct, places = np.unique(row, return_inverse=True)
+        amounts = np.bincount(places, core.amounts)
+        order = np.argsort(-amounts, kind="stable")
+        typical = amounts[order[np.searchsorted(np.cumsum(amounts[order]), 0.7 * amounts.sum())]]
+        major = amounts >= _MINOR * typical
+        inside &= major[places]
+        labels.append(distinct[order[major[order]]])
+    core = core.where(inside) if inside.any() else core
+    start, stop = int(core.times[0]), int(core.times[-1]) + 1
+    during = batch.where(slice(*np.searchsorted(batch.times, [start, stop])))
+    involved = np.all([np.isin(row, own) for row, own in zip(during.labels, labels, strict=True)], axis=0)
+    return start, stop, tuple(tuple(it[:MOST_LABELS].tolist()) for it in labels), during.amounts @ involved
+
+
+def _dense_run(entries: Batch) -> slice:
+    """The entries over which the rate of the middle half of the amount keeps up."""
+    totals = np.cumsum(entries.amounts)
+    early, late = entries.times[np.searchsorted(totals, totals[-1] * np.array([0.25, 0.75]))]
+    rate = totals[-1] / 2 / (late + 1 - early)
+    return best_run(_LONGEST_PAUSE * entries.amounts, rate * (entries.times - entries.times[0]))

@@ -1,0 +1,152 @@
+"""Findings, and merging them so that one incident is one finding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+MOST_FINDINGS = 200
+MOST_LABELS = 10_000
+
+# The tests, each of which is calibrated by itself. The first are of bursts, and the others of totals.
+OCCASIONS, AMOUNTS, REPEATS, WHOLE_DEFICIT, WHOLE_EXCESS, PART_DEFICIT, PART_EXCESS, SILENCE = range(8)
+BURST_TESTS, TESTS = 3, 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Too much or too little from the time `start` to before `stop`.
+
+    `labels` has, for each mode, the slices that are involved, or none for all. `evidence` is the statistic
+    of the `test` that found it, and `score` puts those of all tests on one scale. `grouped` says that the
+    labels are a component's.
+    """
+
+    start: int
+    stop: int
+    labels: tuple[tuple[int, ...], ...]
+    observed: float
+    expected: float
+    test: int
+    evidence: float
+    score: float = 0.0
+    grouped: bool = False
+
+    @property
+    def kind(self) -> str:
+        sizes = [len(it) for it in self.labels]
+        if self.grouped or not any(sizes):
+            return "component" if self.grouped else "whole"
+        if 1 not in sizes:
+            return "block"
+        return "cell" if len(sizes) > 1 and set(sizes) == {1} else "label"
+
+    @property
+    def is_burst(self) -> bool:
+        return self.test < BURST_TESTS
+
+    @property
+    def excess(self) -> float:
+        return self.observed - self.expected
+
+    def overlap(self, other: Finding) -> int:
+        """The time that they share, or if it is negative the time between them."""
+        return min(self.stop, other.stop) - max(self.start, other.start)
+
+    def shares_labels(self, other: Finding) -> bool:
+        """Whether some cell is in both."""
+        pairs = zip(self.labels, other.labels, strict=True)
+        return all(not (own and theirs) or not set(own).isdisjoint(theirs) for own, theirs in pairs)
+
+
+def strongest(findings: Iterable[Finding], count: int) -> list[Finding]:
+    """The first `count` of each test, in an order that doesn't depend on the given one."""
+    ordered = sorted(findings, key=lambda it: (-it.evidence, it.start, it.labels))
+    return [it for test in range(TESTS) for it in [it for it in ordered if it.test == test][:count]]
+
+
+def best_run(gains: np.ndarray, costs: np.ndarray | float = 0.0) -> slice:
+    """The run of neighbours with the largest sum of `gains`, less the rise of `costs` along it."""
+    totals = np.cumsum(gains) - costs
+    before = totals - gains
+    last = int(np.argmax(totals - np.minimum.accumulate(before)))
+    return slice(int(np.argmin(before[: last + 1])), last + 1)
+
+
+def joined(findings: list[Finding], period: int) -> list[Finding]:
+    """With those of one test joined that only the end of a period parts, or a trickle in a silence."""
+    done: list[Finding] = []
+    for it in sorted(findings, key=lambda it: (it.start, it.stop, it.labels)):
+        at = next((k for k in reversed(range(len(done))) if _continues(done[k], it, period)), None)
+        if at is None:
+            done.append(it)
+        else:
+            done[at] = _union(done[at], it)
+    return done
+
+
+def _continues(first: Finding, second: Finding, period: int) -> bool:
+    if first.test != second.test or (pause := second.start - first.stop) < 0:
+        return False
+    length = max(it.stop - it.start for it in (first, second))
+    if not first.is_burst:
+        return first.labels == second.labels and pause <= min(length / 4, period)
+    parted = second.start // period > (first.stop - 1) // period
+    return parted and pause <= min(length, period) / 2 and first.shares_labels(second)
+
+
+def _union(first: Finding, second: Finding) -> Finding:
+    labels = tuple(
+        tuple(dict.fromkeys(own + theirs))[:MOST_LABELS] if own and theirs else ()
+        for own, theirs in zip(first.labels, second.labels, strict=True)
+    )
+    start, stop = min(first.start, second.start), max(first.stop, second.stop)
+    stronger = max(first, second, key=lambda it: it.score)
+    observed, expected = first.observed + second.observed, first.expected + second.expected
+    return replace(stronger, start=start, stop=stop, labels=labels, observed=observed, expected=expected)
+
+
+def merged(findings: list[Finding]) -> list[Finding]:
+    """One finding an incident, strongest first.
+
+    Narrow findings are taken first. A wider one goes if they account for most of it, and else it takes the
+    place of those in it that are no news beside it. What stays has the highest score of what it stands for.
+    """
+    kept: list[Finding] = []
+    for it in sorted(findings, key=lambda it: (not it.is_burst, _BREADTH[it.kind], -it.score, it.start)):
+        near = [k for k, old in enumerate(kept) if it.overlap(old) > 0 and it.excess * old.excess > 0]
+        inside = [k for k in near if it.shares_labels(kept[k])]
+        main = max(inside, key=lambda k: abs(kept[k].excess), default=None)
+        if main is not None and abs(kept[main].excess) >= (0.8 if it.is_burst else 0.6) * abs(it.excess):
+            kept[main] = replace(kept[main], score=max(kept[main].score, it.score))
+        elif (twin := next((k for k in near if _is_twin(kept[k], it)), None)) is not None:
+            kept[twin] = _union(kept[twin], it)
+        else:
+            gone = [k for k in inside if _is_part(kept[k], it)]
+            score = max([it.score, *(kept[k].score for k in gone)])
+            kept = [old for k, old in enumerate(kept) if k not in gone] + [replace(it, score=score)]
+    return sorted(kept, key=lambda it: (-it.score, it.start))[:MOST_FINDINGS]
+
+
+_BREADTH = {"cell": 1, "label": 2, "block": 2, "component": 3, "whole": 4}
+
+
+def _is_twin(old: Finding, new: Finding) -> bool:
+    """Whether both are cells, or labels of one mode, that deviate at the same time and about as strongly."""
+    if old.is_burst or old.grouped or new.grouped or list(map(bool, old.labels)) != list(map(bool, new.labels)):
+        return False
+    together = max(old.stop, new.stop) - min(old.start, new.start)
+    return any(old.labels) and old.overlap(new) >= 0.7 * together and new.evidence >= old.evidence / 4
+
+
+def _is_part(narrow: Finding, wide: Finding) -> bool:
+    """Whether most of the narrow one lies in the wide one's time, and it is not far the more extreme."""
+    if wide.overlap(narrow) < 0.5 * (narrow.stop - narrow.start):
+        return False
+    if not any(narrow.labels):
+        return True
+    if wide.excess < 0 or wide.is_burst:
+        return narrow.score < wide.score + 1
+    return narrow.observed * wide.expected < 4 * wide.observed * narrow.expected

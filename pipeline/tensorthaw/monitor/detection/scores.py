@@ -1,0 +1,42 @@
+"""How strange each event is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorthaw.kernels import peaks as kernels
+from tensorthaw.monitor.detection import usual
+from tensorthaw.monitor.detection.batches import Batch
+from tensorthaw.monitor.detection.bursts import Reference, compare
+
+_NOVELTY, _BURST = 0.3, 0.25  # their weights beside the rarity of the labels
+
+
+def mode_weights(tables: tuple[usual.Usual, ...]) -> np.ndarray:
+    """For each mode, how telling a rare label is: the less so, the more labels share the mode's events."""
+    entropies = []
+    for table in tables[len(tables) > 1 :]:
+        shares = table.sums[usual.AMOUNT] / max(table.sums[usual.AMOUNT].sum(), 1e-9)
+        entropies.append(-shares @ np.log(shares.clip(1e-30)))
+    weights = np.exp(-2 * np.array(entropies))
+    return weights / weights.sum()
+
+
+def score_entries(batch: Batch, reference: Reference, weights: np.ndarray, ceiling: float) -> list[np.ndarray]:
+    """The sum of three logarithms for each entry, as a list of one array.
+
+    They say how quiet its labels usually are beside `ceiling`; how much rarer its cell is than its labels'
+    cells tend to be; and how far its cell and its labels are above their usual peaks at its time.
+    """
+    scores, habit = np.full(len(batch.times), ceiling, np.float32), np.float32(0)
+    comparisons = compare(batch, reference)
+    singles = comparisons[len(comparisons) > 1 :]
+    ratios = np.ones(len(scores))
+    for it in comparisons:
+        peaks = np.exp(it.usual[usual.WIDTHS :])
+        ratios *= kernels.local_ratios(it.spells.of_entry, batch.times, batch.amounts, batch.grid.reaches, peaks)
+    for it, weight in zip(singles, weights.astype(np.float32), strict=True):
+        scores -= (weight * it.usual[-1])[it.spells.of_entry]
+        habit = np.maximum(habit, (it.sums[usual.NOVELTY] / (it.sums[usual.SPELLS] + 1))[it.spells.of_entry])
+    scores += _NOVELTY * (comparisons[0].novelty[comparisons[0].spells.of_entry] - habit)
+    return [scores + _BURST * np.log(ratios, dtype=np.float32)]
