@@ -19,6 +19,7 @@ from tensorthaw.errors import TensorthawError as TensorthawError
 from tensorthaw.estimate.divergence.estimators import mutual_information as _mutual_information
 from tensorthaw.estimate.divergence.estimators import pearson_divergence as _pearson_divergence
 from tensorthaw.estimate.quadratic.minimum import estimate_quadratic_min as _estimate_quadratic_min
+from tensorthaw.estimate.tucker.compression import estimate_compression as _estimate_compression
 from tensorthaw.estimate.tucker.ranks import search_ranks as _search_ranks
 from tensorthaw.estimate.tucker.residual import estimate_residual as _estimate_residual
 from tensorthaw.granularity.cycles import split_cycle as _split_cycle
@@ -45,6 +46,7 @@ autoten = opening_one(_autoten)
 convert = opening_one(_convert)
 corcondia = opening_one(_corcondia)
 cp = opening_one(_cp)
+estimate_compression = opening_one(_estimate_compression)
 estimate_quadratic_min = opening_terms(_estimate_quadratic_min)
 estimate_residual = opening_one(_estimate_residual)
 icebreaker = opening_one(_icebreaker)

@@ -27,6 +27,7 @@ class ResidualOptions(SampleOptions):
 
 class QuadraticOptions(Options):
     samples: Annotated[Count, Field(ge=10)] = Field(160, description="The variables to sample.")
+    method: Literal["auto", "plain"] = Field("auto", description="Plain is the paper's, with its bias.")
 
 
 class KernelOptions(Options):

@@ -19,6 +19,7 @@ _ENLARGED_SAMPLES = 2_560
 _MOST_SAMPLES = 10_000
 _MOST_SPARSE = 10**7
 _FEW_NONZEROS = 8
+_LOCAL = "The problem is not convex, so its minima are local ones."
 _UNBOUNDED = "The quadratic is unbounded below, so it has no minimum. Give bounds, or make d larger."
 
 
@@ -30,6 +31,7 @@ def estimate_quadratic_min(
     seed: int = 0,
     n: int | None = None,
     bounds: Sequence[Any] | None = None,
+    method: str = "auto",
 ) -> Estimate:
     """Estimate the minimum over v of <v, Av> + n <v, diag(d) v> + n <b, v>, in time that is free of n.
 
@@ -49,6 +51,9 @@ def estimate_quadratic_min(
         The number of variables. It is needed if no term is an array.
     bounds : (low, high), optional
         Bounds on the variables: numbers, arrays, functions, or None for an open side.
+    method : {"auto", "plain"}
+        "plain" is the paper's estimator: the minimum on indices drawn with replacement, scaled up. It has a
+        bias of order 1 / samples, and its sample is never enlarged.
 
     Returns
     -------
@@ -66,7 +71,7 @@ def estimate_quadratic_min(
     >>> low < -(n**2) / 12 < high
     True
     """
-    size = QuadraticOptions.check(samples=samples).samples
+    size = QuadraticOptions.check(samples=samples, method=method).samples
     problem, rng = QuadraticProblem(A, d, b, n, bounds), engine.generator(seed, "quadratic")
     size = min(size, problem.n)
     if size > _MOST_SAMPLES:
@@ -74,9 +79,23 @@ def estimate_quadratic_min(
             f"samples is {size:,}, but the work grows as its cube. Use at most {_MOST_SAMPLES:,}."
         )
     with engine.serial_blas:
+        if method == "plain" and size < problem.n:
+            return _from_one_sample(problem, size, rng)
         if problem.A.tensor is not None and problem.A.tensor.sparse:
             return _from_nonzeros(problem, rng)
         return _from_samples(problem, size, rng)
+
+
+def _from_one_sample(problem: QuadraticProblem, size: int, rng: np.random.Generator) -> Estimate:
+    """The value is the sample's own. The interval is the jackknife's, which reaches to it."""
+    form = problem.restrict(np.sort(rng.integers(problem.n, size=size)))
+    if (found := minima(form, rng)) is None:
+        if unbounded_within(form, problem.n):
+            raise DataError(_UNBOUNDED)
+        raise DataError(f"The sample of {size:,} indices {_INDEFINITE}. Raise samples, or leave out method.")
+    _, (low, high) = _interval(Jackknife.of(found, size, problem.n), form, problem, not found.convex)
+    interval = min(low, found.value), max(high, found.value)
+    return _estimate(problem, found.value, interval, size, "plain", [] if found.convex else [_LOCAL])
 
 
 def _from_samples(problem: QuadraticProblem, size: int, rng: np.random.Generator) -> Estimate:
@@ -88,11 +107,7 @@ def _from_samples(problem: QuadraticProblem, size: int, rng: np.random.Generator
         found = minima(form, rng, leave_out=size < n)
         if found is None and (size == n or unbounded_within(form, n)):
             raise DataError(_UNBOUNDED)
-        local = (
-            []
-            if found is None or found.convex
-            else ["The problem is not convex, so its minima are local ones."]
-        )
+        local = [] if found is None or found.convex else [_LOCAL]
         if found is not None and size == n:
             return _estimate(problem, found.value, (found.value, found.value), n, "exact", notes + local)
         jackknife = None if found is None else Jackknife.of(found, size, n)

@@ -17,9 +17,9 @@ import numpy as np
 from tensorthaw.decompose.tucker.fit import solve
 from tensorthaw.decompose.tucker.hooi import Fit, expanded, fit_complete, fit_observed, sqnorm
 from tensorthaw.errors import DataError
+from tensorthaw.estimate.costs import INDICES_PER_RANK
 from tensorthaw.estimate.tucker.design import ModeSample, Stage
 from tensorthaw.estimate.tucker.diagnostics import SampleStatistics, slabs_needed
-from tensorthaw.estimate.tucker.sampler import INDICES_PER_RANK
 from tensorthaw.estimate.tucker.variance import marginal, relative_variance, squares
 from tensorthaw.formatting import describe
 from tensorthaw.kernels.dense import mode_product

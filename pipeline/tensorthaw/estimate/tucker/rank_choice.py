@@ -84,9 +84,14 @@ def choose_ranks(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tup
         if (further := corner.step_from_constant(finer)[0]).gain > step.gain:
             best, step = finer, further
     reason = f"Ranks {describe(best)} remove {step.gain / baseline:.1%} of a constant's held-out error"
-    if any(rank == most < size for rank, most, size in zip(best, max_ranks, block.shape, strict=True)):
-        return best, f"{reason}. A rank is the largest allowed: raise max_ranks to look for more."
-    return best, f"{reason}, and no further component clearly helps."
+    return best, reason + closing_words(best, max_ranks, block.shape)
+
+
+def closing_words(best: Sequence[int], max_ranks: Sequence[int], shape: Sequence[int]) -> str:
+    """The end of the sentence that gives the reason for `best`."""
+    if any(rank == most < size for rank, most, size in zip(best, max_ranks, shape, strict=True)):
+        return ". A rank is the largest allowed: raise max_ranks to look for more."
+    return ", and no further component clearly helps."
 
 
 def _equalize_noise(data: np.ndarray, fit: Fit, hidden: Sequence[np.ndarray]) -> np.ndarray | None:

@@ -15,6 +15,7 @@ from tensorthaw.estimate.tucker.design import ModeSample
 from tensorthaw.tensor import Tensor
 
 _SWEEPS = 2
+_GRAM_ENTRIES = 2**22
 _LEVEL_STEP, _LEVEL_SWEEPS, _LEVEL_TOL = 1.4, 40, 1e-3
 
 
@@ -30,16 +31,21 @@ def corner_errors(fit: Fit) -> np.ndarray:
 
 
 def rotated_errors(fit: Fit) -> np.ndarray:
-    """The same, but lower: with one mode's factor, whichever gains most, rotated for the others' ranks."""
-    kept = np.zeros(fit.core.shape)
-    for mode in range(fit.core.ndim):
-        fibres = np.moveaxis(fit.core, mode, -1)
-        grams = functools.reduce(
-            np.cumsum, range(fit.core.ndim - 1), fibres[..., None] * fibres[..., None, :]
+    """The same, but lower: with one mode's factor, whichever gains most, rotated for the others' ranks.
+
+    That gains most where those are low, so a large core has it only there.
+    """
+    kept = functools.reduce(np.cumsum, range(fit.core.ndim), np.square(fit.core))
+    for mode, rank in enumerate(fit.core.shape):
+        low = (slice(max(int((_GRAM_ENTRIES / rank**2) ** (1 / (fit.core.ndim - 1))), 1)),) * (
+            fit.core.ndim - 1
         )
-        best = np.cumsum(np.linalg.eigvalsh(grams)[..., ::-1], -1)
-        np.maximum(kept, np.moveaxis(best, -1, mode), out=kept)
-    return _errors(fit, kept)
+        fibres, so_far = np.moveaxis(fit.core, mode, -1)[low], np.moveaxis(kept, mode, -1)[low]
+        grams = fibres[..., None] * fibres[..., None, :]
+        for other in range(fit.core.ndim - 1):
+            np.cumsum(grams, other, out=grams)
+        np.maximum(so_far, np.cumsum(np.linalg.eigvalsh(grams)[..., ::-1], -1), out=so_far)
+    return _errors(fit, functools.reduce(np.maximum.accumulate, range(kept.ndim), kept))
 
 
 def _errors(fit: Fit, kept: np.ndarray) -> np.ndarray:

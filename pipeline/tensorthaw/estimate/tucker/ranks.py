@@ -13,10 +13,11 @@ from tensorthaw import engine
 from tensorthaw.blocks import Block, DenseBlock
 from tensorthaw.decompose.operands.operand import compact
 from tensorthaw.decompose.tucker.fit import Ranks, checked_ranks, solve
-from tensorthaw.errors import BudgetError, DataError
+from tensorthaw.errors import DataError
+from tensorthaw.estimate.costs import INDICES_PER_RANK, MAX_GRID
 from tensorthaw.estimate.options import RankSearchOptions
 from tensorthaw.estimate.tucker import rank_grid
-from tensorthaw.estimate.tucker.bias import check_enough
+from tensorthaw.estimate.tucker.bias import check_enough, useful_ranks
 from tensorthaw.estimate.tucker.diagnostics import (
     MISSED,
     SampleStatistics,
@@ -25,14 +26,14 @@ from tensorthaw.estimate.tucker.diagnostics import (
     mostly_zeros_error,
     slabs_needed,
 )
-from tensorthaw.estimate.tucker.rank_choice import choose_ranks
-from tensorthaw.estimate.tucker.sampler import INDICES_PER_RANK, Sampler
+from tensorthaw.estimate.tucker.rank_choice import choose_ranks, closing_words
+from tensorthaw.estimate.tucker.sampler import Sampler
+from tensorthaw.estimate.tucker.spectra import BY_FIBRES, model_size, read_spectra
 from tensorthaw.formatting import describe
 from tensorthaw.preprocess.sampling import choose_slices, take_slices
 from tensorthaw.tensor import Tensor
 from tensorthaw.viewable import Viewable
 
-_MAX_GRID = 2**18
 _VALIDATION_ENTRIES = 2**22  # non-zeros from which a sparse tensor's ranks are chosen
 _RANKS_PER_SLAB = 0.6  # smooth components a slab, up to which a choice of ranks stands
 _DENSE_SHARE = 0.1  # a sparse tensor with that share of non-zeros is validated as a dense one
@@ -50,7 +51,8 @@ class RankSearch(Viewable):
         Why, in a sentence.
     table : pandas.DataFrame
         A row for each combination of ranks, with an index level a mode. Its columns are `residual`,
-        `relative_error` and `parameters` (the numbers that the model stores).
+        `relative_error` and `parameters` (the numbers that the model stores). Of over a million
+        combinations it has only `best`, and those that fit better than every smaller model.
     target_error : float or None
         As it was given.
     entries_read, bytes_read, samples, method, notes
@@ -143,9 +145,9 @@ def search_ranks(
     """
     options = RankSearchOptions.check(samples=samples, target_error=target_error)
     max_ranks = checked_ranks(x, max_ranks, "max_ranks", clip=True)
-    if math.prod(max_ranks) > _MAX_GRID:
-        raise BudgetError(f"max_ranks of {describe(max_ranks)} make over {_MAX_GRID:,} models. Lower them.")
     sampler = Sampler(x, max_ranks, options.samples, max_bytes, seed)
+    if sampler.needs_fibres:
+        return _search_by_fibres(sampler, options.target_error)
     with engine.serial_blas:
         grid = _grid_from_whole(sampler, sampler.whole()) if x.sparse else _grid_from_sample(sampler)
         # The choice sums fourth powers, which would overflow long before the squares do.
@@ -161,7 +163,38 @@ def search_ranks(
         grid.method,
         tuple(dict.fromkeys(sampler.notes)),
     )
-    return RankSearch(best, reason, _table(x, grid), options.target_error, *read)
+    ranks = np.indices(max_ranks, np.int32).reshape(x.ndim, -1) + 1
+    table = _table(x, ranks, grid.residuals.ravel(), grid.mean_square, best, ranks.shape[1] > MAX_GRID)
+    return RankSearch(best, reason, table, options.target_error, *read)
+
+
+def _search_by_fibres(sampler: Sampler, target_error: float | None) -> RankSearch:
+    """Each mode's rank is that of its fibres, as a matrix."""
+
+    def choose(fibres: np.ndarray, mode: int) -> int:
+        scaled = DenseBlock.of(fibres / (np.abs(fibres).max() or 1.0))
+        found, _ = choose_ranks(scaled, [min(sampler.ranks[mode], *fibres.shape)] * 2, sampler.seed)
+        return found[0] if found else 0
+
+    x, most = sampler.x, sampler.ranks
+    spectra = read_spectra(x, most, sampler.max_bytes, sampler.seed, inspect=choose)
+    best, reason = (
+        None,
+        f"No structure: no ranks up to {describe(most)} predict held-out entries of the fibres.",
+    )
+    if any(spectra.inspected):
+        best = tuple(map(int, useful_ranks([max(rank, 1) for rank in spectra.inspected])))
+        reason = (
+            f"Ranks {describe(best)} have the components that predict held-out entries of each mode's fibres"
+        )
+        reason += closing_words(best, most, x.shape)
+    if many := math.prod(most) > MAX_GRID:
+        ranks = np.unique([*spectra.tails.path(most), best or most], axis=0).T
+    else:
+        ranks = np.indices(most, np.int32).reshape(x.ndim, -1) + 1
+    table = _table(x, ranks, spectra.tails.residual(ranks), spectra.mean_square, best, many)
+    read = spectra.entries_read, spectra.bytes_read, spectra.lengths, "fibres", (BY_FIBRES,)
+    return RankSearch(best, reason, table, target_error, *read)
 
 
 def _grid_from_sample(sampler: Sampler) -> _ResidualGrid:
@@ -228,15 +261,27 @@ def _validation_data(x: Tensor, seed: int) -> Block:
     return DenseBlock.of(block.to_dense()) if x.nnz >= _DENSE_SHARE * x.size else block
 
 
-def _table(x: Tensor, grid: _ResidualGrid) -> Any:
+def _table(
+    x: Tensor,
+    ranks: np.ndarray,
+    residuals: np.ndarray,
+    mean_square: float,
+    best: Sequence[int] | None,
+    frontier: bool,
+) -> Any:
+    """A row for each column of `ranks`; or with `frontier`, for `best` and those that beat all smaller."""
     import pandas as pd
 
-    ranks = rank_grid.rank_mesh(grid.residuals.shape)
-    residuals = np.minimum(grid.residuals.ravel(), grid.mean_square)
-    sizes = map(len, x.occupied) if x.sparse else x.shape
+    sizes = model_size(list(map(len, x.occupied)) if x.sparse else x.shape, ranks.astype(np.int64))
+    residuals = np.minimum(residuals, mean_square)
+    if frontier:
+        order = np.lexsort([residuals, sizes])
+        kept = (ranks.T == best).all(axis=1) if best else np.zeros(len(order), bool)
+        kept[order] |= np.diff(np.minimum.accumulate(residuals[order]), prepend=np.inf) < 0
+        ranks, residuals, sizes = ranks[:, kept], residuals[kept], sizes[kept]
     columns = {
         "residual": residuals,
-        "relative_error": np.sqrt(residuals / grid.mean_square),
-        "parameters": np.ravel(math.prod(ranks) + sum(map(np.multiply, sizes, ranks))),
+        "relative_error": np.sqrt(residuals / mean_square),
+        "parameters": sizes.clip(max=2**62).astype(np.int64),
     }
-    return pd.DataFrame(columns, pd.MultiIndex.from_product([rank.ravel() for rank in ranks], names=x.dims))
+    return pd.DataFrame(columns, pd.MultiIndex.from_arrays(ranks.astype(np.int64), names=x.dims))

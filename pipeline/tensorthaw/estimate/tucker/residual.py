@@ -10,16 +10,19 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.decompose.tucker.fit import TOL, Ranks, checked_ranks, solve
+from tensorthaw.estimate.costs import INDICES_PER_RANK
 from tensorthaw.estimate.options import ResidualOptions
 from tensorthaw.estimate.tucker.bias import EXACT, SampleFit, fit_sample
 from tensorthaw.estimate.tucker.design import Design, ModeSample
 from tensorthaw.estimate.tucker.diagnostics import mostly_zeros_error
 from tensorthaw.estimate.tucker.interval import PooledEstimate, pool_replicates, widen_interval
-from tensorthaw.estimate.tucker.sampler import INDICES_PER_RANK, Sampler
+from tensorthaw.estimate.tucker.sampler import Sampler
+from tensorthaw.estimate.tucker.spectra import BY_FIBRES, read_spectra
 from tensorthaw.model import Estimate
 from tensorthaw.tensor import Tensor
 
 _GROWTH = (1.3, 3.0)  # the least and the most by which a mode's sample grows at a time
+_FIBRE_SLACK = 1.1  # for the fibres' sampling error
 _CONVERGENCE_SLACK = 5 * TOL  # how far the sweeps of an exact fit may stop from their limit
 
 
@@ -27,7 +30,7 @@ _CONVERGENCE_SLACK = 5 * TOL  # how far the sweeps of an exact fit may stop from
 class ResidualEstimate(Estimate):
     """An `Estimate` of a Tucker model's mean squared error an entry.
 
-    Its `method` is "stratified", "slabs", "plain", or "exact" if it is from the whole tensor.
+    Its `method` is "stratified", "slabs", "fibres", "plain", or "exact" if it is from the whole tensor.
 
     Attributes
     ----------
@@ -97,6 +100,8 @@ def estimate_residual(
     sampler = Sampler(x, ranks, options.samples, max_bytes, seed, options.replicates or 1, plain)
     if x.sparse and not plain:
         return _exact_estimate(sampler, sampler.whole())
+    if sampler.needs_fibres and not plain:
+        return _from_fibres(sampler)
     design = sampler.first()
     while not design.whole:
         results = engine.map(
@@ -158,6 +163,24 @@ def _sampled_estimate(sampler: Sampler, design: Design, found: PooledEstimate) -
         (*dict.fromkeys(sampler.notes), *found.notes),
         ranks=sampler.ranks,
         relative_error=_relative_error(found.value, found.mean_square),
+    )
+
+
+def _from_fibres(sampler: Sampler) -> ResidualEstimate:
+    spectra = read_spectra(sampler.x, sampler.ranks, sampler.max_bytes, sampler.seed)
+    value, low, high = (
+        float(it.residual(sampler.ranks)) for it in (spectra.tails, spectra.low, spectra.high)
+    )
+    return ResidualEstimate(
+        value,
+        (min(low, value) / _FIBRE_SLACK, max(high, value) * _FIBRE_SLACK + EXACT * spectra.mean_square),
+        spectra.entries_read,
+        spectra.bytes_read,
+        spectra.lengths,
+        "fibres",
+        (BY_FIBRES,),
+        ranks=sampler.ranks,
+        relative_error=_relative_error(value, spectra.mean_square),
     )
 
 

@@ -13,15 +13,12 @@ from tensorthaw.blocks import Summary
 from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker.fit import MAX_ITER
 from tensorthaw.errors import BudgetError, ConfigError, whole_number
-from tensorthaw.estimate.costs import LEAST_SLABS, sample_shape
+from tensorthaw.estimate.costs import LEAST_SLABS, least_shape, sample_shape, shape_for_ranks
 from tensorthaw.estimate.tucker.design import Design, ModeSample
 from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 
 _MAX_ENTRIES, _GROWN_ENTRIES = 2**26, 2**25
-INDICES_PER_RANK = 3
-"""Indices that a mode needs for each of its components, and slabs for each that varies only between slabs."""
-_LEAST_INDICES, _DEFAULT_PER_RANK = 6, 4
 _OTHER_PASSES = 6  # at most, for the summary, the occupied slices and the start
 _WHOLE_BYTES = 2**30  # a dense tensor that no sample can represent is read whole up to this size
 
@@ -41,7 +38,7 @@ class Sampler:
     ) -> None:
         self.x, self.ranks, self.seed, self.plain = x, tuple(ranks), seed, plain
         self.samples, self.replicates = samples, replicates
-        self.max_bytes = None if max_bytes is None else _check_bytes(max_bytes)
+        self.max_bytes = check_bytes(max_bytes)
         self.entries_read = self.bytes_read = self._rounds = 0
         self.notes: list[str] = []
         self._chunks = (1,) * x.ndim if plain else x.source.chunks or (1,) * x.ndim
@@ -51,11 +48,16 @@ class Sampler:
         """Of the whole tensor, if they are known without more reading than a sample takes."""
         return self.x.summary if self.x.sparse else getattr(self.x.source, "statistics", None)
 
+    @property
+    def needs_fibres(self) -> bool:
+        """Whether the ranks are too high for a sub-tensor of the default size."""
+        return not self.x.sparse and self.samples is None and not shape_for_ranks(self.x.shape, self.ranks)
+
     def first(self) -> Design:
         """The design to start with. A given size is kept or refused, and the default suits the ranks."""
-        least, sizes = self._sizes_for_ranks(INDICES_PER_RANK), sample_shape(self.x.shape, self.samples)
+        least, sizes = least_shape(self.x.shape, self.ranks), sample_shape(self.x.shape, self.samples)
         if self.samples is None:
-            usual, sizes = sizes, tuple(map(max, sizes, self._sizes_for_ranks(_DEFAULT_PER_RANK)))
+            usual, sizes = sizes, shape_for_ranks(self.x.shape, self.ranks) or least
             if sizes != usual:
                 self.notes.append(f"The sample was enlarged to {describe(sizes)} for these ranks.")
         elif self.samples < max(least):
@@ -66,7 +68,7 @@ class Sampler:
         if math.prod(sizes) > _MAX_ENTRIES:
             raise BudgetError(
                 f"A sample of {describe(sizes)} is over the limit of {_MAX_ENTRIES:,} entries. "
-                "Lower samples or the ranks, or fit the whole tensor with tucker."
+                "Leave out samples and method, or lower the ranks."
             )
         slabs = bisect.bisect_right(
             range(1, max(sizes) + 1), False, key=lambda n: self._reads_too_much(sizes, n)
@@ -153,10 +155,6 @@ class Sampler:
         source = self.x.source
         return source.nbytes if self.x.sparse else source.cost(list(map(np.arange, self.x.shape)))
 
-    def _sizes_for_ranks(self, per_rank: int) -> tuple[int, ...]:
-        modes = zip(self.x.shape, self.ranks, strict=True)
-        return tuple(min(size, max(_LEAST_INDICES, per_rank * rank)) for size, rank in modes)
-
     def _design(self, sizes: Sequence[int], slabs: int) -> Design:
         return Design.of(self.x.shape, sizes, self._chunks, [slabs] * self.x.ndim)
 
@@ -188,8 +186,10 @@ class Sampler:
         )
 
 
-def _check_bytes(value: object) -> int:
+def check_bytes(value: object) -> int | None:
     """People write a gigabyte as 1e9."""
+    if value is None:
+        return None
     return whole_number(
         "max_bytes", int(value) if isinstance(value, float) and math.isfinite(value) else value, 0
     )

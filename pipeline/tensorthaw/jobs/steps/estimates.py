@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.estimate.costs import tucker_sample_cost
+from tensorthaw.estimate.costs import rank_search_cost, tucker_sample_cost
 from tensorthaw.estimate.options import RankSearchOptions, ResidualOptions
 from tensorthaw.jobs.settings import Bytes, Sides, each_mode
 from tensorthaw.jobs.step import LEVELS, RANKS, TENSOR, Context, Outcome, Step
@@ -38,7 +38,7 @@ class Ranks(_Sampling, RankSearchOptions):
         return size
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return tucker_sample_cost(size, self.samples, self.max_bytes)
+        return rank_search_cost(size, _for_each_mode(self.max_ranks, size), self.samples, self.max_bytes)
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.estimate.tucker.ranks import search_ranks
@@ -64,7 +64,8 @@ class Residual(AtRanks, _Sampling, ResidualOptions):
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         plain = self.method == "plain"
-        return tucker_sample_cost(size, self.samples, self.max_bytes, self.replicates or 1, plain)
+        ranks = _for_each_mode([1] if isinstance(self.ranks, str) else self.ranks, size)
+        return tucker_sample_cost(size, ranks, self.samples, self.max_bytes, self.replicates or 1, plain)
 
     def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
         from tensorthaw.estimate.tucker.residual import estimate_residual
@@ -72,3 +73,7 @@ class Residual(AtRanks, _Sampling, ResidualOptions):
 
         estimate = estimate_residual(x, ranks, seed=context.seed, **self.passed())
         return Outcome(dataclasses.asdict(estimate), of_residual(estimate, x.source.nbytes))
+
+
+def _for_each_mode(ranks: list[int], size: Size) -> list[int]:
+    return each_mode(ranks, len(size.dims) or 3)
