@@ -40,11 +40,11 @@ class Shape(NamedTuple):
 def sample_shape(shape: Sequence[int], samples: int | None, in_slabs: bool = False) -> tuple[int, ...]:
     """The indices that a Tucker estimate draws from each mode, unless its ranks call for more."""
     if samples is None:
-        return _cube(shape, *(_IN_SLABS if in_slabs else _STRATIFIED))
+        return largest_box(shape, *(_IN_SLABS if in_slabs else _STRATIFIED))
     return tuple(min(size, samples) for size in shape)
 
 
-def _cube(shape: Sequence[int], side: int, entries: float) -> tuple[int, ...]:
+def largest_box(shape: Sequence[int], side: int, entries: float) -> tuple[int, ...]:
     """The largest box within `shape`, with sides up to one length, that has at most that many entries."""
     side = bisect.bisect_right(range(1, side + 1), entries, key=lambda n: math.prod(sample_shape(shape, n)))
     return sample_shape(shape, max(side, 1))
@@ -93,7 +93,7 @@ def _fibre_shape(size: Size, mode: int, rank: int, budget: int) -> Shape:
     fibres = max(_FIBRE_ENTRIES // length, _DEFAULT_PER_RANK * length)
 
     def across(extents: Sequence[int]) -> list[int]:
-        return list(_cube([*extents[:mode], 1, *extents[mode + 1 :]], fibres, fibres))
+        return list(largest_box([*extents[:mode], 1, *extents[mode + 1 :]], fibres, fibres))
 
     most, slabs = list(map(min, available, across(shape))), [1] * len(shape)
     while roomy := [

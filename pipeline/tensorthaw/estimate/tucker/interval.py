@@ -15,6 +15,7 @@ from tensorthaw.estimate.tucker.diagnostics import MISSED, missed_energy
 
 # How far the interval reaches for each unit of these, set so that it covers on varied tensors.
 _PER_CORRECTION, _PER_IMBALANCE, _PER_SPIKE = 0.58, 3.0, 2.0
+_SKEW, _PER_NOTABLE_SPIKE = 2.2, 35.0
 _NOTABLE_SPIKE = 0.02
 _ZEROS_MISLEAD = (4, 12)  # on event tensors a sample's mean square was from 3 times the truth to 1/11 of it
 
@@ -45,15 +46,19 @@ def pool_replicates(parts: Sequence[SampleFit], plain: bool) -> PooledEstimate:
     if not mean_square or values.mean() <= EXACT * mean_square:
         return PooledEstimate(0.0, 0.0, EXACT * mean_square, mean_square)
     weights, quantile = values / values.sum(), stdtrit(sum(part.dof for part in parts), 0.975)
+    deviation = math.sqrt(weights**2 @ [part.variance for part in parts])
     margin = math.hypot(
-        quantile * math.sqrt(weights**2 @ [part.variance for part in parts]),
+        quantile * deviation,
         _PER_IMBALANCE * math.sqrt(weights**2 @ [part.imbalance for part in parts]),
         _PER_CORRECTION * (weights @ [np.abs(part.corrections).sum() for part in parts]),
     )
     # A spike may be the only one in the tensor, or the least of several in a heavy tail.
     spike = float(np.max(weights * [part.spike for part in parts]))
-    low = float(values.mean() * min(math.exp(-margin), (1 - spike) ** 2))
-    high = float(values.mean() * (math.exp(min(margin, 50)) + _PER_SPIKE * spike))
+    heavy_tail = math.log1p(_PER_NOTABLE_SPIKE * max(spike - _NOTABLE_SPIKE, 0))
+    # Slices' errors are skewed: a sample that misses the worst is low, and looks steady too.
+    below, above = math.hypot(margin, deviation), math.hypot(margin, _SKEW * deviation, heavy_tail)
+    low = float(values.mean() * min(math.exp(-below), (1 - spike) ** 2))
+    high = float(values.mean() * (math.exp(min(above, 50)) + _PER_SPIKE * spike))
     # Counting the largest error as the second largest steadies a heavy-tailed mean, and barely moves another.
     value = float(np.mean([part.plain if plain else part.value * (1 - part.outlier) for part in parts]))
     notes = (f"One entry holds {spike:.0%} of the sample's squared error: the tensor has spikes.",)

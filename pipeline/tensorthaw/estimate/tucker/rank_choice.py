@@ -19,6 +19,7 @@ from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.tucker.hooi import Fit, expanded, fit_observed, leading, sqnorm, sweep, unfolded
 from tensorthaw.decompose.tucker.hosvd import sparse_factor
+from tensorthaw.estimate.costs import largest_box
 from tensorthaw.estimate.tucker.bias import useful_ranks
 from tensorthaw.estimate.tucker.variance import marginal, squares
 from tensorthaw.formatting import describe
@@ -28,6 +29,7 @@ _SIGNIFICANT = 3.3  # standard errors
 _NEGLIGIBLE, _ROUNDING = 4e-4, 1e-18  # gains, as shares of the error that remains and of the sum of squares
 _LEAST_OBSERVED = 0.02  # a direction with less of its weight outside the corner is not extrapolated in full
 _SWEEPS, _MASKED_SWEEPS, _TOL = 2, 80, 1e-3
+_ENTRIES_A_NUMBER = 16
 _UNEVEN = 2.0  # times the typical slice's variance
 _BATCH = 2**20  # numbers held at once for a sparse corner's predictions
 
@@ -55,7 +57,18 @@ class _Improvement:
 
 
 def choose_ranks(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int, ...] | None, str]:
-    """The ranks, or None for "no structure", and the reason."""
+    """The ranks, or None for "no structure", and the reason.
+
+    A model with nearly as many numbers as the block has entries predicts none, so it is a last resort.
+    """
+    modest = largest_box(max_ranks, max(max_ranks), math.prod(block.shape) / _ENTRIES_A_NUMBER)
+    best, reason = _choose_up_to(block, modest, seed)
+    if modest != tuple(max_ranks) and max(best or [1]) == max(modest):
+        best, reason = _choose_up_to(block, max_ranks, seed)
+    return best, reason + (closing_words(best, max_ranks, block.shape) if best else "")
+
+
+def _choose_up_to(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tuple[int, ...] | None, str]:
     if sum(size > 1 for size in block.shape) < 2:
         return None, "No structure: there is too little data to judge."
     # Modes of one size hide the same slices, so that a symmetric tensor's twin entries stay together.
@@ -84,7 +97,7 @@ def choose_ranks(block: Block, max_ranks: Sequence[int], seed: int) -> tuple[tup
         if (further := corner.step_from_constant(finer)[0]).gain > step.gain:
             best, step = finer, further
     reason = f"Ranks {describe(best)} remove {step.gain / baseline:.1%} of a constant's held-out error"
-    return best, reason + closing_words(best, max_ranks, block.shape)
+    return best, reason
 
 
 def closing_words(best: Sequence[int], max_ranks: Sequence[int], shape: Sequence[int]) -> str:

@@ -126,7 +126,7 @@ def read_spectra(
         cores.append(_core_energies(data))
         inspected.append(inspect and inspect(unfolded(data, mode), mode))
         half = sample.counts[mode] // 2
-        floors.append(spectrum.tail[half] / (1 - half / size))
+        floors.append(spectrum.high[half] / (1 - half / size))
         unresolved = sample.slabs[mode] < min(size / sample.sides[mode], 2 * spectrum.rank_for(share))
         run = _finer_run(sample, indices, mode, size) if unresolved else None
         if run and nbytes + x.source.cost(run) <= (math.inf if max_bytes is None else max_bytes):
