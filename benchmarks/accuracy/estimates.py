@@ -1,11 +1,11 @@
 """The residual estimate and the rank search: error, coverage, and planted ranks.
 
-The method's constants were set on Indian Pines, the amino acids, the kinetics with zeros, and made-up tensors
-of other shapes and seeds than these.
+The rows that say so were in view when the method's constants were set, and so were made-up tensors.
 """
 
 import numpy as np
 import sparse
+import zarr
 
 import tensorthaw as tt
 from benchmarks import tensors
@@ -15,9 +15,19 @@ CORES = ("all",)
 SHAPE = (220, 140, 180)
 # A maker, the ranks, the indices a mode and the number of seeds.
 CASES = {
-    "sea temperatures, with gaps": (tensors.sea_temperatures, (4, 4, 4), 30, 30),
-    "kinetics, order 4, with gaps": (tensors.kinetic_with_gaps, (3, 3, 3, 3), 24, 30),
-    "the same, gaps as zeros: a few wild slices": (tensors.kinetic, (3, 3, 3, 3), 24, 50),
+    "Chicago's crimes, by area, type and week": (tensors.crimes_by_week, (4, 4, 4), 24, 50),
+    "flights by airport, hour and week": (tensors.flights_by_week, (4, 4, 4), 16, 50),
+    "air quality by day, hour and sensor": (tensors.air_quality, (6, 4, 4), 40, 30),
+    "Indian Pines' derivative along the spectrum": (
+        lambda: np.diff(tensors.indian_pines()),
+        (6, 6, 6),
+        50,
+        30,
+    ),
+    "sea temperatures, with gaps (tuned on)": (tensors.sea_temperatures, (4, 4, 4), 30, 30),
+    "their anomalies (tuned on)": (tensors.sea_anomalies, (8, 8, 8), 60, 30),
+    "kinetics, order 4, with gaps (tuned on)": (tensors.kinetic_with_gaps, (3, 3, 3, 3), 24, 30),
+    "the same, gaps as zeros: a few wild slices (tuned on)": (tensors.kinetic, (3, 3, 3, 3), 24, 50),
     "Indian Pines (tuned on)": (tensors.indian_pines, (8, 8, 8), 80, 30),
     "amino acids (tuned on)": (tensors.amino, (3, 3, 3), 40, 50),
     "planted": (lambda: tensors.planted(SHAPE, (6, 4, 7), 1, seed=11), (6, 4, 7), 40, 50),
@@ -29,6 +39,11 @@ CASES = {
     "heavy tails": (lambda: tensors.heavy(SHAPE, (5, 5, 5), 3.5, seed=17), (5, 5, 5), 50, 50),
     "matrix": (lambda: tensors.spectrum((2000, 700), 0.9, seed=18), (10, 10), 80, 50),
     "order 4": (lambda: tensors.spectrum((50, 40, 44, 48), 0.8, seed=19), (5, 4, 5, 4), 22, 50),
+}
+FIELDS = {
+    "smooth": lambda: tensors.smooth((360, 340, 300), 0.06, 0.002, seed=21),
+    "fast decay": lambda: tensors.spectrum((360, 340, 300), 1.3, 0.003, seed=22),
+    "smooth, order 4": lambda: tensors.smooth((80, 80, 80, 60), 0.15, 0.001, seed=23),
 }
 NOISES = {
     "Gaussian": lambda random, shape: random.standard_normal(shape),
@@ -84,6 +99,20 @@ def ranks(tries=20, shape=(120, 110, 100)):
         row(f"noise, {name}", "no structure", sum(r.best is None for r in found), tries)
 
 
+def ratios():
+    """Stores of 20 chunks a side, like 10 GB in chunks of 64, of which a twentieth may be read."""
+    header("tensor", "error", "share read", "expected ratio", "reached", "off by a factor of")
+    for name, make in FIELDS.items():
+        data = make().astype(np.float32)
+        store = zarr.create_array({}, data=data, chunks=[n // 20 for n in data.shape], compressors=None)
+        for error in 0.1, 0.01:
+            with tt.config(sample_bytes=2**19):
+                expected = tt.estimate_compression(store, error)
+            reached = tt.tucker(data, target_error=error).compression
+            off = max(expected.value / reached, reached / expected.value)
+            row(name, error, expected.bytes_read / data.nbytes, expected.value, reached, off)
+
+
 def main():
-    for _, part in chosen({"residuals": residuals, "ranks": ranks}):
+    for _, part in chosen({"residuals": residuals, "ranks": ranks, "ratios": ratios}):
         part()

@@ -166,12 +166,13 @@ def _estimate(command: _Parser) -> None:
     from tensorthaw.jobs.steps import Ranks, Residual
 
     command.add_argument("input", nargs="+", metavar="STORE", help="A store, or the files of one tensor.")
-    either = command.add_mutually_exclusive_group(required=True)
+    either = command.add_mutually_exclusive_group()
     _add_settings(either, Residual, "ranks")
     _add_settings(either, Ranks, "max_ranks")
     _add_settings(command, Residual, "samples", "max_bytes")
     _add_settings(command.add_argument_group("with --ranks"), Residual, "method", "tolerance", "replicates")
-    _add_settings(command.add_argument_group("with --max-ranks"), Ranks, "target_error")
+    _add_settings(command.add_argument_group("alone, or with --max-ranks"), Ranks, "target_error")
+    command.add_argument("--error", dest="target_error", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     _add_tensor_settings(command)
     command.add_argument("--out", metavar="DIR", help="A folder for the results. Default: only print them.")
     _add_seed(command)
@@ -244,7 +245,7 @@ def _add_cluster(command: _Parser) -> None:
 _COMMANDS: dict[str, tuple[Callable[[_Parser], None], str]] = {
     "thaw": (_thaw, "Find the granularity and the rank, fit a model and report it."),
     "ingest": (_ingest, "Turn event logs into a store."),
-    "estimate": (_estimate, "Estimate a Tucker residual, or search the ranks, from a sample."),
+    "estimate": (_estimate, "Estimate a Tucker model's error, ranks or size from a sample."),
     "init": (_init, "Draft a job file from the data."),
     "plan": (_run, "Check a job, and show what would run, why and at what cost."),
     "run": (_run, "Run a job."),

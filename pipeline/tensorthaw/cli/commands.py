@@ -27,8 +27,8 @@ from tensorthaw.jobs.running import cleaning, run_log, runner
 from tensorthaw.jobs.spec import draft, usual
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.spec.usual import DATA, EVENT_OPTIONS, TENSOR_OPTIONS
-from tensorthaw.jobs.step import Changes
-from tensorthaw.jobs.steps import EventsInput, Ranks, Residual
+from tensorthaw.jobs.step import Changes, Step
+from tensorthaw.jobs.steps import Compression, EventsInput, Ranks, Residual
 from tensorthaw.jobs.steps.inputs import StoredEvents
 from tensorthaw.sizes import Cost
 
@@ -52,9 +52,13 @@ def ingest(arguments: Namespace) -> Reply:
 
 
 def estimate(arguments: Namespace) -> Reply:
-    kind, other = (Residual, Ranks) if "ranks" in arguments else (Ranks, Residual)
-    for name in _given(arguments, other.model_fields.keys() - kind.model_fields.keys()):
-        raise ConfigError(f"{flag(name)} goes with {flag('ranks' if other is Residual else 'max_ranks')}.")
+    kinds: dict[str, type[Step]] = {"ranks": Residual, "max_ranks": Ranks, "target_error": Compression}
+    if not (asked := [name for name in kinds if name in arguments]):
+        raise ConfigError(f"One of {', '.join(map(flag, kinds))} is required.")
+    kind = kinds[asked[0]]
+    for key, other in kinds.items():
+        for name in _given(arguments, other.model_fields.keys() - kind.model_fields.keys()):
+            raise ConfigError(f"{flag(name)} goes with {flag(key)}.")
     source = usual.tensor_input(arguments.input, vars(arguments))
     steps = {kind.use: {"use": kind.use, "of": DATA, **_given(arguments, kind.model_fields)}}
     if arguments.out:

@@ -6,14 +6,20 @@ from pydantic import Field
 
 from tensorthaw.options import Amount, Count, Options, Repeats
 
+RelativeError = Annotated[Amount, Field(gt=0, lt=1)]
+
+
+class CompressionOptions(Options):
+    target_error: RelativeError = Field(description="The relative error to compress to, such as 0.01.")
+
 
 class SampleOptions(Options):
     samples: Count | None = Field(None, description="At most so many indices a mode. Default: about 80.")
 
 
 class RankSearchOptions(SampleOptions):
-    target_error: Annotated[Amount, Field(gt=0, lt=1)] | None = Field(
-        None, description="Also find the smallest model within this relative error."
+    target_error: RelativeError | None = Field(
+        None, description="Find the smallest model within this relative error."
     )
 
 

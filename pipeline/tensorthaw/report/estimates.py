@@ -12,6 +12,7 @@ from tensorthaw.model import Estimate, TuckerModel
 from tensorthaw.report.sections import Bars, Figure, Plot, Point, Section, Series, Table
 
 if TYPE_CHECKING:
+    from tensorthaw.estimate.tucker.compression import CompressionEstimate
     from tensorthaw.estimate.tucker.ranks import RankSearch
     from tensorthaw.estimate.tucker.residual import ResidualEstimate
 
@@ -28,6 +29,11 @@ def of_residual(estimate: ResidualEstimate, nbytes: int) -> Section:
         f"{_figure(estimate.value, estimate.interval)}: a relative error of {estimate.relative_error:.2%}."
     )
     return Section("The estimated residual", [told, *_cost(estimate, nbytes)], [reading(estimate, nbytes)])
+
+
+def of_compression(estimate: CompressionEstimate, nbytes: int) -> Section:
+    lines = [estimate.describe(), *_cost(estimate, nbytes)]
+    return Section("The expected compression", lines, [reading(estimate, nbytes)])
 
 
 def of_ranks(search: RankSearch, nbytes: int) -> Section:

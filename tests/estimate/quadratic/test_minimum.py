@@ -149,3 +149,17 @@ def test_a_sparse_matrix_is_solved_from_its_non_zeros(bounds):
 def test_bad_input(terms, options, message):
     with pytest.raises(tt.TensorthawError, match=message):
         tt.estimate_quadratic_min(*terms, **options)
+
+
+def test_the_plain_estimate_is_the_minimum_of_its_sample_scaled_up():
+    n, seen = 10**6, []
+
+    def b(index):
+        seen.append(index)
+        return np.cos(index)
+
+    estimate = tt.estimate_quadratic_min(lambda i, j: np.sin(i) * np.sin(j), 2, b, 40, n=n, method="plain")
+    (index,) = seen
+    matrix = np.outer(np.sin(index), np.sin(index)) + 40 * 2 * np.eye(40)
+    least = -(40**2) * np.cos(index) @ np.linalg.solve(matrix, np.cos(index)) / 4
+    assert (estimate.method, estimate.value) == ("plain", pytest.approx(least * n**2 / 40**2))

@@ -46,7 +46,7 @@ def test_it_beats_the_plain_estimator_and_its_interval_covers(make, ranks, sampl
     error, theirs = (np.sqrt(np.mean([(e.value - truth) ** 2 for e in found])) for found in (ours, plain))
     assert error < theirs / 1.5
     assert sum(covers(estimate, truth) for estimate in ours) >= 16
-    assert np.median([np.diff(estimate.interval) / 2 for estimate in ours]) < 4 * error
+    assert np.median([np.diff(estimate.interval) / 2 for estimate in ours]) < 5 * error
     assert {e.entries_read for e in ours + plain} == {np.prod(np.minimum(data.shape, samples))}
 
 

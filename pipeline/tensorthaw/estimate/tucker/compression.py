@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw.errors import DataError
-from tensorthaw.estimate.options import RankSearchOptions
+from tensorthaw.estimate.options import CompressionOptions
 from tensorthaw.estimate.tucker.sampler import check_bytes
 from tensorthaw.estimate.tucker.spectra import Tails, model_size, read_spectra
+from tensorthaw.formatting import describe
 from tensorthaw.model import Estimate
 from tensorthaw.tensor import Tensor
 
-_SLACK = 1.25  # for the fibres' sampling error
+_SLACK = 1.4  # for the fibres' sampling error
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -30,6 +31,16 @@ class CompressionEstimate(Estimate):
 
     ranks: tuple[int, ...]
     target_error: float
+
+    def describe(self) -> str:
+        """The estimate as a sentence."""
+        start = f"At a relative error of {100 * self.target_error:g}%, expect"
+        if self.value <= 1:
+            return f"{start} no model to be smaller than the data."
+        value, low, high = (f"{float(f'{ratio:.2g}'):,.12g}" for ratio in (self.value, *self.interval))
+        return (
+            f"{start} a model {value} times smaller ({low} to {high}), of ranks near {describe(self.ranks)}."
+        )
 
 
 def estimate_compression(
@@ -60,7 +71,7 @@ def estimate_compression(
     >>> estimate.ranks, round(estimate.value)
     ((2, 2, 2), 587)
     """
-    error = RankSearchOptions.check(target_error=target_error or 0).target_error or 0
+    error = CompressionOptions.check(target_error=target_error).target_error
     if x.sparse or x.ndim < 2:
         raise DataError("Only a dense tensor of two modes or more can be sampled. Use search_ranks.")
     spectra = read_spectra(x, [1] * x.ndim, check_bytes(max_bytes), seed, error=error)

@@ -87,7 +87,7 @@ def extrapolate(grams: np.ndarray, share: float, size: int) -> Spectrum:
 
 
 def shifted_spectrum(grams: np.ndarray, size: int) -> Spectrum:
-    """Of a mode of that size that looks the same all along, so that shifted parts of fibres are fibres too."""
+    """Of a mode that looks the same all along, so that shifted parts of fibres are fibres too."""
     count = grams.shape[1]
     shifts = range(count - (length := count // 2) + 1)
     windows = sum(grams[:, k : k + length, k : k + length] for k in shifts) * (count / length / len(shifts))

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,61 +103,76 @@ def read_spectra(
     """
     samples, generator = fibre_shapes(Size.of(x), ranks, max_bytes), engine.generator(seed, "fibres")
     draws = [fibres.draw_fibres(x.shape, sample, mode, generator) for mode, sample in enumerate(samples)]
-    entries, nbytes = sum(math.prod(it.counts) for it in samples), sum(map(x.source.cost, draws))
-    if max_bytes is not None and nbytes > max_bytes:
+    spare = math.inf if max_bytes is None else max_bytes - sum(map(x.source.cost, draws))
+    if spare < 0:
         raise BudgetError(
-            f"The least sample for these ranks may read {nbytes:,} bytes, but max_bytes is {max_bytes:,}. "
-            "Raise it, or convert the store to smaller chunks."
+            f"The least sample of each mode's fibres may read {sum(map(x.source.cost, draws)):,} bytes, but "
+            f"max_bytes is {max_bytes:,}. Raise it, or convert the store to smaller chunks."
         )
-    spectra, cores, floors, inspected = [], [], [], []
+    modes: list[_Mode] = []
     for mode, (sample, indices) in enumerate(zip(samples, draws, strict=True)):
-        data, size = fibres.fill_gaps(fibres.read_fibres(x, indices)), x.shape[mode]
-        grams = fibres.half_grams(data, mode, sample.slabs)
+        modes.append(_read_mode(x, mode, sample, indices, error or ranks[mode], spare, inspect))
+        spare -= sum(map(x.source.cost, modes[-1].gathers[1:]))
+    spectra, gathers = [it.spectrum for it in modes], [gather for it in modes for gather in it.gathers]
+    known = getattr(x.source, "statistics", None)
+    mean_square = known.sqnorm / (x.size - known.missing) if known else np.mean([it.low[0] for it in spectra])
+    noise, tails = min(it.noise for it in modes), [it.tail for it in spectra]
+    level = error**2 * mean_square if error else max(map(np.take, tails, ranks))
+    return Spectra(
+        Tails.of(x.shape, tails, noise, _exponent([it.core for it in modes], noise, level)),
+        Tails.of(x.shape, [it.low for it in spectra], noise, math.inf),
+        Tails.of(x.shape, [it.high for it in spectra], noise, 1.0),
+        float(mean_square),
+        tuple(it.counts[mode] for mode, it in enumerate(samples)),
+        sum(math.prod(map(len, gather)) for gather in gathers),
+        sum(map(x.source.cost, gathers)),
+        tuple(it.inspected for it in modes),
+    )
+
+
+class _Mode(NamedTuple):
+    spectrum: fibres.Spectrum
+    noise: float
+    core: _Core
+    inspected: Any
+    gathers: list[list[np.ndarray]]
+
+
+def _read_mode(
+    x: Tensor,
+    mode: int,
+    sample: Shape,
+    indices: list[np.ndarray],
+    aim: float,
+    spare: float,
+    inspect: Callable[[np.ndarray, int], Any] | None,
+) -> _Mode:
+    """The spectrum that is best at the `aim`, a relative error or a rank. It may read `spare` bytes more."""
+    data, size, slabs = fibres.read_fibres(x, indices), x.shape[mode], sample.slabs[mode]
+    with engine.serial_blas:
+        grams = fibres.half_grams(data := fibres.fill_gaps(data), mode, sample.slabs)
         spectrum = fibres.Spectrum.of(grams).of_whole_mode(size)
-        share = error**2 / 2 if error else spectrum.high[ranks[mode]] / (spectrum.high[0] or 1.0)
+        share = aim**2 / 2 if aim < 1 else spectrum.high[int(aim)] / spectrum.high[0]
         if sample.counts[mode] >= _LEAST_RUN:
             # Within a chunk, a smooth field's fibres are much alike. One pencil of them hides even that.
-            shifted, pencils = (
-                fibres.shifted_spectrum(grams, size),
-                math.prod(sample.slabs) // sample.slabs[mode],
-            )
-            if shifted.beats(spectrum, share, 1 if pencils > 1 else _DOUBT):
+            shifted = fibres.shifted_spectrum(grams, size)
+            if shifted.beats(spectrum, share, 1 if math.prod(sample.slabs) > slabs else _DOUBT):
                 spectrum = shifted
-        cores.append(_core_energies(data))
-        inspected.append(inspect and inspect(unfolded(data, mode), mode))
-        half = sample.counts[mode] // 2
-        floors.append(spectrum.high[half] / (1 - half / size))
-        unresolved = sample.slabs[mode] < min(size / sample.sides[mode], 2 * spectrum.rank_for(share))
-        run = _finer_run(sample, indices, mode, size) if unresolved else None
-        if run and nbytes + x.source.cost(run) <= (math.inf if max_bytes is None else max_bytes):
-            data = fibres.fill_gaps(fibres.read_fibres(x, run))
-            entries, nbytes = entries + data.size, nbytes + x.source.cost(run)
-            part = len(run[mode]) * (run[mode][1] - run[mode][0]) / size
-            grams = fibres.half_grams(data, mode, sample.slabs)
-            grams *= spectrum.low[0] / (np.trace(grams.sum(axis=0)) or 1.0)
-            # Too few indices overstate a rank, but too few slabs of them hide components.
-            if (finer := fibres.extrapolate(grams, part, size)).beats(spectrum, share) or sample.sides[
-                mode
-            ] > 1:
-                spectrum = finer
-        spectra.append(spectrum)
-    known = getattr(x.source, "statistics", None)
-    mean_square = float(np.mean([it.low[0] for it in spectra]))
-    mean_square = known.sqnorm / (x.size - known.missing) if known else mean_square
-    noise, tails = min(floors), [it.tail for it in spectra]
-    level = (
-        error**2 * mean_square if error else max(tail[rank] for tail, rank in zip(tails, ranks, strict=True))
-    )
-    return Spectra(
-        Tails.of(x.shape, tails, noise, _exponent(cores, noise, level)),
-        Tails.of(x.shape, [it.low for it in spectra], 0.0, math.inf),
-        Tails.of(x.shape, [it.high for it in spectra], noise, 1.0),
-        mean_square,
-        tuple(it.counts[mode] for mode, it in enumerate(samples)),
-        entries,
-        nbytes,
-        tuple(inspected),
-    )
+        noise = spectrum.high[half := sample.counts[mode] // 2] / (1 - half / size)
+        found = _Mode(
+            spectrum, noise, _Core.of(data), inspect and inspect(unfolded(data, mode), mode), [indices]
+        )
+    resolved = slabs >= min(size / sample.sides[mode], 2 * spectrum.rank_for(share))
+    if resolved or not (run := _finer_run(sample, indices, mode, size)) or x.source.cost(run) > spare:
+        return found
+    data = fibres.read_fibres(x, run)
+    with engine.serial_blas:
+        grams = fibres.half_grams(fibres.fill_gaps(data), mode, sample.slabs)
+        grams *= spectrum.low[0] / np.trace(grams.sum(axis=0))
+        finer = fibres.extrapolate(grams, len(run[mode]) * (run[mode][1] - run[mode][0]) / size, size)
+    # Too few indices overstate a rank, but too few slabs of them hide components.
+    better = finer.beats(spectrum, share) or sample.sides[mode] > 1
+    return found._replace(spectrum=finer if better else spectrum, gathers=[indices, run])
 
 
 def _finer_run(sample: Shape, indices: list[np.ndarray], mode: int, size: int) -> list[np.ndarray] | None:
@@ -170,18 +185,25 @@ def _finer_run(sample: Shape, indices: list[np.ndarray], mode: int, size: int) -
     return [*indices[:mode], start + step * np.arange(count), *indices[mode + 1 :]]
 
 
-def _core_energies(data: np.ndarray) -> tuple[np.ndarray, list[np.ndarray], tuple[int, ...]]:
+class _Core(NamedTuple):
     """Of a sample's higher-order SVD: each corner's error, each mode's tail, and the shape."""
-    steps = [-(-size // (4 * _CORE_SIDE)) for size in data.shape]
-    data = np.ascontiguousarray(data[tuple(slice(None, None, step) for step in steps)])
-    factors = [leading(unfolded(data, mode), size) for mode, size in enumerate(data.shape)]
-    energies = np.square(expanded(data, [factor.T for factor in factors])) / data.size
-    tails = [fibres.tails(unfolded(energies, mode).sum(axis=1)) for mode in range(data.ndim)]
-    kept = functools.reduce(np.cumsum, range(data.ndim), energies[(slice(_CORE_SIDE),) * data.ndim])
-    return energies.sum() - kept, tails, data.shape
+
+    errors: np.ndarray
+    tails: list[np.ndarray]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, data: np.ndarray) -> _Core:
+        steps = [-(-size // (4 * _CORE_SIDE)) for size in data.shape]
+        data = np.ascontiguousarray(data[tuple(slice(None, None, step) for step in steps)])
+        factors = [leading(unfolded(data, mode), size) for mode, size in enumerate(data.shape)]
+        energies = np.square(expanded(data, [factor.T for factor in factors])) / data.size
+        tails = [fibres.tails(unfolded(energies, mode).sum(axis=1)) for mode in range(data.ndim)]
+        kept = functools.reduce(np.cumsum, range(data.ndim), energies[(slice(_CORE_SIDE),) * data.ndim])
+        return cls(energies.sum() - kept, tails, data.shape)
 
 
-def _exponent(cores: Sequence[tuple[np.ndarray, list[np.ndarray], Any]], noise: float, level: float) -> float:
+def _exponent(cores: Sequence[_Core], noise: float, level: float) -> float:
     """The p that best joins the samples' own tails, where those are equal and as near `level` as they get."""
     misses = np.zeros(len(_EXPONENTS))
     for errors, tails, shape in cores:

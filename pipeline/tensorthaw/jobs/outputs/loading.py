@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorthaw.errors import DataError
+from tensorthaw.estimate.tucker.compression import CompressionEstimate
 from tensorthaw.estimate.tucker.ranks import RankSearch
 from tensorthaw.estimate.tucker.residual import ResidualEstimate
 from tensorthaw.filesystem.location import Location, shown
@@ -89,6 +90,7 @@ _READERS: dict[str, Callable[[Path, dict[str, Any]], Any]] = {
     "granularity": lambda folder, facts: read_search(folder) if facts["windows"] else None,
     "cp": lambda folder, facts: read_model(folder) if facts["rank"] else _choice(facts),
     "tucker": lambda folder, facts: read_model(folder) if facts["ranks"] else None,
+    "compression": lambda folder, facts: _built(CompressionEstimate, facts),
     "ranks": lambda folder, facts: _built(RankSearch, facts | {"table": read_rank_grid(folder)}),
     **dict.fromkeys(["estimate", "quadratic", "divergence", "mutual_information"], _estimate),
 }

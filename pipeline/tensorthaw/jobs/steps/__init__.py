@@ -3,7 +3,7 @@
 from tensorthaw.jobs.step import Step
 from tensorthaw.jobs.steps.convert import Convert
 from tensorthaw.jobs.steps.cp import CP
-from tensorthaw.jobs.steps.estimates import Ranks, Residual
+from tensorthaw.jobs.steps.estimates import Compression, Ranks, Residual
 from tensorthaw.jobs.steps.granularity import Cycle, Granularity
 from tensorthaw.jobs.steps.inputs import EventsInput
 from tensorthaw.jobs.steps.quadratic import Divergence, MutualInformation, Quadratic
@@ -22,6 +22,7 @@ STEPS: dict[str, type[Step]] = {
         Convert,
         Ranks,
         Residual,
+        Compression,
         Tucker,
         Quadratic,
         Divergence,

@@ -1,4 +1,4 @@
-"""The steps that say from a sample what a Tucker model would be: its ranks, or its error."""
+"""The steps that say from a sample what a Tucker model would be: its ranks, its error or its size."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from tensorthaw.estimate.costs import rank_search_cost, tucker_sample_cost
-from tensorthaw.estimate.options import RankSearchOptions, ResidualOptions
+from tensorthaw.estimate.costs import fibre_cost, rank_search_cost, tucker_sample_cost
+from tensorthaw.estimate.options import CompressionOptions, RankSearchOptions, ResidualOptions
 from tensorthaw.jobs.settings import Bytes, Sides, each_mode
 from tensorthaw.jobs.step import LEVELS, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.tucker import AtRanks
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _Sampling(Step):
-    """What the two steps that read only a sample share."""
+    """What the steps that read only a sample share."""
 
     gives = RANKS
 
@@ -73,6 +73,22 @@ class Residual(AtRanks, _Sampling, ResidualOptions):
 
         estimate = estimate_residual(x, ranks, seed=context.seed, **self.passed())
         return Outcome(dataclasses.asdict(estimate), of_residual(estimate, x.source.nbytes))
+
+
+class Compression(_Sampling, CompressionOptions):
+    use = "compression"
+    takes: ClassVar = {"of": (TENSOR,)}
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        return Cost() if size.sparse else fibre_cost(size, _for_each_mode([1], size), self.max_bytes)
+
+    def run(self, context: Context) -> Outcome:
+        from tensorthaw.estimate.tucker.compression import estimate_compression
+        from tensorthaw.report.estimates import of_compression
+
+        x = context.results.tensor(self.of)
+        estimate = estimate_compression(x, seed=context.seed, **self.passed())
+        return Outcome(dataclasses.asdict(estimate), of_compression(estimate, x.source.nbytes))
 
 
 def _for_each_mode(ranks: list[int], size: Size) -> list[int]:

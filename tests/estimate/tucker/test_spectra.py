@@ -1,0 +1,128 @@
+"""Estimates from each mode's fibres: the ratio of compression, and ranks too high for a sub-tensor."""
+
+import functools
+import json
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.fft
+import zarr
+
+import tensorthaw as tt
+from tensorthaw.cli import main
+from tensorthaw.errors import BudgetError, ConfigError, DataError
+from tensorthaw.estimate import costs
+from tensorthaw.estimate.tucker import ranks as rank_search
+from tensorthaw.sizes import Size
+from tensorthaw.synthetic.virtual import VirtualStore
+
+
+def field(shape, scales, seed=0):
+    """Its spectrum falls by e over that many wave numbers of each mode."""
+    waves = np.sqrt(
+        sum(np.ix_(*((np.arange(n) / scale) ** 2 for n, scale in zip(shape, scales, strict=True))))
+    )
+    return scipy.fft.idctn(np.random.default_rng(seed).standard_normal(shape) * np.exp(-waves)).astype("f4")
+
+
+def best_ratio(data, error):
+    """By trying every corner of the full higher-order SVD's core."""
+    core = data.astype(float)
+    for mode in range(data.ndim):
+        rows = np.moveaxis(core, mode, 0).reshape(data.shape[mode], -1)
+        directions = np.linalg.eigh(rows @ rows.T)[1][:, ::-1]
+        core = np.moveaxis(np.tensordot(directions, core, (0, mode)), 0, mode)
+    kept = functools.reduce(np.cumsum, range(data.ndim), core**2)
+    ranks = np.indices(data.shape) + 1
+    sizes = ranks.prod(axis=0) + np.tensordot(data.shape, ranks, 1)
+    return data.size / sizes[kept >= (1 - error**2) * kept.max()].min()
+
+
+def stored(data, chunks):
+    return zarr.create_array({}, data=data, chunks=chunks, compressors=None)
+
+
+@pytest.mark.parametrize(
+    ("shape", "scales", "chunks"),
+    [((160, 150, 140), (3, 3, 3), (8, 8, 7)), ((1600, 40, 40), (10, 2, 2), (1, 40, 40))],
+)
+def test_the_ratio_is_foreseen_from_a_twentieth_of_a_store(shape, scales, chunks):
+    data = field(shape, scales)
+    with tt.config(sample_bytes=2**17):
+        estimate = tt.estimate_compression(stored(data, chunks), 0.01)
+    assert estimate.bytes_read < data.nbytes / 20
+    assert 1 / 1.5 < estimate.value / (truth := best_ratio(data, 0.01)) < 1.5
+    assert estimate.interval[0] < truth < estimate.interval[1]
+
+
+def test_noise_counts_once_and_cannot_be_compressed():
+    store = VirtualStore((90, 80, 70), (3, 5, 4), noise=0.1)
+    assert tt.estimate_compression(store, 0.11).ranks == (3, 5, 4)
+    hopeless = tt.estimate_compression(store, 0.001)
+    assert hopeless.value < 1
+    assert "no model" in hopeless.describe()
+
+
+def test_masked_cells_do_not_raise_the_ranks():
+    data = field((60, 50, 40), (2, 2, 2))
+    whole = tt.estimate_compression(data, 0.05).value
+    data[:, 10:25, 5:20] = np.nan
+    assert 1 / 1.5 < tt.estimate_compression(data, 0.05).value / whole < 1.5
+
+
+def test_what_cannot_be_sampled_is_refused():
+    with pytest.raises(ConfigError, match="target_error"):
+        tt.estimate_compression(np.ones((9, 9)), 1)
+    with pytest.raises(DataError, match="mostly zeros"):
+        tt.estimate_compression(np.zeros((9, 9)), 0.1)
+    with pytest.raises(DataError, match="missing"):
+        tt.estimate_compression(np.full((9, 9), np.nan), 0.1)
+    with pytest.raises(BudgetError, match="max_bytes is 1,000"):
+        tt.estimate_compression(VirtualStore((999,) * 3, (2, 2, 2)), 0.1, max_bytes=1000)
+
+
+def test_the_command_prints_the_ratio(tmp_path, capsys):
+    np.save(tmp_path / "x.npy", data := field((40, 30, 20), (2, 2, 2)))
+    assert (
+        main(["estimate", str(tmp_path / "x.npy"), "--error", "0.05", "--out", str(tmp_path / "o"), "--json"])
+        == 0
+    )
+    assert json.loads(capsys.readouterr().out)["result"]["value"] == pytest.approx(
+        best_ratio(data, 0.05), rel=0.2
+    )
+    assert tt.load(tmp_path / "o")["compression"].target_error == 0.05
+
+
+def test_ranks_too_high_for_a_sub_tensor_are_found_within_their_price(monkeypatch):
+    x = tt.open_tensor(store := VirtualStore((100,) * 4, (4, 21, 9, 14), noise=0.5))
+    monkeypatch.setattr(costs, "_FIBRE_ENTRIES", 2**19)
+    price = costs.rank_search_cost(Size.of(x), [40] * 4, None, 3 * 10**7)
+    tracemalloc.start()
+    search = tt.search_ranks(x, 40, max_bytes=3 * 10**7, target_error=0.46)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (search.method, search.best) == ("fibres", (4, 21, 9, 14))
+    assert peak < price.peak_memory
+    assert search.bytes_read <= price.bytes_read
+    assert search.table.loc[search.best, "residual"] == pytest.approx(store.residual, rel=0.05)
+    assert np.abs(np.subtract(search.for_target, search.best)).max() <= 1
+    low, high = tt.estimate_residual(x, 30, max_bytes=3 * 10**7).interval
+    assert low < store.residual < high < 1.5 * low
+
+
+def test_a_large_grid_keeps_the_best_model_of_each_size(monkeypatch):
+    data = field((24, 22, 20), (2, 3, 2)) + np.random.default_rng(0).normal(0, 1e-6, (24, 22, 20))
+    full = tt.search_ranks(data, 12)
+    monkeypatch.setattr(rank_search, "MAX_GRID", 1000)
+    short = tt.search_ranks(data, 12)
+    assert len(short.table) < len(full.table) / 5 < math.prod([12] * 3)
+    assert short.best in short.table.index
+    for error in 0.5, 0.2, 0.1:
+        assert short.least_ranks(error) == full.least_ranks(error) is not None
+
+
+def test_ranks_near_the_modes_sizes_may_be_searched():
+    store = VirtualStore((50, 45, 40), (6, 9, 4), noise=0.5)
+    assert tt.search_ranks(store, 50).best == (6, 9, 4)
