@@ -81,7 +81,7 @@ def residuals():
         "mean (geometric for the ratio)", *blank, np.exp(np.log(ratios).mean()), covered.mean(), widths.mean()
     )
     row("worst", *blank, ratios.min(), covered.min(), widths.max())
-    row("target: mean, worst", *blank, "3, 1", "0.9, 0.8", "3")
+    row("target: mean, worst", *blank, "3, 1", "0.9, 0.9", "3")
 
 
 def ranks(tries=20, shape=(120, 110, 100)):

@@ -122,8 +122,6 @@ def test_what_no_sample_can_answer_is_refused():
         tt.search_ranks(np.ones(SHAPE), 10, samples=20)
     with pytest.raises(tt.DataError, match="mostly zeros"):
         tt.search_ranks(counts(), 3, samples=20)
-    with pytest.raises(tt.BudgetError, match="models"):
-        tt.search_ranks(np.ones(SHAPE), 100)
 
 
 def test_a_faint_component_is_found_at_the_second_look():

@@ -89,9 +89,7 @@ def test_the_command_prints_the_ratio(tmp_path, capsys):
         main(["estimate", str(tmp_path / "x.npy"), "--error", "0.05", "--out", str(tmp_path / "o"), "--json"])
         == 0
     )
-    assert json.loads(capsys.readouterr().out)["result"]["value"] == pytest.approx(
-        best_ratio(data, 0.05), rel=0.2
-    )
+    assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(best_ratio(data, 0.05), rel=0.2)
     assert tt.load(tmp_path / "o")["compression"].target_error == 0.05
 
 

@@ -43,7 +43,7 @@ class Spectrum:
     @classmethod
     def of(cls, grams: np.ndarray) -> Spectrum:
         """From the Gram matrices of two halves of the fibres, whose traces add up to the mean square."""
-        low, held_out = _tails_of(grams.sum(axis=0)), 0.0
+        low, held_out = _tails_of(grams.sum(axis=0)), np.zeros(grams.shape[1])
         for own, other in (grams, grams[::-1]):
             directions = np.linalg.eigh(own)[1][:, ::-1]
             held_out += np.einsum("ij,ij->j", directions, other @ directions)
@@ -129,7 +129,7 @@ def fill_gaps(data: np.ndarray) -> np.ndarray:
     for rank in np.repeat(2 ** np.arange(int(math.log2(max(data.shape) / 2 + 1))), _FILL_SWEEPS):
         core, factors = data, []
         for mode in np.argsort(data.shape):
-            factor = leading(unfolded(core, mode), min(rank, data.shape[mode]))
+            factor = leading(unfolded(core, mode), min(int(rank), data.shape[mode]))
             core = expanded(core, [factor.T if k == mode else None for k in range(data.ndim)])
             factors.append((mode, factor))
         np.copyto(data, expanded(core, [factor for _, factor in sorted(factors)]), where=gaps)

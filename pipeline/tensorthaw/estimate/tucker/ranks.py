@@ -276,7 +276,7 @@ def _table(
     residuals = np.minimum(residuals, mean_square)
     if frontier:
         order = np.lexsort([residuals, sizes])
-        kept = (best == ranks.T).all(axis=1) if best else np.zeros(len(order), bool)
+        kept = np.equal(ranks.T, best).all(axis=1) if best else np.zeros(len(order), bool)
         kept[order] |= np.diff(np.minimum.accumulate(residuals[order]), prepend=np.inf) < 0
         ranks, residuals, sizes = ranks[:, kept], residuals[kept], sizes[kept]
     columns = {

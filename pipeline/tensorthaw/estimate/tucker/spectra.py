@@ -43,7 +43,7 @@ class Tails:
         excess = (tail - noise * (1 - np.arange(len(tail)) / n) for tail, n in zip(tails, shape, strict=True))
         return cls(tuple(shape), tuple(map(_convex, excess)), noise, exponent)
 
-    def residual(self, ranks: Sequence[Any]) -> Any:
+    def residual(self, ranks: Sequence[Any] | np.ndarray) -> Any:
         """The mean squared error. The ranks may be arrays that broadcast together."""
         parts = [signal[rank] for signal, rank in zip(self.signals, ranks, strict=True)]
         largest = np.maximum(functools.reduce(np.maximum, parts), np.finfo(float).tiny)
@@ -83,7 +83,7 @@ def _convex(tail: np.ndarray) -> np.ndarray:
     return fibres.tails(np.sort(-np.diff(falling))[::-1]) + falling[-1]
 
 
-def model_size(shape: Sequence[int], ranks: Sequence[Any]) -> Any:
+def model_size(shape: Sequence[int], ranks: Sequence[Any] | np.ndarray) -> Any:
     """The numbers in a Tucker model's core and factors."""
     return math.prod(np.multiply(rank, 1.0) for rank in ranks) + sum(map(np.multiply, shape, ranks))
 
