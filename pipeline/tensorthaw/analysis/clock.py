@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.axes import Axis, Calendar, Steps
+from tensorthaw.axes import Axis, Calendar, Labels, Steps
 from tensorthaw.errors import ConfigError
 from tensorthaw.resolution import Resolution, from_wall_clock, wall_clock
 
-HOUR = Resolution(1, "h")
+HOUR, DAY = Resolution(1, "h"), Resolution(1, "d")
 _SECOND = np.timedelta64(1, "s")
 _MONTH_DAYS = 30.44
 
@@ -37,6 +37,11 @@ class Clock:
     @property
     def regular(self) -> bool:
         return isinstance(self.axis, Calendar | Steps)
+
+    @property
+    def timed(self) -> bool:
+        """Whether there are dates, or so many plain numbers that they are taken for seconds."""
+        return self.axis.has_dates or len(self.axis) > 86_400
 
     @property
     def slice_seconds(self) -> float:
@@ -66,6 +71,13 @@ class Clock:
         if months and abs(step / 86_400 / _MONTH_DAYS - months) < 0.1:
             return _add_months(moments, months * beyond)
         return moments + (beyond * step * 1e6).astype("m8[us]")
+
+    def extended(self, earlier: int, size: int) -> Axis:
+        """The axis carried on to `size` slices, from so many `earlier` than its start."""
+        axis = self.axis
+        if isinstance(axis, Calendar | Steps):
+            return replace(axis, first=axis.first - earlier, size=size)
+        return Labels(axis.name, self.starts(np.arange(size) - earlier))
 
     def positions(self, moments: np.ndarray) -> np.ndarray:
         """Sorted moments in slices from the axis's start: 2.5 is the middle of slice 2.
@@ -118,6 +130,13 @@ class Clock:
         moment = np.array([stamp.to_datetime64()])
         moment = moment if stamp.nanosecond else moment.astype("M8[us]")
         return (moment if stamp.tz else from_wall_clock(moment, self.timezone))[0]
+
+    def midnight_from(self, moment: Any) -> Any:
+        """The first midnight at or after that moment. Plain numbers are seconds from a midnight."""
+        if not self.axis.has_dates:
+            return -(-moment // 86_400) * 86_400
+        before = DAY.ticks(np.array([moment - np.timedelta64(1, "us")]), self.timezone)
+        return DAY.starts(before + 1, self.timezone)[0]
 
     def steps(self, start: Any, end: Any, every: Any) -> np.ndarray:
         """The moments that cut [start, end) into steps, by default slices. Days follow the wall clock."""

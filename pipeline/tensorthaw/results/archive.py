@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.forecasting.encoding import Encoding
+from tensorthaw.analysis.forecasting.grid import Grid
+from tensorthaw.analysis.forecasting.history import History
+from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.outcome import Analysis, TreeRank
+from tensorthaw.analysis.updating.news import News
+from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
 from tensorthaw.model import CPModel
 from tensorthaw.results.intake import Intake
@@ -19,6 +25,8 @@ from tensorthaw.store.models.records import flatten, rebuild
 FILE, FORMAT = "fit.npz", 1
 _KINDS: dict[str, Any] = {"analysis": Analysis, "course": TimeCourse, "tree rank": TreeRank, "cp": CPModel}
 _KINDS["intake"] = Intake
+_KINDS |= {"log": LogState, "history": History, "grid": Grid, "encoding": Encoding, "entries": SparseBlock}
+_KINDS["news"] = News
 
 
 def encode(values: dict[str, Any]) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from tensorthaw.report.modelling import model_section
 from tensorthaw.results import archive
 from tensorthaw.results.fit.forecasts import Forecasts
 from tensorthaw.results.fit.tables import Tables
+from tensorthaw.results.fit.updates import Updates
 from tensorthaw.viewable import Viewable
 
 
-class Thaw(Tables, Forecasts, Viewable):
+class Thaw(Tables, Forecasts, Updates, Viewable):
     """Components, each with its labels, its rate in each window of time, and its profile over the cycles.
 
     Components go by numbers from 1, which are those of the report and stay the same from night to night.
@@ -64,8 +66,8 @@ class Thaw(Tables, Forecasts, Viewable):
         Folder(folder).change([(name, self.encode())], drafts=".")
 
     def encode(self) -> bytes:
-        types = list(self.label_types.items())
-        return archive.encode(vars(self) | {"label_types": types})
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return archive.encode(values | {"label_types": list(self.label_types.items())})
 
     @classmethod
     def read(cls, path: Location) -> Thaw | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -34,6 +35,7 @@ class CP(Screening, ModelOptions):
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.analysis.findings import find
+        from tensorthaw.analysis.forecasting.state import LogState
         from tensorthaw.analysis.modelling import analyse
         from tensorthaw.report import findings, regimes
         from tensorthaw.report.components import describe_components
@@ -72,7 +74,9 @@ class CP(Screening, ModelOptions):
         for name, rows in (found | tables).items():
             if rows:
                 write_rows(folder / f"{name}.csv", rows)
-        (folder / archive.FILE).write_bytes(Thaw(analysis, **self._origin(context, screened)).encode())
+        raw = windowed and self._raw(context)
+        fit = Thaw(analysis, **self._origin(context, screened), log=LogState.of(modelled, windowed, raw))
+        (folder / archive.FILE).write_bytes(fit.encode())
         figures = list(findings.figures(model, **found)) if model else []
         return Outcome(facts | found, model_section(analysis, facts, figures))
 
@@ -81,6 +85,13 @@ class CP(Screening, ModelOptions):
 
         given = context.results.tensor(self.of)
         return given if isinstance(given, AtLevel) else None
+
+    def _raw(self, context: Context) -> Tensor:
+        """The tensor that the granularity step searched, with its self-links and its giant cells."""
+        step = context.results.job.steps[self.of]
+        assert isinstance(step, Screening)
+        screen = replace(step.screen(context, self.of), diagonal=None, ceiling=None)
+        return screen.apply(context.results.tensor(step.of))
 
     def _wanted(self, context: Context) -> dict[str, Any]:
         """Only a model of the windows' sums can be spoilt by the giant cells that they make."""

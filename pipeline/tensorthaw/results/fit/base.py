@@ -11,7 +11,9 @@ import numpy as np
 
 from tensorthaw.analysis.clock import Clock
 from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.outcome import Analysis
+from tensorthaw.analysis.updating.news import News
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.new_events import NewEvents
@@ -25,6 +27,8 @@ class FitBase:
     zoned: bool = False
     dense: bool = False
     intake: Intake | None = None
+    log: LogState | None = None
+    last_update: News | None = None
 
     @property
     def model(self) -> CPModel | None:
@@ -49,7 +53,21 @@ class FitBase:
     @property
     def cycles(self) -> tuple[str, ...]:
         """The cycles in the model, among "day", "week" and "year"."""
-        return self.analysis.course.cycles if self.analysis.course else ()
+        course = ((self.log and self.log.stand_in) or self.analysis).course
+        return course.cycles if course else ()
+
+    @property
+    def end(self) -> Any:
+        """The time up to which the fit has seen data, on the clock that the times came in."""
+        return self._times([self._course.windows.partition.size])[0]
+
+    def _log(self, use: str) -> LogState:
+        if self.log is None:
+            raise ConfigError(
+                f"{use} needs a fit of events over time, with windows of time alone. This one is of "
+                f"{'other data, such as measurements' if self.analysis.course else 'data without time'}."
+            )
+        return self.log
 
     @property
     def _course(self) -> TimeCourse:
@@ -96,5 +114,5 @@ class FitBase:
         axis = self.analysis.axes[mode]
         return typed_index(np.asarray(axis), self.label_types.get(axis.name), axis.name)
 
-    def _times(self, slices: np.ndarray) -> Any:
-        return self._clock.shown(self._clock.starts(slices))
+    def _times(self, slices: Any) -> Any:
+        return self._clock.shown(self._clock.starts(np.asarray(slices)))

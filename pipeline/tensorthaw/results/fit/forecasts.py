@@ -4,28 +4,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.errors import ConfigError
-from tensorthaw.formatting import describe
+from tensorthaw.analysis.forecasting.cells import contracted
+from tensorthaw.analysis.forecasting.forecast import Forecast
+from tensorthaw.analysis.forecasting.grid import WEEK
+from tensorthaw.axes import OTHER
+from tensorthaw.errors import ConfigError, whole_number
+from tensorthaw.formatting import describe, short
 from tensorthaw.results.fit.base import FitBase
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
+
+Modes = str | Sequence[str] | None
 
 
 class Forecasts(FitBase):
-    def expected(
-        self, start: Any = None, end: Any = None, every: Any = None, by: str | Sequence[str] | None = ()
-    ) -> xr.DataArray:
+    def expected(self, start: Any = None, end: Any = None, every: Any = None, by: Modes = ()) -> xr.DataArray:
         """What the model expects, in the data's own units.
 
         Counts and amounts are summed over each step and over the modes that are not in `by`, and are never 0.
-        Measurements are averaged. Beyond the data, the nearest window goes on with the cycles.
+        Measurements are averaged. A log's future follows its recent events, and all else is the fitted model,
+        whose nearest window goes on with the cycles.
 
         Parameters
         ----------
@@ -45,38 +51,189 @@ class Forecasts(FitBase):
         """
         import xarray as xr
 
-        analysis, course = self.analysis, self.analysis.course
+        timeless = self.analysis.course is None and all(it is None for it in (start, end, every))
+        moments, kept = None if timeless else self._steps(start, end, every), self._kept(by)
+        coords = self._coords(moments, kept)
+        edges = None if moments is None else self._clock.positions(moments)
+        if self.log and edges is not None:
+            values = self._forecast.sums(edges, kept, self._forecast.signs) * self.log.history.encoding.unit
+        else:
+            values = self._fitted(edges, kept)
+        return xr.DataArray(
+            values.reshape(tuple(map(len, coords.values()))), coords, list(coords), "expected"
+        )
+
+    def forecast(
+        self, start: Any = None, end: Any = None, every: Any = None, by: Modes = (), level: float = 0.9
+    ) -> xr.Dataset:
+        """What a log's model expects, with prediction intervals.
+
+        The intervals are calibrated on the errors that the same method would have made in the last weeks, for
+        the same grouping and length of step.
+
+        Parameters
+        ----------
+        start, end, every, by
+            As for `expected`. The default is a week, a day a step, from the first midnight at or after the
+            fit's `end`. A log that is not counted in days has seven steps of its own.
+        level : float
+            The share of the steps whose value the intervals should hold.
+
+        Returns
+        -------
+        xarray.Dataset
+            `expected`, `lower` and `upper`, each as `expected` gives it.
+
+        Examples
+        --------
+        >>> x, _ = tt.synthetic.planted_cycles((12, 12), windows=2, rank=2, seed=0)
+        >>> week = tt.thaw(x).forecast()
+        >>> week.sizes["time"], bool(all(week.lower < week.expected))
+        (7, True)
+        """
+        import xarray as xr
+
+        from tensorthaw.analysis.forecasting.intervals import interval
+
+        unit = self._log("forecast").history.encoding.unit
+        if not (isinstance(level, float | np.floating) and 0 < level < 1):
+            raise ConfigError(f"level is {level!r}, but must be a share between 0 and 1, such as 0.9.")
+        moments, kept = self._ahead(start, end, every), self._kept(by)
+        coords, edges = self._coords(moments, kept, arrays=8), self._clock.positions(moments)
+        expected = self._forecast.sums(edges, kept, self._forecast.signs)
+        arrays = expected, *interval(self._forecast, edges, kept, expected, level)
+        shape, names = tuple(map(len, coords.values())), ("expected", "lower", "upper")
+        variables = {
+            name: (list(coords), it.reshape(shape) * unit) for name, it in zip(names, arrays, strict=True)
+        }
+        return xr.Dataset(variables, coords, {"level": level})
+
+    def partners(
+        self,
+        mode: str,
+        label: Any,
+        among: str | None = None,
+        top: int = 10,
+        start: Any = None,
+        end: Any = None,
+    ) -> pd.DataFrame:
+        """The labels of another mode that a label is likeliest to have events with.
+
+        Parameters
+        ----------
+        mode : str
+            One of `modes`.
+        label
+            One of its labels.
+        among : str, optional
+            The partners' mode. By default it is the first other one.
+        top : int
+            The most partners to list. A label is not its own partner.
+        start, end : str, datetime or number, optional
+            The period; by default the week that `forecast` covers, or all of the data if it has no time.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a partner, likeliest first, with the `expected` total and its `share` of the label's. Where
+            values have signs, the order and the shares are by magnitude.
+
+        Examples
+        --------
+        >>> x, _ = tt.synthetic.planted_cycles((12, 12), windows=2, rank=2, seed=0)
+        >>> tt.thaw(x).partners(x.dims[0], x.axes[0][0], top=3).shape
+        (3, 2)
+        """
+        import pandas as pd
+
+        own, top = self._position(mode), whole_number("top", top)
+        others = [
+            k for k in range(len(self.modes)) if k != own and (among is None or k == self._position(among))
+        ]
+        if not others:
+            raise ConfigError(
+                f'Partners are of a mode other than "{mode}". The modes are: {", ".join(self.modes)}.'
+            )
+        texts, partners = (self.analysis.axes[k][:].astype(str) for k in (own, others[0]))
+        chosen = np.asarray(self._labels(own).isin([label])) | (texts == str(label))
+        if not chosen.any():
+            raise ConfigError(f'"{mode}" has no label {short(repr(label))} in this fit.')
+        weights = {own: chosen.astype(float)}
+        if self.log:
+            edges = self._clock.positions(self._ahead(start, end, None)[[0, -1]])
+            sizes, values = (
+                self._forecast.sums(edges, others[:1], weights | signs)[0] * self.log.history.encoding.unit
+                for signs in ({}, dict(self._forecast.signs))
+            )
+        else:
+            timeless = self.analysis.course is None and start is None and end is None
+            edges = None if timeless else self._clock.positions(self._steps(start, end, None)[[0, -1]])
+            sizes = np.abs(values := self._fitted(edges, others[:1], weights)[0])
+        itself = (partners == texts[chosen][0]) & np.array_equal(texts, partners)
+        order = np.argsort(-sizes, kind="stable")
+        order = order[~(itself | (partners == OTHER))[order]][:top]
+        table = {"expected": values[order], "share": sizes[order] / sizes.sum().clip(1e-300)}
+        return pd.DataFrame(table, self._labels(others[0])[order])
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return Forecast(self.analysis, self._log("forecast"))
+
+    def _fitted(
+        self, edges: np.ndarray | None, kept: list[int], weights: dict[int, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """As `Forecast.sums`, from the factors alone. Without time there are no `edges`, and one row."""
+        analysis, weights = self.analysis, weights or {}
+        values = np.ones((1, len(analysis.sizes))) if edges is None else self._course.sums(edges)
+        if not analysis.additive:
+            summed = (len(it) for k, it in enumerate(analysis.axes) if k not in (*kept, *weights))
+            values = values / math.prod(summed) / (1 if edges is None else np.diff(edges)[:, None])
+        if not analysis.factors:
+            return values.sum(axis=1, keepdims=True)
+        return values @ contracted(analysis.factors, kept, weights).T
+
+    def _kept(self, by: Modes) -> list[int]:
         names = [by] if isinstance(by, str | int) else list(by or ())
         kept = [self._position(name) for name in names if not self._is_time(name)]
         if len(set(kept)) < len(kept):
             raise ConfigError(f"by is {by!r}, which names a mode twice.")
-        coords = {self.modes[k]: self._labels(k) for k in kept}
-        if course is None and all(it is None for it in (start, end, every)):
-            values = np.ones((1, len(analysis.sizes)))
-        else:
-            moments = self._steps(start, end, every)
-            edges = self._clock.positions(moments)
-            values = self._course.sums(edges) / (1 if analysis.additive else np.diff(edges)[:, None])
-            coords = {self._time_name: self._clock.shown(moments[:-1])} | coords
-        shape = tuple(map(len, coords.values()))
-        rows = math.prod(len(analysis.axes[k]) for k in kept)
-        engine.check_memory(8 * rows * sum(values.shape), f"An array of {describe(shape)} expected values")
-        for k, factor in enumerate(analysis.factors):
-            if k not in kept:
-                values = values * (factor.sum(axis=0) if analysis.additive else factor.mean(axis=0))
-        cells = reduce(_khatri_rao, (analysis.factors[k] for k in kept), np.ones((1, values.shape[1])))
-        return xr.DataArray((values @ cells.T).reshape(shape), coords, list(coords), name="expected")
+        return kept
+
+    def _coords(self, moments: np.ndarray | None, kept: list[int], arrays: int = 1) -> dict[str, Any]:
+        """Those of a result, if so many `arrays` of its size fit in memory."""
+        coords = {} if moments is None else {self._time_name: self._clock.shown(moments[:-1])}
+        steps, rows = (
+            math.prod(map(len, coords.values())),
+            math.prod(len(self.analysis.axes[k]) for k in kept),
+        )
+        coords |= {self.modes[k]: self._labels(k) for k in kept}
+        shape = describe(tuple(map(len, coords.values())))
+        engine.check_memory(
+            8 * rows * (arrays * steps + 4 * len(self.analysis.sizes)), f"An array of {shape} expected values"
+        )
+        return coords
 
     def _steps(self, start: Any, end: Any, every: Any) -> np.ndarray:
+        """The moments that cut a period, by default the data's, into steps."""
         clock = self._clock
         first, after = clock.starts(np.array([0, len(clock.axis)]))
         start = first if start is None else clock.read("start", start)
         end = after if end is None else clock.read("end", end)
-        timed = clock.axis.has_dates or self.cycles or len(clock.axis) > 86_400
-        if every is None and timed and clock.slice_seconds < 3600:
+        if every is None and (clock.timed or self.cycles) and clock.slice_seconds < 3600:
             every = "1h"
         return clock.steps(start, end, every)
 
-
-def _khatri_rao(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (first[:, None] * second).reshape(-1, first.shape[1])
+    def _ahead(self, start: Any, end: Any, every: Any) -> np.ndarray:
+        """As `_steps`, by default for the next seven periods of the log's history."""
+        clock, grid = self._clock, self._log("forecast").history.grid
+        daily = grid.ticks > 1
+        start = (
+            clock.starts(np.array([grid.size]))[0] if (asked := start) is None else clock.read("start", start)
+        )
+        if daily and asked is None:
+            start = clock.midnight_from(start)
+        first = int(clock.positions(np.array([start]))[0])
+        week = clock.starts(first + round(grid.width * grid.ticks) * np.array([0, 1, WEEK, WEEK + 1]))
+        step = "1d" if daily else None if grid.width == 1 else week[1] - week[0]
+        end = clock.steps(start, week[-1], step)[WEEK] if end is None else clock.read("end", end)
+        return clock.steps(start, end, step if every is None else every)

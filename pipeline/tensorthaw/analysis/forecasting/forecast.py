@@ -1,0 +1,81 @@
+"""What a log's model expects of any period and any grouping, and how wrong that has lately been."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.forecasting.cells import CellModel, Spread, twin_modes
+from tensorthaw.analysis.forecasting.encoding import SIGNS
+from tensorthaw.analysis.forecasting.rates import Rates
+from tensorthaw.analysis.forecasting.state import LogState
+from tensorthaw.analysis.outcome import Analysis
+from tensorthaw.granularity.regimes.activity import TINY
+
+_FEW_NEWCOMERS = 0.05  # up to this share of the events stays with the known labels, so that groups add up
+_LEAST_SHARE = 1e-3  # of the fitted mix of components, in the recent one
+
+Weights = Mapping[int, np.ndarray]
+"""For some of the modes that are summed over, a weight for each label."""
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """Expected values in the `unit`s of the state's encoding. Its parts are computed when first needed."""
+
+    analysis: Analysis
+    state: LogState
+
+    @cached_property
+    def past(self) -> TimeCourse:
+        return self.state.course(self.analysis)
+
+    @cached_property
+    def rates(self) -> Rates:
+        return Rates.of(self.state.history, self.past, self.state.counts.sum(axis=0) + TINY)
+
+    @cached_property
+    def cells(self) -> CellModel:
+        history, rates, axes = self.state.history, self.state.stand_in or self.analysis, self.analysis.axes
+        recent = history.series[:, :-1].sum(axis=0)
+        mix = recent / (recent.sum() + TINY) + _LEAST_SHARE * rates.sizes / rates.sizes.sum()
+        fitted = [*rates.factors, mix[None] / mix.sum()]
+        return CellModel(
+            history, fitted, history.encoding.self_links(axes), twin_modes([it[:] for it in axes])
+        )
+
+    @property
+    def signs(self) -> Weights:
+        """The weights that turn magnitudes back into values."""
+        return {len(self.analysis.axes): SIGNS} if self.state.history.encoding.signed else {}
+
+    @cached_property
+    def _future(self) -> Spread:
+        return self.cells.future(self.state.history.grid.periods)
+
+    def shares(self, kept: Sequence[int], weights: Weights, origin: int | None = None) -> np.ndarray:
+        """Each group's share of each component in the future, or as foreseen at the period `origin`."""
+        if not kept and not weights:
+            return np.ones((1, self.state.counts.shape[1]))
+        spread = self._future if origin is None else self.cells.future(origin)
+        known = self.cells.known_share([*kept, *(weights.keys() - self.signs.keys())])
+        return spread.by(kept, weights) * (known if known < 1 - _FEW_NEWCOMERS else 1)
+
+    def sums(self, edges: np.ndarray, kept: Sequence[int], weights: Weights) -> np.ndarray:
+        """A row between each two `edges`, in slices, and a column for each group of the modes `kept`."""
+        end = self.state.history.grid.size
+        before, after = np.searchsorted(edges, end), np.searchsorted(edges, end, "right")
+        steps, courses, shares = len(edges) - 1, [], []
+        if before:
+            sums = self.past.sums(np.minimum(edges[: before + 1], end))
+            courses.append(np.pad(sums, ((0, steps - len(sums)), (0, 0))))
+            shares.append(self.cells.past().by(kept, weights) if kept or weights else self.shares((), {}))
+        if after <= steps:
+            sums = self.rates.course.sums(np.maximum(edges[max(after - 1, 0) :], end))
+            courses.append(np.pad(sums, ((steps - len(sums), 0), (0, 0))))
+            shares.append(self.shares(kept, weights))
+        return np.hstack(courses) @ np.hstack(shares).T

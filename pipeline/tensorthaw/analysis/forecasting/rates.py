@@ -1,0 +1,137 @@
+"""Each component's rate from now on: a recent level, times a profile over the cycles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.forecasting.grid import WEEK
+from tensorthaw.analysis.forecasting.history import History
+from tensorthaw.analysis.forecasting.stacking import decay, stack
+from tensorthaw.granularity.regimes.activity import TINY, group_sums, running
+from tensorthaw.partition import Partition
+
+# Half-lives, in periods. The first kind of level also forgets what came before the last change point.
+_WINDOW_LEVELS, _PLAIN_LEVELS, _PROFILES = (3, 7, 14, 56), (14, 112), (14, 112)
+_SETTLING = 3  # periods after which a change is as likely to last as not
+_TESTED_PERIODS, _RELEVANCE = 8 * WEEK, 56
+_PRIOR = 0.002  # of the tested events, for each predictor
+_NEARBY, _HEADROOM = 4 * WEEK, 4.0
+_HOURS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Rates:
+    """The `course` of the future, in one window, and the forecasts that its method would have made before.
+
+    Row p of `levels` is the activity that the first p periods of the series foretell. `exposure` is what an
+    activity of 1 expects in each of its ticks.
+    """
+
+    course: TimeCourse
+    levels: np.ndarray
+    exposure: np.ndarray
+
+    @classmethod
+    def of(cls, history: History, fitted: TimeCourse, sizes: np.ndarray) -> Rates:
+        """`fitted` is the course of the past, and `sizes` are its columns' totals."""
+        grid, edges = history.grid, history.edges
+        middles, series = (edges[:-1] + edges[1:]) // 2, without_bursts(history)
+        instants = fitted.clock.instants(middles) if fitted.phases else middles
+        exposure, profiles = np.outer(grid.observed(edges), np.ones(len(sizes))), list(fitted.profiles)
+        for k, cycle in reversed(list(enumerate(fitted.phases))):
+            phases = cycle.phases(instants)
+            if not cycle.name.endswith("year"):  # the series is too short to say more of a year
+                activity = fitted.activity[fitted.windows.partition.window_of(middles.clip(0, grid.size - 1))]
+                profiles[k] = _profile(series, exposure * activity, phases, profiles[k], grid.ticks)
+            exposure = exposure * profiles[k][phases]
+        changes = grid.tick_of(fitted.windows.partition.edges[1:-1]) / grid.ticks - history.first
+        levels = _levels(grid.by_period(series), grid.by_period(exposure), changes, sizes)
+        whole = fitted.windows.coarsen(Partition([0, len(fitted.windows)]))
+        return cls(
+            replace(fitted, windows=whole, activity=levels[-1:], profiles=tuple(profiles)), levels, exposure
+        )
+
+
+def without_bursts(history: History) -> np.ndarray:
+    """The series, with a period scaled down if its total is far above the third largest of those nearby."""
+    totals = history.grid.by_period(history.series).sum(axis=1)
+    if len(totals) <= WEEK:
+        return history.series
+    nearby = sliding_window_view(np.pad(totals, _NEARBY, constant_values=-1), 2 * _NEARBY + 1)
+    nearby = -np.sort(-nearby, axis=1)
+    high, middle = nearby[:, 2], nearby[np.arange(len(totals)), np.sum(nearby > 0, axis=1) // 3].clip(0)
+    ceiling = high + _HEADROOM * (np.maximum(high - middle, 0) + np.sqrt(high + 1))
+    return history.series * np.repeat(ceiling / np.maximum(totals, ceiling), history.grid.ticks)[:, None]
+
+
+def _profile(
+    counts: np.ndarray, expected: np.ndarray, phases: np.ndarray, fitted: np.ndarray, ticks: int
+) -> np.ndarray:
+    """The mixture of profiles that best foretold the last weeks. `expected` is without this cycle."""
+    size, periods = len(fitted), len(counts) // ticks
+    length = 1 if size == _HOURS else WEEK
+    origins = np.arange(periods - length, max(periods - _TESTED_PERIODS, length) - 1, -length)[: 2 * WEEK]
+    if not len(origins):
+        return fitted
+    period = np.arange(len(counts)) // ticks
+
+    def candidates(origin: int) -> np.ndarray:
+        found = [np.ones_like(fitted)]
+        for half_life in _PROFILES:
+            weights = decay(origin - period, half_life)[:, None]
+            found += _estimates(*(group_sums(weights * it, phases, size) for it in (counts, expected)))
+        return np.stack([np.broadcast_to(it, fitted.shape) for it in found], axis=-1)
+
+    predictions, tested = [], []
+    for origin in origins.tolist():
+        test = slice(origin * ticks, (origin + length) * ticks)
+        shares = candidates(origin)[phases[test]] * expected[test].any(axis=1)[:, None, None]
+        predictions.append((shares / (shares.sum(axis=0) + TINY)).reshape(-1, shares.shape[-1]))
+        tested.append(counts[test].ravel())
+    seen, last = np.concatenate(tested), candidates(periods)
+    weights = stack(np.concatenate(predictions), seen, np.full(last.shape[-1], _PRIOR * seen.sum() + 1))
+    covered = np.bincount(phases, expected.any(axis=1), size) > 0
+    return last / last[covered].mean(axis=0) @ weights if covered.any() else fitted
+
+
+def _estimates(counts: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
+    """Profiles, from sums by phase: each component's own and the common one; in full, and as day by hour."""
+    total, scale = counts.sum(axis=1, keepdims=True), counts.sum(axis=0) / (expected.sum(axis=0) + TINY)
+    expected = expected * scale
+    common = (total + 0.5) / (expected.sum(axis=1, keepdims=True) + 0.5)
+    own = (counts + 0.5) / (expected + 0.5 / common)
+    if len(counts) != WEEK * _HOURS:
+        return [own, common]
+    days, hours = (
+        (counts.reshape(WEEK, _HOURS, -1).sum(axis, keepdims=True) + 1)
+        / ((expected * common).reshape(WEEK, _HOURS, -1).sum(axis, keepdims=True) + 1)
+        for axis in (1, 0)
+    )
+    table = common.reshape(WEEK, _HOURS, 1)
+    separable = table.mean(axis=0, keepdims=True) * table.mean(axis=1, keepdims=True) / table.mean()
+    return [own, common, (separable * days * hours).reshape(len(counts), -1), separable.reshape(-1, 1)]
+
+
+def _levels(counts: np.ndarray, exposure: np.ndarray, changes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each origin, the mixture of decayed rates that best foretold the weeks of the series."""
+    origins, periods = np.arange(len(counts) + 1), np.arange(len(counts))
+    ages = origins[:, None] - periods
+    last = np.append(-np.inf, changes)[np.searchsorted(changes, origins)][:, None]
+    doubt = np.where(periods + 0.5 < last, 0.5 ** (((origins[:, None] - last) / _SETTLING) ** 2), 1.0)
+    weights = [decay(ages, it) * np.maximum(doubt, 1e-9) for it in _WINDOW_LEVELS]
+    weights += [decay(ages, it) for it in _PLAIN_LEVELS]
+    prior = sizes / sizes.sum() / 2
+    # The weights are scaled to the last observed period, so that a gap doesn't leave the prior alone.
+    weights = [it / (np.max(it * exposure.any(axis=1), axis=1, keepdims=True) + TINY) for it in weights]
+    rates = np.stack([(it @ counts + prior) / (it @ exposure + TINY) for it in weights], axis=-1)
+    known = running(exposure.any(axis=1)) >= _SETTLING
+    relevance = (decay(len(counts) + 1 - origins, _RELEVANCE) * known)[:, None]
+    ahead = np.minimum(origins + WEEK, len(counts))
+    seen, exposed = ((sums[ahead] - sums) * relevance for sums in map(running, (counts, exposure)))
+    means = (rates * exposed[..., None]).reshape(-1, len(weights))
+    pseudo = np.full(len(weights), _PRIOR * seen.sum() + 1)
+    return rates @ stack(means, seen.ravel(), pseudo, means.sum(axis=0))

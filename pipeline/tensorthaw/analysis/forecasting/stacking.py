@@ -1,0 +1,32 @@
+"""Weights for a mixture of predictors, from how each did on time that it had not seen."""
+
+from __future__ import annotations
+
+import numpy as np
+
+_SWEEPS = 60
+
+
+def stack(
+    predictions: np.ndarray, counts: np.ndarray, prior: np.ndarray, totals: np.ndarray | None = None
+) -> np.ndarray:
+    """The weights of greatest likelihood, by EM. They sum to 1.
+
+    `predictions` has a row for each of the `counts` and a column a predictor. They are probabilities, or else
+    Poisson means with those `totals`. `prior` has each predictor's pseudo-counts.
+
+    References
+    ----------
+    Smyth and Wolpert, "Linearly combining density estimators via stacking", Machine Learning 36, 1999.
+    """
+    seen = (counts > 0) & predictions.any(axis=1)
+    predictions, counts, weights = predictions[seen], counts[seen], prior / prior.sum()
+    scale = 1.0 if totals is None else totals + prior.sum()
+    for _ in range(_SWEEPS):
+        weights = (weights * ((counts / (predictions @ weights)) @ predictions) + prior) / scale
+    return weights / weights.sum()
+
+
+def decay(ages: np.ndarray, half_life: float) -> np.ndarray:
+    """The weight of each age. What is not yet past, at an age of 0 or less, has none."""
+    return np.where(ages > 0, 0.5 ** np.minimum(np.abs(ages) / half_life, 500), 0.0)

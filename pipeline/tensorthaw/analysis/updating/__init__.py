@@ -1,0 +1,1 @@
+"""Taking new events into a fit, at a cost that follows them."""

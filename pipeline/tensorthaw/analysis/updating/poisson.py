@@ -1,0 +1,187 @@
+"""A log's Poisson model as sufficient statistics, to which events and components are added."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.forecasting.encoding import SelfLinks
+from tensorthaw.analysis.forecasting.grid import WEEK
+from tensorthaw.analysis.forecasting.history import (
+    SERIES_PERIODS,
+    History,
+    Reader,
+    Tally,
+    sampling_threshold,
+    threshold_sample,
+)
+from tensorthaw.analysis.forecasting.state import exposures
+from tensorthaw.analysis.outcome import Analysis
+from tensorthaw.analysis.updating.assembly import with_factors
+from tensorthaw.analysis.updating.births import Birth
+from tensorthaw.analysis.updating.loadings import LabelCounts, absorb, damped, smoothed
+from tensorthaw.analysis.updating.windows import WindowTable, split_last
+from tensorthaw.axes import Axis
+from tensorthaw.blocks import Block, SparseBlock, products
+from tensorthaw.configuration import limits
+from tensorthaw.granularity.regimes.activity import TINY, group_sums
+from tensorthaw.preprocess.bursts import damp_bursts
+from tensorthaw.selection.components.groups import assign_groups
+from tensorthaw.tensor import Tensor
+
+_LEAST_EVENTS = 1e-6  # of a component in a window, so that no expected count is 0
+_PROFILE_PRIOR = 1.0  # pseudo-events a phase
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """The counts of the `labels` and of the `windows`. `course` has the axis of time and the profiles."""
+
+    history: History
+    labels: LabelCounts
+    windows: WindowTable
+    course: TimeCourse
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The components' totals."""
+        return self.windows.counts[:, :-1].sum(axis=0) + _LEAST_EVENTS
+
+    @property
+    def activity(self) -> np.ndarray:
+        """A window that was never observed has the mean."""
+        counts, exposure = self.windows.counts[:, :-1], self.windows.exposure[:, :-1]
+        mean = self.sizes / (exposure.sum(axis=0) + TINY)
+        return np.where(exposure > 0, np.maximum(counts, _LEAST_EVENTS) / (exposure + TINY), mean)
+
+    def with_events(self, x: Tensor, reader: Reader, span: tuple[int, int]) -> tuple[Statistics, Tally]:
+        """With the events of `x`, which lie in that `span` of slices. The reader's grid has the new time."""
+        old, grid, table = self.history.grid, reader.grid, self.windows
+        ticks = np.arange(grid.tick_of(span[0]), grid.tick_of(span[1] - 1) + 2)
+        cuts = [grid.starts(ticks), table.edges, old.gaps.ravel(), grid.gaps.ravel(), [old.size]]
+        edges = np.unique(np.concatenate(cuts).clip(*span))
+        periods = grid.tick_of(edges[:-1]) // grid.ticks
+        window = np.searchsorted(table.edges, edges[:-1], "right") - 1
+        whole = replace(grid, gaps=grid.gaps[:0])
+        cyclic = exposures(self.course, self.sizes, whole, edges)
+        exposure = cyclic * ((grid.observed(edges) - old.observed(edges)) / np.diff(edges))[:, None]
+
+        sample = damped(x.fold(_sample_block, _joined, reader, edges), periods, self.history)
+        counts, mix = absorb(self.labels.damped, sample, cyclic[:, :-1] * self.activity[window], periods)
+        tally = reader.tally(x, edges, [*map(smoothed, counts), mix])
+        table = replace(
+            table,
+            counts=table.counts + group_sums(tally.pieces, window, len(table.counts)),
+            exposure=table.exposure + group_sums(exposure, window, len(table.counts)),
+        )
+        since = min(old.periods, grid.periods) - SERIES_PERIODS
+        labels = LabelCounts(tuple(map(np.add, self.labels.raw, tally.labels)), tuple(counts))
+        added = Statistics(self.history.plus(tally, grid, since), labels, table, self.course)
+        return added._with_profiles(edges, periods, tally.pieces[:, :-1], exposure[:, :-1], self.sizes), tally
+
+    def _with_profiles(
+        self,
+        edges: np.ndarray,
+        periods: np.ndarray,
+        counts: np.ndarray,
+        exposure: np.ndarray,
+        before: np.ndarray,
+    ) -> Statistics:
+        """The cycles, after those counts in newly observed time. The components had `before` events."""
+        course, counts = self.course, counts * (exposure > 0)
+        window = np.searchsorted(self.windows.edges, edges[:-1], "right") - 1
+        # Time that has only part of a cycle says nothing of its shape, unless the level is known.
+        expected = exposure * self.activity[window]
+        expected *= counts.sum(axis=0) / (expected.sum(axis=0) + TINY) if np.ptp(periods) >= WEEK else 1
+        profiles = []
+        for cycle, profile in zip(course.phases, course.profiles, strict=True):
+            phases, weight = (
+                cycle.phases(course.clock.instants(edges[:-1])),
+                before / len(cycle) + _PROFILE_PRIOR,
+            )
+            seen, usual = (group_sums(it, phases, len(cycle)) for it in (counts, expected))
+            updated = (weight * profile + seen) / (weight + usual / profile)
+            profiles.append(updated / updated.mean(axis=0))
+        return replace(self, course=replace(course, profiles=tuple(profiles)))
+
+    def with_change_points(self, since: int) -> Statistics:
+        """With the last window cut where the activity has changed, from that period on."""
+        grid = self.history.grid
+        edges = self.history.edges[:: grid.ticks]
+        cuts = np.union1d(edges, np.append(grid.gaps, [0, grid.size]).clip(edges[0], edges[-1]))
+        period = np.searchsorted(edges, cuts[:-1], "right") - 1
+        exposure = group_sums(exposures(self.course, self.sizes, grid, cuts), period, len(edges) - 1)
+        return replace(self, windows=split_last(self.windows, self.history, exposure, since))
+
+    def with_new_component(self, since: int, self_links: SelfLinks) -> Statistics | None:
+        """With one more component, last, if the events from the period `since` on show one."""
+        history, grid = self.history, self.history.grid
+        raw = history.cells.cropped(since, grid.periods)
+        raw = raw.where(~self_links.among(raw.coords))
+        events = replace(raw, values=damp_bursts(list(raw.coords[:-1]), raw.coords[-1], raw.values))
+        ticks = slice((since - history.first) * grid.ticks, None)
+        by_period = grid.by_period(history.series[ticks, :-1]) + TINY
+        factors = [*map(smoothed, self.labels.damped), by_period]
+        if not (birth := Birth.among(events, factors)):
+            return None
+        *from_raw, taken = products.expected_counts(replace(raw, values=raw.values * birth.shares), factors)[
+            0
+        ]
+        *from_damped, _ = products.expected_counts(
+            replace(raw, values=events.values * birth.shares), factors
+        )[0]
+        labels = LabelCounts(
+            *(
+                tuple(map(_moved, *it))
+                for it in ((self.labels.raw, from_raw), (self.labels.damped, from_damped))
+            )
+        )
+
+        moved = np.zeros_like(history.series[:, :-1])
+        moved[ticks] = history.series[ticks, :-1] * np.repeat(
+            np.minimum(taken / by_period, 1), grid.ticks, axis=0
+        )
+        table, mix = self.windows, moved.sum(axis=0) / moved.sum()
+        window = np.searchsorted(table.edges, history.edges[:-1].clip(0, grid.size - 1), "right") - 1
+        table = replace(
+            table,
+            counts=_moved(table.counts, group_sums(moved, window, len(table.counts))),
+            exposure=np.insert(table.exposure, -1, table.exposure[:, :-1] @ mix, axis=1),
+        )
+        profiles = tuple(np.column_stack([it, it @ mix]) for it in self.course.profiles)
+        history = replace(history, series=_moved(history.series, moved))
+        return Statistics(history, labels, table, replace(self.course, profiles=profiles))
+
+    def analysis(self, old: Analysis, axes: Sequence[Axis], time: Axis, numbers: Sequence[int]) -> Analysis:
+        """The model that follows `old`. Its new components have those `numbers`."""
+        unit, table = self.history.encoding.unit, self.windows
+        course = table.course(self.course, time, self.activity * unit)
+        rates = table.counts[:, :-1] * unit / self.history.grid.observed(table.edges).clip(1)[:, None]
+        shown = [*(it / (it.sum(axis=0) + TINY) for it in self.labels.damped), rates]
+        updated = with_factors(old, axes, course, self.labels.factors, shown, numbers)
+        return replace(updated, sizes=self.sizes * unit, groups=assign_groups(self.labels.damped, axes))
+
+
+def _moved(counts: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """With what is `taken` from the first columns in a new column after those."""
+    rank = taken.shape[1]
+    taken = np.minimum(taken, counts[:, :rank])
+    return np.column_stack([counts[:, :rank] - taken, taken.sum(axis=1), counts[:, rank:]])
+
+
+def _sample_block(block: Block, reader: Reader, edges: np.ndarray) -> SparseBlock:
+    counts = reader.pieces(block, edges)
+    counts = counts.where(~reader.self_links.among(counts.coords))
+    return _capped(SparseBlock.of(counts.coords, counts.values, counts.shape))
+
+
+def _joined(one: SparseBlock, other: SparseBlock) -> SparseBlock:
+    return _capped(one.plus(other))
+
+
+def _capped(events: SparseBlock) -> SparseBlock:
+    threshold = sampling_threshold(events.values, limits().search_entries)
+    return threshold_sample(events, threshold) if threshold else events

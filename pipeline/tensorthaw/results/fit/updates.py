@@ -1,0 +1,115 @@
+"""Taking new events into a fit, and telling what they changed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+from tensorthaw.formatting import counted, short
+from tensorthaw.report.components import describe_components
+from tensorthaw.results.fit.base import FitBase
+
+_DRIFTED = 0.05
+_LISTED, _NAMED = 10, 3
+
+
+class Updates(FitBase):
+    def update(self, events: Any = None, start: Any = None, end: Any = None) -> Self:
+        """A fit that has taken in new events, at a cost that follows them. This one stays as it is.
+
+        Components keep their numbers, old boundaries stay, and new labels get loadings. A pattern or a
+        change that has lasted three days becomes a component or a window, which `news` announces. Late
+        events count in their own time.
+
+        Parameters
+        ----------
+        events : data frame, path, list of paths or tensor, optional
+            With the columns of the fitted data, and not yet given to this fit. There may be none.
+        start, end : str, datetime or number, optional
+            The period that the events are all of, so that its silences count. By default it runs from the
+            first event to the last. Time between the fit's `end` and a given `start` is left unobserved.
+
+        Returns
+        -------
+        Thaw
+
+        Examples
+        --------
+        >>> x, _ = tt.synthetic.planted_cycles((12, 12), windows=2, rank=2, seed=0)
+        >>> fit = tt.thaw(x)
+        >>> later = fit.update(None, end=fit.end + np.timedelta64(1, "D"))
+        >>> (later.end - fit.end).days, later.rank
+        (1, 2)
+        """
+        from tensorthaw.analysis.updating.update import update
+
+        state = self._log("update")
+        with self._reading(events, start, end) as new:
+            updated = update(self.analysis, state, new)
+        return replace(self, analysis=updated.analysis, log=updated.state, last_update=updated.news)
+
+    @property
+    def changes(self) -> dict[str, Any] | None:
+        """What the last `update` changed, as plain values, or None if there was none.
+
+        `new` and `drifted` list components, and `drift` has each earlier one's, from 0 to 1. `labels` has the
+        `count` and the `first` ten of each mode's `new` ones. `windows` and `regimes` list the new ones'
+        numbers, and `late` is the total of the events from before the fit's end.
+        """
+        if (news := self.last_update) is None:
+            return None
+        drift = dict(zip(self._numbers, news.drift.tolist(), strict=False))
+        labels = {
+            axis.name: {
+                "new": {"count": len(axis) - known, "first": list(map(short, axis[known : known + _LISTED]))},
+                "gone": {"count": 0, "first": []},
+            }
+            for axis, known in zip(self.analysis.axes, news.known, strict=True)
+        }
+        return {
+            "continued": True,
+            "new": list(news.new),
+            "gone": [],
+            "drifted": [number for number, it in drift.items() if it > _DRIFTED],
+            "drift": [{"component": number, "drift": it} for number, it in drift.items()],
+            "labels": labels,
+            "windows": list(news.windows),
+            "regimes": list(news.regimes),
+            "late": news.late,
+        }
+
+    @property
+    def news(self) -> tuple[str, ...]:
+        """What the last `update` changed, a sentence for each thing."""
+        if (news := self.last_update) is None or (changes := self.changes) is None:
+            return ()
+        rows = describe_components(self.model, self.analysis) if self.model and news.new else []
+        lines = [
+            f"New component {it['component']}: {it['name']}." for it in rows if it["component"] in news.new
+        ]
+        if news.unplaced:
+            lines.append("The recent events show a pattern that no component has. Fit again to give it one.")
+        lines += map(self._announce, news.windows if self._log("news").width is None else ())
+        lines += [f"Component {number} has drifted." for number in changes["drifted"]]
+        for mode, labels in changes["labels"].items():
+            if count := labels["new"]["count"]:
+                named = ", ".join(labels["new"]["first"][:_NAMED]) + ", ..." * (count > _NAMED)
+                lines.append(f"{counted(count, 'new label')} of {short(mode)} ({named}).")
+        if news.late:
+            lines.append(f"Late events, with a total of {news.late:,.10g}, were counted in their own time.")
+        return tuple(lines)
+
+    def _announce(self, window: int) -> str:
+        """What changed at the start of that window."""
+        course, state = self._course, self._log("news")
+        slices, unit = course.unit
+        rates = state.counts[window - 1 : window + 1] / state.exposure[window - 1 : window + 1].clip(1e-300)
+        before, after = (
+            f"{float(f'{it:.3g}'):,.10g}" for it in rates.sum(axis=1) * slices * state.history.encoding.unit
+        )
+        regime, start = course.regimes[window], self._times(course.windows.partition.edges[[window]])[0]
+        what = f"Back in regime {regime}" if regime in course.regimes[:window] else f"New regime {regime}"
+        changed = course.changed(window - 1) if self.model else []
+        most = f", most in component {self._numbers[changed[0]]}" if changed else ""
+        when = f"{start:%Y-%m-%d %H:%M}" if course.windows.has_dates else start
+        return f"{what} from {when}: the total goes from {before} to {after} {unit}{most}."
