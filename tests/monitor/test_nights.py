@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,6 +31,7 @@ def night(folder, levels=None, **more):
         "steps": {
             "levels": {"use": "granularity", "of": "log", **(levels or {"method": "changepoints"})},
             "model": {"use": "cp", "of": "levels", "max_rank": 5},
+            **{"report": {"use": "report", "of": "model"} for _ in more.keys() & {"checks"}},
         },
     }
     (folder / "job.yaml").write_text(json.dumps(job | more))
@@ -113,9 +115,27 @@ def test_a_failed_check_keeps_the_last_good_outputs(history):
     before = (history / "out" / "model" / "components.csv").read_bytes()
     for first, last in ((0, 20), (20, 40)):
         write_days(history, first, last, {"a": 100 - 4 * first, "c": 20 + 4 * first})
-    with pytest.raises(tt.DataError, match=r"has drifted by 1, and max_drift is 0\.2"):
-        night(history, checks={"max_drift": 0.2})
-    assert (history / "out" / "model" / "components.csv").read_bytes() == before
+    checked = {"checks": {"max_drift": 0.2}}
+    for _ in range(2):
+        with pytest.raises(
+            tt.DataError, match=r"by 1, and max_drift is 0\.2\. Behind that: who [abc]\d, "
+        ) as error:
+            night(history, **checked)
+        assert (history / "out" / "model" / "components.csv").read_bytes() == before
+    assert ">c0<" in Path(str(error.value).partition("The report of this run is ")[2]).read_text()
+    write_days(history, 40, 41, {"a": 20, "c": 100})
+    _, _, groups = night(history, **checked)
+    assert {group for _, group in groups} == {"a", "c"}
+
+
+def test_rejected_rows_fail_only_their_own_night(history):
+    night(history)
+    write_days(history, 40, 41, {"a": 30, "b": 100})
+    (path := history / "logs" / "40.csv").write_text(path.read_text() + "\na1,A1,never\n")
+    with pytest.raises(tt.DataError, match=r"max_rejected is 0\. .*40\.csv: 1 of"):
+        night(history, checks={"max_rejected": 0})
+    write_days(history, 41, 42, {"a": 30, "b": 100})
+    assert night(history, checks={"max_rejected": 0})[0]["log"]["rows_rejected"] == 1
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from tensorthaw.options import Options
 from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
+    from tensorthaw.jobs.alerts import Alerts
     from tensorthaw.jobs.record import Record
     from tensorthaw.report.sections import Section
     from tensorthaw.tensor import Tensor
@@ -61,6 +62,9 @@ class JobView(Protocol):
     def base(self) -> Path:
         """The folder at which its paths start."""
 
+    @property
+    def alerts(self) -> Alerts: ...
+
     def upto(self, *last: str) -> list[str]:
         """Those steps and all that they need, in order."""
 
@@ -77,6 +81,9 @@ class Results(Protocol):
     def tensor(self, name: str) -> Tensor: ...
 
     def record(self, name: str) -> Record: ...
+
+    def folder(self, name: str) -> Path:
+        """A local folder with its files."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ class Context:
     seed: int
     results: Results
     previous: Path | None = None
-    """The step's last published result, if only its data or the steps that it needs have changed since."""
+    """The step's last result, if only its data or the steps that it needs have changed since."""
     store: Store | None = None
 
 

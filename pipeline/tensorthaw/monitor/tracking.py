@@ -9,9 +9,11 @@ import numpy as np
 
 from tensorthaw.axes import label_places
 from tensorthaw.decompose.matching import pair_up
+from tensorthaw.formatting import short
 from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 
+_NAMED = 3
 _SAME = 0.5  # the congruence from which two components count as one
 
 
@@ -76,6 +78,25 @@ def label_changes(old: CPModel, model: CPModel, mode: int) -> tuple[np.ndarray, 
     before, now = _labels(old, mode), _labels(model, mode)
     at = label_places(before, now)
     return now[at < 0], np.delete(before, at[at >= 0])
+
+
+def labels_behind(old: CPModel, model: CPModel) -> dict[str, dict[str, list[str]]]:
+    """For each of `old`'s components, by number and mode, the labels whose loadings have moved most.
+
+    Those of a component that has gone are its heaviest. A label that has left the data may have been erased
+    on request, and is not named.
+    """
+    behind: dict[str, dict[str, list[str]]] = {str(number): {} for number in old.numbers}
+    for mode in (k for k, axis in enumerate(model.axes) if axis.role == "labels"):
+        labels = _labels(model, mode)
+        at = label_places(_labels(old, mode), labels)
+        moves = np.where(at[:, None] >= 0, old.loadings[mode][at], 0)
+        for number, move in zip(old.numbers, moves.T, strict=True):
+            if number in model.numbers:
+                move = move - model.loadings[mode][:, model.numbers.index(number)]
+            top = np.argsort(-np.abs(move), kind="stable")[:_NAMED]
+            behind[str(number)][model.dims[mode]] = [short(labels[k]) for k in top if move[k]]
+    return behind
 
 
 def _labels(of: CPModel | Tensor, mode: int) -> np.ndarray:

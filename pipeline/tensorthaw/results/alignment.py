@@ -37,6 +37,8 @@ class Renumbering:
     shift: int
     shape: tuple[int, ...]
     floor: float | None
+    sort: bool = True
+    """Without it, a block's entries stay in their order, which is then by time alone. None may go."""
 
     def entries(self, coords: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The entries' new coordinates, and which of them stay."""
@@ -63,6 +65,8 @@ class Renumbering:
                 coords[-1] += self.shift
             return SparseBlock(coords, block.values, self.shape)
         coords, kept = self.entries(block.coords, block.values)
+        if not self.sort:
+            return SparseBlock(coords, block.values, self.shape)
         if kept.all():
             return SparseBlock.of(coords, block.values, self.shape)
         return SparseBlock.of(np.compress(kept, coords, axis=1), block.values[kept], self.shape)

@@ -50,7 +50,7 @@ def reading(
 
     `events` is a data frame, files, folders or URLs of logs, an event store, a tensor, or None. Large files
     wait in a temporary store until the block ends. With `rows`, the result says where each row went. A
-    tensor's rows are its non-zeros.
+    tensor's rows are its non-zeros, and it has no `rows` if they are the entries of `x`, in their order.
     """
     if isinstance(events, NewEvents):
         yield events
@@ -62,17 +62,12 @@ def reading(
             from tensorthaw.ingest.arrays import open_tensor
 
             x = as_sparse(open_tensor(events))
-            yield target.align_rows(x, None, x.nnz) if rows else target.align(x, period)
-            return
-        with _naming_the_fit():
-            logs, options, like = target.logs(events)
-            if rows:
-                read, numbers, count = one_off.read_rows(logs, options, like)
-            else:
-                read = stack.enter_context(one_off.read_events(logs, options, like))
-        for note in read.notes:
-            _log.warning("%s", note)
-        yield target.align_rows(read.x, numbers, count) if rows else target.align(read.x, period)
+            yield (target.align_in_order(x) or target.align_rows(x, None, x.nnz)) if rows else target.align(x,
+            period) return with _naming_the_fit(): logs, options, like = target.logs(events) if rows: read,
+            numbers, count = one_off.read_rows(logs, options, like) else: read =
+            stack.enter_context(one_off.read_events(logs, options, like)) for note in read.notes:
+            _log.warning("%s", note) yield target.align_rows(read.x, numbers, count) if rows else
+            target.align(read.x, period)
 
 
 def _is_tensor(events: Any) -> bool:
@@ -147,6 +142,17 @@ class _Target:
             if aligned.small
             else replace(new, x=aligned)
         )
+
+    def align_in_order(self, x: Tensor) -> NewEvents | None:
+        """With the entries in their own order and out of core, if none is left out or merged."""
+        order = self._order(x.dims, x.time_mode)
+        if not self.clock or order[-1] != x.ndim - 1 or (x.source.spans is None and len(x.source) > 1):
+            return None
+        summed, renumbering, new = self._plan(x, order, (None, None))
+        merges = any(len(np.unique(places)) < len(places) for places in renumbering.places)
+        if summed is not x or merges or renumbering.floor is not None or new.x.shape[-1] != x.shape[-1]:
+            return None
+        return replace(new, x=Tensor(Renumbered(x.source, replace(renumbering, sort=False)), new.x.axes))
 
     def align_rows(self, x: Tensor | None, numbers: np.ndarray | None, count: int) -> NewEvents:
         """`numbers` are those of the entries' rows, if two first modes of `x` keep the rows apart."""

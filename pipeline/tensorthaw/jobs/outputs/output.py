@@ -25,7 +25,7 @@ from tensorthaw.jobs.record import FORMAT, RECORD, Record
 
 SUMMARY, PAGE = "summary.json", "report.html"
 RESULTS, STORES, JOURNALS, RUNS = (f"{STATE}/{it}" for it in ("results", "stores", "journals", "runs"))
-OWNERS = f"{STATE}/owners.json"
+OWNERS, HELD, FAILED = (f"{STATE}/{it}" for it in ("owners.json", "held", "failed"))
 # How a file of ours at the top of the folder is known, by its first few hundred bytes.
 _SIGNATURES = {SUMMARY: b'"generator": "tensorthaw"', PAGE: b'name="generator" content="tensorthaw"'}
 
@@ -59,7 +59,7 @@ class Output:
                         self.folder.remove([OWNERS] * self.is_unused())
                     raise
                 finally:
-                    for key in (DRAFTS, RESULTS, STORES, JOURNALS, RUNS):
+                    for key in (DRAFTS, RESULTS, STORES, JOURNALS, RUNS, HELD, FAILED):
                         self.folder.prune(key)
         finally:
             if self._scratch != Path(self.folder.root):
@@ -108,6 +108,15 @@ class Output:
             key = self.key(copy)
         return Record.decode(self.folder.read(f"{key}/{RECORD}"), name) if key else None
 
+    def held(self, name: str) -> Record | None:
+        """The step's result in the last run that failed its checks, unless one has been published since."""
+        id = (self.folder.read(f"{HELD}/{name}") or b"").decode(errors="replace")
+        return (
+            Record.decode(self.folder.read(f"{self.key(Record(name, id))}/{RECORD}"), name)
+            if id.isalnum()
+            else None
+        )
+
     def copy(self, name: str) -> Record | None:
         """The record in the folder that bears the step's name, if that folder is ours."""
         content = self.folder.read(f"{name}/{RECORD}")
@@ -147,7 +156,7 @@ class Output:
     def building(self, name: str) -> Iterator[tuple[str, Path]]:
         """A new result's id and its empty local folder. Unfinished and unpublished results make way."""
         self.lock.check()
-        self.keep_only(name, self.published(name), self.copy(name))
+        self.keep_only(name, self.published(name), self.copy(name), self.held(name))
         id = secrets.token_hex(6)
         folder = self._scratch / self.key(Record(name, id))
         try:

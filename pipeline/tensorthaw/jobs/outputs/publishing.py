@@ -14,7 +14,7 @@ from typing import Any
 from tensorthaw.filesystem.folder import Content
 from tensorthaw.filesystem.location import shown
 from tensorthaw.jobs.outputs import stores
-from tensorthaw.jobs.outputs.output import PAGE, SUMMARY, Output
+from tensorthaw.jobs.outputs.output import FAILED, HELD, PAGE, SUMMARY, Output
 from tensorthaw.jobs.outputs.owners import Owners
 from tensorthaw.jobs.record import FORMAT, RECORD, Record, plain, to_json
 
@@ -57,6 +57,7 @@ def publish(
     owners.take([SUMMARY, *pages, *(record.name for record in due)])
     owners.save()
     output.folder.change([*marks.items(), *changes.items(), (SUMMARY, f"{to_json(summary)}\n".encode())])
+    output.folder.remove([f"{HELD}/{it.name}" for it in records if it.name in output.folder.names(HELD)])
     for record in records:
         output.keep_only(record.name, record)
         for store in output.stores(record.name) - {record.store}:
@@ -65,6 +66,17 @@ def publish(
     for record in due:
         output.folder.prune(record.name)
     return summary
+
+
+def hold(output: Output, records: list[Record], pages: Mapping[str, Record]) -> list[str]:
+    """Keep results that fail their checks, for the next run to go on from, and say where their `pages` are.
+
+    Otherwise each later night would be compared with the same published one, and would fail as this one has.
+    """
+    output.lock.check()
+    copies = {f"{FAILED}/{it.name}/{page}": output.fetch(it) / page for page, it in pages.items()}
+    output.folder.change([*copies.items(), *((f"{HELD}/{it.name}", it.id.encode()) for it in records)])
+    return [shown(output.path(key)) for key in copies]
 
 
 def _outdated_steps(records: list[Record]) -> list[str]:

@@ -31,7 +31,7 @@ class Planned:
     result: Record | None
     why: str
     previous: Record | None
-    """The last published result, if only its data or the steps that it needs have changed."""
+    """The last result that was published or checked, if only its data or the steps it needs have changed."""
     forced: bool
 
 
@@ -74,7 +74,7 @@ def plan(job: Job, files: dict[str, list[str]], *, force: bool = False, once: bo
             data = fingerprint(files[name], known) if not once else Fingerprint(fresh=files[name])
         needs = [planned[needed] for needed in step.needs()]
         wanted = _wanted_record(job, name, data, needs)
-        last = None if force else output.published(name)
+        last = None if force else output.held(name) or output.published(name)
         result, why = (
             (None, "it was forced") if force else _find_result(output, step, wanted, needs, results, last)
         )

@@ -8,7 +8,17 @@ from dataclasses import dataclass, field
 from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.lock import LOCKS
-from tensorthaw.jobs.outputs.output import JOURNALS, PAGE, RESULTS, RUNS, STORES, SUMMARY, Output
+from tensorthaw.jobs.outputs.output import (
+    FAILED,
+    HELD,
+    JOURNALS,
+    PAGE,
+    RESULTS,
+    RUNS,
+    STORES,
+    SUMMARY,
+    Output,
+)
 from tensorthaw.jobs.outputs.owners import Owners
 from tensorthaw.jobs.planning.plan import locate_step
 from tensorthaw.jobs.record import RECORD, Record
@@ -62,7 +72,7 @@ def _remove_step(output: Output, name: str) -> bool:
     """Whether there was more to remove than a mark."""
     copy, folder = output.copy(name), output.folder
     before = folder.names(f"{RESULTS}/{name}") or output.stores(name)
-    folder.remove([f"{RESULTS}/{name}", f"{JOURNALS}/{name}"])
+    folder.remove([f"{key}/{name}" for key in (HELD, FAILED, RESULTS, JOURNALS)])
     files = output.files(name).keys() - {RECORD}
     ours = files & (copy.files.keys() if copy else set())
     folder.remove([f"{name}/{file}" for file in ours])

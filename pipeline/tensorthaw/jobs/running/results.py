@@ -51,6 +51,9 @@ class RunResults:
     def record(self, name: str) -> Record:
         return copy.deepcopy(self.records[name])
 
+    def folder(self, name: str) -> Path:
+        return self._output.fetch(self.records[name])
+
     def make(self, item: Planned) -> None:
         started, name = time.perf_counter(), item.name
         used = {needed: self.records[needed].id for needed in item.step.needs()}

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorthaw.engine.cluster import explained as cluster_faults
 from tensorthaw.errors import BudgetError, DataError, RetryableError
-from tensorthaw.filesystem.location import Location
+from tensorthaw.filesystem.location import Location, shown
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.outputs import publishing, stores
 from tensorthaw.jobs.outputs.output import SUMMARY, Output
@@ -90,12 +90,21 @@ def run(
                 owners = Owners(job, output)
                 owners.take(files.keys() - owners.others())
                 owners.save()
-                records = _complete(job, run_log, output, cluster)
+                results = _complete(job, run_log, output, cluster)
+                records = {item.name: results.records[item.name] for item in run_log.planned}
                 paged = {page: records[name] for page, name in pages.items()}
+                digests = _new_digests(output, records)
+                if failures := checks.failures(
+                    job.checks, {name: it.facts for name, it in records.items()}, results.tensor
+                ):
+                    run_log.failed_checks = failures
+                    raise _hold_back(output, records, paged, failures, digests)
+                facts = run_log.facts() | {
+                    "alert": any(it["alert"] for it in digests.values()),
+                    "digests": digests,
+                }
                 skipped = [name for name in job.steps if name not in files]
-                summary = publishing.publish(
-                    output, owners, [*records.values()], paged, run_log.facts(), skipped
-                )
+                summary = publishing.publish(output, owners, [*records.values()], paged, facts, skipped)
         except BaseException as error:
             for name, changes in run_log.changes.items():
                 error.add_note(f"{name}: {changes}.")
@@ -107,8 +116,8 @@ def run(
     return summary
 
 
-def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster) -> dict[str, Record]:
-    """Run the steps that are due, and check the results."""
+def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster) -> RunResults:
+    """Run the steps that are due."""
     results = RunResults(job, run_log.planned, output)
     run_log.records, run_log.changes = results.records, results.changes
     for name in results.records:
@@ -118,15 +127,35 @@ def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster) -> di
 
         run_log.save("running")
         run_log.ran_on, run_log.worker_memory = execute(run_log.planned, results, cluster)
-    records = {item.name: results.records[item.name] for item in run_log.planned}
-    run_log.failed_checks = checks.failures(
-        job.checks, {name: it.facts for name, it in records.items()}, results.tensor
+    return results
+
+
+def _new_digests(output: Output, records: dict[str, Record]) -> dict[str, dict[str, Any]]:
+    """By step, the digests that no run has published, so that a rerun doesn't raise an alert again."""
+    return {
+        name: record.facts["digest"]
+        for name, record in records.items()
+        if record.facts.get("digest") and record.id != getattr(output.published(name), "id", None)
+    }
+
+
+def _hold_back(
+    output: Output,
+    records: dict[str, Record],
+    pages: dict[str, Record],
+    failures: list[str],
+    digests: dict[str, dict[str, Any]],
+) -> DataError:
+    """The error for failed checks. It has the night's digest, which no later run will repeat."""
+    reports = publishing.hold(output, list(records.values()), pages)
+    failing = [it for name, it in records.items() if any(line.startswith(f'"{name}"') for line in failures)]
+    where = [f"The report of this run is {page}" for page in reports] or [
+        f'The results of "{it.name}" are in {shown(output.path(output.key(it)))}' for it in failing
+    ]
+    lines = [line for it in digests.values() if it["scored"] for line in it["lines"]]
+    return DataError(
+        "\n".join(["The results fail the job's checks, and are not published.", *failures, *lines, *where])
     )
-    if run_log.failed_checks:
-        raise DataError(
-            "\n".join(["The results fail the job's checks, and are not published.", *run_log.failed_checks])
-        )
-    return records
 
 
 @contextmanager

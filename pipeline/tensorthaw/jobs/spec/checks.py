@@ -21,7 +21,9 @@ _FURTHEST_ZONE = timedelta(hours=14)  # local times with no zone may be this far
 
 
 class Checks(Options):
-    max_rejected: Share | None = Field(None, description="The share of an input's rows that may be rejected.")
+    max_rejected: Share | None = Field(
+        None, description="The share of an input's new rows that may be rejected."
+    )
     min_fit: Number | None = Field(None, description="The least fit that a CP or Tucker model may have.")
     max_drift: Share | None = Field(
         None,
@@ -58,10 +60,15 @@ def failures(
 
 
 def _failures(checks: Checks, facts: Mapping[str, Any], tensor: Callable[[], Tensor]) -> Iterator[str]:
-    if checks.max_rejected is not None and facts.get("rows_read"):
-        share = facts["rows_rejected"] / facts["rows_read"]
+    rows = facts.get("last_read", facts)
+    if checks.max_rejected is not None and rows.get("rows_read"):
+        share = rows["rows_rejected"] / rows["rows_read"]
         if share > checks.max_rejected:
-            yield f"{share:.3%} of its rows were rejected, and max_rejected is {checks.max_rejected:g}."
+            files = "".join(
+                f" {note}" for note in [it for it in facts.get("notes", ()) if "rejected" in it][:3]
+            )
+            limit = f"max_rejected is {checks.max_rejected:g}"
+            yield f"{share:.3%} of its rows were rejected in this run, and {limit}.{files}"
     if checks.min_fit is not None:
         fit = (
             1 - facts["relative_error"]
@@ -69,7 +76,7 @@ def _failures(checks: Checks, facts: Mapping[str, Any], tensor: Callable[[], Ten
             else facts.get("fit")
         )
         if fit is not None and fit < checks.min_fit:
-            yield f"its fit is {fit:.4f}, and min_fit is {checks.min_fit:g}."
+            yield f"its fit is {fit:.4f}, and min_fit is {checks.min_fit:g}.{_worst(facts)}"
         elif facts.get("components") == []:
             yield f"it found no structure, and min_fit is {checks.min_fit:g}."
     if checks.max_drift is not None and facts.get("since_last"):
@@ -77,13 +84,31 @@ def _failures(checks: Checks, facts: Mapping[str, Any], tensor: Callable[[], Ten
         for component, drift in (drifts | dict.fromkeys(facts["since_last"]["gone"], 1.0)).items():
             if drift > checks.max_drift:
                 limit = f"max_drift is {checks.max_drift:g}"
-                yield f"component {component} has drifted by {drift:.3g}, and {limit}."
+                labels = _listed(facts["since_last"].get("behind", {}).get(str(component), {}))
+                yield f"component {component} has drifted by {drift:.3g}, and {limit}." + (
+                    labels and f" Behind that: {labels}."
+                )
     if checks.max_age is not None and "size" in facts and "shape" in facts:
         if not facts.get("ends"):
             if "rows_read" in facts:
                 yield "its times are on no calendar, so max_age can't be checked."
         else:
             yield from _too_old(checks.max_age, facts["ends"], tensor)
+
+
+def _listed(labels: Mapping[str, list[str]]) -> str:
+    return "; ".join(f"{mode} {', '.join(some)}" for mode, some in labels.items() if some)
+
+
+def _worst(facts: Mapping[str, Any]) -> str:
+    """A sentence on the labels that the model explains worst, if any are known."""
+    for finding in (facts.get("digest") or {}).get("findings", ())[:1]:
+        return f" Least expected: {finding['description']}"
+    for cell in facts.get("surprises", ())[:1]:
+        return (
+            f" Least expected: {_listed({mode: [it] for mode, it in cell.items() if isinstance(it, str)})}."
+        )
+    return ""
 
 
 def _too_old(max_age: str, ends: str, tensor: Callable[[], Tensor]) -> Iterator[str]:

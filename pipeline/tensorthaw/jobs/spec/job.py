@@ -15,6 +15,7 @@ from pydantic import Field
 
 from tensorthaw.errors import ConfigError, TensorthawError
 from tensorthaw.filesystem.location import Location, absolute, is_url
+from tensorthaw.jobs.alerts import Alerts
 from tensorthaw.jobs.plain_yaml import Place
 from tensorthaw.jobs.settings import Bytes, Whole
 from tensorthaw.jobs.spec import parameters, sweep
@@ -40,6 +41,7 @@ class Outline(Options):
     inputs: dict[str, Any] = Field(min_length=1, description="The data, by name.")
     steps: dict[str, Any] | None = None
     checks: dict[str, Any] | None = None
+    alerts: dict[str, Any] | None = None
     budget: dict[str, Any] | None = None
 
 
@@ -63,6 +65,7 @@ class Job:
     document: Document
     checks: Checks
     budget: Budget
+    alerts: Alerts
     allow_code: bool = False
     masks: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each step, what is shown of the settings that come from the environment."""
@@ -84,7 +87,7 @@ class Job:
             job = cls.of(dataclasses.replace(document, data=data), Path(absolute(path)).parent)
             masks = {name: _differences(data, masked, *job.place(name)) for name in job.steps}
             jobs.append(dataclasses.replace(job, allow_code=allow_code, masks=masks))
-        if len({(job.output, job.seed, job.checks, job.budget) for job in jobs}) > 1:
+        if len({(job.output, job.seed, job.checks, job.budget, job.alerts) for job in jobs}) > 1:
             raise document.error(("sweep",), "A swept parameter may stand only in inputs and steps.")
         variants = sweep.merge([job.steps for job in jobs], points, document)
         return dataclasses.replace(
@@ -110,7 +113,8 @@ class Job:
         output = output.rstrip("/") if is_url(output) else absolute(base / Path(output).expanduser())
         checks = document.validate(Checks, outline.checks or {}, ("checks",))
         budget = document.validate(Budget, outline.budget or {}, ("budget",))
-        return cls(output, outline.seed, _sort_steps(document, steps), base, document, checks, budget)
+        alerts = document.validate(Alerts, outline.alerts or {}, ("alerts",))
+        return cls(output, outline.seed, _sort_steps(document, steps), base, document, checks, budget, alerts)
 
     def place(self, name: str) -> tuple[str, str]:
         return ("inputs" if self.steps[name].is_input else "steps", self.sources.get(name, name))

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
+from tensorthaw.jobs.alerts import Alerts
 from tensorthaw.jobs.spec.checks import Checks
 from tensorthaw.jobs.spec.job import Budget, Outline
 from tensorthaw.jobs.steps import INPUTS, STEPS
@@ -15,7 +16,7 @@ _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "ex
 
 
 def json_schema() -> dict[str, Any]:
-    models: list[Any] = [Outline, Budget, Checks, *INPUTS.values(), *STEPS.values()]
+    models: list[Any] = [Outline, Budget, Checks, Alerts, *INPUTS.values(), *STEPS.values()]
     _, schema = models_json_schema([(model, "validation") for model in models])
     kinds = schema["$defs"]
     outline = kinds.pop(Outline.__name__)
@@ -28,7 +29,7 @@ def json_schema() -> dict[str, Any]:
     for name, choices in (("inputs", INPUTS), ("steps", STEPS)):
         each = {"anyOf": [_link(model) for model in choices.values()]}
         sections[name] = {"type": "object", "additionalProperties": each}
-    sections |= {"budget": _link(Budget), "checks": _link(Checks)}
+    sections |= {"budget": _link(Budget), "checks": _link(Checks), "alerts": _link(Alerts)}
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
         **outline,

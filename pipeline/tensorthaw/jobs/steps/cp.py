@@ -37,6 +37,7 @@ class CP(Screening, ModelOptions):
         from tensorthaw.analysis.findings import find
         from tensorthaw.analysis.forecasting.state import LogState
         from tensorthaw.analysis.modelling import analyse
+        from tensorthaw.monitor.tracking import labels_behind
         from tensorthaw.report import findings, regimes
         from tensorthaw.report.components import describe_components
         from tensorthaw.report.modelling import model_section
@@ -61,6 +62,8 @@ class CP(Screening, ModelOptions):
         analysis, model, facts = modelled.analysis, modelled.analysis.model, dict(modelled.facts)
         facts["components"] = components = describe_components(model, analysis) if model else []
         facts["regimes"] = regimes.windows(analysis) if analysis.course else []
+        if model and last and last.model and facts["since_last"]:
+            facts["since_last"]["behind"] = labels_behind(last.model, model)
         found = findings.tables(model, find(modelled, windowed)) if model else {}
         if model:
             save_model(folder, model)
