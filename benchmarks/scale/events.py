@@ -15,15 +15,23 @@ CORES = ("all",)
 _FILE = 10_000_000
 
 
+def write_logs(folder, count):
+    return tt.synthetic.write_logs(folder / "logs", count, files=max(5, count // _FILE))
+
+
+def job(paths, modes):
+    source = {"events": paths, "modes": modes, "time": "time", "resolution": "1h"}
+    steps = {"levels": {"use": "granularity", "of": "ingest"}, "model": {"use": "cp", "of": "levels"}}
+    return {"inputs": {"ingest": source}, "steps": steps}
+
+
 def events(folder, count=10**9):
     needing(30 * count, folder)
-    logs = tt.synthetic.write_logs(folder / "logs", count, files=max(10, count // _FILE))
-    steps = {"levels": {"use": "granularity", "of": "ingest"}, "model": {"use": "cp", "of": "levels"}}
+    logs = write_logs(folder, count)
     tenth = logs.paths[: len(logs.paths) // 10]
     header("events", *COLUMNS, "windows (12)", "boundary F1", "rank (4)")
     for size, paths, workers in ((count // 10, tenth, 2), (count // 10, tenth, 1), (count, logs.paths, 2)):
-        source = {"events": paths, "modes": logs.modes, "time": "time", "resolution": "1h"}
-        used, summary = run(folder, {"inputs": {"ingest": source}, "steps": steps}, workers)
+        used, summary = run(folder, job(paths, logs.modes), workers)
         with open(folder / "out" / "levels" / "windows.csv") as table:
             found = tt.Partition(np.cumsum([0, *(int(it["slices"]) for it in csv.DictReader(table))]))
         score, rank = tt.synthetic.boundary_f1(found, logs.regimes), summary["results"]["model"]["rank"]

@@ -66,9 +66,7 @@ def main():
         found, traffic = bed.found(), bed.traffic()
         resumed = bed.log("client").count("is resumed")
 
-    header(
-        "events", "tasks", "workers that had one", "steps resumed", "windows (6)", "rank (4)", "as on threads"
-    )
+    header("events", "tasks", "workers used", "steps resumed", "windows (6)", "rank (4)", "as on threads")
     same = "the same bytes" if found == expected else "**different**"
     counts = bed.tasks.total(), len(+bed.tasks), resumed, found["windows"], found["rank"]
     row(f"{found['events']:,}", *counts, same)

@@ -76,6 +76,10 @@ class Partition(Viewable):
 
     def window_of(self, slices: ArrayLike) -> np.ndarray:
         """The window that holds each of `slices`."""
+        slices = np.asarray(slices)
+        if slices.size > 2 * self.size and slices.dtype.kind == "i" and slices.min() >= 0:
+            table = np.repeat(np.arange(len(self) + 1), np.append(self.lengths, 1))
+            return table.take(slices, mode="clip")
         return np.searchsorted(self._edges, slices, side="right") - 1
 
     def then(self, coarser: Partition) -> Partition:

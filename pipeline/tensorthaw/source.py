@@ -50,7 +50,10 @@ class Source(ABC):
 
     def collect(self, function: Callable[..., Block], *shared: Any) -> Block:
         """One block from `function(block, *shared)` of every block."""
-        parts = self.fold(_as_list, list.__add__, function, shared)
+        if len(self) == 1:
+            with engine.serial_blas:
+                return function(self.read(0), *shared)
+        parts = engine.collect(_on_block, range(len(self)), self, function, shared)
         return type(parts[0]).join(parts)
 
     def whole(self) -> Block:
@@ -75,10 +78,6 @@ class Source(ABC):
 
 def _on_block(index: int, source: Source, function: Callable[..., T], shared: tuple[Any, ...]) -> T:
     return function(source.read(index), *shared)
-
-
-def _as_list(block: Block, function: Callable[..., Block], shared: tuple[Any, ...]) -> list[Any]:
-    return [function(block, *shared)]
 
 
 class Memory(Source):

@@ -7,6 +7,7 @@ import os
 import signal
 import sysconfig
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import dask
@@ -16,10 +17,11 @@ from distributed import Client, LocalCluster, Security
 
 import tensorthaw as tt
 from tensorthaw import engine
-from tensorthaw.engine.cluster import current_client
+from tensorthaw.engine.cluster import ClusterError, current_client
 from tensorthaw.engine.memory import cgroup_limits, machine_memory
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs import cluster
+from tensorthaw.jobs.running.results import RunResults
 from tests.conftest import packaged
 from tests.deploy.support import (
     ROOT,
@@ -314,3 +316,19 @@ def test_a_wrong_address_is_a_usage_error(address):
         run_on(address)
     assert current_client() is None
     assert dask.config.get("scheduler", None) is None
+
+
+@pytest.mark.parametrize(("losses", "outcome"), [(2, nullcontext()), (3, pytest.raises(RetryableError))])
+def test_a_step_that_loses_its_workers_is_resumed_but_not_for_ever(monkeypatch, losses, outcome):
+    def make(results, item, make=RunResults.make):
+        attempts.extend([current_client()] * (item.name == "model"))
+        if 0 < len(attempts) <= losses:
+            raise ClusterError("Every worker that took up one task died.")
+        make(results, item)
+
+    attempts = []
+    monkeypatch.setattr(RunResults, "make", make)
+    with in_process() as running, outcome:
+        run_on(running.scheduler_address)
+    assert len(attempts) == 3
+    assert None not in attempts

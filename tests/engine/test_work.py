@@ -181,3 +181,8 @@ def test_dask_pickles_closures_and_passes_arrays_beside_the_pickle():
     pickled = dumps(lambda: array, buffer_callback=buffers.append)
     assert len(pickled) < array.nbytes
     assert np.array_equal(pickle.loads(pickled, buffers=buffers)(), array)
+
+
+def test_collect_keeps_the_order_of_more_items_than_tasks(everywhere, monkeypatch):
+    monkeypatch.setattr(engine.work, "MAX_TASKS", 70)  # enough for their results to be fetched in batches
+    assert everywhere(lambda: engine.collect(operator.mul, range(200), 3)) == [list(range(0, 600, 3))] * 4

@@ -1,12 +1,14 @@
 import errno
 import socket
 import threading
+import types
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 import tensorthaw as tt
 from tensorthaw.errors import DataError, RetryableError
+from tensorthaw.filesystem import location
 from tensorthaw.filesystem.location import TransientError, details, translate_error
 
 
@@ -84,3 +86,19 @@ def test_a_web_server_that_refuses_a_file_is_not_said_to_lack_it(tmp_path):
         with pytest.raises(DataError, match="403"):
             tt.open_tensor(f"{url}/x.zarr")
         server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("error", "attempts"),
+    [(ConnectionResetError(), 9), (TimeoutError(), 9), (OSError(errno.EBUSY, "busy"), 2)],
+)
+def test_only_a_server_that_is_out_of_reach_is_waited_for(monkeypatch, error, attempts):
+    def fail():
+        raise error
+
+    clock = types.SimpleNamespace(now=0)
+    clock.monotonic, clock.sleep = lambda: clock.now, lambda pause: setattr(clock, "now", clock.now + pause)
+    monkeypatch.setattr(location, "time", clock)
+    tt.config(retry_pauses=[10], outage_seconds=75)
+    with pytest.raises(RetryableError, match=f"attempt {attempts}"):
+        location.read_with_retries("s3://bucket/key", fail)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +40,9 @@ class SparseBlock:
         if len(blocks) == 1:
             return blocks[0]
         chained = _chained(*blocks)
+        spans = [block.box[-1] for block in blocks if len(block.values)]
+        if all(before.stop <= after.start for before, after in pairwise(spans)):
+            return chained
         return cls.of(chained.coords, chained.values, chained.shape)
 
     @property

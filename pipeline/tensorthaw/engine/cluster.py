@@ -135,10 +135,12 @@ class Graph:
             for item in items
         ]
 
-    def add_merge(self, merge: Callable[..., Any], *keys: Any) -> Any:
+    def merging(self, merge: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that adds a task to `merge` the results of some keys, and returns its key."""
         from dask.task_spec import TaskRef
 
-        return self._add("merge", _merge, _Sealed.of(merge), *map(TaskRef, keys))
+        sealed = _Sealed.of(merge)
+        return lambda *keys: self._add("merge", _merge, sealed, *map(TaskRef, keys))
 
     def _add(self, kind: str, function: Callable[..., Any], *arguments: Any, **marks: bool) -> Any:
         from dask.task_spec import Task
@@ -164,16 +166,19 @@ class Graph:
                 raise
 
 
-def as_completed(futures: Sequence[Any]) -> Iterator[list[int]]:
-    """The positions of the futures that have ended since the last were given. The first failure is raised."""
+def as_completed(futures: Sequence[Any], least: int = 1) -> Iterator[list[int]]:
+    """The positions of the futures as they end, `least` or more at a time. The first failure is raised."""
     import distributed
 
-    positions = {future.key: k for k, future in enumerate(futures)}
+    positions, ended = {future.key: k for k, future in enumerate(futures)}, []
     for batch in distributed.as_completed(futures).batches():
         for future in batch:
             if future.status != "finished":
                 future.result()
-        yield [positions[future.key] for future in batch]
+        ended += [positions.pop(future.key) for future in batch]
+        if len(ended) >= least or not positions:
+            yield ended
+            ended = []
 
 
 @contextmanager

@@ -20,6 +20,7 @@ Where = Literal["anywhere", "here", "inline"]
 
 MAX_TASKS = 1024  # a fold's leaves are batches of pieces, so its graph doesn't grow with the data
 _FAN_IN = 4
+_REPORTS = 32  # of a large graph's progress, since each costs the scheduler as much as a task
 _PENDING: Any = object()
 
 
@@ -71,7 +72,7 @@ def _as_ended(
         return
     graph = cluster.Graph(function, items, shared, _task_name(function, label))
     with graph.submitted(client, graph.leaves) as futures:
-        for batch in cluster.as_completed(futures):
+        for batch in cluster.as_completed(futures, len(futures) // _REPORTS):
             yield from zip(batch, client.gather([futures[k] for k in batch]), strict=True)
             for k in batch:
                 futures[k].release()
@@ -88,16 +89,15 @@ def fold(
 
     `combine` must be associative and must leave its arguments as they are: a task may run twice.
     """
-    size = -(-len(items) // MAX_TASKS)
-    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    batches = _batches(items)
     leaf = functools.partial(_fold_batch, function, combine)
     merge = functools.partial(_merge, combine)
     if (client := cluster.current_client()) is None:
         with journalling(None), serial_blas, closing(local.results(leaf, batches, shared)) as leaves:
             return _tree(_with_progress(leaves, label, len(batches)), merge)
     graph = cluster.Graph(leaf, batches, shared, _task_name(function, label))
-    root = _tree(graph.leaves, functools.partial(graph.add_merge, merge))
-    followed = [key for key in graph.leaves if key != root] if label else []
+    root = _tree(graph.leaves, graph.merging(merge))
+    followed = [key for key in graph.leaves[:: 1 + len(batches) // _REPORTS] if key != root] if label else []
     with graph.submitted(client, [*followed, root]) as futures:
         for k in _with_progress(
             itertools.chain.from_iterable(cluster.as_completed(futures)), label, len(futures)
@@ -105,6 +105,11 @@ def fold(
             if k < len(followed):
                 futures[k].release()  # or it would stay in its worker's memory after it has been merged
         return futures[-1].result()
+
+
+def collect(function: Callable[..., T], items: Sequence[Any], *shared: Any) -> list[T]:
+    """A `map` of any number of items. Each result is sent once, where a fold's would be at every level."""
+    return list(itertools.chain.from_iterable(map(_map_batch, _batches(items), function, shared)))
 
 
 def keep(function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> Sequence[Any]:
@@ -148,6 +153,15 @@ def _with_progress(results: Iterable[T], label: str | None, total: int, done: in
     for count, result in enumerate(results, done + 1):
         yield result
         report(label, count, total)
+
+
+def _batches(items: Sequence[T]) -> list[Sequence[T]]:
+    size = -(-len(items) // MAX_TASKS)
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _map_batch(batch: Sequence[Any], function: Callable[..., T], shared: tuple[Any, ...]) -> list[T]:
+    return [function(item, *shared) for item in batch]
 
 
 def _fold_batch(function: Callable[..., T], combine: Callable[[T, T], T], batch: Any, *shared: Any) -> T:

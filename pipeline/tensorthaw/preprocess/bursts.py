@@ -5,6 +5,7 @@ A Poisson model takes each event for independent evidence, and so spends its com
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,31 +36,35 @@ def damp_bursts(labels: Sequence[np.ndarray], periods: np.ndarray, counts: np.nd
     """
     if not len(labels) or not len(counts) or np.ptp(periods) + 1 < _FEWEST_PERIODS:
         return counts
-    order, starts, totals = _totals(labels, periods, counts)
-    cells, when = [mode[order[starts]] for mode in labels], periods[order[starts]]
+    groups, cells, when, totals = _totals(labels, periods, counts)
     damped = _limited(cells, when, totals)
     weights = np.ones(len(damped))
     for mode in cells if len(cells) > 1 else ():
-        by_label, firsts, sums = _totals([mode], when, damped)
-        kept = _limited([mode[by_label[firsts]]], when[by_label[firsts]], sums) / sums
-        np.minimum(weights, _spread(kept, by_label, firsts), out=weights)
-    return counts * _spread(damped * weights / totals, order, starts)
+        by_label, label, period, sums = _totals([mode], when, damped)
+        kept = _limited(label, period, sums) / sums
+        np.minimum(weights, kept[by_label], out=weights)
+    return counts * (damped * weights / totals)[groups]
 
 
 def _totals(
     labels: Sequence[np.ndarray], periods: np.ndarray, counts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The entries' order by labels and then period, where each combination starts in it, and its sum."""
+) -> tuple[np.ndarray, list[np.ndarray], np.ndarray, np.ndarray]:
+    """Each entry's combination of labels and period; and the combinations' labels, periods and sums.
+
+    They are numbered in the order of their labels and then their period.
+    """
     columns = [*labels, periods]
-    order, starts = sort_order(columns, [column.max() + 1 for column in columns])
-    return order, starts, np.add.reduceat(counts[order], starts)
-
-
-def _spread(values: np.ndarray, order: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """For each entry, the value of its combination."""
-    spread = np.empty(len(order))
-    spread[order] = np.repeat(values, np.diff(starts, append=len(order)))
-    return spread
+    sizes = [int(column.max()) + 1 for column in columns]
+    if math.prod(sizes) <= len(counts):  # a table is quicker than a sort
+        keys = np.ravel_multi_index(columns, sizes)
+        used = np.bincount(keys) > 0
+        groups, columns = (np.cumsum(used) - 1)[keys], list(np.unravel_index(np.flatnonzero(used), sizes))
+    else:
+        order, starts = sort_order(columns, sizes)
+        groups, firsts = np.empty(len(order), np.int64), order[starts]
+        groups[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
+        columns = [column[firsts] for column in columns]
+    return groups, columns[:-1], columns[-1], np.bincount(groups, counts)
 
 
 def _limited(labels: Sequence[np.ndarray], periods: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw.blocks import SparseBlock
+from tensorthaw.kernels.diagonal import sketch_diagonal
 from tensorthaw.tensor import Tensor
 
 _STRETCHES = 4096
-_BUCKET_BITS = 17
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_BUCKET_BITS = 14
 
 Link = tuple[int, int, np.ndarray]
 """Two modes, and for each slice of the second the slice of the first that has its label, or -1."""
@@ -33,7 +33,7 @@ class Dates:
         if mode != len(block.shape) - 1:
             order = np.argsort(times, kind="stable")
             times, values = times[order], values[order]
-        starts = np.flatnonzero(np.diff(times, prepend=-1))
+        starts = np.flatnonzero(np.append(len(times) > 0, times[1:] != times[:-1]))
         occupied = times[starts]
         first, last = np.full(_STRETCHES, size), np.full(_STRETCHES, -1)
         stretch = occupied // -(-size // _STRETCHES)
@@ -60,15 +60,8 @@ class Diagonal:
 
     @classmethod
     def of(cls, block: SparseBlock, first: int, second: int, places: np.ndarray) -> Diagonal:
-        rows, columns, values = block.coords[first], block.coords[second], block.values
-        off = (rows != places[columns]).astype(np.int64)
-        mixed = (rows * block.shape[second] + columns + 1).astype(np.uint64) * _MIXER
-        mixed = (mixed ^ (mixed >> 31)) * _MIXER
-        bits = (mixed >> (63 - _BUCKET_BITS)).astype(np.int64)
-        signed = values * (1 - 2 * (bits & 1))
-        sketches = np.bincount((bits >> 1) + (off << _BUCKET_BITS), signed, 2 << _BUCKET_BITS)
-        sums = [np.bincount(off, amount, 2) for amount in (None, values, values**2)]
-        return cls(np.transpose(sums), sketches.reshape(2, -1))
+        rows, columns = block.coords[first], block.coords[second]
+        return cls(*sketch_diagonal(rows, columns, block.values, places, _BUCKET_BITS))
 
     def __add__(self, other: Diagonal) -> Diagonal:
         return Diagonal(self.sums + other.sums, self.sketches + other.sketches)

@@ -8,14 +8,19 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.filesystem.files import Files
+from tensorthaw.store.events import transaction
 from tensorthaw.store.events.health import first_damage
 from tests.conftest import lacking
 from tests.oracles.history import OPTIONS, events, holds, log
 
 
-def test_data_is_durable_before_its_manifest_appears(tmp_path, monkeypatch):
+@pytest.mark.parametrize("in_tasks", [False, True])
+def test_data_is_durable_before_its_manifest_appears(tmp_path, monkeypatch, in_tasks):
     if sys.platform == "win32":
         lacking("folders that can be synced")
+    if in_tasks:
+        tt.config(segment_entries=1)
+        monkeypatch.setattr(transaction, "_KEYS_A_TASK", 1)
     synced, at_commit, fsync, link = set(), [], os.fsync, os.link
     monkeypatch.setattr(os, "fsync", lambda file: synced.add(os.fstat(file).st_ino) or fsync(file))
     monkeypatch.setattr(os, "link", lambda *paths: at_commit.append(set(synced)) or link(*paths))
@@ -26,6 +31,7 @@ def test_data_is_durable_before_its_manifest_appears(tmp_path, monkeypatch):
         data = [path for path in (store, *store.rglob("*")) if "manifests" not in path.parts]
         assert [path for path in data if path.stat().st_ino not in at_commit[day]] == []
         assert (store / "manifests").stat().st_ino in synced
+        assert not (store / "staging").exists()
 
 
 def test_a_delete_that_s3_refuses_key_by_key_is_noticed(s3, monkeypatch):

@@ -42,6 +42,7 @@ TUNING = {
     "distributed.worker.http.routes": [],
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.interval": "5s",
     # By default a task waits for up to a second behind a long one while another worker has nothing to do.
     "distributed.scheduler.work-stealing-interval": "100ms",
 }

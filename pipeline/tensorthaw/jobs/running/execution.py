@@ -32,7 +32,7 @@ from tensorthaw.sizes import Cost
 log = logging.getLogger(__name__)
 
 AT_ONCE = 4
-_LOSSES = 3  # of the cluster, after each of which a step goes on
+_LOSSES = 2  # of the cluster, after each of which a step goes on
 _SHARED_MEMORY = 2**29
 _STOP_SECONDS = 0.25  # a step stops when it next reports progress, which a signal can't wait for
 

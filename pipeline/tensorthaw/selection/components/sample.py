@@ -18,6 +18,7 @@ from tensorthaw.selection.components.halves import Halves
 from tensorthaw.tensor import Tensor
 
 _BYTES_AN_ENTRY, _LEAST_SAMPLE = 128, 2**16  # the first with the copies that sorting makes
+_ENOUGH, _EVENTS_A_LABEL = 2**20, 128  # of a thinned log, on which no worker can help
 _COARSE_PHASES = 6
 
 
@@ -56,7 +57,9 @@ class Sample:
     @classmethod
     def of(cls, events: Tensor, line: Timeline, seed: int) -> Sample:
         most = max(limits().task_bytes // _BYTES_AN_ENTRY, _LEAST_SAMPLE)
-        share = 1.0 if events.nnz <= most else min(most / events.sum(), 1.0)
+        labels = sum(events.shape) - events.shape[line.mode]
+        wanted = min(max(_EVENTS_A_LABEL * labels, _ENOUGH), most)
+        share = 1.0 if events.nnz <= most else min(wanted / events.sum(), 1.0)
         raw = thin_entries(events, share, seed, events=True).block().to_sparse()
         bins = line.bins.window_of(raw.coords[line.mode])
         if not (observed := line.exposure[bins] > 0).all():

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -13,6 +14,7 @@ from tensorthaw.errors import ConfigError, DataError, RetryableError, Tensorthaw
 from tensorthaw.filesystem.commit import encode_group
 from tensorthaw.filesystem.files import Files
 from tensorthaw.filesystem.location import Location, absolute, accessing, shown, with_retries
+from tensorthaw.store import tasks
 from tensorthaw.store.events.manifest import (
     FORMAT,
     KIND,
@@ -27,6 +29,7 @@ from tensorthaw.store.events.manifest import (
 from tensorthaw.store.events.writer import Writer
 
 _log = logging.getLogger(__name__)
+_KEYS_A_TASK = 8
 _GROUPS = ("labels", "segments")
 _FOLDERS = (*_GROUPS, "rejected", "staging", "manifests")
 _OURS = re.compile(
@@ -35,6 +38,10 @@ _OURS = re.compile(
 _IN_A_GROUP = re.compile(
     r"((label|common|edge|id|name|place|count|mode_\d+|time|value|share_\w+)/)?(zarr\.json|c/\d+)"
 )
+
+
+def _sync_groups(files: Files, groups: list[str]) -> None:
+    files.sync([key for group in groups for key in files.sizes(group)])
 
 
 def written_files(store: Location) -> list[str]:
@@ -109,7 +116,7 @@ class Transaction:
     def commit(self, manifest: Manifest) -> None:
         """Make `manifest` the store's, unless another writer has been quicker."""
         data, key = manifest.encode(), manifest_key(self.generation)
-        self._files.sync(self._new_files(manifest))
+        self._sync(manifest)
         create = partial(self._create, key, data)
         if max(generations(self.store), default=0) >= self.generation or not with_retries(create):
             self._overtaken = True
@@ -123,17 +130,25 @@ class Transaction:
                 "%s keeps files that are no longer needed until its next write. %s", shown(self.store), error
             )
 
-    def _new_files(self, manifest: Manifest) -> list[str]:
-        """The local files that `manifest` needs and that no earlier commit has made durable."""
+    def _sync(self, manifest: Manifest) -> None:
+        """Make durable the local files that `manifest` needs and that no earlier commit has."""
         if not self._files.local:
-            return []
+            return
         own = f"/{self.generation:010}-"
         groups = {array.path.rpartition("/")[0] for array in manifest.arrays if own in array.path}
-        keys = [key for group in groups for key in self._files.sizes(group)]
-        keys += [file.path for file in manifest.rejected if own in file.path]
+        self._in_tasks(_sync_groups, sorted(groups), "sync")
+        keys = [file.path for file in manifest.rejected if own in file.path]
         if self.base is None or not self._marked:
             keys += ["zarr.json", *(f"{name}/zarr.json" for name in _GROUPS)]
-        return keys
+        self._files.sync(keys)
+
+    def _in_tasks(self, function: Callable[[Files, list[str]], None], keys: list[str], label: str) -> None:
+        """Call `function` on the keys. A disk takes its time for each, so tasks share many."""
+        if not self._files.local or len(keys) <= 4 * _KEYS_A_TASK:
+            function(self._files, keys)
+        else:
+            batches = [keys[at : at + _KEYS_A_TASK] for at in range(0, len(keys), _KEYS_A_TASK)]
+            tasks.run(partial(function, self._files), batches, label=label, here=False)
 
     def _create(self, key: str, data: bytes) -> bool:
         """The conditional write: whether `key` now holds `data`."""
@@ -172,7 +187,7 @@ class Transaction:
         used = {"/".join(path.split("/")[:2]) for each in kept for path in each.paths}
         used.update([spare_key(manifest.generation), *(manifest_key(each.generation) for each in kept)])
         old = (key for key, name in self._our_keys() if int(name["generation"]) <= self.generation)
-        self._files.remove([key for key in old if key not in used])
+        self._in_tasks(Files.remove, [key for key in old if key not in used], "clean")
         self._remove_folders("staging")
 
     def _our_keys(self) -> list[tuple[str, re.Match[str]]]:
