@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock, Summary
+from tensorthaw.kernels.entries import distinct
 
 T = TypeVar("T")
 
@@ -65,7 +66,7 @@ class Source(ABC):
 
     def occupied(self) -> list[np.ndarray]:
         """For each mode of a sparse source, the slices that hold data."""
-        return self.fold(SparseBlock.occupied, lambda left, right: list(map(np.union1d, left, right)))
+        return self.fold(SparseBlock.occupied, partial(_united, self.shape))
 
     def take(self, indices: Sequence[np.ndarray]) -> np.ndarray:
         """The sub-tensor on a sorted set of indices a mode, as a dense array."""
@@ -78,6 +79,10 @@ class Source(ABC):
 
 def _on_block(index: int, source: Source, function: Callable[..., T], shared: tuple[Any, ...]) -> T:
     return function(source.read(index), *shared)
+
+
+def _united(shape: tuple[int, ...], left: list[np.ndarray], right: list[np.ndarray]) -> list[np.ndarray]:
+    return [distinct(np.concatenate(pair), size) for *pair, size in zip(left, right, shape, strict=True)]
 
 
 class Memory(Source):
