@@ -1,4 +1,4 @@
-"""What a model shows beyond its components: steps, surprises, and what holds at other levels."""
+"""What a model shows beyond its components: steps, what holds at other levels, and anomalies."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ import numpy as np
 
 from tensorthaw.analysis.methods import Plain
 from tensorthaw.analysis.modelling import AtLevel, Modelled
+from tensorthaw.blocks import SparseBlock
 from tensorthaw.granularity.levels import Level
+from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.persistence import persistence
 from tensorthaw.monitor.steps import Shift, largest_steps
-from tensorthaw.monitor.surprises import Surprise, surprises
+from tensorthaw.preprocess.screening import as_sparse
+from tensorthaw.tensor import Tensor
 
 
 @dataclass(frozen=True)
 class Findings:
     steps: list[Shift]
-    surprises: list[Surprise]
     persistence: list[tuple[Level, np.ndarray]]
 
 
@@ -30,4 +32,22 @@ def find(modelled: Modelled, windowed: AtLevel | None) -> Findings:
         levels = persistence(
             windowed.searched, windowed.search, model, nonnegative=nonnegative, seed=method.seed
         )
-    return Findings(largest_steps(model), surprises(method.x, model), levels)
+    return Findings(largest_steps(model), levels)
+
+
+def fit_baseline(modelled: Modelled, x: Tensor) -> Baseline | None:
+    """The baseline of the data `x`, slice by slice and uncapped, if it is of events over time."""
+    analysis, level, scale = modelled.analysis, modelled.method.level, modelled.method.scale
+    if not (level and analysis.course and analysis.additive and x.nnz) or x.summary.missing:
+        return None
+    order = [*(k for k in range(x.ndim) if k != level.mode), level.mode]
+    if [x.shape[k] for k in order[:-1]] != list(map(len, analysis.axes)):
+        return None
+    x = as_sparse(x)
+    if level.mode != x.ndim - 1 or x.source.spans is None:  # then its blocks aren't stretches of time
+        if not x.small:
+            return None
+        block, axes = x.block().to_sparse(), [x.axes[k] for k in order]
+        x = Tensor.of(SparseBlock.of(block.coords[order], block.values, list(map(len, axes))), axes)
+    components = [np.asarray(it) if analysis.model else np.full(len(it), -1) for it in analysis.groups]
+    return Baseline.fit(x, abs(analysis.course.clock.slice_seconds), scale.unit, components, level.gaps)

@@ -1,4 +1,4 @@
-"""What a CP model shows beyond its components: changes, surprises, and what holds at other levels."""
+"""What a CP model shows beyond its components: changes, and what holds at other levels."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.analysis.findings import Findings
-from tensorthaw.decompose.losses import as_loss
-from tensorthaw.formatting import counted, short
+from tensorthaw.formatting import counted
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.steps import Shift
-from tensorthaw.monitor.surprises import Surprise
 from tensorthaw.report.components import ALIKE, MOST_CARDS
 from tensorthaw.report.fits import tag
 from tensorthaw.report.levels import USUAL
@@ -28,7 +26,6 @@ def tables(model: CPModel, found: Findings) -> dict[str, Rows]:
     """The rows of each kind of finding, by the name of its table."""
     return {
         "changes": _changes(found.steps),
-        "surprises": _unexpected(model, found.surprises),
         "persistence": _persisting(model, found.persistence),
     }
 
@@ -42,17 +39,6 @@ def _changes(steps: Sequence[Shift]) -> Rows:
     ]
 
 
-def _unexpected(model: CPModel, surprises: Sequence[Surprise]) -> Rows:
-    """A row for each surprise, with a column of labels for each mode."""
-    rows = []
-    for it in surprises:
-        labels = [names(axis, np.array([at]))[0] for axis, at in zip(model.axes, it.cell, strict=True)]
-        figures = {"observed": it.observed, "expected": it.expected, "score": it.score}
-        dims = [f"{dim}_" if dim in figures else dim for dim in model.dims]
-        rows.append(dict(zip(dims, labels, strict=True)) | figures)
-    return rows
-
-
 def _persisting(model: CPModel, levels: Sequence[tuple[Level, np.ndarray]]) -> Rows:
     return [
         {"level": level.name, "windows": level.cells}
@@ -61,7 +47,7 @@ def _persisting(model: CPModel, levels: Sequence[tuple[Level, np.ndarray]]) -> R
     ]
 
 
-def figures(model: CPModel, changes: Rows, surprises: Rows, persistence: Rows) -> Iterator[Figure]:
+def figures(model: CPModel, changes: Rows, persistence: Rows) -> Iterator[Figure]:
     if changes:
         told = "Where each component's course steps most, and its level on either side. Its mean is 1."
         yield Heading("The largest changes", told)
@@ -70,11 +56,6 @@ def figures(model: CPModel, changes: Rows, surprises: Rows, persistence: Rows) -
             for it in changes
         ]
         yield Table("", list(changes[0]), rows)
-    if surprises:
-        score = "the deviance" if as_loss(model.loss).nonnegative else "the size of the error"
-        told = f"The cells that the model explains worst, by {score}. A window is named by its start."
-        yield Heading("The least expected events", told)
-        yield Table("", list(map(short, surprises[0])), [list(row.values()) for row in surprises])
     if persistence:
         table = np.array([list(row.values())[2:] for row in persistence]).T
         told = (

@@ -55,30 +55,36 @@ class Baseline:
         days, bins = first.periods * grid.period / grid.day, x.shape[-1] // grid.bin
         series = Series.choose(first.tables, list(components), days, bins)
         reference = Reference(tuple(first.tables), first.periods, log.stop, screened=False)
-        found = log.fold(_review, _Pass.joined, reference, series, (log.start, log.stop), label="finding anomalies")
+        found = log.fold(
+            _review, _Pass.joined, reference, series, (log.start, log.stop), label="finding anomalies"
+        )
         totals = Totals.of(grid, log.start, log.stop, found.pieces, len(series))
-        totals = totals.covering(grid, log.start, log.stop, tuple((a + log.start, b + log.start) for a, b in gaps))
+        totals = totals.covering(
+            grid, log.start, log.stop, tuple((a + log.start, b + log.start) for a, b in gaps)
+        )
         reference = Reference(tuple(found.tables), found.periods, log.stop)
         empty = np.zeros(0, np.int64), np.zeros((0, findings.TESTS), np.float32)
         baseline = cls(grid, unit, reference, series, totals.recent(), *empty)
         candidates, maxima = baseline._candidates(found, totals, expect(grid, totals, totals, hindsight=True))
         baseline = baseline._with_maxima(totals, maxima)
-        return replace(baseline, findings=tuple(baseline._ranked(candidates)))
+        return replace(baseline, findings=tuple(baseline._ranked(candidates, log.start, log.stop)))
 
     def score(self, new: NewEvents) -> np.ndarray:
         """How strange each entry of `new.x` is, in its order."""
         log, tables = self._log(new), self.reference.tables
         if not tables:
             return np.zeros(new.x.nnz, np.float32)
-        ceiling = max(float(usual.usual_peaks(it.sums, 1, 1)[-1].max(initial=0)) for it in tables[-len(new.known) :])
+        ceiling = max(
+            float(usual.usual_peaks(it.sums, 1, 1)[-1].max(initial=0)) for it in tables[-len(new.known) :]
+        )
         ceiling += np.log1p(self.reference.periods)
         shared = self.reference, scores.mode_weights(tables), ceiling
         return np.concatenate(log.fold(scores.score_entries, _chained, *shared, label="scoring"))
 
     def review(self, new: NewEvents) -> list[Finding]:
-        """The findings in new events, strongest first."""
+        """The findings in new events, strongest first. No events and no period stand for an empty day."""
         found, totals = self._read(new, learning=False)
-        return self._ranked(self._judge(new, found, totals)[0])
+        return self._ranked(self._judge(new, found, totals)[0], *self._period(new))
 
     def advance(self, new: NewEvents) -> Baseline:
         """The baseline after it has reviewed new events, and learnt from them."""
@@ -89,8 +95,13 @@ class Baseline:
         candidates, maxima, judged = self._judge(new, found, totals)
         seen = max(old.seen, self._log(new).stop)
         fading = 0.5 ** ((seen - old.seen) / grid.day / usual.HALF_LIFE)
-        tables = (Usual.joined([was.faded(fading), it]) for was, it in zip(old.tables, found.tables, strict=True))
-        kept = sorted([*self.findings, *self._ranked(candidates)], key=lambda it: (-it.score, it.start))
+        tables = (
+            Usual.joined([was.faded(fading), it]) for was, it in zip(old.tables, found.tables, strict=True)
+        )
+        kept = sorted(
+            [*self.findings, *self._ranked(candidates, *self._period(new))],
+            key=lambda it: (-it.score, it.start),
+        )
         return replace(
             self._with_maxima(judged, maxima),
             reference=Reference(tuple(tables), old.periods + found.periods, seen),
@@ -104,6 +115,8 @@ class Baseline:
     def _period(self, new: NewEvents) -> tuple[int, int]:
         """The time that was observed. Events that come within a day of the last ones follow on from them."""
         log, seen = self._log(new), self.reference.seen
+        if log.start == log.stop and not new.given[1]:
+            return log.start, log.start + self.grid.day
         follows = not new.given[0] and 0 < log.start - seen < self.grid.day
         return seen if follows else log.start, log.stop
 
@@ -112,7 +125,9 @@ class Baseline:
         # Events that come late to an update are in no table yet.
         reference = replace(self.reference, seen=start) if learning else self.reference
         fresh = (max(start, self.reference.seen), max(stop, self.reference.seen)) if learning else None
-        found = self._log(new).fold(_review, _Pass.joined, reference, self.series, fresh, label="finding anomalies")
+        found = self._log(new).fold(
+            _review, _Pass.joined, reference, self.series, fresh, label="finding anomalies"
+        )
         return found, Totals.of(self.grid, start, stop, found.pieces, len(self.series))
 
     def _fresh(self, new: NewEvents, totals: Totals) -> Totals:
@@ -120,7 +135,9 @@ class Baseline:
         start, stop = self._period(new)
         return totals.covering(self.grid, max(start, self.reference.seen), stop)
 
-    def _judge(self, new: NewEvents, found: _Pass, totals: Totals) -> tuple[list[Finding], np.ndarray, Totals]:
+    def _judge(
+        self, new: NewEvents, found: _Pass, totals: Totals
+    ) -> tuple[list[Finding], np.ndarray, Totals]:
         """As `_candidates`, and the totals that were judged.
 
         Late events are a small part of their time, so their totals say nothing. But a log that lies mostly
@@ -129,13 +146,14 @@ class Baseline:
         judged = self._fresh(new, totals)
         whole = totals.sums[..., 0, 0]
         if again := bool(not judged.covered.any() or whole[judged.covered == 0].sum() > 2 * whole.sum() / 3):
-            again = not judged.covered.any() or whole.sum() > 0
             judged = totals
         past = self.totals.where(~np.isin(self.totals.days, totals.days)) if again else self.totals
         expectation = expect(self.grid, judged, past.plus(judged), hindsight=again)
         return *self._candidates(found, judged, expectation), self._fresh(new, totals)
 
-    def _candidates(self, found: _Pass, totals: Totals, expectation: Expectation) -> tuple[list[Finding], np.ndarray]:
+    def _candidates(
+        self, found: _Pass, totals: Totals, expectation: Expectation
+    ) -> tuple[list[Finding], np.ndarray]:
         """What each test finds, and its greatest evidence on each day of `totals`."""
         if not len(totals.days):
             return [], np.zeros((0, findings.TESTS))
@@ -152,9 +170,11 @@ class Baseline:
         np.maximum.at(joined, places, np.concatenate([self.maxima, maxima[usable]]))
         return replace(self, days=days[-KEPT_DAYS:], maxima=joined[-KEPT_DAYS:])
 
-    def _ranked(self, candidates: list[Finding]) -> list[Finding]:
+    def _ranked(self, candidates: list[Finding], start: int, stop: int) -> list[Finding]:
+        """The findings that the candidates make, with their scores, cut to the observed period."""
         calibration = Calibration.of(self.maxima, self.grid.calendar_days)
         scored = [replace(it, score=calibration.score(it.test, it.evidence)) for it in candidates]
+        scored = [replace(it, start=max(it.start, start), stop=min(it.stop, stop)) for it in scored]
         found = findings.joined(scored, self.grid.period)
         found = [replace(it, expected=self._expected(it)) if it.is_burst else it for it in found]
         return findings.merged([it for it in found if it.excess > 0 or not it.is_burst])
@@ -167,6 +187,10 @@ class Baseline:
             columns = columns[np.isin(row[columns], labels)]
         amount = float(cells.sums[usual.AMOUNT, columns].sum()) + 0.5
         return amount / max(self.reference.periods, 1) * (burst.stop - burst.start) / self.grid.period
+
+
+SAVED_KINDS = {it.__name__.lower(): it for it in (Baseline, Grid, Reference, Usual, Series, Totals, Finding)}
+"""The classes that make up a baseline, by their names in a saved fit."""
 
 
 @dataclass(frozen=True, eq=False)

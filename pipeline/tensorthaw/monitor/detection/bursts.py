@@ -11,7 +11,14 @@ import numpy as np
 from tensorthaw.kernels import peaks as kernels
 from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
-from tensorthaw.monitor.detection.findings import BURST_TESTS, MOST_LABELS, OCCASIONS, REPEATS, Finding, best_run
+from tensorthaw.monitor.detection.findings import (
+    BURST_TESTS,
+    MOST_LABELS,
+    OCCASIONS,
+    REPEATS,
+    Finding,
+    best_run,
+)
 from tensorthaw.monitor.detection.usual import WIDTHS, Spells, Usual
 
 MOST_BURSTS = 100  # of each test

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 KEPT_DAYS = 730
+MONTH = 30.436875  # days
 # The share of the false alarms that each test may raise, in the order of the tests' numbers.
 _SHARES = np.array([0.35, 0.02, 0.25, 0.1, 0.02, 0.04, 0.02, 0.2])
 _OFFSET = 10.0  # added to evidence before its logarithm
-_LEAST_KNEE = np.log(_OFFSET + 5.0)  # evidence that chance gives on any day
+# Evidence that is nothing much in any log, however regular.
+_LEAST_KNEES = np.log(_OFFSET + np.array([30.0, 30.0, 15.0, 10.0, 10.0, 10.0, 10.0, 5.0]))
 _LEAST_SLOPE, _PRIOR_SLOPE, _PRIOR_DAYS = 0.35, 0.35, 10
 _LOWER, _UPPER = 0.3, 0.05  # the shares of the days above the two quantiles
 
@@ -56,10 +58,13 @@ class Calibration:
     def of(cls, maxima: np.ndarray, calendar_days: float) -> Calibration:
         """`maxima` has a row a day, each of `calendar_days` real days, and a column a test."""
         logs = np.log(_OFFSET + maxima.astype(float)).T
-        tests = tuple(_Tail.fit(own, _LEAST_KNEE, _LEAST_SLOPE, _PRIOR_SLOPE) for own in logs)
+        tests = tuple(
+            _Tail.fit(own, knee, _LEAST_SLOPE, _PRIOR_SLOPE)
+            for own, knee in zip(logs, _LEAST_KNEES, strict=True)
+        )
         rarities = np.array([tail.rarity(own) for tail, own in zip(tests, logs, strict=True)])
         strongest = (rarities + np.log(_SHARES)[:, None]).max(axis=0)
-        return cls(tests, _Tail.fit(strongest, np.log(1 / _UPPER) - 1, 0.7, 1.0), calendar_days)
+        return cls(tests, _Tail.fit(strongest, 1.0, 0.5, 1.0), calendar_days)
 
     def score(self, test: int, evidence: float) -> float:
         """The base-10 logarithm of the days between findings as strong."""

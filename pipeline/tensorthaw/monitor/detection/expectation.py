@@ -34,7 +34,9 @@ class Totals:
     covered: np.ndarray
 
     @classmethod
-    def of(cls, grid: Grid, start: int, stop: int, pieces: list[tuple[int, np.ndarray]], count: int) -> Totals:
+    def of(
+        cls, grid: Grid, start: int, stop: int, pieces: list[tuple[int, np.ndarray]], count: int
+    ) -> Totals:
         """The `count` series of a period, from `pieces`: each a first bin, and the sums from there on."""
         days = np.arange(start // grid.day, -(-stop // grid.day))
         edges = start // grid.day * grid.day + np.arange(len(days) * grid.bins_a_day + 1) * grid.bin
@@ -43,13 +45,20 @@ class Totals:
         for first, piece in pieces:
             sums[first - edges[0] // grid.bin :][: len(piece)] += piece
         shape = len(days), grid.bins_a_day
-        return cls(days, sums.reshape(*shape, 2, count), np.zeros(shape, np.float32)).covering(grid, start, stop)
+        return cls(days, sums.reshape(*shape, 2, count), np.zeros(shape, np.float32)).covering(
+            grid, start, stop
+        )
 
     def covering(self, grid: Grid, start: int, stop: int, gaps: tuple[tuple[int, int], ...] = ()) -> Totals:
         """The same sums, as observed from `start` to `stop` but for the `gaps`."""
         starts = self.days[:, None] * grid.day + np.arange(grid.bins_a_day) * grid.bin
-        shares = [np.clip(b - starts, 0, grid.bin) - np.clip(a - starts, 0, grid.bin) for a, b in [(start, stop), *gaps]]
-        return Totals(self.days, self.sums, ((shares[0] - sum(shares[1:])) / grid.bin).clip(0).astype(np.float32))
+        shares = [
+            np.clip(b - starts, 0, grid.bin) - np.clip(a - starts, 0, grid.bin)
+            for a, b in [(start, stop), *gaps]
+        ]
+        return Totals(
+            self.days, self.sums, ((shares[0] - sum(shares[1:])) / grid.bin).clip(0).astype(np.float32)
+        )
 
     def where(self, days: np.ndarray | slice) -> Totals:
         return Totals(self.days[days], self.sums[days], self.covered[days])
@@ -137,7 +146,9 @@ class _Profile:
         counts, exposure = np.minimum(observed, 2 * busiest + 1), covered * levels
         for last in (False, True):
             factors = _backfit(keys, counts.reshape(-1, *shape[2:]), exposure.reshape(-1, *shape[2:]))
-            factors[0] *= np.bincount(keys[0], totals.covered.ravel(), 168)[:, None, None] >= grid.bins_a_day / 4
+            factors[0] *= (
+                np.bincount(keys[0], totals.covered.ravel(), 168)[:, None, None] >= grid.bins_a_day / 4
+            )
             profile = cls(factors, grid.bins_a_day)
             if last:
                 break

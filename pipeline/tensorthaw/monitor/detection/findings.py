@@ -115,7 +115,7 @@ def merged(findings: list[Finding]) -> list[Finding]:
     place of those in it that are no news beside it. What stays has the highest score of what it stands for.
     """
     kept: list[Finding] = []
-    for it in sorted(findings, key=lambda it: (not it.is_burst, _BREADTH[it.kind], -it.score, it.start)):
+    for it in sorted(findings, key=_precedence):
         near = [k for k, old in enumerate(kept) if it.overlap(old) > 0 and it.excess * old.excess > 0]
         inside = [k for k in near if it.shares_labels(kept[k])]
         main = max(inside, key=lambda k: abs(kept[k].excess), default=None)
@@ -133,9 +133,20 @@ def merged(findings: list[Finding]) -> list[Finding]:
 _BREADTH = {"cell": 1, "label": 2, "block": 2, "component": 3, "whole": 4}
 
 
+def _precedence(finding: Finding) -> tuple[float, ...]:
+    """An outage with a trickle of events comes before the silences in it."""
+    outage = finding.stop - finding.start if finding.observed < 0.1 * finding.expected else 0
+    return not finding.is_burst, _BREADTH[finding.kind], -outage, -finding.score, finding.start
+
+
 def _is_twin(old: Finding, new: Finding) -> bool:
     """Whether both are cells, or labels of one mode, that deviate at the same time and about as strongly."""
-    if old.is_burst or old.grouped or new.grouped or list(map(bool, old.labels)) != list(map(bool, new.labels)):
+    if (
+        old.is_burst
+        or old.grouped
+        or new.grouped
+        or list(map(bool, old.labels)) != list(map(bool, new.labels))
+    ):
         return False
     together = max(old.stop, new.stop) - min(old.start, new.start)
     return any(old.labels) and old.overlap(new) >= 0.7 * together and new.evidence >= old.evidence / 4

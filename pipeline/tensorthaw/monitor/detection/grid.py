@@ -44,9 +44,14 @@ class Grid:
         while entries * period > _PERIOD_ENTRIES * len(axis) and period > 1:
             period //= next((k for k in (2, 3, 5, 7) if period % k == 0), period)
         grid = cls(axis, seconds, width, period, day)
-        if day == 1 or not isinstance(axis, Calendar | Steps):
+        if day == 1 or not grid.is_regular:
             return grid
         return replace(grid, origin=round(grid._clock(np.array([0]))[0] % length / seconds))
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the axis goes on past its ends, as one that lists its labels doesn't."""
+        return isinstance(self.axis, Calendar | Steps)
 
     @property
     def reaches(self) -> np.ndarray:

@@ -22,7 +22,9 @@ def mode_weights(tables: tuple[usual.Usual, ...]) -> np.ndarray:
     return weights / weights.sum()
 
 
-def score_entries(batch: Batch, reference: Reference, weights: np.ndarray, ceiling: float) -> list[np.ndarray]:
+def score_entries(
+    batch: Batch, reference: Reference, weights: np.ndarray, ceiling: float
+) -> list[np.ndarray]:
     """The sum of three logarithms for each entry, as a list of one array.
 
     They say how quiet its labels usually are beside `ceiling`; how much rarer its cell is than its labels'
@@ -34,9 +36,11 @@ def score_entries(batch: Batch, reference: Reference, weights: np.ndarray, ceili
     ratios = np.ones(len(scores))
     for it in comparisons:
         peaks = np.exp(it.usual[usual.WIDTHS :])
-        ratios *= kernels.local_ratios(it.spells.of_entry, batch.times, batch.amounts, batch.grid.reaches, peaks)
+        ratios *= kernels.local_ratios(
+            it.spells.of_entry, batch.times, batch.amounts, batch.grid.reaches, peaks
+        )
     for it, weight in zip(singles, weights.astype(np.float32), strict=True):
         scores -= (weight * it.usual[-1])[it.spells.of_entry]
         habit = np.maximum(habit, (it.sums[usual.NOVELTY] / (it.sums[usual.SPELLS] + 1))[it.spells.of_entry])
     scores += _NOVELTY * (comparisons[0].novelty[comparisons[0].spells.of_entry] - habit)
-    return [scores + _BURST * np.log(ratios, dtype=np.float32)]
+    return [np.maximum(scores + _BURST * np.log(ratios, dtype=np.float32), 0)]

@@ -12,7 +12,15 @@ from tensorthaw.kernels import peaks as kernels
 from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.expectation import WIDTHS, Expectation, Totals
-from tensorthaw.monitor.detection.findings import MOST_LABELS, SILENCE, TESTS, WHOLE_DEFICIT, Finding, best_run
+from tensorthaw.monitor.detection.findings import (
+    MOST_LABELS,
+    SILENCE,
+    TESTS,
+    WHOLE_DEFICIT,
+    Finding,
+    best_run,
+    strongest,
+)
 from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.monitor.detection.usual import Usual
 
@@ -20,6 +28,7 @@ _MOST_SERIES, _MOST_BINS = 320, 2**22  # the second is of all series together
 _LEAST_A_DAY = 4.0  # occasions or amount: the silence of less proves nothing
 _REPORTED = 5.0
 _MOST_RUNS = 100
+_SILENT_BINS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +57,9 @@ class Series:
             groups.append(numbers[own])
             count += len(busy)
         # A cell must be the busier to be chosen, since its labels show much of what it does.
-        weighted = np.concatenate([np.zeros(0), *(rate / 2 if k < singles.start else rate for k, rate in enumerate(rates))])
+        weighted = np.concatenate(
+            [np.zeros(0), *(rate / 2 if k < singles.start else rate for k, rate in enumerate(rates))]
+        )
         chosen = np.zeros(len(weighted), bool)
         chosen[_busiest(weighted, room - count)] = True
         flags = np.split(chosen, np.cumsum([len(rate) for rate in rates]))
@@ -80,7 +91,9 @@ class Series:
         yield np.zeros(len(batch.times), np.int32)
         for row, groups in zip(batch.labels, self.groups, strict=True):
             yield np.append(groups, np.int32(-1)).take(row, mode="clip")
-        for modes, table, first in zip(usual.families(len(self.groups)), self.keys, self._firsts, strict=False):
+        for modes, table, first in zip(
+            usual.families(len(self.groups)), self.keys, self._firsts, strict=False
+        ):
             if table.labels.size:
                 columns = table.find(kernels.keys_of(batch.labels[modes[0] : modes[-1] + 1]))
                 yield np.add(columns, first, out=columns, where=columns >= 0, casting="unsafe")
@@ -112,14 +125,16 @@ class Series:
                     if (amounts[0] > amounts[1]) == excess:
                         finding = Finding(start, last + grid.bin, self.labels(series), *amounts, test, value)
                         found.append(replace(finding, grouped=bool(0 < series < self._firsts[0])))
-        silences = _silences(observed[:, 0, 0], expected[:, :, 0] / np.repeat(expectation.sizes[..., 0], grid.bins_a_day, axis=0))
+        sizes = np.repeat(expectation.sizes[..., 0], grid.bins_a_day, axis=0)
+        silences = _silences(observed[:, 0, 0], expected[:, :, 0] / sizes)
         maxima[:, SILENCE] = silences.reshape(len(totals.days), -1).max(axis=1)
-        for _, bins, value in _runs(silences[:, None]):
-            silent = np.flatnonzero((silences[bins] > 0) & (silences[bins] <= value))
-            run = slice(bins.stop - 1 - np.argmin(np.append(silences[: bins.stop][::-1], 0) > 0) + 1, bins.stop)
-            amount = float(expected[run, 1, 0].sum())
-            found.append(Finding(int(times[run.start]), int(times[run.stop - 1]) + grid.bin, self.labels(0), 0.0, amount, SILENCE, value))
-        return found, maxima
+        runs = np.cumsum(silences == 0) * (silences > 0) - (silences == 0)
+        for run in np.unique(runs[silences > _REPORTED]):
+            bins = np.flatnonzero(runs == run)
+            start, last = times[bins[[0, -1]]].tolist()
+            figures = 0.0, float(expected[bins, 1, 0].sum()), SILENCE, float(silences[bins].max())
+            found.append(Finding(start, last + grid.bin, self.labels(0), *figures))
+        return strongest(found, _MOST_RUNS), maxima
 
 
 def _busiest(rates: np.ndarray, count: int) -> np.ndarray:
@@ -150,9 +165,15 @@ def _evidence(observed: np.ndarray, expected: np.ndarray, expectation: Expectati
 
 
 def _silences(observed: np.ndarray, batches: np.ndarray) -> np.ndarray:
-    """For each bin, the batches of events that were expected since the last event, by the better measure."""
+    """For each bin, the batches of events that were expected since the last event, by the better measure.
+
+    Those of a long silence count for less, since an error in the level is the same all through it.
+    """
     totals = np.cumsum(batches, axis=0, dtype=np.float64)
-    return np.max(totals - np.maximum.accumulate(totals * (observed > 0)[:, None]), axis=1)
+    missed = np.max(totals - np.maximum.accumulate(totals * (observed > 0)[:, None]), axis=1)
+    bins = np.arange(len(observed))
+    length = bins - np.maximum.accumulate(np.where(observed > 0, bins, -1))
+    return missed / np.sqrt(np.maximum(length / _SILENT_BINS, 1))
 
 
 def _runs(evidence: np.ndarray) -> Iterator[tuple[int, slice, float]]:
