@@ -37,7 +37,7 @@ def test_the_page_has_every_part_and_labels_stay_text(browser, output):
     page.goto((output / "report.html").as_uri())
     assert set(page.locator("h2").all_inner_texts()) >= {
         *("What was read", "What was left out or changed", "The granularity", "The rank", "The components"),
-        *("The largest changes", "The least expected events", "The tree of ranks"),
+        *("The largest changes", "The tree of ranks"),
         *("The residual against rank", "How to run it again"),
     }
     captions = " ".join(page.locator("figcaption").all_inner_texts())

@@ -19,6 +19,7 @@ from tensorthaw.analysis.updating.news import News
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.detection.baseline import SAVED_KINDS
 from tensorthaw.results.intake import Intake
 from tensorthaw.store.models.records import flatten, rebuild
 
@@ -27,6 +28,7 @@ _KINDS: dict[str, Any] = {"analysis": Analysis, "course": TimeCourse, "tree rank
 _KINDS["intake"] = Intake
 _KINDS |= {"log": LogState, "history": History, "grid": Grid, "encoding": Encoding, "entries": SparseBlock}
 _KINDS["news"] = News
+_KINDS |= SAVED_KINDS
 
 
 def encode(values: dict[str, Any]) -> bytes:

@@ -14,12 +14,13 @@ from tensorthaw.report.components import cards, describe_components
 from tensorthaw.report.modelling import model_section
 from tensorthaw.results import archive
 from tensorthaw.results.fit.forecasts import Forecasts
+from tensorthaw.results.fit.scoring import Scoring
 from tensorthaw.results.fit.tables import Tables
 from tensorthaw.results.fit.updates import Updates
 from tensorthaw.viewable import Viewable
 
 
-class Thaw(Tables, Forecasts, Updates, Viewable):
+class Thaw(Tables, Forecasts, Scoring, Updates, Viewable):
     """Components, each with its labels, its rate in each window of time, and its profile over the cycles.
 
     Components go by numbers from 1, which are those of the report and stay the same from night to night.

@@ -34,11 +34,12 @@ class CP(Screening, ModelOptions):
     of: str = Field(description="An input, or a granularity step.")
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
-        from tensorthaw.analysis.findings import find
+        from tensorthaw.analysis.findings import find, fit_baseline
         from tensorthaw.analysis.forecasting.state import LogState
         from tensorthaw.analysis.modelling import analyse
         from tensorthaw.monitor.tracking import labels_behind
         from tensorthaw.report import findings, regimes
+        from tensorthaw.report.anomalies import anomaly_rows
         from tensorthaw.report.components import describe_components
         from tensorthaw.report.modelling import model_section
         from tensorthaw.report.tables import write_rows, write_table
@@ -69,7 +70,10 @@ class CP(Screening, ModelOptions):
             save_model(folder, model)
             facts |= {name: getattr(model, name) for name in ("fit", "objective", "n_iter", "converged")}
         write_table(folder / "components.csv", {key: [it[key] for it in components] for key in _COLUMNS})
+        raw = windowed and self._raw(context)
+        baseline = fit_baseline(modelled, raw) if raw else None
         tables = {
+            "anomalies": anomaly_rows(baseline, analysis.axes) if baseline else [],
             "ranks": facts["scores"],
             "tree": regimes.tree(analysis),
             "cycles": regimes.cycles(analysis),
@@ -77,8 +81,8 @@ class CP(Screening, ModelOptions):
         for name, rows in (found | tables).items():
             if rows:
                 write_rows(folder / f"{name}.csv", rows)
-        raw = windowed and self._raw(context)
-        fit = Thaw(analysis, **self._origin(context, screened), log=LogState.of(modelled, windowed, raw))
+        log = LogState.of(modelled, windowed, raw)
+        fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline)
         (folder / archive.FILE).write_bytes(fit.encode())
         figures = list(findings.figures(model, **found)) if model else []
         return Outcome(facts | found, model_section(analysis, facts, figures))

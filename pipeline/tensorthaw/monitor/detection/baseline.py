@@ -54,7 +54,7 @@ class Baseline:
         first = log.fold(_learn_all, _Pass.joined, label="learning what is usual")
         days, bins = first.periods * grid.period / grid.day, x.shape[-1] // grid.bin
         series = Series.choose(first.tables, list(components), days, bins)
-        reference = Reference(tuple(first.tables), first.periods, log.stop, screened=False)
+        reference = Reference.unscreened(first.tables, first.periods, log.stop)
         found = log.fold(
             _review, _Pass.joined, reference, series, (log.start, log.stop), label="finding anomalies"
         )
@@ -62,7 +62,7 @@ class Baseline:
         totals = totals.covering(
             grid, log.start, log.stop, tuple((a + log.start, b + log.start) for a, b in gaps)
         )
-        reference = Reference(tuple(found.tables), found.periods, log.stop)
+        reference = replace(reference, tables=tuple(found.tables), periods=found.periods, screened=True)
         empty = np.zeros(0, np.int64), np.zeros((0, findings.TESTS), np.float32)
         baseline = cls(grid, unit, reference, series, totals.recent(), *empty)
         candidates, maxima = baseline._candidates(found, totals, expect(grid, totals, totals, hindsight=True))
@@ -104,7 +104,7 @@ class Baseline:
         )
         return replace(
             self._with_maxima(judged, maxima),
-            reference=Reference(tuple(tables), old.periods + found.periods, seen),
+            reference=replace(old, tables=tuple(tables), periods=old.periods + found.periods, seen=seen),
             totals=self.totals.plus(self._fresh(new, totals)).recent(),
             findings=tuple(kept[: findings.MOST_FINDINGS]),
         )
@@ -175,6 +175,7 @@ class Baseline:
         calibration = Calibration.of(self.maxima, self.grid.calendar_days)
         scored = [replace(it, score=calibration.score(it.test, it.evidence)) for it in candidates]
         scored = [replace(it, start=max(it.start, start), stop=min(it.stop, stop)) for it in scored]
+        scored = sorted(scored, key=lambda it: -it.score)[: 2 * findings.MOST_FINDINGS]
         found = findings.joined(scored, self.grid.period)
         found = [replace(it, expected=self._expected(it)) if it.is_burst else it for it in found]
         return findings.merged([it for it in found if it.excess > 0 or not it.is_burst])
@@ -189,7 +190,9 @@ class Baseline:
         return amount / max(self.reference.periods, 1) * (burst.stop - burst.start) / self.grid.period
 
 
-SAVED_KINDS = {it.__name__.lower(): it for it in (Baseline, Grid, Reference, Usual, Series, Totals, Finding)}
+SAVED_KINDS = {
+    f"baseline {it.__name__}": it for it in (Baseline, Grid, Reference, Usual, Series, Totals, Finding)
+}
 """The classes that make up a baseline, by their names in a saved fit."""
 
 

@@ -15,7 +15,7 @@ from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.source import Source
 
 T = TypeVar("T")
-_ENTRIES = 2**16  # in a batch, so that its work stays in the processor's cache
+_ENTRIES = 2**17  # in a batch, so that its work stays in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)

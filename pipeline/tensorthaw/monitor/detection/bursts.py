@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -21,13 +21,13 @@ from tensorthaw.monitor.detection.findings import (
 )
 from tensorthaw.monitor.detection.usual import WIDTHS, Spells, Usual
 
-MOST_BURSTS = 100  # of each test
+MOST_BURSTS = 60  # of each test
 
 # Thresholds of a spell's evidence.
 _LINKED = 2.0  # it may be part of an incident
 _HIGH = 5.0  # it counts towards a lasting change
 _REPORTED = 8.0
-STRANGE = 30.0  # it is not learnt as ordinary
+_STRANGE = 30.0  # it is not learnt as ordinary
 
 _MOST = 0.6  # of a spell's entries
 _PEELINGS = 4
@@ -42,13 +42,28 @@ class Reference:
     """The `tables` of each family of keys, which were learnt from so many `periods` with events.
 
     Spells before the time `seen` may be in them, and are left out of their own comparison. Until the tables
-    are `screened`, the strange ones are in them too.
+    are `screened`, the strange ones are in them too. `occasion` is the amount of a large but ordinary one.
     """
 
     tables: tuple[Usual, ...]
     periods: float
     seen: int
+    occasion: float
     screened: bool = True
+
+    @classmethod
+    def unscreened(cls, tables: Sequence[Usual], periods: float, seen: int) -> Reference:
+        sums = tables[0].sums if tables else np.ones((usual.PEAKS.stop, 1))
+        sizes = (sums[usual.PEAKS][WIDTHS] - sums[usual.PEAKS][0]) / sums[usual.SPELLS]
+        return cls(
+            tuple(tables), periods, seen, float(np.exp(max(np.quantile(sizes, 0.8), 0))), screened=False
+        )
+
+    def is_strange(self, evidence: np.ndarray) -> np.ndarray:
+        return (
+            np.maximum(evidence[:WIDTHS].max(axis=0), evidence[WIDTHS:].max(axis=0) / self.occasion)
+            > _STRANGE
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +83,7 @@ class Comparison:
         if not own.any():
             return sums
         if reference.screened:
-            own &= usual.evidence(spells.peaks, np.exp(self._usual(sums))).max(axis=0) < STRANGE
+            own &= ~reference.is_strange(usual.evidence(spells.peaks, np.exp(self._usual(sums))))
         sums[usual.SPELLS] -= own
         sums[usual.PEAKS] -= np.log(spells.peaks) * own
         sums[usual.SPELLS :] *= sums[usual.SPELLS] > 1e-3
@@ -105,7 +120,7 @@ def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray
 
     A spell is not ordinary if it is strange itself, or is mostly made of the entries of strange spells.
     """
-    own = [it.evidence.max(axis=0) > STRANGE for it in comparisons]
+    own = [it.reference.is_strange(it.evidence) for it in comparisons]
     strange = np.any([flags[it.spells.of_entry] for flags, it in zip(own, comparisons, strict=True)], axis=0)
     tables = []
     for it in comparisons:

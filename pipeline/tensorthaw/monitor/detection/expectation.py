@@ -27,7 +27,7 @@ _CLIP = 6.0  # variances, beyond which a squared residual counts no more
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """`sums` by day, bin, measure and series, on the sorted `days`. `covered` is each bin's observed share."""
+    """`sums` by day, bin, measure and series, on the sorted `days`. A share `covered` of a bin was seen."""
 
     days: np.ndarray
     sums: np.ndarray
@@ -204,12 +204,13 @@ def _levels(totals: Totals, shares: np.ndarray) -> np.ndarray:
 def _dispersion(observed: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `sizes` and `shapes` of an `Expectation`, by moments of residuals that are clipped."""
     observed, means = (it.reshape(-1, *it.shape[2:]) for it in (observed, means))
+    observed = observed * (means > 0)
     squares, sizes = np.square(observed - means), np.ones(means.shape[1:], np.float32)
     # Batches show where the mean is small. Where it is large, so does noise in the rate.
     weights = 1 / (1 + means)
     for _ in range(3):
         clipped = np.minimum(squares, _CLIP * sizes * (means + sizes))
-        sizes = np.maximum(np.sum(clipped * weights, axis=0) / np.sum(means * weights, axis=0).clip(1e-9), 1)
+        sizes = np.maximum(np.sum(clipped * weights, axis=0) / (np.sum(means * weights, axis=0) + 1), 1)
     shapes = []
     for width in WIDTHS:
         starts = np.arange(0, len(means), width)

@@ -9,7 +9,7 @@ from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.bursts import Reference, compare
 
-_NOVELTY, _BURST = 0.3, 0.25  # their weights beside the rarity of the labels
+_NOVELTY, _BURST = 0.3, 0.2  # their weights beside the rarity of the labels
 
 
 def mode_weights(tables: tuple[usual.Usual, ...]) -> np.ndarray:

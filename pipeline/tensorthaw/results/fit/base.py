@@ -16,6 +16,7 @@ from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.analysis.updating.news import News
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.results.intake import Intake
 
@@ -29,6 +30,7 @@ class FitBase:
     intake: Intake | None = None
     log: LogState | None = None
     last_update: News | None = None
+    baseline: Baseline | None = None
 
     @property
     def model(self) -> CPModel | None:

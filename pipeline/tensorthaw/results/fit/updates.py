@@ -46,7 +46,10 @@ class Updates(FitBase):
         state = self._log("update")
         with self._reading(events, start, end) as new:
             updated = update(self.analysis, state, new)
-        return replace(self, analysis=updated.analysis, log=updated.state, last_update=updated.news)
+            baseline = self.baseline and self.baseline.advance(new)
+        return replace(
+            self, analysis=updated.analysis, log=updated.state, last_update=updated.news, baseline=baseline
+        )
 
     @property
     def changes(self) -> dict[str, Any] | None:
