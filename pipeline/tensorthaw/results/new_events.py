@@ -62,12 +62,20 @@ def reading(
             from tensorthaw.ingest.arrays import open_tensor
 
             x = as_sparse(open_tensor(events))
-            yield (target.align_in_order(x) or target.align_rows(x, None, x.nnz)) if rows else target.align(x,
-            period) return with _naming_the_fit(): logs, options, like = target.logs(events) if rows: read,
-            numbers, count = one_off.read_rows(logs, options, like) else: read =
-            stack.enter_context(one_off.read_events(logs, options, like)) for note in read.notes:
-            _log.warning("%s", note) yield target.align_rows(read.x, numbers, count) if rows else
-            target.align(read.x, period)
+            if rows:
+                yield target.align_in_order(x) or target.align_rows(x, None, x.nnz)
+            else:
+                yield target.align(x, period)
+            return
+        with _naming_the_fit():
+            logs, options, like = target.logs(events)
+            if rows:
+                read, numbers, count = one_off.read_rows(logs, options, like)
+            else:
+                read = stack.enter_context(one_off.read_events(logs, options, like))
+        for note in read.notes:
+            _log.warning("%s", note)
+        yield target.align_rows(read.x, numbers, count) if rows else target.align(read.x, period)
 
 
 def _is_tensor(events: Any) -> bool:
