@@ -35,6 +35,8 @@ from tensorthaw.model import Estimate as Estimate
 from tensorthaw.model import TuckerModel as TuckerModel
 from tensorthaw.partition import Partition as Partition
 from tensorthaw.preprocess.checks import screen as _screen
+from tensorthaw.results.eofs import EOFs as EOFs
+from tensorthaw.results.eofs import eof as _eof
 from tensorthaw.results.thaw import Thaw as Thaw
 from tensorthaw.selection.autoten import autoten as _autoten
 from tensorthaw.selection.cp_rank import select_rank as _select_rank
@@ -47,6 +49,7 @@ convert = opening_one(_convert)
 corcondia = opening_one(_corcondia)
 cp = opening_one(_cp)
 estimate_compression = opening_one(_estimate_compression)
+eof = opening_one(_eof)
 estimate_quadratic_min = opening_terms(_estimate_quadratic_min)
 estimate_residual = opening_one(_estimate_residual)
 icebreaker = opening_one(_icebreaker)

@@ -169,8 +169,9 @@ def test_measurements_have_a_row_a_slice_without_their_mean_and_cycle():
     loadings = fit.loadings("time")
     assert loadings.index.equals(months)
     assert np.abs(np.corrcoef(loadings.T, weather.T)[:2, 2:]).max(axis=1).min() > 0.9
-    np.testing.assert_allclose(fit.expected(by=["lat", "lon"]), values, atol=0.2)
-    np.testing.assert_allclose(fit.expected(every="1y"), values.reshape(10, -1).mean(axis=1), atol=0.02)
+    climate = np.tile(noisy.reshape(10, 12, 7, 7).mean(axis=0), (10, 1, 1))
+    np.testing.assert_allclose(fit.expected(by=["lat", "lon"]), climate)
+    np.testing.assert_allclose(fit.expected(every="1y"), noisy.mean())
 
 
 def test_mistakes_are_named(fit, log):

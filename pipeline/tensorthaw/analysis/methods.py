@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,11 @@ from tensorthaw.analysis.options import MAX_RANK, ModelOptions
 from tensorthaw.analysis.outcome import Analysis, TreeRank
 from tensorthaw.axes import Axis, Labels, Windows
 from tensorthaw.blocks import Block
+from tensorthaw.decompose.cp.checks import core_consistency, diagnose, is_degenerate, orthogonalised
 from tensorthaw.decompose.cp.fit import cp, suggest_options
+from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.losses import CountLoss, Gaussian, as_loss
+from tensorthaw.diagnostics import Diagnostics
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel, Factored
 from tensorthaw.monitor.tracking import aligned, carried
@@ -140,7 +144,7 @@ class Replicated(Method):
         fit, deviance = _goodness(self.scale.apply(x), columns)
         columns[mode] /= partition.lengths[x.occupied[mode], None]
         lengths = [np.linalg.norm(it, axis=0).clip(1e-300) for it in columns]
-        return CPModel(
+        model = CPModel(
             x.axes,
             x.occupied,
             tuple(it / length for it, length in zip(columns, lengths, strict=True)),
@@ -153,6 +157,8 @@ class Replicated(Method):
             rates=True,
             stability=found.replication,
         )
+        corcondia = partial(core_consistency, model, partial(Problem.of, x, "poisson", rates=True), self.seed)
+        return dataclasses.replace(model, diagnostics=Diagnostics(corcondia, found.replication))
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,14 +187,56 @@ class Plain(Method):
         return settings | {"rates": rates} | self.options.pick("nonnegative", "rates")
 
     def fit(self) -> tuple[Analysis, Rows]:
-        rank, reason, scores = self._choose_rank()
-        fitting = self.options.pick("restarts", "max_iter", "tol")
-        model = cp(self.x, rank, seed=self.seed, **self.settings, **fitting) if rank else None
+        model, reason, scores = self.fit_model()
         return self._analysis(model, reason, self.settings), scores
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
+        return self._analysis(self.refit_model(old, settings), "", settings)
+
+    def fit_model(self) -> tuple[CPModel | None, str, Rows]:
+        """The model, the reason for its rank, and the scores. Only a given rank may be degenerate."""
+        rank, reason, scores = self._choose_rank()
+        if not rank:
+            return None, reason, scores
+        fitting = self.settings | self.options.pick("restarts", "max_iter", "tol")
+        for lower in range(rank, 0, -1):
+            model = self._rotated(cp(self.x, lower, seed=self.seed, **fitting), fitting)
+            if not (degenerate := self._is_degenerate(model)) or isinstance(self.options.rank, int):
+                break
+        if model.rank < rank:
+            reason = (
+                f"Rank {model.rank} is the largest whose model is not degenerate: at higher ones, components "
+                f"grow and cancel each other. By the scores alone: {reason}"
+            )
+        elif degenerate:
+            reason += " The model is degenerate: components grow and cancel. Lower rank, or set nonnegative."
+        if model.constraint == "orthogonal":
+            reason += " Any rotation of a matrix's components fits as well, so these are the orthogonal ones."
+        return model, reason, scores
+
+    def refit_model(self, old: CPModel, settings: dict[str, Any]) -> CPModel:
         fitting: dict[str, Any] = settings | self.options.pick("max_iter", "tol")
-        return self._analysis(cp(self.x, old.rank, init=carried(old, self.x), **fitting), "", settings)
+        return self._rotated(cp(self.x, old.rank, init=carried(old, self.x), **fitting), fitting)
+
+    def _is_degenerate(self, model: CPModel) -> bool:
+        x, in_own_units = self.x, model.loss == Gaussian.name and not (model.value_transform or model.rates)
+        norm = x.norm() * math.sqrt(x.size / (x.size - x.summary.missing)) if in_own_units else math.inf
+        return model.rank > 1 and is_degenerate(model, norm)
+
+    def _rotated(self, model: CPModel, fitting: dict[str, Any]) -> CPModel:
+        """A matrix's free components are not unique, so they are given as its singular vectors."""
+        sizes = sorted(map(len, model.occupied))
+        free = not (fitting["nonnegative"] or as_loss(model.loss).nonnegative)
+        if not free or sum(size > 1 for size in sizes) != 2 or not 1 < model.rank <= sizes[-2]:
+            return model
+        loadings, weights = orthogonalised([model.loadings[0] * model.weights, *model.loadings[1:]])
+        model = dataclasses.replace(
+            model, loadings=tuple(loadings), weights=weights, stability=None, constraint="orthogonal"
+        )
+        problem = partial(
+            Problem.of, self.x, model.loss, False, model.value_transform, model.rates, model.value_unit
+        )
+        return dataclasses.replace(model, diagnostics=diagnose(model, problem, self.seed))
 
     def _choose_rank(self) -> tuple[int | None, str, Rows]:
         x, rank, most = self.x, self.options.rank, self.options.max_rank or MAX_RANK
@@ -245,13 +293,13 @@ class Plain(Method):
             sizes = windows.partition.lengths @ course.activity if positive else sizes
         shown = model or rates
         groups = tuple(
-            _heaviest(shown, k, at, sizes if positive else None) for k, at in zip(modes, slices, strict=True)
+            heaviest(shown, k, at, sizes if positive else None) for k, at in zip(modes, slices, strict=True)
         )
         return Analysis(model, reason, axes, tuple(factors), course, additive, positive, sizes, groups)
 
     def _in_own_units(self, model: CPModel | None, settings: dict[str, Any]) -> CPModel:
         """`model`, unless it is of transformed values, or is none: then a short fit stands in."""
-        if model and not model.transform:
+        if model and not model.value_transform:
             return model
         if self.x.ndim == 1:
             values = self.x.gather(self.x.occupied).astype(float)
@@ -272,7 +320,7 @@ def _positive(factor: np.ndarray) -> np.ndarray:
     return np.maximum(factor, np.maximum(_FLOOR * factor.mean(axis=0), 1e-30))
 
 
-def _heaviest(model: Factored, mode: int, slices: np.ndarray, totals: np.ndarray | None) -> np.ndarray:
+def heaviest(model: Factored, mode: int, slices: np.ndarray, totals: np.ndarray | None) -> np.ndarray:
     """For each slice, the component with most of its events, or without `totals` its largest loading."""
     rows = np.abs(model.rows(mode, slices))
     if totals is not None:
@@ -288,7 +336,7 @@ def _tree_rank(level: TreeLevel, slices: tuple[np.ndarray, ...]) -> TreeRank:
         return tuple(map(str, level.axes[mode].take(level.occupied[mode][best])))
 
     labels = tuple(tuple(top(k, it) for k in range(len(slices))) for it in range(level.rank))
-    groups = tuple(_heaviest(level, k, at, level.shares).astype(np.int16) for k, at in enumerate(slices))
+    groups = tuple(heaviest(level, k, at, level.shares).astype(np.int16) for k, at in enumerate(slices))
     return TreeRank(level.shares, level.replication, level.parents, labels, groups)
 
 

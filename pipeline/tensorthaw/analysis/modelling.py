@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.analysis.fields.anomalies import with_masked_grid
+from tensorthaw.analysis.fields.patterns import Patterns, is_field
 from tensorthaw.analysis.methods import Method, Plain, Replicated, is_gridded
 from tensorthaw.analysis.options import ModelOptions
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import label_places
+from tensorthaw.diagnostics import Diagnostics
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.monitor.nights import LastModel
 from tensorthaw.preprocess.transforms import Transform
@@ -27,26 +30,33 @@ class AtLevel(Tensor):
     """The sums of `searched` over the best windows of `search`.
 
     `asked` says that the user chose how to cut it, so that the sums are what is wanted. `preprocessing` is
-    what has been done to make `searched`.
+    what has been done to make `searched`. `auto_cycle` says that the cycles were left to the search.
     """
 
     def __init__(
-        self, searched: Tensor, search: Search, asked: bool = False, preprocessing: tuple[Transform, ...] = ()
+        self,
+        searched: Tensor,
+        search: Search,
+        asked: bool = False,
+        preprocessing: tuple[Transform, ...] = (),
+        auto_cycle: bool = True,
     ) -> None:
         sums = search.best.apply(searched)
         super().__init__(sums.source, sums.axes)
         self.searched, self.search, self.asked = searched, search, asked
-        self.preprocessing = preprocessing
+        self.preprocessing, self.auto_cycle = preprocessing, auto_cycle
 
     @cached_property
     def scale(self) -> ValueScale:
         return value_scale(self.searched)
 
     def method_for(self, options: ModelOptions) -> str:
-        """What is fitted: "replicated" components, or plain CP of the "slices" or of the "windows"."""
+        """What is fitted: "replicated" components, a field's "patterns", or CP of "slices" or "windows"."""
         level, x = self.search.best, self.searched
         if level.others or level.method == "icebreaker":
             return "windows"
+        if not self.asked and is_field(x, self.scale, options):
+            return "patterns"
         if not self.scale.poisson or x.summary.missing:
             # Windows mark regimes, and measurements vary within one in ways that their sums would hide.
             return "slices" if is_gridded(x) and not self.asked and options.rates is None else "windows"
@@ -89,6 +99,8 @@ def analyse(
     if isinstance(method, Replicated):
         # Its few long windows say nothing of growth, and their deviance is so small that chance moves it.
         x, least = method.searched, method.searched.sum() / method.searched.nnz
+    elif windowed and isinstance(method, Patterns):
+        x = windowed.searched  # whose summary is known, and whose modes the next run has too
     can_start, refitted = last.can_start(x, scale), None
     if last.model and can_start and steady and last.is_recent(x):
         refitted = method.refit(last.model, last.settings)
@@ -125,11 +137,15 @@ def _method(
     x: Tensor, windowed: AtLevel | None, scale: ValueScale, options: ModelOptions, seed: int
 ) -> Method:
     if windowed is None:
+        if x.time_mode is None and not options.nonnegative:
+            x = with_masked_grid(x)
         return Plain(x, None, scale, options, seed)
     level: Level = windowed.search.best
     match windowed.method_for(options):
         case "replicated":
             return Replicated(x, level, scale, options, seed, windowed.searched)
+        case "patterns":
+            return Patterns.of(windowed.searched, level, scale, options, seed, windowed.auto_cycle)
         case "slices":
             return Plain(windowed.searched, level, scale, options, seed, by_slice=True)
     return Plain(x, level, scale, options, seed)
@@ -148,5 +164,6 @@ def _with_evidence(analysis: Analysis, old: Analysis) -> Analysis:
         )
         for it in old.tree
     )
-    model = dataclasses.replace(analysis.model, stability=replication)
+    diagnostics = Diagnostics(analysis.model.corcondia, replication)
+    model = dataclasses.replace(analysis.model, stability=replication, diagnostics=diagnostics)
     return dataclasses.replace(analysis, model=model, replication=replication, tree=tree)

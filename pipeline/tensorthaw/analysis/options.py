@@ -1,13 +1,23 @@
 """The options of the model that is fitted to a tensor or to its windows."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from tensorthaw.options import Amount, Iterations, Options, Rank, Repeats
+from tensorthaw.options import Amount, Iterations, Options, Rank, Repeats, as_list
 
 MAX_RANK = 10
 """The default `max_rank` of the methods that try every rank up to it."""
+
+
+def _flags_or_names(value: Any) -> Any:
+    """A flag gives its list as words, which may be "true" and "false"."""
+    if not isinstance(value, str | list | tuple):
+        return value
+    words = [str(it).lower() for it in as_list(value)]
+    if not set(words) <= {"true", "false"}:
+        return as_list(value)
+    return words[0] == "true" if isinstance(value, str) else [word == "true" for word in words]
 
 
 class ModelOptions(Options):
@@ -23,7 +33,9 @@ class ModelOptions(Options):
     transform: Literal["auto", "none", "log1p", "binary"] | None = Field(
         "auto", description="Applied to the values before the fit."
     )
-    nonnegative: bool | list[bool] | None = None
+    nonnegative: Annotated[bool | list[bool] | list[str] | None, BeforeValidator(_flags_or_names)] = Field(
+        None, description="Keep loadings at 0 or above: in all modes, or in those that are named."
+    )
     rates: bool | None = None
     restarts: Repeats | None = None
     max_iter: Iterations | None = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.fields.field import Field
 from tensorthaw.axes import Axis
 from tensorthaw.model import CPModel
 
@@ -54,6 +55,8 @@ class Analysis:
     groups: tuple[np.ndarray, ...]
     replication: np.ndarray | None = None
     tree: tuple[TreeRank, ...] = ()
+    field: Field | None = None
+    """For measurements over time, the mean and the cycle. All the rest is then of the anomalies."""
 
     def reordered(self, order: Sequence[int], numbers: tuple[int, ...]) -> Analysis:
         """The same with the components in that order, under those numbers."""
@@ -65,6 +68,7 @@ class Analysis:
             factors=tuple(factor[:, order] for factor in self.factors),
             course=self.course and self.course.reordered(order),
             sizes=self.sizes[order],
+            field=self.field and self.field.reordered(order),
             groups=tuple(places[groups] for groups in self.groups),
             replication=None if self.replication is None else self.replication[order],
         )

@@ -21,6 +21,12 @@ _METAVARS = {
     "min_count": "N|MODE=N",
     "top": "N|MODE=N",
     "gaps": "START/END",
+    "sel": "MODE=A..B",
+    "anomalies": "CYCLE",
+    "detrend": "degree=N",
+    "weights": "area",
+    "stack": "NAME=A,B",
+    **dict.fromkeys(["centre", "scale", "nonnegative"], "MODE"),
 }
 _EVENT_GROUPS = {
     "the files' format": ("format", "pattern", "separator", "encoding", "decimal", "sheet", "max_rejected"),
@@ -119,11 +125,13 @@ def _add_settings(command: Any, model: type[BaseModel], *names: str) -> None:
             command.add_argument(f"--{name}", help=argparse.SUPPRESS, **options)
 
 
-def _add_tensor_settings(command: _Parser) -> None:
-    from tensorthaw.jobs.spec.usual import TENSOR_OPTIONS
-    from tensorthaw.jobs.steps import TensorInput
+def _add_tensor_settings(command: _Parser, preprocessing: bool = True) -> None:
+    from tensorthaw.jobs.steps.tensor_input import TENSOR_OPTIONS, TensorInput
+    from tensorthaw.preprocess.options import Preprocessing
 
     _add_settings(command.add_argument_group("for stores and tensor files"), TensorInput, *TENSOR_OPTIONS)
+    if preprocessing:
+        _add_settings(command.add_argument_group("preprocessing of a tensor, in this order"), Preprocessing)
 
 
 def _add_event_settings(command: _Parser, *without: str) -> None:
@@ -220,7 +228,7 @@ def _inspect(command: _Parser) -> None:
         "path", nargs="+", metavar="PATH", help="A store, an output folder, or the files of one tensor."
     )
     command.add_argument("--verify", action="store_true", help="Also read all of it, to find damage.")
-    _add_tensor_settings(command)
+    _add_tensor_settings(command, preprocessing=False)
 
 
 def _add_seed(command: _Parser) -> None:

@@ -170,7 +170,7 @@ def inspect(arguments: Namespace) -> Reply:
 
     source = _job(arguments, "out", {"tensor": arguments.path[0], **_given(arguments, TENSOR_OPTIONS)}, {})
     with progress():
-        options = source.steps[DATA].given(*TENSOR_OPTIONS)
+        options = source.steps[DATA].given(*_given(arguments, TENSOR_OPTIONS))
         facts = inspection.inspect(*arguments.path, verify=arguments.verify, **options)
     return facts, facts["text"]
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from tensorthaw import engine
 
+_STRETCHES = 16
+
 
 def congruences(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> np.ndarray:
     """For each component and each of the others, the product over the modes of their columns' cosines."""
@@ -40,3 +42,20 @@ def _lengths(factor: np.ndarray) -> np.ndarray:
     """Of the columns, with 1 for a column of zeros, whose cosines are then 0."""
     lengths = np.sqrt(np.einsum("ir,ir->r", factor, factor))
     return np.where(lengths > 0, lengths, 1)
+
+
+def split_slices(size: int, ordered: bool, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Two halves of a mode. Neighbours in time are alike, so it is dealt in stretches, and else at random."""
+    if ordered:
+        stretches = np.arange(size) * min(size, _STRETCHES) // size
+        first = np.bitwise_count(stretches) % 2 == 0  # the Thue-Morse sequence, which follows no cycle
+    else:
+        first = engine.generator(seed, "halves").permutation(size) % 2 == 0
+    return np.flatnonzero(first), np.flatnonzero(~first)
+
+
+def split_half_agreement(
+    factors: Sequence[np.ndarray], first: Sequence[np.ndarray], second: Sequence[np.ndarray]
+) -> np.ndarray:
+    """For each component, the congruence between its partners in the fits of two halves."""
+    return congruences(first, second)[match(factors, first)[1], match(factors, second)[1]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, Literal, Unpack
 
@@ -20,6 +20,8 @@ from tensorthaw.jobs.running import runner
 from tensorthaw.jobs.spec import usual
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.steps.in_memory import FrameInput, ObjectInput
+from tensorthaw.jobs.steps.tensor_input import TENSOR_OPTIONS
+from tensorthaw.preprocess.options import Preprocessing
 from tensorthaw.results.thaw import Thaw
 
 
@@ -29,6 +31,13 @@ class ThawKeywords(EventKeywords, total=False):
     variable: str | None
     zeros: Literal["data", "missing"] | None
     allow_gaps: bool | None
+    sel: Mapping[str, Any] | None
+    anomalies: bool | str | int | Sequence[str | int] | Mapping[str, Any] | None
+    detrend: bool | Mapping[str, Any] | None
+    centre: bool | str | Sequence[str] | None
+    scale: bool | str | Sequence[str] | Mapping[str, Any] | None
+    weights: Literal["area"] | Mapping[str, Any] | None
+    stack: Mapping[str, Sequence[str]] | None
     trim_dates: bool
     align_modes: bool
     drop_diagonal: bool
@@ -44,6 +53,7 @@ class ThawKeywords(EventKeywords, total=False):
     max_rank: int | None
     loss: Literal["auto", "gaussian", "poisson", "negative_binomial"]
     transform: Literal["auto", "none", "log1p", "binary"]
+    nonnegative: bool | str | Sequence[bool] | Sequence[str] | None
 
 
 def thaw(
@@ -79,7 +89,8 @@ def thaw(
         Whether to start afresh, though `out` holds results.
     **options
         The command's other options. Of the windows: `cycle`, `width`, `min_width`, `max_windows`, `gaps`,
-        `method` and `mode`. Of the model: `rank`, `max_rank`, `loss` and `transform`. Also those of
+        `method` and `mode`. Of the model: `rank`, `max_rank`, `loss`, `transform` and `nonnegative`. Of a
+        tensor: `sel`, `anomalies`, `detrend`, `centre`, `scale`, `weights` and `stack`. Also those of
         `ingest_events`, such as `resolution`, `timezone` and `value`; of `open_tensor`; and of `screen`.
 
     Returns
@@ -130,7 +141,9 @@ def _job(data: Any, output: str, options: dict[str, Any]) -> tuple[Job, bool]:
         source: Any = FrameInput.holding(data, job.steps[usual.DATA])
     else:
         # A pandas Series has its times in its index.
-        x = open_tensor(data.to_xarray() if hasattr(data, "iloc") else data, **tensor)
+        x = open_tensor(
+            data.to_xarray() if hasattr(data, "iloc") else data, **usual.pick(tensor, TENSOR_OPTIONS)
+        )
         if (time := events.pop("time", None)) in x.dims:
             options = options | {"mode": time}
         elif time is not None:
@@ -138,6 +151,7 @@ def _job(data: Any, output: str, options: dict[str, Any]) -> tuple[Job, bool]:
         for name in events:
             raise ConfigError(f"{name} is for event files and data frames, but the data is a tensor.")
         ordered = any(axis.ordered for axis in x.axes)
-        job = usual.steps_job({"tensor": "tensor in memory"}, "A tensor", ordered, output, options)
+        settings = {"tensor": "tensor in memory", **usual.pick(tensor, Preprocessing.model_fields)}
+        job = usual.steps_job(settings, "A tensor", ordered, output, options)
         source = ObjectInput.holding(x, job.steps[usual.DATA])
     return dataclasses.replace(job, steps=job.steps | {usual.DATA: source}), True

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.fields.field import Field
 from tensorthaw.analysis.forecasting.encoding import Encoding
 from tensorthaw.analysis.forecasting.grid import Grid
 from tensorthaw.analysis.forecasting.history import History
@@ -29,6 +30,7 @@ _KINDS["intake"] = Intake
 _KINDS |= {"log": LogState, "history": History, "grid": Grid, "encoding": Encoding, "entries": SparseBlock}
 _KINDS["news"] = News
 _KINDS |= SAVED_KINDS
+_KINDS["field"] = Field
 
 
 def encode(values: dict[str, Any]) -> bytes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ from tensorthaw import engine
 from tensorthaw.decompose.cp.fit import calibrate_loss, checked_rank
 from tensorthaw.decompose.cp.initialization import add_component, drop_component, split_component
 from tensorthaw.decompose.cp.observed import ModularCells
-from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.problem import Nonnegative, Problem
 from tensorthaw.decompose.cp.sample import Subproblem, confirm_rank
 from tensorthaw.decompose.cp.view import run, run_together
 from tensorthaw.decompose.losses import CountLoss, Loss
@@ -96,7 +95,7 @@ def select_rank(
     max_rank: int = 10,
     *,
     loss: str | Loss = "gaussian",
-    nonnegative: bool | Sequence[bool] = False,
+    nonnegative: Nonnegative = False,
     transform: str | None = None,
     value_unit: float | None = None,
     rates: bool = False,

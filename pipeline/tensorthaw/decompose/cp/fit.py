@@ -6,6 +6,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from numpy.typing import ArrayLike
 
 from tensorthaw import engine
 from tensorthaw.blocks.products import predict
+from tensorthaw.decompose.cp.checks import diagnose
 from tensorthaw.decompose.cp.fitters import fitter_for
 from tensorthaw.decompose.cp.initialization import random_start, replace_component
 from tensorthaw.decompose.cp.multistart import Iterate, best_of, fit_starts, multi_start, refine
-from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.problem import Nonnegative, Prior, Problem
 from tensorthaw.decompose.cp.sample import Subproblem
 from tensorthaw.decompose.cp.view import run
 from tensorthaw.decompose.cp.warm_start import Init, WarmStart
@@ -24,6 +26,7 @@ from tensorthaw.decompose.losses import CountLoss, Loss
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, whole_number
+from tensorthaw.masks import find_masks
 from tensorthaw.model import CPModel
 from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.tensor import Tensor
@@ -40,7 +43,7 @@ def cp(
     rank: int,
     *,
     loss: str | Loss = "gaussian",
-    nonnegative: bool | Sequence[bool] = False,
+    nonnegative: Nonnegative = False,
     transform: str | None = None,
     value_unit: float | None = None,
     rates: bool = False,
@@ -63,8 +66,9 @@ def cp(
         The number of components.
     loss : {"gaussian", "poisson", "negative_binomial"} or Loss
         Least squares, or a loss for counts. The negative binomial suits events that come in bursts.
-    nonnegative : bool or sequence of bool
-        Whether loadings must not be negative, in all modes or in each. Those of counts never are.
+    nonnegative : bool, sequence of bool, str or sequence of str
+        Whether loadings must not be negative: in all modes, in each, or in those that are named. Those of
+        counts never are.
     transform : {"log1p", "binary"}, optional
         Fit this function of the values.
     value_unit : float, optional
@@ -94,6 +98,7 @@ def cp(
     Returns
     -------
     CPModel
+        Its `corcondia` and `split_half` are computed from `x` when they are first read.
 
     References
     ----------
@@ -115,7 +120,7 @@ def cp(
     if restarts is None:
         restarts = _RESTARTS if tol > 0 and init is None else 1
     starts = range(whole_number("restarts", restarts, most=MAX_REPEATS))
-    x, fixed = x.resident(), _fixed_positions(fixed_modes, x)
+    data, x, fixed = x, x.resident(), _fixed_positions(fixed_modes, x)
     warm = WarmStart(init, x, rank, fixed)
     problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit, exposure, warm.slices)
     _check_prior(prior, problem.loss)
@@ -133,14 +138,25 @@ def cp(
     if sample.partial:
         fits = run(problem, fit_starts(problem, _starts_from(sample, fits, problem, seed), max_iter, tol))
     best = best_of(fits)
-    return dataclasses.replace(
+    model = dataclasses.replace(
         build_model(problem, best.factors, _stability(best, fits[: len(starts)]), keep_order=bool(fixed)),
         n_iter=best.n_iter,
         converged=best.converged,
         transform=transform,
         rates=rates,
         value_unit=value_unit if transform == "log1p" else None,
+        preprocessing=x.preprocessing,
+        metadata=x.metadata,
+        masks=() if problem.incomplete is None else find_masks(x),
     )
+    # Posed anew if the diagnostics are read, so that the model keeps no copy of the data.
+    options = problem.loss, nonnegative, transform, rates, value_unit, exposure
+    again = partial(_posed, data, options, problem.prior)
+    return dataclasses.replace(model, diagnostics=diagnose(model, again, seed))
+
+
+def _posed(x: Tensor, options: tuple[Any, ...], prior: Prior) -> Problem:
+    return dataclasses.replace(Problem.of(x, *options), prior=prior)
 
 
 def checked_rank(name: str, rank: int, least: int = 1) -> int:
@@ -278,6 +294,7 @@ def build_model(
         n_iter=0,
         converged=True,
         loss=problem.loss.name,
+        nonnegative=tuple(np.flatnonzero(problem.nonnegative).tolist()),
         dispersion=getattr(problem.loss, "dispersion", None),
         stability=None if stability is None else stability[order],
     )

@@ -27,6 +27,8 @@ from tensorthaw.tensor import Tensor
 
 Prior = float | Sequence[float]
 """Pseudo-events a row, in all modes or in each: see `kernels.updates.poisson_rates`."""
+Nonnegative = bool | str | Sequence[bool] | Sequence[str]
+"""For all modes, for each, or the names of those that are."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Problem:
         cls,
         x: Tensor,
         loss: str | Loss = "gaussian",
-        nonnegative: bool | Sequence[bool] = False,
+        nonnegative: Nonnegative = False,
         transform: str | None = None,
         rates: bool = False,
         value_unit: float | None = None,
@@ -201,12 +203,14 @@ def _checked_exposure(exposure: ArrayLike, shape: tuple[int, ...]) -> Exposure:
     return Exposure(weights, shape)
 
 
-def _mode_flags(nonnegative: bool | Sequence[bool], dims: Sequence[str]) -> list[bool]:
-    given = np.asarray(nonnegative, object).tolist()
+def _mode_flags(nonnegative: Nonnegative, dims: Sequence[str]) -> list[bool]:
+    given = np.asarray([nonnegative] if isinstance(nonnegative, str) else nonnegative, object).tolist()
+    if isinstance(given, list) and given and all(name in dims for name in given):
+        return [dim in given for dim in dims]
     flags = given if isinstance(given, list) else [given] * len(dims)
     if len(flags) != len(dims) or not all(flag in (True, False) for flag in flags):
         raise ConfigError(
             f"nonnegative is {nonnegative!r}, but must be True, False, or one of them for each mode: "
-            f"{', '.join(dims)}."
+            f"{', '.join(dims)}. Or name some of these."
         )
     return list(map(bool, flags))

@@ -41,8 +41,14 @@ class Subproblem:
     @classmethod
     def of(cls, whole: Problem, seed: int) -> Subproblem:
         """A problem that isn't `large` is its own sample, and has no `slices`."""
+        return cls.on(
+            whole, choose_slices(whole.x.shape, _sample_shape(whole.x), seed) if whole.large else []
+        )
+
+    @classmethod
+    def on(cls, whole: Problem, slices: list[np.ndarray]) -> Subproblem:
+        """The problem on those slices, or the whole one if they hold nothing."""
         x, seen = whole.x, whole.observed
-        slices = choose_slices(x.shape, _sample_shape(x), seed) if whole.large else []
         if not slices or (part := take_slices(x, slices)).nnz == 0:
             return cls(whole, [], x.shape)
         exposure = whole.exposure and whole.exposure.select(slices)

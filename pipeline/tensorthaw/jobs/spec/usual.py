@@ -23,7 +23,7 @@ DATA = "data"
 # Every other setting of the two steps is an option of `thaw`.
 _IN_JOB_FILES = {
     *("of", "quality", "widths", "utilities", "drop", "threshold", "energy", "hidden"),
-    *("nonnegative", "rates", "restarts", "max_iter", "tol"),
+    *("rates", "restarts", "max_iter", "tol"),
 }
 EVENT_OPTIONS = tuple(EventOptions.model_fields)
 TENSOR_OPTIONS = tuple(name for name in TensorInput.model_fields if name != TensorInput.use)

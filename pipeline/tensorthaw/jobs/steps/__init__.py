@@ -8,13 +8,14 @@ from tensorthaw.jobs.steps.granularity import Cycle, Granularity
 from tensorthaw.jobs.steps.inputs import EventsInput
 from tensorthaw.jobs.steps.quadratic import Divergence, MutualInformation, Quadratic
 from tensorthaw.jobs.steps.report import Report
-from tensorthaw.jobs.steps.tensor_input import TensorInput
+from tensorthaw.jobs.steps.tensor_input import Preprocess, TensorInput
 from tensorthaw.jobs.steps.tucker import Tucker
 
 INPUTS: dict[str, type[Step]] = {kind.use: kind for kind in (EventsInput, TensorInput)}
 STEPS: dict[str, type[Step]] = {
     kind.use: kind
     for kind in (
+        Preprocess,
         Granularity,
         Cycle,
         CP,

@@ -69,6 +69,7 @@ class CP(Screening, ModelOptions):
         if model:
             save_model(folder, model)
             facts |= {name: getattr(model, name) for name in ("fit", "objective", "n_iter", "converged")}
+            facts |= {"corcondia": model.corcondia, "split_half": model.split_half}
         write_table(folder / "components.csv", {key: [it[key] for it in components] for key in _COLUMNS})
         raw = windowed and self._raw(context)
         baseline = fit_baseline(modelled, raw) if raw else None

@@ -143,7 +143,8 @@ class Granularity(Screening, GranularityOptions):
         search = read_search(context.folder)
         by_hand = self.method != "auto" or self.given("quality", "width", "widths")
         asked = bool(by_hand) or search.best.mode != x.time_mode
-        return AtLevel(x, search, asked, (self.screen(context, context.folder.name),))
+        screen = self.screen(context, context.folder.name)
+        return AtLevel(x, search, asked, (screen,), auto_cycle=self.cycle in (None, ["auto"]))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         """Beside the tensor, it holds a sample of the events, or the measurements' means in some windows."""

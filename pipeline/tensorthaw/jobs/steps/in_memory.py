@@ -13,9 +13,7 @@ from tensorthaw.ingest.readers.dispatch import frame_columns
 from tensorthaw.jobs.step import Context, Outcome, Step
 from tensorthaw.jobs.steps import inputs
 from tensorthaw.jobs.steps.tensor_input import TensorInput
-from tensorthaw.report.sections import Section
 from tensorthaw.results.labels import label_type
-from tensorthaw.sizes import Size
 from tensorthaw.store.events.manifest import newest_whole
 from tensorthaw.tensor import Tensor
 
@@ -56,12 +54,5 @@ class FrameInput(_InMemory, inputs.EventsInput):
 
 
 class ObjectInput(_InMemory, TensorInput):
-    def run(self, context: Context) -> Outcome:
-        facts, lines, table = inputs.about(self._data)
-        return Outcome(facts, Section("What was read", lines, [table]))
-
-    def open(self, files: list[str]) -> Tensor:
+    def open_raw(self, files: list[str]) -> Tensor:
         return self._data
-
-    def size(self, files: list[str]) -> Size:
-        return Size.of(self._data)

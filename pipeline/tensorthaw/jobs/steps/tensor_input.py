@@ -1,15 +1,17 @@
-"""A job's tensor, which is read where it is."""
+"""A job's tensor, which is read where it is, and its preprocessing."""
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
+from tensorthaw.preprocess.options import Preprocessing
 from tensorthaw.report.sections import Section
 from tensorthaw.sizes import ANY_STEP_BYTES, Cost, Size
 
@@ -20,7 +22,7 @@ TENSOR_OPTIONS = ("variable", "zeros", "allow_gaps")
 """The settings that `open_tensor` takes."""
 
 
-class TensorInput(Step):
+class TensorInput(Preprocessing, Step):
     use = "tensor"
     leaner = 'make a store of the .tns file with "tensorthaw ingest"'  # no other kind is read whole
     gives = TENSOR
@@ -39,15 +41,22 @@ class TensorInput(Step):
 
         return find_tensors(self.tensor, base)
 
-    def open(self, files: list[str]) -> Tensor:
+    def open(self, files: list[str], *, shape_only: bool = False) -> Tensor:
+        return self.preprocessed(self.open_raw(files), shape_only=shape_only)
+
+    def open_raw(self, files: list[str]) -> Tensor:
         from tensorthaw.ingest.arrays import open_tensor
 
         return open_tensor(files, **self.given(*TENSOR_OPTIONS))
 
     def run(self, context: Context) -> Outcome:
-        facts, lines, table = about(self.load(context))
+        x = self.open_raw(context.files)
+        if self.needs_statistics:
+            self.preprocessed(x)  # for its errors, such as a series that is too short
+        facts, lines, table = about(self.preprocessed(x, shape_only=True))
+        opened = [f"Opened {listed_files(context.files)}."] if context.files else []
         return Outcome(
-            facts, Section("What was read", [f"Opened {listed_files(context.files)}.", *lines], [table])
+            facts, Section("What was read", [*opened, *self.describe_preprocessing(), *lines], [table])
         )
 
     def load(self, context: Context) -> Tensor:
@@ -55,13 +64,34 @@ class TensorInput(Step):
 
     def size(self, files: list[str]) -> Size:
         # A .tns file has no metadata: to open it is to read it.
-        return (
-            Size(guessed_rows(files) * 96)
-            if files[0].lower().endswith(SPARSE_FILES)
-            else Size.of(self.open(files))
-        )
+        if files and files[0].lower().endswith(SPARSE_FILES):
+            return Size(guessed_rows(files) * 96)
+        return Size.of(self.open(files, shape_only=True))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return (
-            Cost() if size.shape else Cost(sum(map(file_bytes, files)), ANY_STEP_BYTES + 3 * size.nbytes, 1)
-        )
+        if not size.shape:
+            return Cost(sum(map(file_bytes, files)), ANY_STEP_BYTES + 3 * size.nbytes, 1)
+        return size.a_pass(4 * size.block) if self.needs_statistics else Cost()
+
+
+class Preprocess(Preprocessing, Step):
+    """For another order than an input's own, for events, or for several views of one input."""
+
+    use = "preprocess"
+    takes: ClassVar = {"of": (TENSOR,)}
+    gives = TENSOR
+
+    of: str = Field(description="An input, or another preprocess step.")
+
+    def run(self, context: Context) -> Outcome:
+        facts, lines, table = about(self.load(context))
+        return Outcome(facts, Section("Preprocessing", [*self.describe_preprocessing(), *lines], [table]))
+
+    def load(self, context: Context) -> Tensor:
+        return self.preprocessed(context.results.tensor(self.of))
+
+    def sized(self, size: Size) -> Size:
+        return dataclasses.replace(size, dims=(), shape=None) if self.sel or self.stack else size
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        return size.a_pass(4 * size.block) if self.needs_statistics else Cost()

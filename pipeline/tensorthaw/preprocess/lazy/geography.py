@@ -10,16 +10,28 @@ from tensorthaw.axes import Axis, Stacked
 from tensorthaw.errors import ConfigError
 from tensorthaw.tensor import Tensor
 
-_LATITUDES = ("lat", "latitude", "lats", "rlat", "grid_latitude")
-_LONGITUDES = ("lon", "longitude", "lons", "long", "rlon", "grid_longitude")
+_LATITUDES, _LONGITUDES = ("lat", "latitude", "lats"), ("lon", "longitude", "lons", "long")
+_ROTATED = ("rlat", "grid_latitude")  # a cell's area follows their cosine just as well
 # The rows and columns of projected and curvilinear grids.
-_OTHER_GRIDS = (("y", "x"), ("nlat", "nlon"), ("south_north", "west_east"), ("yc", "xc"))
+_OTHER_GRIDS = (
+    ("rlat", "rlon"),
+    ("grid_latitude", "grid_longitude"),
+    ("y", "x"),
+    ("yc", "xc"),
+    ("nlat", "nlon"),
+    ("south_north", "west_east"),
+)
 
 
 def _find(x: Tensor, axes: Sequence[Axis], names: Sequence[str], direction: str) -> Axis | None:
     """The axis with one of those names, or whose unit is degrees in that direction, as CF has it."""
     units = {f"degree{plural}{end}" for plural in ("", "s") for end in (f"_{direction}", f"_{direction[0]}")}
-    found = (axis for axis in axes if axis.name.casefold() in names or str(None).casefold() in units)
+    found = (
+        axis
+        for axis in axes
+        if axis.name.casefold() in names
+        or str(x.metadata.coord_attrs.get(axis.name, {}).get("units")).casefold() in units
+    )
     return next(found, None)
 
 
@@ -40,7 +52,7 @@ def find_grid(x: Tensor) -> tuple[Axis, Axis] | None:
 
 def area_weights(x: Tensor) -> tuple[tuple[Axis, ...], np.ndarray]:
     """The mode that holds latitude, and for each of its slices the square root of the latitude's cosine."""
-    latitude = _find(x, unstacked(x.axes), _LATITUDES, "north")
+    latitude = _find(x, unstacked(x.axes), _LATITUDES + _ROTATED, "north")
     degrees = np.zeros(0, object) if latitude is None else latitude[:]
     if degrees.dtype.kind not in "iuf" or not np.all(np.abs(degrees) <= 90.001):
         raise ConfigError(
@@ -53,3 +65,14 @@ def area_weights(x: Tensor) -> tuple[tuple[Axis, ...], np.ndarray]:
     parts = unstacked([mode])
     along = weights.reshape([len(it) if it is latitude else 1 for it in parts])
     return (mode,), np.broadcast_to(along, list(map(len, parts))).flatten()
+
+
+def compass(axis: Axis, at: int) -> str | None:
+    """A latitude or a longitude as on a map, such as "130°W". Of another mode, None."""
+    name, label = axis.name.casefold(), axis[at]
+    if not isinstance(label, np.integer | np.floating):
+        return None
+    if name in _LATITUDES:
+        return f"{abs(label):.4g}°{'NS'[int(label < 0)]}"
+    east = (label + 180) % 360 - 180
+    return f"{abs(east):.4g}°{'EW'[int(east < 0)]}" if name in _LONGITUDES else None

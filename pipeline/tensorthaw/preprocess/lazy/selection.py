@@ -25,6 +25,7 @@ from tensorthaw.axes import (
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import ConfigError, DataError, suggestion
 from tensorthaw.formatting import short
+from tensorthaw.metadata import Metadata
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.lazy.dates import date_keys, date_span, date_text
 from tensorthaw.preprocess.lazy.sources import Picked, Rearranged, dense_source
@@ -77,6 +78,11 @@ class Select(Transform):
         slices = self._slices(axes)
         return [sub_axis(axes[k], slices[k]) for k in self._kept(axes)]
 
+    def new_metadata(self, x: Tensor) -> Metadata:
+        if not x.metadata.auxiliary:
+            return x.metadata
+        return x.metadata.take(dict(zip(x.dims, map(_as_array, self._slices(x.axes)), strict=True)))
+
     def apply(self, x: Tensor) -> Tensor:
         slices, kept = self._slices(x.axes), self._kept(x.axes)
         source: Source
@@ -84,7 +90,7 @@ class Select(Transform):
             source = _select_sparse(x.source, slices, kept)
         else:
             source = Rearranged(Picked(dense_source(x), list(map(_as_array, slices))), kept)
-        return x.derived(source, self.new_axes(x.axes))
+        return Tensor(source, self.new_axes(x.axes), self.new_metadata(x), x.preprocessing)
 
     def undo(self, y: Tensor) -> Tensor:
         """What was left out stays out. Dropped modes come back, since earlier transforms may need them."""

@@ -97,7 +97,7 @@ class Anomalies(Regression):
     def plan(cls, axis: Axis, cycle: str | int, smooth: bool = True) -> Anomalies:
         """The transform before it is `fitted`. A series must cover its cycle twice."""
         times = _times(axis)
-        step, origin, width, harmonics = _typical_step(times), 0.0, 0.0, 0
+        step, origin, width, harmonics = typical_step(times), 0.0, 0.0, 0
         if not isinstance(cycle, str):
             count, origin, width = whole_number("cycle", cycle), float(times.min()), step
         elif not axis.has_dates and (one_of("cycle", cycle, CYCLES) == "year" or not axis.is_time):
@@ -155,7 +155,7 @@ def default_cycles(axis: Axis) -> list[str]:
             "remove only the mean with centre."
         )
     times = _times(axis)
-    if len(times) == 1 or (step := _typical_step(times)) >= DAY:
+    if len(times) == 1 or (step := typical_step(times)) >= DAY:
         return ["year"]
     return ["day", "year"] if np.ptp(times) + step >= 720 * DAY else ["day"]
 
@@ -201,7 +201,7 @@ def _times(axis: Axis) -> np.ndarray:
     return labels.astype(float) if numeric else np.arange(len(axis), dtype=float)
 
 
-def _typical_step(times: np.ndarray) -> float:
+def typical_step(times: np.ndarray) -> float:
     """The mean step, leaving out gaps."""
     steps = np.diff(np.unique(times))
     return float(steps[steps < 1.5 * np.median(steps)].mean()) if len(steps) else 1.0

@@ -14,6 +14,7 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.analysis.updating.news import News
+from tensorthaw.axes import Stacked
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.detection.baseline import Baseline
@@ -114,6 +115,8 @@ class FitBase:
         from tensorthaw.results.labels import typed_index
 
         axis = self.analysis.axes[mode]
+        if isinstance(axis, Stacked):
+            return axis.index()
         return typed_index(np.asarray(axis), self.label_types.get(axis.name), axis.name)
 
     def _times(self, slices: Any) -> Any:

@@ -17,6 +17,7 @@ from tensorthaw.axes import OTHER
 from tensorthaw.errors import ConfigError, whole_number
 from tensorthaw.formatting import describe, short
 from tensorthaw.results.fit.base import FitBase
+from tensorthaw.results.fit.fields import expected_field
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,8 +31,8 @@ class Forecasts(FitBase):
         """What the model expects, in the data's own units.
 
         Counts and amounts are summed over each step and over the modes that are not in `by`, and are never 0.
-        Measurements are averaged. A log's future follows its recent events, and all else is the fitted model,
-        whose nearest window goes on with the cycles.
+        Measurements are averaged, and a field's are its mean plus its cycles. A log's future follows its
+        recent events. All else is the fitted model, whose nearest window goes on with the cycles.
 
         Parameters
         ----------
@@ -51,6 +52,10 @@ class Forecasts(FitBase):
         """
         import xarray as xr
 
+        if field := self.analysis.field:
+            steps, clock = self._steps(start, end, every), self._clock
+            times = clock.shown(steps[:-1]).rename(self._time_name)
+            return expected_field(field, clock, clock.positions(steps), times, self._named(by))
         timeless = self.analysis.course is None and all(it is None for it in (start, end, every))
         moments, kept = None if timeless else self._steps(start, end, every), self._kept(by)
         coords = self._coords(moments, kept)
@@ -192,9 +197,13 @@ class Forecasts(FitBase):
             return values.sum(axis=1, keepdims=True)
         return values @ contracted(analysis.factors, kept, weights).T
 
-    def _kept(self, by: Modes) -> list[int]:
+    def _named(self, by: Modes) -> list[str]:
+        """The modes that `by` names, but for time."""
         names = [by] if isinstance(by, str | int) else list(by or ())
-        kept = [self._position(name) for name in names if not self._is_time(name)]
+        return [name for name in names if not self._is_time(name)]
+
+    def _kept(self, by: Modes) -> list[int]:
+        kept = list(map(self._position, self._named(by)))
         if len(set(kept)) < len(kept):
             raise ConfigError(f"by is {by!r}, which names a mode twice.")
         return kept

@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorthaw.axes import Stacked
 from tensorthaw.errors import ConfigError
+from tensorthaw.preprocess.lazy.geography import unstacked
 from tensorthaw.report import regimes
 from tensorthaw.report.components import describe_components
 from tensorthaw.results.fit.base import FitBase
+from tensorthaw.results.fit.fields import labelled_pattern, part_loadings
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
 
 
 class Tables(FitBase):
@@ -100,7 +104,8 @@ class Tables(FitBase):
         Parameters
         ----------
         mode : str
-            One of `modes`, or "time".
+            One of `modes`, or "time". For a part of a stacked mode, such as "lat" of "space", a column is the
+            profile along it that best fits the pattern.
 
         Returns
         -------
@@ -109,6 +114,8 @@ class Tables(FitBase):
             amounts, a column spreads the component's total over the labels; for measurements it has length 1.
             Of "time", a dense tensor has a row a slice, without its mean and cycles; a log has `activity`.
         """
+        import pandas as pd
+
         analysis, model = self.analysis, self.model
         if self._is_time(mode):
             course = self._course
@@ -116,6 +123,10 @@ class Tables(FitBase):
                 return self.activity
             slices = np.arange(course.windows.partition.size)
             return self._table(course.anomalies(), self._times(slices).rename(mode))
+        for axis, factor in zip(analysis.axes, analysis.factors, strict=True):
+            if isinstance(axis, Stacked) and mode in (it.name for it in unstacked([axis])):
+                part, rows = part_loadings(axis, mode, factor)
+                return self._table(rows, pd.Index(part[:], name=mode))
         k = self._position(mode)
         rows = analysis.factors[k]
         if model:
@@ -124,6 +135,28 @@ class Tables(FitBase):
             rows = model.rows(own, np.arange(len(rows))) if whole else model.loadings[own]
             rows = rows * (analysis.sizes / rows.sum(axis=0).clip(1e-300) if analysis.positive else 1)
         return self._table(rows, self._labels(k))
+
+    def pattern(self, component: int) -> xr.DataArray:
+        """A component of a field, as a labelled map.
+
+        Parameters
+        ----------
+        component : int
+            Its number, as in the columns of `loadings`.
+
+        Returns
+        -------
+        xarray.DataArray
+            The anomalies when its series is one standard deviation up, over the data's modes but for time.
+            Weights and scaling are undone, and cells without data are NaN. The attributes have its `share`
+            of the variance, and the data's `units`.
+        """
+        if (field := self.analysis.field) is None:
+            raise ConfigError("Only a fit of measurements over time has patterns. This one has loadings.")
+        if not self.model or component not in self._numbers:
+            numbers = ", ".join(map(str, self._numbers)) or "none"
+            raise ConfigError(f"component is {component!r}, but the components of this fit are: {numbers}.")
+        return labelled_pattern(field, self.model, self._numbers.index(component))
 
     def groups(self, mode: str, rank: int | None = None) -> pd.Series:
         """Each label's group.

@@ -1,0 +1,97 @@
+"""A field without its mean and cycle, and with its grid as one mode."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+
+import numpy as np
+
+from tensorthaw.axes import Axis
+from tensorthaw.errors import DataError
+from tensorthaw.preprocess.lazy.geography import find_grid
+from tensorthaw.preprocess.lazy.scaling import Centre
+from tensorthaw.preprocess.lazy.selection import Select
+from tensorthaw.preprocess.lazy.temporal import Anomalies, Detrend, Regression, typical_step
+from tensorthaw.tensor import Tensor
+
+_ADJECTIVES = {"day": "daily", "week": "weekly", "year": "yearly"}
+_SECONDS = {"day": 86_400, "week": 7 * 86_400}
+
+
+def without_baseline(x: Tensor, time: str, cycles: Sequence[str] = (), strict: bool = True) -> Tensor:
+    """`x` less its `cycles`, or else its mean, unless that has been done.
+
+    A cycle that it doesn't cover twice is an error if `strict`, and is otherwise left in.
+    """
+    axis, done = x.axes[x.mode(time)], removed_cycles(x, time)
+    for cycle in sorted(set(cycles) - set(done), key=list(_ADJECTIVES).index):
+        if cycle != "day" or "week" not in cycles:  # the hours of the week hold those of the day
+            with nullcontext() if strict else suppress(DataError):
+                x = x.anomalies(_as_given(axis, cycle), mode=time)
+    return x if _is_centred(x, time) else x.centre(time)
+
+
+def _as_given(axis: Axis, cycle: str) -> str | int:
+    """Times that are plain numbers count as seconds."""
+    if axis.has_dates or axis[:1].dtype.kind == "m":
+        return cycle
+    return max(round(_SECONDS[cycle] / typical_step(axis[:].astype(float))), 1)
+
+
+def _regressions(x: Tensor, time: str) -> list[Regression]:
+    return [it for it in x.preprocessing if isinstance(it, Regression) and it.mode == time]
+
+
+def _is_centred(x: Tensor, time: str) -> bool:
+    for it in reversed(x.preprocessing):
+        if isinstance(it, Select) and any(mode == time for mode, _, _ in it.choices):
+            return False
+        if it in _regressions(x, time) or (isinstance(it, Centre) and it.across == (time,)):
+            return True
+    return False
+
+
+def removed_cycles(x: Tensor, time: str) -> list[str]:
+    """Of "day", "week" and "year", those that the preprocessing of `x` has removed."""
+    removed = {it.cycle for it in _regressions(x, time) if isinstance(it, Anomalies)}
+    return [cycle for cycle in _ADJECTIVES if cycle in removed]
+
+
+def removed_freedom(x: Tensor, time: str) -> int:
+    """The degrees of freedom that the preprocessing has taken from each cell's series."""
+    bases = (it.basis(x.axes[x.mode(time)]) for it in _regressions(x, time))
+    return 1 + sum((len(np.unique(it)) if it.ndim == 1 else it.shape[1]) - 1 for it in bases)
+
+
+def describe_removed(x: Tensor, time: str) -> str:
+    """Such as "the mean, the yearly cycle and the trend"."""
+    parts = ["the mean"]
+    for it in _regressions(x, time):
+        if isinstance(it, Detrend):
+            parts.append("the trend")
+        elif isinstance(it, Anomalies):
+            named = isinstance(it.cycle, str)
+            parts.append(
+                f"the {_ADJECTIVES[str(it.cycle)]} cycle" if named else f"a cycle of {it.cycle} slices"
+            )
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def with_stacked_cells(x: Tensor, time: str) -> Tensor:
+    """`x` with all modes but time as one, called "space" if they hold a map."""
+    others = [name for name in x.dims if name != time]
+    return x if len(others) == 1 else _stacked(x, others)
+
+
+def with_masked_grid(x: Tensor) -> Tensor:
+    """`x` with a map that has missing cells as one mode: a row times a column can't leave out a coast."""
+    names = [axis.name for axis in find_grid(x) or () if axis.name in x.dims]
+    return _stacked(x, names) if len(names) == 2 < x.ndim and x.summary.missing else x
+
+
+def _stacked(x: Tensor, modes: Sequence[str]) -> Tensor:
+    name = "space" if find_grid(x) and "space" not in x.dims else "cell"
+    while name in x.dims:
+        name += "_"
+    return x.stack({name: modes})

@@ -1,0 +1,129 @@
+"""The truncated SVD of a dense tensor's unfolding, in few passes.
+
+The singular vectors of the unfolding's held side are the eigenvectors of the Gram matrix over it. For a short
+side, one pass forms that matrix. For a long one, each pass is a step of block Lanczos with a thick restart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.decompose.eof.unfolding import Spectrum, Unfolding
+from tensorthaw.tensor import Tensor
+
+_SPARE = 8  # directions beyond those wanted, which speed up convergence
+_LONGEST_GRAM = 1024
+_LEAST_STEPS = 3  # from a random start, before which a weak component may not show
+_RESOLVED = 1e-6  # of the first eigenvalue: single precision says nothing of smaller ones
+
+
+@dataclass(frozen=True)
+class _Effort:
+    """The most passes and the tolerance, of the eigenvectors and of the filling of gaps."""
+
+    steps: int
+    residual: float
+    fillings: int
+    change: float
+
+
+_IN_MEMORY, _STREAMED = _Effort(100, 1e-5, 100, 1e-4), _Effort(6, 1e-2, 4, 1e-2)
+
+
+def leading_spectrum(
+    x: Tensor, mode: int, most: int, choose: Callable[[Spectrum], int], seed: int = 0
+) -> Spectrum:
+    """Some more than `most` triplets, of which the first `choose(spectrum)` have converged.
+
+    Gaps are filled from those, by regularised iterative PCA (Josse and Husson, 2012).
+    """
+    effort = _IN_MEMORY if x.small else _STREAMED
+    unfolding = Unfolding(x.resident(), mode)
+    width = min(most + _SPARE, *unfolding.sizes)
+    engine.check_memory(8 * 8 * width * sum(unfolding.sizes), f"Finding {most} patterns in {x}")
+
+    def as_asked(spectrum: Spectrum) -> Spectrum:
+        return spectrum if unfolding.held == [mode] else spectrum.transposed()
+
+    with engine.serial_blas:
+        if unfolding.sizes[0] <= _LONGEST_GRAM and unfolding.whole_slabs:
+            from scipy.linalg import eigh
+
+            size = unfolding.sizes[0]
+            start = eigh(unfolding.gram(), subset_by_index=(size - width, size - 1))[1]
+            found = _ritz(*unfolding.multiply(start), start)[0]
+        else:
+            start = engine.generator(seed, "eof").standard_normal((unfolding.sizes[0], width))
+            found = _lanczos(unfolding, np.linalg.qr(start)[0], lambda it: choose(as_asked(it)), effort)
+        if 0 < found.observed < 1 and (rank := choose(as_asked(found))):
+            found = _fill_gaps(unfolding, found, rank, effort)
+    return as_asked(replace(found, passes=unfolding.passes))
+
+
+def _ritz(
+    sums: Spectrum, images: np.ndarray, products: np.ndarray, basis: np.ndarray
+) -> tuple[Spectrum, np.ndarray]:
+    """The best triplets within an orthonormal `basis` of the held side, and the rotation that gives them.
+
+    With X the streamed side by the held, `images` are X `basis`, and `products` are X.T `images`.
+    """
+    eigenvalues, rotation = np.linalg.eigh(images.T @ images)
+    values, rotation = np.sqrt(eigenvalues[::-1].clip(0)), rotation[:, ::-1]
+    held, streamed = basis @ rotation, images @ (rotation / np.where(values > 0, values, np.inf))
+    # The products are half a step further, and zero where nothing is observed.
+    if good := int(np.sum(values**2 > _RESOLVED * values[0] ** 2)):
+        further = products @ (rotation[:, :good] / values[:good])
+        eigenvalues, turn = np.linalg.eigh(further.T @ further)
+        values[:good], turn = np.sqrt(eigenvalues[::-1]), turn[:, ::-1]
+        held[:, :good], streamed[:, :good] = further @ (turn / values[:good]), streamed[:, :good] @ turn
+    return replace(sums, vectors=(held, streamed), values=values), rotation
+
+
+def _lanczos(
+    unfolding: Unfolding, basis: np.ndarray, choose: Callable[[Spectrum], int], effort: _Effort
+) -> Spectrum:
+    size, width = basis.shape
+    sums, images, products = unfolding.multiply(basis)
+    for step in range(1, effort.steps + 1):
+        found, rotation = _ritz(sums, images, products, basis)
+        basis, images, products = (it @ rotation[:, : 2 * width] for it in (basis, images, products))
+        held, streamed = (it[:, :width] for it in found.vectors)
+        found = replace(found, vectors=(held, streamed), values=found.values[:width])
+        eigenvalues = np.sum(images[:, :width] ** 2, axis=0)
+        residuals = products[:, :width] - basis[:, :width] * eigenvalues
+        allowed = effort.residual * eigenvalues + _RESOLVED * eigenvalues[0]
+        close = np.all((np.linalg.norm(residuals, axis=0) <= allowed)[: choose(found)])
+        if (close and step >= _LEAST_STEPS) or basis.shape[1] == size:
+            return found
+        if step < effort.steps:
+            new = np.linalg.qr(np.hstack([basis, residuals]))[0][:, basis.shape[1] :]
+            _, *more = unfolding.multiply(new)
+            basis, images, products = map(
+                np.hstack, zip((basis, images, products), (new, *more), strict=True)
+            )
+    return replace(found, converged=False)
+
+
+def _fill_gaps(unfolding: Unfolding, found: Spectrum, rank: int, effort: _Effort) -> Spectrum:
+    """Each pass fills the gaps from the last triplets, less the noise in them, and takes a power step."""
+    rows, columns = (int(it.sum()) for it in found.seen)
+    values = found.values[:rank] / found.observed  # zeros in the gaps have shrunk them by that share
+    for _ in range(effort.fillings):
+        (held, streamed), before = found.vectors, found.values[:rank]
+        noise = (
+            max(found.total - before @ before, 0)
+            / max((rows - rank) * (columns - rank), 1)
+            * (rows + columns)
+        )
+        shrunk = values * (1 - noise / (before**2 + 1e-300)).clip(0)
+        basis = np.linalg.qr(held)[0]
+        filling = held[:, :rank] * shrunk, streamed[:, :rank]
+        found = _ritz(*unfolding.multiply(basis, filling), basis)[0]
+        values = found.values[:rank]
+        if np.all(np.abs(values - before) <= effort.change * before):
+            return found
+    return replace(found, converged=False)
