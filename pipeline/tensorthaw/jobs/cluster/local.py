@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -74,7 +76,10 @@ class Local(Distributed):
         return self._closing.enter_context(cluster)
 
     def _connect(self, launched: Any) -> Any:
-        return connect(launched, direct_to_workers=True)  # so that results don't pass this process twice
+        client = connect(launched, direct_to_workers=True)  # so that results don't pass this process twice
+        # A worker would spend longer on searching its modules for garbage, as it exits, than on a small job.
+        client.run(atexit.register, gc.freeze, on_error="ignore")
+        return client
 
 
 def _block_interrupts() -> None:

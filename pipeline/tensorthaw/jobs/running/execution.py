@@ -25,7 +25,7 @@ from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.cluster.base import Distributed
 from tensorthaw.jobs.planning.costs import check_fit, costs
 from tensorthaw.jobs.planning.plan import Planned
-from tensorthaw.jobs.running import shutdown
+from tensorthaw.jobs.running import preloading, shutdown
 from tensorthaw.jobs.running.results import RunResults
 from tensorthaw.sizes import Cost
 
@@ -58,6 +58,9 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
                         cluster.join()
                     waiting.remove(item)
                     steps.start(item)
+            ingesting = any(it.step.keeps_history and it.name in steps.running for it in planned)
+            if preloads := cluster.client and ingesting and any(not it.step.publishes for it in waiting):
+                preloading.preload_client()
             item, error = steps.next_ended()
             if error:
                 losses[item.name] += 1
@@ -65,6 +68,8 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
             elif item.step.is_input:  # its size was a guess until now
                 prices |= (known := costs(results.job, planned, dict(results.records)))
                 check_fit(results.job, known, cluster)
+                if preloads:
+                    preloading.preload_workers(cluster.client)
         client = current_client()
         peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
         return cluster.describe(), max(peaks, default=None)
