@@ -25,6 +25,7 @@ _OF_AN_ARRAY = re.compile(r"zarr\.json|manifest\.json|c(/\d+)*")
 
 # What a step may give to another.
 TENSOR, LEVELS, MODEL, RANKS, ESTIMATE = "a tensor", "a granularity", "a model", "ranks", "an estimate"
+FINDINGS, FORECAST = "findings", "a forecast"
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,13 @@ from tensorthaw.tensor import Tensor
 _CONTEXT_WINDOWS, _CONTEXT_ENTRIES = 64, 200_000
 
 
-def extend_level(x: Tensor, level: Level, shift: int, seed: int, **options: Any) -> Level:
+def extend_level(
+    x: Tensor, level: Level, shift: int, unsearched: int | None, seed: int = 0, **options: Any
+) -> Level:
     """`level`, whose slice 0 is slice `shift` of `x`, over all of `x`. No old boundary moves.
 
-    New slices are cut at the same fixed width, or else where they change. `options` are the search's.
+    New slices are cut at the same fixed width, or else where they change. So are the last `unsearched` of
+    the old slices; with None, nothing is searched. `options` are the search's.
     """
     mode, size = level.mode, x.shape[level.mode]
     first, *inner, end = level.partition.edges + shift
@@ -34,7 +37,7 @@ def extend_level(x: Tensor, level: Level, shift: int, seed: int, **options: Any)
     if level.method == "fixed" and (len(level.partition) > 1 or options.keys() & {"width", "widths"}):
         cuts = fixed_candidates(x, mode=mode, widths=level.width)[0][1].edges
         cuts = cuts[(cuts <= first) | (cuts > last)]
-    elif size > end:
+    elif unsearched is not None and size > (end := end - unsearched):
         reach = max(int(size * _CONTEXT_ENTRIES / x.nnz), 4 * int(size - end))
         start = max(int(kept[-_CONTEXT_WINDOWS]) if len(kept) >= _CONTEXT_WINDOWS else 0, size - reach)
         if recent := _search_from(x, level, start, seed, options):

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Calendar
+from tensorthaw.axes import Calendar, Steps
 from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Search
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.continuation import extend_level
+from tensorthaw.monitor.schedule import FAR_SECONDS
 from tensorthaw.monitor.tracking import Comparison, compare, label_changes
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.screening import Screen
 from tensorthaw.preprocess.totals import window_totals
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.tensor import Tensor
@@ -28,21 +30,20 @@ _DRIFTED = 0.05
 _LISTED = 10
 
 
-def _has_grown(x: Tensor, entries: int) -> bool:
-    return abs(x.nnz - entries) > _GROWTH * entries
-
-
 def _kind(x: Tensor) -> list[Any] | None:
-    """What must stay the same for windows to go on, or None if `x` is not an event log on a calendar."""
+    """What must stay the same for windows to go on, or None if `x` is not a log on a regular axis."""
     time = x.axes[-1]
-    if not (x.sparse and x.time_mode == x.ndim - 1 and isinstance(time, Calendar)):
+    if not (x.sparse and x.time_mode == x.ndim - 1 and isinstance(time, Calendar | Steps)):
         return None
-    return [*x.dims, str(time.resolution), time.timezone]
+    return (
+        [*x.dims, str(time.resolution), time.timezone] if isinstance(time, Calendar) else [*x.dims, time.step]
+    )
 
 
-def _first_tick(x: Tensor) -> int:
+def first_tick(x: Tensor) -> int:
+    """That of the last mode, which is a regular axis of time."""
     time = x.axes[-1]
-    assert isinstance(time, Calendar)
+    assert isinstance(time, Calendar | Steps)
     return time.first
 
 
@@ -59,9 +60,9 @@ class LastWindows:
 
         `options` are those of the search, for the new time.
         """
-        if self.state["kind"] != _kind(x) or _has_grown(x, self.state["chosen"]["entries"]):
+        if self.state["kind"] != _kind(x) or has_outgrown(x.nnz, self.state["chosen"]["entries"]):
             return None
-        best, shift = self.search.best, self.state["first"] - _first_tick(x)
+        best, shift = self.search.best, self.state["first"] - first_tick(x)
         edges, size = best.partition.edges + shift, x.shape[best.mode]
         whole = (edges[:-1] >= 0) & (edges[1:] <= size)
         if not whole.any():
@@ -70,7 +71,7 @@ class LastWindows:
         now = window_totals(x, best.mode, pieces)[0][pieces.window_of(edges[:-1][whole])]
         if np.abs(now - self.totals[whole]).sum() > _REVISED * np.abs(self.totals[whole]).sum():
             return None
-        level = extend_level(x, best, shift, seed, **options)
+        level = extend_level(x, best, shift, self.state.get("unsearched", 0), seed, **options)
         if len(level.partition) > options.get("max_windows", np.inf):
             return None
         reason = (
@@ -78,6 +79,38 @@ class LastWindows:
             f"they were chosen: {self.state['chosen']['reason']}"
         )
         return dataclasses.replace(self.search, levels=(level,), best=level, reason=reason)
+
+    def carry(self, added: Tensor, **options: Any) -> LastWindows | None:
+        """The same windows up to the end of the `added` events, which are all that is read.
+
+        New time is cut at a fixed width, or else joins the last window. None if the events begin before the
+        windows do.
+        """
+        best, size = self.search.best, self.search.best.partition.size
+        slices = added.occupied[-1] + first_tick(added) - self.state["first"]
+        if isinstance(time := added.axes[-1], Calendar):
+            reach = max(FAR_SECONDS * 1e9 / time.resolution.nanoseconds, size)
+            slices = slices[(slices > -reach) & (slices < size + reach)]
+        if len(slices) and slices[0] < 0:
+            return None
+        start, stop = self.state["first"] - first_tick(added), max([size, *(slices[-1:] + 1).tolist()])
+        if start < 0 or start + stop > len(time):
+            return None
+        added = Screen(span=(start, start + stop)).apply(added)
+        level = extend_level(added, best, 0, None, **options)
+        if len(level.partition) > options.get("max_windows", np.inf):
+            return None
+        totals = window_totals(added, level.mode, level.partition)[0]
+        totals = totals + np.bincount(
+            level.partition.window_of(best.partition.edges[:-1]), self.totals, len(totals)
+        )
+        state = self.state | {"continued": True, "unsearched": self.state.get("unsearched", 0) + stop - size}
+        return LastWindows(dataclasses.replace(self.search, levels=(level,), best=level), totals, state)
+
+
+def has_outgrown(events: int, chosen_on: int) -> bool:
+    """Whether choices that were made on so many events or entries should be made again."""
+    return abs(events - chosen_on) > _GROWTH * chosen_on
 
 
 def windows_state(x: Tensor, search: Search, extended: LastWindows | None) -> Facts | None:
@@ -89,7 +122,7 @@ def windows_state(x: Tensor, search: Search, extended: LastWindows | None) -> Fa
     ):
         return None
     chosen = extended.state["chosen"] if extended else {"entries": x.nnz, "reason": search.reason}
-    return {"kind": kind, "first": _first_tick(x), "continued": extended is not None, "chosen": chosen}
+    return {"kind": kind, "first": first_tick(x), "continued": extended is not None, "chosen": chosen}
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +158,7 @@ class LastModel:
 
     def is_recent(self, x: Tensor) -> bool:
         """Whether the rank was chosen on about as much data."""
-        return not _has_grown(x, self.facts["lineage"]["entries"])
+        return not has_outgrown(x.nnz, self.facts["lineage"]["entries"])
 
     def still_fits(self, x: Tensor, refitted: CPModel, least: float = 0.0) -> bool:
         """Whether the loss an entry has hardly risen, relative to the larger of itself and `least`."""

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorthaw.axes import Calendar, Labels, label_places
+from tensorthaw.axes import Calendar, Labels, Steps, label_places
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
 from tensorthaw.preprocess.transforms import Transform
@@ -87,7 +87,7 @@ def _renumber(mode: int, slices: np.ndarray, shape: tuple[int, ...], block: Spar
 
 def _crop_time(x: Tensor, start: int, stop: int) -> Tensor:
     mode = x.time_mode
-    if mode is None or not isinstance(time := x.axes[mode], Calendar):
+    if mode is None or not isinstance(time := x.axes[mode], Calendar | Steps):
         raise DataError(f"{x} has no dates, so it can't be cut to a span of them.")
     time = dataclasses.replace(time, first=time.first + start, size=stop - start)
     axes = [time if k == mode else axis for k, axis in enumerate(x.axes)]

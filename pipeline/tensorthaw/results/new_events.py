@@ -22,6 +22,7 @@ from tensorthaw.ingest.paths import expand
 from tensorthaw.ingest.readers.columns import MissingColumnError
 from tensorthaw.ingest.readers.dispatch import is_frame
 from tensorthaw.monitor.new_events import InputRows, NewEvents
+from tensorthaw.monitor.schedule import FAR_SECONDS
 from tensorthaw.preprocess.screening import as_sparse
 from tensorthaw.results.alignment import Renumbered, Renumbering, extend_labels, on_grid, period_axis
 from tensorthaw.results.intake import Intake
@@ -30,7 +31,6 @@ from tensorthaw.store.events.read import is_event_store
 from tensorthaw.tensor import Tensor
 
 _log = logging.getLogger(__name__)
-_FAR_SECONDS = 5 * 365 * 86_400
 
 Period = tuple[int | None, int | None]
 """The first slice and the one after the last, where they are given."""
@@ -76,6 +76,13 @@ def reading(
         for note in read.notes:
             _log.warning("%s", note)
         yield target.align_rows(read.x, numbers, count) if rows else target.align(read.x, period)
+
+
+def find_events(paths: Sequence[str]) -> list[str]:
+    """The store, the tensor's file or the logs that `paths` mean. A folder may be empty."""
+    if not paths or _is_tensor(paths):
+        return list(paths)
+    return list(expand(paths, missing_ok=all(map(os.path.isdir, paths))))
 
 
 def _is_tensor(events: Any) -> bool:
@@ -222,7 +229,7 @@ class _Target:
         fitted, first, stop = len(self.clock.axis), own, own + x.shape[mode]
         if not (self.intake.trim_dates and isinstance(self.clock.axis, Calendar)):
             return first, stop
-        reach = max(int(_FAR_SECONDS / self.clock.slice_seconds), fitted)
+        reach = max(int(FAR_SECONDS / self.clock.slice_seconds), fitted)
         if first >= -reach and stop <= fitted + reach:
             return first, stop
         slices = x.occupied[mode] + own

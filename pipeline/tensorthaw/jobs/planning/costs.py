@@ -26,7 +26,11 @@ def costs(job: Job, planned: list[Planned], results: Mapping[str, Record]) -> di
             if name in results and (known := results[name].facts.get("size")):
                 sizes[name] = Size(**known)
                 continue
-            taken = step.size(item.files) if step.is_input else sizes[step.needs()[0]]
+            taken = (
+                step.size(item.files)
+                if step.is_input
+                else next(map(sizes.__getitem__, step.needs()), Size(0))
+            )
             sizes[name] = step.sized(taken)
             if name not in results:
                 prices[name] = step.cost(taken, item.data.fresh)

@@ -10,6 +10,7 @@ from tensorthaw.jobs.steps.quadratic import Divergence, MutualInformation, Quadr
 from tensorthaw.jobs.steps.report import Report
 from tensorthaw.jobs.steps.tensor_input import Preprocess, TensorInput
 from tensorthaw.jobs.steps.tucker import Tucker
+from tensorthaw.jobs.steps.uses import Forecast, Score
 
 INPUTS: dict[str, type[Step]] = {kind.use: kind for kind in (EventsInput, TensorInput)}
 STEPS: dict[str, type[Step]] = {
@@ -19,6 +20,8 @@ STEPS: dict[str, type[Step]] = {
         Granularity,
         Cycle,
         CP,
+        Score,
+        Forecast,
         Report,
         Convert,
         Ranks,

@@ -18,8 +18,12 @@ from tensorthaw.sizes import Cost, Size
 if TYPE_CHECKING:
     from tensorthaw.analysis.modelling import AtLevel
     from tensorthaw.analysis.outcome import Analysis
+    from tensorthaw.jobs.steps.night import Night
+    from tensorthaw.model import CPModel
+    from tensorthaw.monitor.new_events import NewEvents
     from tensorthaw.monitor.nights import LastModel
     from tensorthaw.preprocess.checks import Screened
+    from tensorthaw.results.thaw import Thaw
     from tensorthaw.tensor import Tensor
 
 _COLUMNS = ("component", "weight", "name", "stability", "share", "replication")
@@ -33,18 +37,49 @@ class CP(Screening, ModelOptions):
 
     of: str = Field(description="An input, or a granularity step.")
 
+    def run(self, context: Context) -> Outcome:
+        """On a log that has grown, score the new events first. Then take them in, or else fit all again."""
+        from tensorthaw.jobs.steps import night as nights
+        from tensorthaw.results.thaw import Thaw
+
+        last = Record.read(context.previous) if context.previous else None
+        state = last and last.facts.get("night")
+        old = Thaw.read(context.previous) if context.previous and state else None
+        night = old and nights.score_night(context, self.of, old, state)
+        windows = context.results.record(self.of).facts.get("timeline") or {}
+        if last and night and night.fit.log and night.growth.complete and windows.get("carried"):
+            fit, outcome = self._update(context, night, last)
+            return nights.with_digest(context, self.of, fit, outcome, night, after=last)
+        outcome = super().run(context)
+        fit = Thaw.read(context.folder) if nights.is_log(context, self.of) else None
+        return nights.with_digest(context, self.of, fit, outcome, night) if fit else outcome
+
+    def added(self, context: Context, name: str) -> NewEvents | None:
+        """The events that this step, whose name is `name`, has taken in, if it updated its last fit."""
+        from tensorthaw.jobs.steps.night import added_events
+
+        return added_events(context, self.of, name)
+
+    def _update(self, context: Context, night: Night, last: Record) -> tuple[Thaw, Outcome]:
+        from tensorthaw.analysis.findings import Findings
+        from tensorthaw.monitor.steps import largest_steps
+        from tensorthaw.report import findings
+
+        old, fit = night.fit, night.fit.update(night.new)
+        model, facts = fit.model, last.facts | {"since_last": fit.changes}
+        facts["lineage"]["highest"] = max([facts["lineage"]["highest"], *fit._numbers])
+        facts |= {"rank": fit.rank or None} | ({"shape": model.shape} if model else {})
+        found = findings.tables(model, Findings(largest_steps(model), [])) if model else {}
+        if model and old.rank == fit.rank:
+            found["persistence"] = facts["persistence"]
+        outcome = _save(context.folder, fit, facts, found, old.model)
+        return fit, replace(outcome, section=replace(outcome.section, notices=last.section["notices"]))
+
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.analysis.findings import find, fit_baseline
         from tensorthaw.analysis.forecasting.state import LogState
         from tensorthaw.analysis.modelling import analyse
-        from tensorthaw.monitor.tracking import labels_behind
-        from tensorthaw.report import findings, regimes
-        from tensorthaw.report.anomalies import anomaly_rows
-        from tensorthaw.report.components import describe_components
-        from tensorthaw.report.modelling import model_section
-        from tensorthaw.report.tables import write_rows, write_table
-        from tensorthaw.results import archive
-        from tensorthaw.results.models import save_model
+        from tensorthaw.report import findings
         from tensorthaw.results.thaw import Thaw
 
         x, windowed, folder = screened.x, self._windowed(context), context.folder
@@ -61,32 +96,12 @@ class CP(Screening, ModelOptions):
             steady=bool(windows and windows["continued"]),
         )
         analysis, model, facts = modelled.analysis, modelled.analysis.model, dict(modelled.facts)
-        facts["components"] = components = describe_components(model, analysis) if model else []
-        facts["regimes"] = regimes.windows(analysis) if analysis.course else []
-        if model and last and last.model and facts["since_last"]:
-            facts["since_last"]["behind"] = labels_behind(last.model, model)
         found = findings.tables(model, find(modelled, windowed)) if model else {}
-        if model:
-            save_model(folder, model)
-            facts |= {name: getattr(model, name) for name in ("fit", "objective", "n_iter", "converged")}
-            facts |= {"corcondia": model.corcondia, "split_half": model.split_half}
-        write_table(folder / "components.csv", {key: [it[key] for it in components] for key in _COLUMNS})
         raw = windowed and self._raw(context)
         baseline = fit_baseline(modelled, raw) if raw else None
-        tables = {
-            "anomalies": anomaly_rows(baseline, analysis.axes) if baseline else [],
-            "ranks": facts["scores"],
-            "tree": regimes.tree(analysis),
-            "cycles": regimes.cycles(analysis),
-        }
-        for name, rows in (found | tables).items():
-            if rows:
-                write_rows(folder / f"{name}.csv", rows)
         log = LogState.of(modelled, windowed, raw)
         fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline)
-        (folder / archive.FILE).write_bytes(fit.encode())
-        figures = list(findings.figures(model, **found)) if model else []
-        return Outcome(facts | found, model_section(analysis, facts, figures))
+        return _save(folder, fit, facts, found, last.model if last else None)
 
     def _windowed(self, context: Context) -> AtLevel | None:
         from tensorthaw.analysis.modelling import AtLevel
@@ -128,6 +143,45 @@ class CP(Screening, ModelOptions):
     def cost(self, size: Size, files: list[str]) -> Cost:
         rank = self.rank if isinstance(self.rank, int) else self.max_rank or MAX_RANK
         return cp_cost(size, rank, cross_validated=self.rank == "auto")
+
+
+def _save(
+    folder: Path, fit: Thaw, facts: dict[str, Any], found: dict[str, Any], old: CPModel | None
+) -> Outcome:
+    """Write the fit and its tables, among them those `found`. `old` is the last run's model."""
+    from tensorthaw.monitor.tracking import labels_behind
+    from tensorthaw.report import findings, regimes
+    from tensorthaw.report.anomalies import anomaly_rows
+    from tensorthaw.report.components import describe_components
+    from tensorthaw.report.modelling import model_section
+    from tensorthaw.report.tables import write_rows, write_table
+    from tensorthaw.results import archive
+    from tensorthaw.results.digest import save_frame
+    from tensorthaw.results.models import save_model
+
+    analysis, model = fit.analysis, fit.model
+    facts["components"] = components = describe_components(model, analysis) if model else []
+    facts["regimes"] = regimes.windows(analysis) if analysis.course else []
+    if model and old and facts["since_last"]:
+        facts["since_last"]["behind"] = labels_behind(old, model)
+    if model:
+        save_model(folder, model)
+        facts |= {name: getattr(model, name) for name in ("fit", "objective", "n_iter", "converged")}
+    write_table(folder / "components.csv", {key: [it[key] for it in components] for key in _COLUMNS})
+    if fit.log:
+        save_frame(folder / "windows.csv", fit.windows.reset_index())
+    tables = {
+        "anomalies": anomaly_rows(fit.baseline, analysis.axes) if fit.baseline else [],
+        "ranks": facts["scores"],
+        "tree": regimes.tree(analysis),
+        "cycles": regimes.cycles(analysis),
+    }
+    for name, rows in (found | tables).items():
+        if rows:
+            write_rows(folder / f"{name}.csv", rows)
+    (folder / archive.FILE).write_bytes(fit.encode())
+    figures = list(findings.figures(model, **found)) if model else []
+    return Outcome(facts | found, model_section(analysis, facts, figures))
 
 
 def _last(previous: Path | None, x: Tensor) -> tuple[LastModel | None, Analysis | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -63,6 +64,62 @@ class Granularity(Screening, GranularityOptions):
         for mode in self.mode or () if size.dims else ():
             _position(mode, size.dims)
         return size
+
+    def run(self, context: Context) -> Outcome:
+        from tensorthaw.jobs.steps.night import input_of, mark_of
+        from tensorthaw.monitor.nights import has_outgrown
+
+        if carried := self._carry(context):
+            return carried
+        outcome = super().run(context)
+        if state := outcome.facts.get("timeline"):
+            state["mark"] = mark = mark_of(context.results.tensor(input_of(context, self.of)))
+            if mark and has_outgrown(mark["events"], state["chosen"].get("events", 0)):
+                state["chosen"]["events"] = mark["events"]
+        return outcome
+
+    def _carry(self, context: Context) -> Outcome | None:
+        """The last result up to the log's new end, if a model's update will look for the changes in that."""
+        from tensorthaw.jobs.steps.night import growth_since
+        from tensorthaw.monitor.nights import first_tick, has_outgrown
+        from tensorthaw.results.models import save_windows
+        from tensorthaw.results.searches import save_search
+
+        steps, name = context.results.job.steps, context.folder.name
+        modelled = steps[self.of].is_input and any(
+            it.use == "cp" and name in it.needs() for it in steps.values()
+        )
+        if not (modelled and context.previous and (last := _last(context.previous))):
+            return None
+        end = last.state["first"] + last.search.best.partition.size
+        grown = growth_since(context, self.of, last.state.get("mark"), end)
+        if not (grown and grown.complete) or has_outgrown(
+            grown.mark.events, last.state["chosen"].get("events", 0)
+        ):
+            return None
+        if not (carried := last.carry(grown.x, **self.passed("mode", *TRAPS))):
+            return None
+        record, best, time = Record.read(context.previous), carried.search.best, grown.x.axes[-1]
+        assert record
+        start = carried.state["first"] - first_tick(grown.x)
+        span = start, start + best.partition.size
+        screen = record.facts["screen"] | {"span": None if span == (0, len(time)) else span}
+        axis = dataclasses.replace(time, first=carried.state["first"], size=best.partition.size)  # type: ignore[call-arg]
+        for table in {"levels.csv", "boundaries.csv"} & record.files.keys():
+            shutil.copyfile(context.previous / table, context.folder / table)
+        save_search(context.folder, carried.search)
+        windows = context.folder / "windows"
+        save_windows(
+            windows, axis.coarsen(best.partition), carried.totals, best.partition.edges, best.regimes
+        )
+        state = carried.state | {"mark": dataclasses.asdict(grown.mark), "carried": True}
+        facts = record.facts | {
+            "windows": {time.name: len(best.partition)},
+            "timeline": state,
+            "screen": screen,
+        }
+        text = ["Granularity: the windows go on from the last run's.", state["chosen"]["reason"]]
+        return Outcome(facts, Section("The granularity", text, notices=record.section["notices"]))
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.granularity.search import search_granularity

@@ -8,7 +8,18 @@ from pydantic import Field
 
 from tensorthaw import formatting, redaction
 from tensorthaw.jobs.settings import Names, each_mode
-from tensorthaw.jobs.step import ESTIMATE, LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
+from tensorthaw.jobs.step import (
+    ESTIMATE,
+    FINDINGS,
+    FORECAST,
+    LEVELS,
+    MODEL,
+    RANKS,
+    TENSOR,
+    Context,
+    Outcome,
+    Step,
+)
 from tensorthaw.jobs.steps.estimates import Ranks, Residual
 from tensorthaw.report.sections import Section
 from tensorthaw.sizes import Cost, Size
@@ -16,7 +27,7 @@ from tensorthaw.sizes import Cost, Size
 
 class Report(Step):
     use = "report"
-    takes: ClassVar = {"of": (TENSOR, LEVELS, MODEL, RANKS, ESTIMATE)}
+    takes: ClassVar = {"of": (TENSOR, LEVELS, MODEL, RANKS, ESTIMATE, FINDINGS, FORECAST)}
     gives = "a report"
     publishes = "report.html"
 

@@ -1,0 +1,179 @@
+"""A run on a log that has grown: what is new to a step, and the model's scores and update."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorthaw.axes import Calendar, Steps
+from tensorthaw.monitor.nights import describe_changes, first_tick
+from tensorthaw.monitor.schedule import Schedule
+from tensorthaw.resolution import Resolution
+from tensorthaw.results import digest as digests
+from tensorthaw.results.intake import manifest_of
+from tensorthaw.results.thaw import Thaw
+from tensorthaw.store.events.growth import Growth, Mark, growth
+from tensorthaw.store.events.manifest import Manifest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tensorthaw.jobs.record import Record
+    from tensorthaw.jobs.step import Context, Outcome
+    from tensorthaw.monitor.new_events import NewEvents
+    from tensorthaw.tensor import Tensor
+
+Facts = dict[str, Any]
+_LAST_FILES, _NEWS = 8, 4
+
+
+def input_of(context: Context, of: str) -> str:
+    """The name of the input that the step `of` derives from."""
+    return context.results.job.upto(of)[0]
+
+
+def is_log(context: Context, of: str) -> bool:
+    """Whether the step `of` derives from a store of events in time."""
+    return _is_timed(manifest_of(context.results.tensor(input_of(context, of)))[1])
+
+
+def _is_timed(manifest: Manifest | None) -> bool:
+    return bool(manifest and manifest.parts and not manifest.modes[-1].is_timeless)
+
+
+def mark_of(x: Tensor) -> Facts | None:
+    """What a later run needs to tell the events that the input `x` gains, if it is a log in time."""
+    _, manifest = manifest_of(x)
+    return asdict(Mark.of(manifest, x.sum())) if manifest and _is_timed(manifest) else None
+
+
+def growth_since(context: Context, of: str, mark: Facts | None, end: int) -> Growth | None:
+    """What the input has gained since that mark, when its events came before the tick `end`."""
+    name = input_of(context, of)
+    store, manifest = manifest_of(context.results.tensor(name))
+    if manifest is None or mark is None or not _is_timed(manifest):
+        return None
+    last = context.results.record(name).facts.get("last_read")
+    changes = last and (last["added"], last["replaced"], last["dropped"])
+    return growth(store, manifest, Mark(**mark), end, changes == (manifest.events - mark["events"], 0, 0))
+
+
+def _first_schedule(x: Tensor, fit: Thaw) -> Schedule:
+    _, manifest = manifest_of(x)
+    starts = sorted({it.extent["time"][0] for it in manifest.parts.values() if it.extent} if manifest else ())
+    steps = np.diff(starts[-_LAST_FILES:]).tolist()
+    return Schedule(spacing=statistics.median_low(steps) * fit._clock.slice_seconds if steps[1:] else None)
+
+
+@dataclass(frozen=True)
+class Night:
+    """What a log has gained, and what `fit`, which has not seen that, finds in it.
+
+    `new` is None if nothing has arrived. Otherwise it has the fit's slices in `period`.
+    """
+
+    fit: Thaw
+    growth: Growth
+    schedule: Schedule
+    digest: digests.Digest
+    period: tuple[int, int] | None = None
+    new: NewEvents | None = None
+    findings: pd.DataFrame | None = None
+
+
+def score_night(context: Context, of: str, fit: Thaw, state: Facts | None) -> Night | None:
+    """Score what the input has gained since the run that left `fit` and `state`, if that can be told."""
+    if not (state and fit.analysis.course and isinstance(fit._clock.axis, Calendar | Steps)):
+        return None
+    schedule, alerts = Schedule(**state["schedule"]), context.results.job.alerts
+    if not (grown := growth_since(context, of, state["mark"], state["until"] - schedule.silence)):
+        return None
+    origin, size = _ticks(fit)
+    if fit.log and origin + size < state["until"]:  # a fit from the start ends with the last event
+        fit = fit.update(None, end=fit._times(np.array([state["until"] - origin]))[0])
+    slices, cells = grown.x.fold(_cells_by_slice, _joined)
+    slices += first_tick(grown.x) - origin
+    every = Resolution.parse(alerts.every).nanoseconds / 1e9 if alerts.every else None
+    first, stop, after = schedule.night(fit._clock, slices, cells, every)
+    if not grown.arrived or first == stop:
+        return Night(fit, grown, schedule, digests.unscored("No new events have arrived."))
+    new, findings = _events_in(fit, grown.x, first, stop), None
+    digest = digests.unscored("This model can't score events.")
+    if fit.baseline:
+        findings = fit.anomalies(new, false_alarms=alerts.false_alarms)
+        digest = digests.digest_of(fit, new, findings, is_night=True)
+    return Night(fit, grown, after, digest, (first, stop), new, findings)
+
+
+def with_digest(
+    context: Context, of: str, fit: Thaw, outcome: Outcome, night: Night | None, after: Record | None = None
+) -> Outcome:
+    """The model step's outcome, with the night's digest. `after` is the result that `fit` is an update of."""
+    digest = night.digest if night else digests.unscored("Later runs will score their new events.")
+    if night and night.new:
+        since = outcome.facts["since_last"]
+        news = list(fit.news if after else [describe_changes(since)] if since else ())
+        digest |= {"news": news, "lines": [*digest["lines"], *news[:_NEWS]]}
+    digests.save_digest(context.folder, digest, night.findings if night else None)
+    state = _state_after(context, of, fit, night)
+    if state and night and after:
+        period = night.period and [_ticks(night.fit)[0] + it for it in night.period]
+        last = after.facts["night"]
+        since = {"mark": last["mark"], "end": last["until"] - last["schedule"]["silence"], "period": period}
+        state |= {"after": after.id, "since": since}
+    return replace(outcome, facts=outcome.facts | {"digest": digest, "night": state})
+
+
+def added_events(context: Context, of: str, name: str) -> NewEvents | None:
+    """The events that the model step `name` has updated its fit with, in that fit's labels and slices."""
+    since = (context.results.record(name).facts.get("night") or {}).get("since")
+    if not (since and (grown := growth_since(context, of, since["mark"], since["end"]))):
+        return None
+    fit = Thaw.read(context.results.folder(name))
+    assert fit
+    if since["period"]:
+        return _events_in(fit, grown.x, *(tick - _ticks(fit)[0] for tick in since["period"]))
+    with fit._reading(None) as nothing:
+        return nothing
+
+
+def _state_after(context: Context, of: str, fit: Thaw, night: Night | None) -> Facts | None:
+    """What the next run needs beside `fit`, if the input is a log in time. `until` is the night's end."""
+    x = context.results.tensor(input_of(context, of))
+    mark = asdict(night.growth.mark) if night else mark_of(x)
+    if not (mark and fit.analysis.course and isinstance(fit._clock.axis, Calendar | Steps)):
+        return None
+    until, schedule = sum(_ticks(fit)), night.schedule if night else _first_schedule(x, fit)
+    if night:
+        origin, size = _ticks(night.fit)
+        ended = origin + (night.period[1] if night.period else size)
+        # A fit from the start may have taken in later events, or have lost the last ones.
+        if fit.log and until in range(ended - schedule.silence, ended + 1):
+            until = ended
+        else:
+            schedule = replace(schedule, silence=0)
+    return {"mark": mark, "schedule": asdict(schedule), "until": until}
+
+
+def _events_in(fit: Thaw, x: Tensor, first: int, stop: int) -> NewEvents:
+    """Those of `x` in a range of the fit's slices. A tensor needs no temporary store, so they last."""
+    with fit._reading(x, *fit._times(np.array([first, stop]))) as new:
+        return new
+
+
+def _ticks(fit: Thaw) -> tuple[int, int]:
+    """The fit's first tick, and how many it has."""
+    time = fit._clock.axis
+    assert isinstance(time, Calendar | Steps)
+    return time.first, len(time)
+
+
+def _cells_by_slice(block: Any) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique(block.coords[-1], return_counts=True)
+
+
+def _joined(left: tuple[np.ndarray, ...], right: tuple[np.ndarray, ...]) -> Any:
+    return tuple(map(np.concatenate, zip(left, right, strict=True)))

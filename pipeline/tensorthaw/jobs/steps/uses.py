@@ -1,0 +1,167 @@
+"""Steps that put a fit to use: scores of new events, and forecasts."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.filesystem.location import absolute, is_url
+from tensorthaw.formatting import number, short
+from tensorthaw.jobs.alerts import FalseAlarms
+from tensorthaw.jobs.settings import Count, Names, as_list
+from tensorthaw.jobs.step import FINDINGS, FORECAST, MODEL, TENSOR, Context, Outcome, Step
+from tensorthaw.report.sections import Section, Table
+from tensorthaw.sizes import Cost, Size
+
+if TYPE_CHECKING:
+    from tensorthaw.results.thaw import Thaw
+
+Time = Annotated[
+    float | str | None,
+    Field(union_mode="left_to_right"),
+    BeforeValidator(lambda time: str(time) if isinstance(time, date) else time),
+]
+_SHOWN_STEPS = 14
+
+
+def _path(base: Path, path: str) -> str:
+    return path if is_url(path) else absolute(base / Path(path).expanduser())
+
+
+class _UsesFit(Step):
+    takes: ClassVar = {"of": (MODEL,)}
+
+    of: str | None = Field(None, description="A cp step.")
+    fit: str | None = Field(None, description="In place of a step: a saved fit, or another job's output.")
+    start: Time = Field(None, description="The start of the period.")
+    end: Time = Field(None, description="The end of the period, which is no part of it.")
+
+    @model_validator(mode="after")
+    def _has_one_fit(self) -> Self:
+        if (self.of is None) == (self.fit is None):
+            raise ConfigError('Set either "of" to a cp step, or "fit" to a saved fit.')
+        return self
+
+    def locate(self, base: Path) -> list[str]:
+        from tensorthaw.jobs.outputs.loading import find_fit
+
+        return [find_fit(_path(base, self.fit))] if self.fit else []
+
+    def _fit(self, context: Context) -> Thaw:
+        from tensorthaw.results.thaw import Thaw
+
+        fit = Thaw.read(context.files[0] if self.of is None else context.results.folder(self.of))
+        if fit is None:
+            raise DataError(f'"{self.of or self.fit}" has no fit. Name a cp step.')
+        return fit
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        return Cost()
+
+
+class Score(_UsesFit):
+    use = "score"
+    takes: ClassVar = {"of": (MODEL,), "input": (TENSOR,)}
+    gives = FINDINGS
+
+    events: Names | None = Field(None, description="The files, folders, globs or URLs to score, or a store.")
+    input: str | None = Field(None, description="In place of events: an input of the job.")
+    false_alarms: FalseAlarms | None = Field(None, description="Default: that of the job's alerts.")
+    rows: bool = Field(False, description="Also write scores.csv, with a score for each row of the events.")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.events and self.input:
+            raise ConfigError("Set events or input, and not both.")
+        if self.rows and not (self.events or self.input):
+            raise ConfigError("rows needs events or input.")
+        return self
+
+    def locate(self, base: Path) -> list[str]:
+        from tensorthaw.results.new_events import find_events
+
+        return [*super().locate(base), *find_events([_path(base, it) for it in self.events or ()])]
+
+    def run(self, context: Context) -> Outcome:
+        from tensorthaw.results import digest as digests
+
+        fit, events = self._fit(context), context.files[self.of is None :]
+        false_alarms = self.false_alarms or context.results.job.alerts.false_alarms
+        if self.events or self.input:
+            source = context.results.tensor(self.input) if self.input else events
+            digest = digests.score(fit, source, context.folder, self.start, self.end, false_alarms, self.rows)
+            return Outcome({"digest": digest}, digests.digest_section(digest))
+        # These findings are no news, so under another key they raise no alert.
+        night = context.results.record(self.of).facts.get("digest") if self.of else None
+        if self.of and night and night["scored"] and not self.given("start", "end", "false_alarms"):
+            for name in (digests.FINDINGS, digests.TEXT, digests.JSON):
+                shutil.copyfile(context.results.folder(self.of) / name, context.folder / name)
+            return Outcome(night, Section("Findings", []))
+        findings = fit.anomalies(None, self.start, self.end, false_alarms)
+        digests.save_digest(context.folder, digest := digests.digest_of(fit, None, findings), findings)
+        return Outcome(digest, digests.digest_section(digest))
+
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        from tensorthaw.jobs.steps.inputs import file_bytes
+
+        return Cost(sum(map(file_bytes, files)))
+
+
+class Forecast(_UsesFit):
+    use = "forecast"
+    gives = FORECAST
+
+    every: float | str | None = Field(
+        None, union_mode="left_to_right", description='The length of a step, such as "1h". Default: a day.'
+    )
+    by: Annotated[list[str], BeforeValidator(as_list)] = Field([], description="The modes to keep apart.")
+    level: Annotated[float, Field(gt=0, lt=1)] = Field(
+        0.9, description="The share that intervals should hold."
+    )
+    partners: dict[str, Names] = Field(
+        {}, description="By mode, the labels whose likeliest partners to list."
+    )
+    among: str | None = Field(None, description="The partners' mode, if there are several others.")
+    top: Count = Field(10, description="How many partners to list for each label.")
+
+    def run(self, context: Context) -> Outcome:
+        import pandas as pd
+
+        from tensorthaw.results.digest import save_frame
+
+        fit = self._fit(context)
+
+        def table(by: list[str]) -> pd.DataFrame:
+            if fit.log is None:  # measurements have no intervals
+                return fit.expected(self.start, self.end, self.every, by).to_dataframe().reset_index()
+            return fit.forecast(self.start, self.end, self.every, by, self.level).to_dataframe().reset_index()
+
+        totals = table([])
+        save_frame(context.folder / "forecast.csv", table(self.by) if self.by else totals)
+        partners = [
+            fit.partners(mode, label, self.among, self.top, self.start, self.end)
+            .reset_index(names="partner")
+            .assign(mode=mode, label=label)[["mode", "label", "partner", "expected", "share"]]
+            for mode, labels in self.partners.items()
+            for label in labels
+        ]
+        if partners:
+            save_frame(context.folder / "partners.csv", pd.concat(partners))
+        rows = json.loads(totals[:_SHOWN_STEPS].to_json(orient="records", date_format="iso"))
+        for row, time in zip(rows, totals.iloc[:, 0], strict=False):
+            row[totals.columns[0]] = str(time)
+        text = [f"Forecast, with {self.level:.0%} intervals:" if fit.log else "Forecast:", *map(_line, rows)]
+        blocks = [Table("", list(map(short, totals.columns)), [list(row.values()) for row in rows])]
+        section = Section("The forecast", text[:1], blocks, listing=text[1:])
+        return Outcome({"steps": len(totals), "level": self.level, "totals": rows}, section)
+
+
+def _line(row: dict[str, Any]) -> str:
+    time, expected, *interval = row.values()
+    return f"  {time}: {number(expected)}" + f" ({' to '.join(map(number, interval))})" * bool(interval)
