@@ -47,7 +47,7 @@ class AtLevel(Tensor):
         self.preprocessing, self.auto_cycle = preprocessing, auto_cycle
 
     @cached_property
-    def scale(self) -> ValueScale:
+    def value_scale(self) -> ValueScale:
         return value_scale(self.searched)
 
     def method_for(self, options: ModelOptions) -> str:
@@ -55,9 +55,9 @@ class AtLevel(Tensor):
         level, x = self.search.best, self.searched
         if level.others or level.method == "icebreaker":
             return "windows"
-        if not self.asked and is_field(x, self.scale, options):
+        if not self.asked and is_field(x, self.value_scale, options):
             return "patterns"
-        if not self.scale.poisson or x.summary.missing:
+        if not self.value_scale.poisson or x.summary.missing:
             # Windows mark regimes, and measurements vary within one in ways that their sums would hide.
             return "slices" if is_gridded(x) and not self.asked and options.rates is None else "windows"
         by_hand = options.pick("nonnegative", "rates", "restarts", "max_iter", "tol")
@@ -90,19 +90,23 @@ def analyse(
     """Model `x`, which may be `windowed` or a screened copy of it. The model records the `preprocessing`.
 
     With the `last` run's model, components keep their numbers. While its windows are `steady` and it still
-    fits, it is only refitted, and keeps the replication scores and the tree of `last_analysis`.
+    fits, it is only refitted, and keeps the replication scores and the tree of `last_analysis`. Orthogonal
+    components are unique, so they are always found anew.
     """
     last = last or LastModel()
-    scale = last.steady_scale(windowed.scale if windowed else value_scale(x))
+    scale = last.steady_scale(windowed.value_scale if windowed else value_scale(x))
+    given = len((windowed.searched if windowed else x).preprocessing)  # the input's own steps came first
     method = _method(x, windowed, scale, options, seed)
     x, least = method.x, 0.0
+    if last.model and last.model.dims != x.dims:
+        last = LastModel()
     if isinstance(method, Replicated):
         # Its few long windows say nothing of growth, and their deviance is so small that chance moves it.
         x, least = method.searched, method.searched.sum() / method.searched.nnz
     elif windowed and isinstance(method, Patterns):
         x = windowed.searched  # whose summary is known, and whose modes the next run has too
     can_start, refitted = last.can_start(x, scale), None
-    if last.model and can_start and steady and last.is_recent(x):
+    if last.model and can_start and steady and last.is_recent(x) and not last.model.constraint:
         refitted = method.refit(last.model, last.settings)
     old = refitted.model if refitted else None
     if not (continued := bool(old and last.still_fits(x, old, least))):
@@ -121,8 +125,10 @@ def analyse(
         settings, scores = last.settings, last.facts["scores"]
     change, lineage = last.compare(x, analysis.model, continued)
     if analysis.model:
+        # A fit of the windows' sums has taken over the screens that they list.
+        own = [it for it in analysis.model.preprocessing if not any(it is known for known in preprocessing)]
         model = dataclasses.replace(
-            analysis.model, preprocessing=(*preprocessing, *analysis.model.preprocessing)
+            analysis.model, preprocessing=(*own[:given], *preprocessing, *own[given:])
         )
         analysis = dataclasses.replace(analysis, model=model)
         analysis = analysis.reordered(list(change.order), change.numbers)

@@ -19,7 +19,7 @@ def _plain(value: Any) -> Any:
         return {"min": _plain(value.start), "max": _plain(value.stop)}
     if isinstance(value, Mapping):
         return {str(key): _plain(it) for key, it in value.items()}
-    if isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    if isinstance(value, list | tuple) or getattr(value, "shape", ()) != ():
         return list(map(_plain, value))
     if getattr(getattr(value, "dtype", None), "kind", "O") in "iuf":
         return value.item()

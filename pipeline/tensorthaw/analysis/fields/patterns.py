@@ -113,15 +113,13 @@ class Patterns(Method):
 
     def fit(self) -> tuple[Analysis, Rows]:
         if _is_matrix(self.anomalies, self.time):
-            return self._orthogonal(self.options.rank if isinstance(self.options.rank, int) else None), []
+            return self._orthogonal(), []
         if self.x.small and not self.x.nnz:
             return self._of_cp(None, "No structure: nothing varies."), []
         model, reason, scores = self._plain.fit_model()
         return self._of_cp(model, reason), scores
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
-        if _is_matrix(self.anomalies, self.time):
-            return self._orthogonal(old.rank)
         return self._of_cp(self._plain.refit_model(old, self.settings), "")
 
     @cached_property
@@ -129,7 +127,8 @@ class Patterns(Method):
         options = self.options.model_copy(update={"loss": "gaussian", "transform": "none"})
         return Plain(self.x, None, ValueScale("measurements", self.scale.unit), options, self.seed)
 
-    def _orthogonal(self, rank: int | None) -> Analysis:
+    def _orthogonal(self) -> Analysis:
+        rank = self.options.rank if isinstance(self.options.rank, int) else None
         most = self.options.max_rank or MAX_RANK
         found, field = orthogonal_patterns(self.anomalies, self.time, rank, most, self.seed)
         if not (model := found.model):

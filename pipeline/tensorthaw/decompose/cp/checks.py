@@ -33,7 +33,9 @@ def diagnose(model: CPModel, problem: Callable[[], Problem], seed: int) -> Diagn
 
     Those of a tensor too large for one task are of a sample of its slices.
     """
-    return Diagnostics(*(partial(check, model, problem, seed) for check in (core_consistency, _split_half)))
+    return Diagnostics(
+        partial(core_consistency, model, problem, seed), partial(_split_half, model, problem, seed)
+    )
 
 
 def _sampled(model: CPModel, whole: Problem, seed: int) -> tuple[Problem, list[np.ndarray]]:

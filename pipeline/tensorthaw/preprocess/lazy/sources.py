@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,8 @@ def outer_take(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
     values = values[tuple(key or slice(None) for key in keys)]
     scattered = [k for k, key in enumerate(keys) if key is None]
     for k in sorted(scattered, key=lambda k: len(indices[k]) / values.shape[k]):
-        values = values[(*[slice(None)] * k, indices[k])]
+        key: Any = (*[slice(None)] * k, indices[k])
+        values = values[key]
     return values
 
 
@@ -162,7 +164,7 @@ class Flattened(DenseSource):
             keys = np.ravel_multi_index(tuple(slices // sides[:, None]), self._sizes)
             order = np.argsort(keys, kind="stable")
             groups = np.split(order, edges(keys[order], 1)[1:-1])
-        pieces = []
+        pieces: list[Any] = []
         for group in groups:
             sets, places = zip(*(np.unique(at, return_inverse=True) for at in slices[:, group]), strict=True)
             pieces.append((group, list(sets), np.ravel_multi_index(places, tuple(map(len, sets)))))
