@@ -20,6 +20,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dask.utils import key_split
 from distributed import SchedulerPlugin, WorkerPlugin, get_task_stream
 from distributed.comm.tcp import TCP
 
@@ -180,7 +181,7 @@ def _stages(marks, seconds, ends):
         return finish[key]
 
     for before, mark, after in zip(marks, marks[1:], [*marks[2:], marks[-1]], strict=False):
-        names = {key[0].rpartition("-")[0] for key in mark.needs} - {"shared", "merge"}
+        names = set(map(key_split, mark.needs)) - {"shared", "merge"}
         client, scheduler = mark.client - before.client, after.scheduler - mark.scheduler
         stage = Stage(mark.step, " ".join(names), client, scheduler)
         stage.tasks = [seconds.get(key, 0.0) for key in mark.needs]

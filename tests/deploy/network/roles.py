@@ -80,7 +80,7 @@ def dask_setup(scheduler):
 
         def transition(self, key, start, finish, *_, **__):
             if finish == "processing" and (worker := scheduler.tasks[key].processing_on):
-                print(key[0].rpartition("-")[0], worker.name, flush=True)
+                print(scheduler.tasks[key].prefix.name, worker.name, flush=True)
 
     scheduler.add_plugin(Teller())
 

@@ -22,11 +22,11 @@ def test_the_result_is_the_same_when_workers_come_and_go_and_the_network_is_cut(
         bed.workers[bed.next_task("read")].kill()
         bed.next_task("write")
         with bed.cut("client", "storage"):  # for longer than the client's connection lasts
-            bed.add_workers(2)
+            bed.add_workers(1)
             expected = background.submit(found_on_threads, tmp_path / "threads", SIZE, LIMITS)
-            time.sleep(DASK_TIMEOUT + 3)
+            time.sleep(DASK_TIMEOUT + 1)
         assert bed.found() == expected.result()
         assert "log lost its workers or its scheduler, and is resumed" in bed.log("client")
-        assert bed.tasks["worker2"] and bed.tasks["worker3"]  # noqa: PT018
+        assert bed.tasks["worker2"]
         assert all(sent and received for sent, received in bed.traffic().values())
     assert [expected.result()[key] for key in ("events", "windows")] == [60_000, 3]

@@ -121,7 +121,9 @@ def found_on_threads(folder, size, limits):
     folder.mkdir()
     command = *ROLES, "client", folder / "data", json.dumps(size), json.dumps(limits)
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": path}, check=True)
+    subprocess.run(
+        command, cwd=folder, env=os.environ | {"PYTHONPATH": path}, check=True, stdout=subprocess.DEVNULL
+    )
     return json.loads((folder / "found.json").read_text())
 
 
