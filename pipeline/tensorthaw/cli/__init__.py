@@ -22,6 +22,7 @@ from tensorthaw.errors import TensorthawError
 from tensorthaw.jobs.running import shutdown
 
 _STOPS = {signal.SIGINT: 130, signal.SIGTERM: 75}
+_ALERTING = ("thaw", "run", "score")
 _GRACE_SECONDS = 6
 _CLOSING_SECONDS = 120
 
@@ -51,7 +52,7 @@ def _run(words: list[str], stop: _Stop) -> int:
         with translating_failures():
             result, lines = getattr(commands, arguments.command)(arguments)
         print_result(result if arguments.json else None, lines)
-        return 0
+        return result["exit_code"] if arguments.command in _ALERTING else 0
     except BaseException as error:
         notes = getattr(error, "__notes__", [])
         if stop.code:  # whatever the interrupt has turned into on its way

@@ -158,9 +158,35 @@ def _thaw(command: _Parser) -> None:
     _add_settings(command.add_argument_group("data checks"), CP, *TRAPS)
     _add_settings(command.add_argument_group("granularity"), Granularity, *LEVEL_OPTIONS)
     _add_settings(command.add_argument_group("model"), CP, *MODEL_OPTIONS)
+    _add_alerts(command.add_argument_group("when the log has grown"), "every")
     _add_seed(command)
     _add_cluster(command)
     _add_force(command)
+
+
+def _score(command: _Parser) -> None:
+    from tensorthaw.jobs.steps import Score
+
+    command.add_argument("model", metavar="MODEL", help="A saved fit, or the output folder of thaw or a job.")
+    command.add_argument(
+        "input", nargs="+", metavar="FILE", help="Event files, folders, globs or URLs; or a store."
+    )
+    command.add_argument(
+        "--out", default="findings", metavar="DIR", help="The folder or URL to save in. Default: findings."
+    )
+    _add_settings(command, Score, "start", "end", "rows")
+    _add_alerts(command)
+    _add_cluster(command)
+
+
+def _add_alerts(command: Any, *more: str) -> None:
+    from tensorthaw.jobs.alerts import Alerts
+
+    _add_settings(command, Alerts, "false_alarms", *more)
+    purpose = Alerts.model_fields["exit_code"].description
+    command.add_argument(
+        "--alert-exit-code", metavar="N", default=argparse.SUPPRESS, help=f"{purpose} Default: 0."
+    )
 
 
 def _ingest(command: _Parser) -> None:
@@ -252,6 +278,7 @@ def _add_cluster(command: _Parser) -> None:
 
 _COMMANDS: dict[str, tuple[Callable[[_Parser], None], str]] = {
     "thaw": (_thaw, "Find the granularity and the rank, fit a model and report it."),
+    "score": (_score, "Print and save what a fit finds odd in new events."),
     "ingest": (_ingest, "Turn event logs into a store."),
     "estimate": (_estimate, "Estimate a Tucker model's error, ranks or size from a sample."),
     "init": (_init, "Draft a job file from the data."),

@@ -40,6 +40,29 @@ def thaw(arguments: Namespace) -> Reply:
     return _run_reply(_run(job, arguments))
 
 
+def score(arguments: Namespace) -> Reply:
+    from tensorthaw.jobs.steps.uses import score_files
+
+    settings = {
+        "fit": arguments.model,
+        "events": arguments.input,
+        **_given(arguments, ["start", "end", "rows"]),
+    }
+    job = _job(
+        arguments,
+        arguments.out,
+        {"events": arguments.input, "time": "time"},
+        {"score": {"use": "score", **settings}},
+    )
+    place = cluster.choose(arguments.cluster)
+    with progress(arguments.log_format), place.starting():
+        place.join()
+        digest = score_files(job.steps["score"], job.base, job.alerts, job.output)
+    saved = shown(job.output).removeprefix(f"{Path.cwd()}/")
+    result = digest | {"output": shown(job.output), "exit_code": job.alerts.exit_code * digest["alert"]}
+    return result, [*digest["lines"], f"Results: {saved}"]
+
+
 def ingest(arguments: Namespace) -> Reply:
     source = {"events": arguments.input, **_given(arguments, EVENT_OPTIONS)}
     with tempfile.TemporaryDirectory() as scratch:
@@ -215,7 +238,23 @@ def _steps_of_the_run(summary: dict[str, Any]) -> list[str]:
 def _run_reply(summary: dict[str, Any]) -> Reply:
     output = summary["output"].removeprefix(f"{Path.cwd()}/")
     paged = any("page" in summary["results"][name] for name in _steps_of_the_run(summary))
-    return summary, [*_lines(summary), f"Results: {output}", *[f"Report: {output}/{PAGE}"] * paged]
+    return summary, [
+        *_lines(summary),
+        *_digest_lines(summary),
+        f"Results: {output}",
+        *[f"Report: {output}/{PAGE}"] * paged,
+    ]
+
+
+def _digest_lines(summary: dict[str, Any]) -> list[str]:
+    """Those of the models, which come last as they are the news. A score step's are among its own lines."""
+    digests = {
+        name: it for name, it in summary["digests"].items() if summary["settings"][name]["use"] == "cp"
+    }
+    told = {name: it["lines"] for name, it in digests.items() if summary["results"][name]["since_last"]}
+    return [
+        line for name, lines in told.items() for line in ["", *[f"{name}:"] * (len(told) > 1), *lines, ""]
+    ]
 
 
 def _state(item: planning.Planned) -> dict[str, str]:

@@ -54,6 +54,8 @@ class ThawKeywords(EventKeywords, total=False):
     loss: Literal["auto", "gaussian", "poisson", "negative_binomial"]
     transform: Literal["auto", "none", "log1p", "binary"]
     nonnegative: bool | str | Sequence[bool] | Sequence[str] | None
+    false_alarms: str | float
+    every: str | None
 
 
 def thaw(
@@ -84,7 +86,8 @@ def thaw(
         The same seed gives the same result.
     out : path or URL, optional
         A folder for the store, the tables and the report. A later call on the same files with the same
-        folder reuses them, or if the files have grown goes on from them.
+        folder reuses them, or if the files have grown scores the new events, saves a digest of them in
+        "model/digest.json", and takes them in.
     force : bool
         Whether to start afresh, though `out` holds results.
     **options
@@ -92,6 +95,7 @@ def thaw(
         `method` and `mode`. Of the model: `rank`, `max_rank`, `loss`, `transform` and `nonnegative`. Of a
         tensor: `sel`, `anomalies`, `detrend`, `centre`, `scale`, `weights` and `stack`. Also those of
         `ingest_events`, such as `resolution`, `timezone` and `value`; of `open_tensor`; and of `screen`.
+        Of the digest: `false_alarms` and `every`.
 
     Returns
     -------

@@ -38,3 +38,5 @@ class NewEvents:
     given: tuple[bool, bool] = (False, False)
     diagonal: tuple[int, int] | None = None
     rows: InputRows | None = None
+    additional: bool = False
+    """Whether those before the fit's end come on top of the fitted ones, and so are not all of their time."""

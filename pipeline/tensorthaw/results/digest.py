@@ -67,7 +67,11 @@ def digest_of(fit: Thaw, new: NewEvents | None, findings: pd.DataFrame, is_night
     """
     alerts = findings[findings["alert"]]
     verdict = counted(len(alerts), "alert") if len(alerts) else "No alert"
-    facts, opening = _totals(fit, new, is_night) if new else ({}, "In the fitted data")
+    facts, opening = (
+        _totals(fit, new, is_night, "whole" in set(findings["kind"][:_LINES]))
+        if new
+        else ({}, "In the fitted data")
+    )
     lines = [f"{opening}. {verdict}."]
     lines += [f"ALERT: {text}" for text in alerts["description"][:_LINES]]
     if len(alerts) > _LINES:
@@ -86,7 +90,8 @@ def digest_of(fit: Thaw, new: NewEvents | None, findings: pd.DataFrame, is_night
     return unscored("") | facts | told
 
 
-def _totals(fit: Thaw, new: NewEvents, is_night: bool) -> tuple[dict[str, Any], str]:
+def _totals(fit: Thaw, new: NewEvents, is_night: bool, judged: bool) -> tuple[dict[str, Any], str]:
+    """The period's figures, and the same in words. A finding that has `judged` the whole says the rest."""
     import numpy as np
 
     from tensorthaw.partition import Partition
@@ -104,7 +109,7 @@ def _totals(fit: Thaw, new: NewEvents, is_night: bool) -> tuple[dict[str, Any], 
     def amount(total: float) -> str:
         return counted(round(total), "event") if is_count else f"a total of {number(total)}"
 
-    usual = f"{amount(observed - late)}, against {float(f'{expected:.3g}'):,.10g} expected"
+    usual = amount(observed - late) + f", against {float(f'{expected:.3g}'):,.10g} expected" * (not judged)
     parts = [usual] * (skipped < size) + [f"{amount(late)} from before"] * bool(late)
     period = f"From {_short(start)} to {_short(end)}" if skipped < size else "No new period"
     return facts | {"late": late}, f"{period}: {', and '.join(parts) or 'no events'}"

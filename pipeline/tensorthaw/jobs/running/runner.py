@@ -99,12 +99,12 @@ def run(
                 ):
                     run_log.failed_checks = failures
                     raise _hold_back(output, records, paged, failures, digests)
-                facts = run_log.facts() | {
-                    "alert": any(it["alert"] for it in digests.values()),
-                    "digests": digests,
-                }
+                alert = any(it["alert"] for it in digests.values())
+                told = {"alert": alert, "exit_code": job.alerts.exit_code * alert, "digests": digests}
                 skipped = [name for name in job.steps if name not in files]
-                summary = publishing.publish(output, owners, [*records.values()], paged, facts, skipped)
+                summary = publishing.publish(
+                    output, owners, [*records.values()], paged, run_log.facts() | told, skipped
+                )
         except BaseException as error:
             for name, changes in run_log.changes.items():
                 error.add_note(f"{name}: {changes}.")

@@ -31,7 +31,17 @@ MODEL_OPTIONS = tuple(name for name in CP.model_fields if name not in {*_IN_JOB_
 LEVEL_OPTIONS = tuple(
     name for name in Granularity.model_fields if name not in {*_IN_JOB_FILES, *CP.model_fields}
 )
-THAW_OPTIONS = (*EVENT_OPTIONS, *TENSOR_OPTIONS, *TRAPS, *LEVEL_OPTIONS, *MODEL_OPTIONS, "seed")
+ALERT_OPTIONS = {"false_alarms": "false_alarms", "every": "every", "alert_exit_code": "exit_code"}
+"""Each with its name among a job's `alerts`."""
+THAW_OPTIONS = (
+    *EVENT_OPTIONS,
+    *TENSOR_OPTIONS,
+    *TRAPS,
+    *LEVEL_OPTIONS,
+    *MODEL_OPTIONS,
+    *ALERT_OPTIONS,
+    "seed",
+)
 
 Spelling = Callable[[str], str]
 """What messages call an option: its name in Python, or its flag."""
@@ -95,6 +105,8 @@ def job_of(
     origins |= {
         ("steps", step, name): spell(name) for step in steps for name in steps[step] if name in options
     }
+    data["alerts"] = {ALERT_OPTIONS[name]: it for name, it in pick(options, ALERT_OPTIONS).items()}
+    origins |= {("alerts", key): spell(name) for name, key in ALERT_OPTIONS.items()}
     return Job.of(Document(data, origins), Path.cwd())
 
 

@@ -161,7 +161,7 @@ def _state_after(context: Context, of: str, fit: Thaw, night: Night | None) -> F
 def _events_in(fit: Thaw, x: Tensor, first: int, stop: int) -> NewEvents:
     """Those of `x` in a range of the fit's slices. A tensor needs no temporary store, so they last."""
     with fit._reading(x, *fit._times(np.array([first, stop]))) as new:
-        return new
+        return replace(new, additional=True)
 
 
 def _ticks(fit: Thaw) -> tuple[int, int]:

@@ -6,14 +6,16 @@ import json
 import shutil
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.filesystem.location import absolute, is_url
+from tensorthaw.filesystem.location import absolute, is_url, shown
 from tensorthaw.formatting import number, short
-from tensorthaw.jobs.alerts import FalseAlarms
+from tensorthaw.jobs.alerts import Alerts, FalseAlarms
+from tensorthaw.jobs.record import RECORD
 from tensorthaw.jobs.settings import Count, Names, as_list
 from tensorthaw.jobs.step import FINDINGS, FORECAST, MODEL, TENSOR, Context, Outcome, Step
 from tensorthaw.report.sections import Section, Table
@@ -39,7 +41,7 @@ class _UsesFit(Step):
 
     of: str | None = Field(None, description="A cp step.")
     fit: str | None = Field(None, description="In place of a step: a saved fit, or another job's output.")
-    start: Time = Field(None, description="The start of the period.")
+    start: Time = Field(None, description="The start of the period, such as 2024-03-01.")
     end: Time = Field(None, description="The end of the period, which is no part of it.")
 
     @model_validator(mode="after")
@@ -111,6 +113,26 @@ class Score(_UsesFit):
         from tensorthaw.jobs.steps.inputs import file_bytes
 
         return Cost(sum(map(file_bytes, files)))
+
+
+def score_files(step: Step, base: Path, alerts: Alerts, output: str) -> dict[str, Any]:
+    """Run a score step of a saved fit and files by itself. Its files go straight into the folder `output`."""
+    from tensorthaw.filesystem.folder import Folder
+    from tensorthaw.results import digest as digests
+    from tensorthaw.results.thaw import Thaw
+
+    assert isinstance(step, Score)
+    model, *events = step.locate(base)
+    fit, folder = Thaw.read(model), Folder(output)
+    assert fit
+    if folder.get(RECORD) is not None:
+        raise ConfigError(f"{shown(output)} holds the result of a job's step. Choose another --out.")
+    with TemporaryDirectory() as scratch:
+        digest = digests.score(
+            fit, events, Path(scratch), step.start, step.end, alerts.false_alarms, step.rows
+        )
+        folder.change([(it.name, it) for it in sorted(Path(scratch).iterdir(), reverse=True)], drafts=".")
+    return digest
 
 
 class Forecast(_UsesFit):
