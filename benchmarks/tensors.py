@@ -125,3 +125,19 @@ def uneven(shape, ranks, spread, seed=0):
 def heavy(shape, ranks, freedom, seed=0):
     """Planted, with Student's noise."""
     return planted(shape, ranks, 0, seed) + 0.3 * np.random.default_rng([seed, 1]).standard_t(freedom, shape)
+
+
+def turbulent(shape, slope, seed=0):
+    """A periodic Gaussian field whose amplitudes fall as that power of the wave number."""
+    waves = np.ix_(*(np.fft.fftfreq(size, 1 / size) for size in shape[:-1]), np.arange(shape[-1] // 2 + 1))
+    noise = np.fft.rfftn(np.random.default_rng(seed).standard_normal(shape))
+    field = np.fft.irfftn(noise * (4 + sum(it**2 for it in waves)) ** (-slope / 2), shape, range(len(shape)))
+    return field / field.std()
+
+
+def front(shape):
+    """A wavy front and a small blob that both move along the first mode, so that no part is like another."""
+    time, across, along, *others = np.ix_(*(np.linspace(0, 1, size) for size in shape))
+    depth = sum(others)
+    edge = np.tanh(12 * (across - 0.2 - 0.6 * time - 0.1 * np.sin(7 * along + 3 * time + 2 * depth)))
+    return edge + 2 * np.exp(-150 * ((across - 0.8 + 0.5 * time) ** 2 + (along - time) ** 2 + depth**2 / 9))

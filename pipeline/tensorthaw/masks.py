@@ -29,7 +29,9 @@ class Pieces(dict[tuple[int, ...], np.ndarray]):
         return Pieces(self | {at: self[at] + it if at in self else it for at, it in other.items()})
 
     def assemble(self, shape: Sequence[int], dtype: type = float) -> np.ndarray:
-        whole: np.ndarray = np.zeros(shape, dtype)
+        return self.add_to(np.zeros(shape, dtype))
+
+    def add_to(self, whole: np.ndarray) -> np.ndarray:
         for origin, values in self.items():
             whole[DenseBlock(values, origin, whole.shape).box] += values
         return whole

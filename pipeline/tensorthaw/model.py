@@ -340,7 +340,8 @@ class CPModel(Factored):
         return CPTensor((self.weights, list(self.factors)))
 
     def __repr__(self) -> str:
-        return f"CPModel(rank {self.rank} of {describe(self.shape)}, {self.loss} loss, fit {self.fit:.4f})"
+        quality = f"{self.loss} loss, fit {self.fit:.4f}{'' if self.converged else ', not converged'}"
+        return f"CPModel(rank {self.rank} of {describe(self.shape)}, {quality})"
 
 
 def _check_cells(cells: Iterable[ArrayLike], axes: Sequence[Axis]) -> Sequence[np.ndarray]:

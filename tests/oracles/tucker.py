@@ -49,3 +49,18 @@ def waves(shape, count, seed=0):
 
 def with_gaps(data, share, seed=0):
     return np.where(np.random.default_rng(seed).random(data.shape) < share, np.nan, data)
+
+
+def st_hosvd(data, error):
+    """The core and factors of the sequentially truncated HOSVD, with an equal share of the error a mode."""
+    allowed, factors = error**2 * np.sum(data**2) / data.ndim, []
+    for _ in range(data.ndim):
+        unfolding = data.reshape(len(data), -1)
+        values, vectors = np.linalg.eigh(unfolding @ unfolding.T)
+        factors.append(vectors[:, min(np.sum(np.cumsum(values) <= allowed), len(values) - 1) :])
+        data = np.tensordot(data, factors[-1], (0, 0))
+    return data, factors
+
+
+def numbers(core, factors):
+    return core.size + sum(factor.size for factor in factors)

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.kernels.dense import mode_product
+from tensorthaw.masks import Masks
+from tensorthaw.reconstruction import tucker_values
 from tensorthaw.tensor import Tensor
 
 ROUNDING = 1e-14
@@ -30,6 +33,11 @@ class Fit:
     factors: Factors
     error: float = math.nan
     n_iter: int = 0
+    passes: int = 1
+    converged: bool = True
+    masks: Masks = ()
+    spare: Factors = ()
+    """Directions of each mode in which its factor may gain."""
 
 
 def sqnorm(data: np.ndarray) -> float:
@@ -98,12 +106,24 @@ def fit_complete(x: Tensor, total: float, factors: Factors, max_iter: int, tol: 
         settled = tol > 0 and gain <= tol * scale + ROUNDING * total
         checkpoint.save((fit, settled))
         engine.report(None if x.small else "Fitting Tucker", fit.n_iter, max_iter)
+    fit = replace(fit, passes=1 if x.small else x.ndim * fit.n_iter, converged=settled)
     if fit.error < _FAINT * total and not x.sparse:
-        return replace(fit, error=x.fold(_squared_error, operator.add, fit))
+        return replace(fit, error=observed_error(x, fit))
     return fit
 
 
-def fit_observed(x: Tensor, fit: Fit, max_iter: int, tol: float) -> Fit:
+def sweep_once(x: Tensor, fit: Fit) -> tuple[Fit, float]:
+    """A sweep from `fit` of a complete tensor, and that tensor's sum of squares."""
+    return sweep(Operand(x).ttm, fit.factors)[0], x.fold(lambda block: sqnorm(block.data), operator.add)
+
+
+def fit_observed(
+    x: Tensor,
+    fit: Fit,
+    max_iter: int,
+    tol: float,
+    step: Callable[[Tensor, Fit], tuple[Fit, float]] = sweep_once,
+) -> Fit:
     """The same for a dense `x` with missing entries, which each sweep takes from the model so far.
 
     That alone is slow where many are missing, so they come from a step further along the model's path
@@ -111,50 +131,58 @@ def fit_observed(x: Tensor, fit: Fit, max_iter: int, tol: float) -> Fit:
     """
     checkpoint = engine.Checkpoint("Tucker with gaps", x.shape, fit.factors, max_iter, tol, types=[Fit])
     done, fit, guess, run, errors = checkpoint.load((0, fit, fit, 0, [math.inf] * _STALLED_SWEEPS))
+    passes, settled = 1, False
     for n_iter in range(done + 1, max_iter + 1):
         checkpoint.save((n_iter - 1, fit, guess, run, errors))
-        whole = filled(x, guess)
-        new, _ = sweep(Operand(whole).ttm, fit.factors)
-        total = whole.fold(lambda block: sqnorm(block.data), operator.add)
+        new, total = step(filled(x, guess), fit)
         error = total - sqnorm(new.core)  # bounds the observed error, and meets it as the sweeps settle
         if error < _FAINT * total:
-            error = x.fold(_squared_error, operator.add, new)
+            error, passes = observed_error(x, new), passes + 1
         engine.report(None if x.small else "Fitting Tucker", n_iter, max_iter)
         if run > 1 and error > errors[-1]:
             guess, run = fit, 0
             continue
-        guess, fit, run = _extrapolate(new, fit, run / (run + 3)), new, run + 1
+        guess, fit, run = combination(new, fit, -run / (run + 3)), new, run + 1
         errors = [*errors[-_STALLED_SWEEPS:], error]
-        if tol and errors[-1 - _STALLED_SWEEPS] - error <= tol * error + ROUNDING**2 * total:
+        if settled := bool(tol and errors[-1 - _STALLED_SWEEPS] - error <= tol * error + ROUNDING**2 * total):
             break
-    return Fit(fit.core, fit.factors, x.fold(_squared_error, operator.add, fit), n_iter)
+    return Fit(fit.core, fit.factors, observed_error(x, fit), n_iter, passes + n_iter, settled)
 
 
 def filled(x: Tensor, fit: Fit) -> Tensor:
     """A dense `x` with the model's values for its missing entries."""
-    return x.map(functools.partial(_fill_block, fit)).resident()
+    return x.resident().apply(functools.partial(_fill, fit)).resident()
 
 
-def _extrapolate(new: Fit, old: Fit, step: float) -> Fit:
-    """new + step (new - old), as one model of twice the ranks."""
-    ranks = new.core.shape
-    core = np.pad((1 + step) * new.core, [(0, rank) for rank in ranks])
-    core[tuple(slice(rank, None) for rank in ranks)] = -step * old.core
-    return Fit(core, [np.hstack(pair) for pair in zip(new.factors, old.factors, strict=True)])
+def combination(first: Fit, second: Fit, share: float) -> Fit:
+    """first + share (second - first), as one model of their added ranks."""
+    core = np.pad((1 - share) * first.core, [(0, rank) for rank in second.core.shape])
+    core[tuple(slice(rank, None) for rank in first.core.shape)] = share * second.core
+    return Fit(core, [np.hstack(pair) for pair in zip(first.factors, second.factors, strict=True)])
 
 
-def _model_values(block: DenseBlock, fit: Fit) -> np.ndarray:
-    return expanded(fit.core, [factor[side] for factor, side in zip(fit.factors, block.box, strict=True)])
+def values_at(fit: Fit, indices: Sequence[Any]) -> np.ndarray:
+    """The model's sub-tensor on an index array or a slice of each mode."""
+    return tucker_values(fit.core, [factor[at] for factor, at in zip(fit.factors, indices, strict=True)])
 
 
-def _fill_block(fit: Fit, block: DenseBlock) -> DenseBlock:
-    values = _model_values(block, fit)
-    np.copyto(values, block.data, where=~np.isnan(block.data))
-    return DenseBlock(values, block.origin, block.shape)
+def _fill(fit: Fit, data: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    if not (missing := np.isnan(data)).any():
+        return data
+    values = values_at(fit, [index.ravel() for index in indices])
+    np.copyto(values, data, where=~missing)
+    return values
+
+
+def observed_error(x: Tensor, fit: Fit) -> float:
+    """The sum of squared errors on the observed entries of a dense `x`, from a pass."""
+    return x.fold(_squared_error, operator.add, fit)
 
 
 def _squared_error(block: DenseBlock, fit: Fit) -> float:
-    errors = _model_values(block, fit)
+    if not block.data.size:
+        return 0.0
+    errors = values_at(fit, block.box)
     errors -= block.data
     errors[np.isnan(errors)] = 0.0
     return sqnorm(errors)

@@ -11,13 +11,11 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.unfoldings import multiplied
 from tensorthaw.decompose.tucker.hooi import leading, unfolded
 from tensorthaw.kernels import entries
-from tensorthaw.preprocess.sampling import choose_slices
 from tensorthaw.tensor import Tensor
 
 _LEAST_FIBRES, _FIBRES_A_RANK = 400, 20
 _SPARE_COLUMNS, _POWER_STEPS = 8, 6
 _HEAVIEST = 2**20  # non-zeros that a sparse start looks at
-_SAMPLED = 2**21  # entries that the start of a tensor beyond memory looks at
 _PERTURBATION = 0.05  # a random part's length. Without it, no sweep could find what a start has missed.
 
 
@@ -101,19 +99,6 @@ def sparse_start(x: Tensor, ranks: Sequence[int], generator: np.random.Generator
     block = heaviest(x)
     factors = [sparse_factor(block, mode, rank, generator) for mode, rank in enumerate(ranks[:-1])]
     return [*(_perturb(factor, generator) for factor in factors), np.zeros((x.shape[-1], ranks[-1]))]
-
-
-def sampled_start(x: Tensor, ranks: Sequence[int], generator: np.random.Generator) -> list[np.ndarray]:
-    """For a dense tensor beyond memory: a sub-tensor's factors, whose other rows the first sweep fills in."""
-    side = math.floor(_SAMPLED ** (1 / x.ndim))
-    counts = [min(size, max(side, rank)) for size, rank in zip(x.shape, ranks, strict=True)]
-    indices = choose_slices(x.shape, counts, int(generator.integers(2**32)))
-    data = np.nan_to_num(x.gather(indices).astype(np.float64))
-    factors = [np.zeros(shape) for shape in zip(x.shape, ranks, strict=True)]
-    sampled = dense_start(data, fibre_energies(data), ranks, generator)
-    for factor, index, rows in zip(factors, indices, sampled, strict=True):
-        factor[index] = rows
-    return [_perturb(factor, generator) for factor in factors]
 
 
 def _perturb(factor: np.ndarray, generator: np.random.Generator) -> np.ndarray:

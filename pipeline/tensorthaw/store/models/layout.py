@@ -77,12 +77,10 @@ def _read(saved: Saved, beside: Saved) -> CPModel | TuckerModel:
 
 
 def _checksum(model: CPModel | TuckerModel) -> int:
-    """Zarr reads a chunk that is lost as zeros. Adding zero gives -0 the bits that it is written with."""
-    checksum = zlib.crc32(
-        np.ascontiguousarray(model.weights if isinstance(model, CPModel) else model.core).data
-    )
-    for loadings in model.loadings:
-        checksum = zlib.crc32(np.ascontiguousarray(loadings + 0.0).data, checksum)
+    """Of a Tucker model, which may be all that is left of the data. Zarr reads a lost chunk as zeros."""
+    checksum = 0
+    for values in (model.core, *model.loadings) if isinstance(model, TuckerModel) else ():
+        checksum = zlib.crc32(np.ascontiguousarray(values + 0.0).data, checksum)  # adding 0 makes -0 plain 0
     return checksum
 
 

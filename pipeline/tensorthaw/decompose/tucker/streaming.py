@@ -1,0 +1,136 @@
+"""HOOI at fixed ranks of a dense tensor beyond memory, with one pass for all modes.
+
+Each mode has a basis wider than its rank. A pass gives, for every mode, the tensor's product with the other
+modes' bases. Those products hold many sweeps' worth of the data, and give the next pass its bases.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tensorthaw import engine
+from tensorthaw.configuration import limits
+from tensorthaw.decompose.tucker.fibres import Pencils, completed
+from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, expanded, fit_complete, leading, sqnorm, unfolded
+from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
+from tensorthaw.decompose.tucker.projection import check_sqnorm, project
+from tensorthaw.decompose.tucker.truncation import Spectrum
+from tensorthaw.kernels.dense import mode_product
+from tensorthaw.tensor import Tensor
+
+MAX_PASSES, TOL = 3, 5e-4
+_SPARE, _RANDOM = 5, 2  # columns. Random ones let a pass see what lies outside all the others.
+_SWEEPS, _SWEEP_TOL = 100, 1e-6  # on a product, which is in memory
+_LEAST_PRODUCT = 2**24  # entries that a product may have whatever the limit on a task
+_ALL = 2**62
+
+
+def fit_streamed(
+    x: Tensor, ranks: Sequence[int], generator: np.random.Generator, max_passes: int, tol: float
+) -> tuple[Fit, float]:
+    """The fit of a tensor with no missing entry, and its sum of squares."""
+    widths, pencils = _widths(x.shape, ranks), Pencils(x)
+    samples = pencils.draw(dict.fromkeys(pencils.counts, _ALL), generator, partial(_condense, widths))
+    vectors = [
+        leading(samples[k], width) if k in samples else np.zeros((size, 0))
+        for k, (size, width) in enumerate(zip(x.shape, widths, strict=True))
+    ]
+    for passes in range(1, max_passes + 1):
+        bases = [_basis(*own, generator) for own in zip(vectors, ranks, widths, strict=True)]
+        total, products = project(x, bases, range(x.ndim))
+        fit, gain = _best_model(products, bases, ranks, total, generator)
+        # While the bases are poor, the model explains so little that every gain is small beside the error.
+        settled = tol > 0 and gain <= tol * min(fit.error, total - fit.error) + ROUNDING * total
+        if (settled := settled and not _hides_component(products, bases, fit)) or passes == max_passes:
+            break
+        vectors = [leading(unfolded(it, k), widths[k]) for k, it in enumerate(products)]
+    return replace(
+        fit, n_iter=passes, passes=passes, converged=bool(settled or gain <= 10 * tol * fit.error)
+    ), total
+
+
+def streamed_sweep(x: Tensor, fit: Fit, generator: np.random.Generator) -> tuple[Fit, float]:
+    """`hooi.sweep_once` in one pass. Each basis is a factor, and what the last such pass would add to it."""
+    ranks = fit.core.shape
+    widths, spare = _widths(x.shape, ranks), fit.spare or [it[:, :0] for it in fit.factors]
+    vectors = [np.hstack(pair) for pair in zip(fit.factors, spare, strict=True)]
+    bases = [completed(it[:, :width], width, generator) for it, width in zip(vectors, widths, strict=True)]
+    total, products = project(x, bases, range(x.ndim))
+    spare = [leading(unfolded(it, k), ranks[k]) for k, it in enumerate(products)]
+    return replace(_best_model(products, bases, ranks, total, generator)[0], spare=spare), total
+
+
+def _widths(shape: Sequence[int], ranks: Sequence[int]) -> list[int]:
+    """Twice the ranks and a few, or less if the products would be large."""
+    for margin in (1, 0.5, 0.25, 0.125):
+        widths = [min(rank + int(margin * rank) + _SPARE, n) for rank, n in zip(ranks, shape, strict=True)]
+        entries = sum(math.prod(widths) // width * n for width, n in zip(widths, shape, strict=True))
+        if entries <= max(limits().task_bytes // 8, _LEAST_PRODUCT):
+            break
+    return widths
+
+
+def _condense(
+    widths: Sequence[int], fibres: np.ndarray, mode: int, generator: np.random.Generator
+) -> np.ndarray:
+    """Few columns with nearly the leading part of the fibres' Gram matrix, by subspace iteration."""
+    if fibres.any():
+        with np.errstate(over="ignore", invalid="ignore"):
+            check_sqnorm(sqnorm(fibres))
+    if fibres.shape[1] <= widths[mode]:
+        return fibres
+    rows = generator.standard_normal((fibres.shape[1], widths[mode]))
+    return fibres @ np.linalg.qr(fibres.T @ np.linalg.qr(fibres @ rows)[0])[0]
+
+
+def _basis(vectors: np.ndarray, rank: int, width: int, generator: np.random.Generator) -> np.ndarray:
+    return completed(vectors[:, : max(rank, width - _RANDOM)], width, generator)
+
+
+def _best_model(
+    products: Sequence[np.ndarray],
+    bases: Sequence[np.ndarray],
+    ranks: Sequence[int],
+    total: float,
+    generator: np.random.Generator,
+) -> tuple[Fit, float]:
+    """The best model with at most one factor outside its basis, and what each gains so, added up."""
+    core = np.ascontiguousarray(mode_product(products[0], bases[0], 0))
+    inner = _fit_in_memory(core, dense_start(core, fibre_energies(core), ranks, generator))
+    factors, gains = [], []
+    for k, product in enumerate(products):
+        fibres = unfolded(
+            expanded(product, [None if j == k else it.T for j, it in enumerate(inner.factors)]), k
+        )
+        factors.append(leading(fibres, ranks[k]))
+        gains.append(max(sqnorm(factors[k].T @ fibres) - sqnorm(inner.core), 0.0))
+    free = int(np.argmax(gains))
+    best = _fit_in_memory(
+        products[free], [factors[k] if k == free else it for k, it in enumerate(inner.factors)]
+    )
+    factors = [it if k == free else bases[k] @ it for k, it in enumerate(best.factors)]
+    return Fit(best.core, factors, max(total - sqnorm(best.core), 0.0)), sum(gains)
+
+
+def _fit_in_memory(data: np.ndarray, start: Sequence[np.ndarray]) -> Fit:
+    with engine.journalling(None):
+        return fit_complete(Tensor.of(data), sqnorm(data), start, _SWEEPS, _SWEEP_TOL)
+
+
+def _hides_component(products: Sequence[np.ndarray], bases: Sequence[np.ndarray], fit: Fit) -> bool:
+    """Whether something that all bases miss could outweigh the model's weakest component.
+
+    A product sees only a chance share of such a thing, so no sweep would take it in yet.
+    """
+    for k, (product, basis) in enumerate(zip(products, bases, strict=True)):
+        fibres = unfolded(product, k)
+        seen = math.prod(it.shape[1] / len(it) for j, it in enumerate(bases) if j != k)
+        outside = Spectrum(fibres - basis @ (basis.T @ fibres)).values[0] / seen
+        if min(outside, fit.error) > Spectrum(unfolded(fit.core, k)).values[-1] + ROUNDING * sqnorm(fit.core):
+            return True
+    return False

@@ -1,0 +1,117 @@
+"""The smallest model within an error, of a core that is in memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorthaw.decompose.tucker.hooi import Fit, unfolded
+from tensorthaw.decompose.tucker.projection import Bases
+from tensorthaw.kernels.dense import mode_product
+
+_NEGLIGIBLE = 0.01  # of the allowed error: what a mode may lose before the ranks are chosen
+_MARGIN, _SPARE = (
+    1.4,
+    5,
+)  # a mode's rank is sought up to that multiple of its equal share's, and that many more
+_MOST_SWEEPS = 6
+_LEAST_WORK, _WORK_AN_ENTRY = 2**30, 8  # the multiplications that sweeps after the first may take
+
+
+class Spectrum:
+    """A matrix's squared singular values, falling, and on demand its leading left singular vectors.
+
+    They come from the smaller Gram matrix, which loses values under 1e-16 of the first, unless `exact`.
+    """
+
+    def __init__(self, matrix: np.ndarray, exact: bool = False) -> None:
+        self.shape, self._tall = matrix.shape, None
+        if exact:
+            square = np.linalg.qr(matrix.T, "r").T if len(matrix) < matrix.shape[1] else matrix
+            self._vectors, singular, _ = np.linalg.svd(square, full_matrices=False)
+            self.values = np.square(singular)
+            return
+        if len(matrix) > matrix.shape[1]:
+            self._tall, matrix = matrix, matrix.T
+        values, vectors = np.linalg.eigh(matrix @ matrix.T)
+        self.values, self._vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
+
+    @functools.cached_property
+    def tails(self) -> np.ndarray:
+        """The sum of the values past each rank, from 0 to all."""
+        return np.append(np.cumsum(self.values[::-1])[::-1], 0)
+
+    def vectors(self, rank: int) -> np.ndarray:
+        vectors = self._vectors[:, :rank]
+        return np.ascontiguousarray(vectors if self._tall is None else np.linalg.qr(self._tall @ vectors)[0])
+
+
+def least_rank(tails: np.ndarray, allowed: float) -> int:
+    return max(int(np.argmax(tails <= allowed)), 1)
+
+
+def search_width(tails: np.ndarray, allowed: float, order: int) -> int:
+    """How many of a mode's directions hold all that the smallest model within `allowed` could want."""
+    generous = math.ceil(_MARGIN * least_rank(tails, allowed / order)) + _SPARE
+    return min(generous, least_rank(tails, _NEGLIGIBLE * allowed) + 1, len(tails) - 1)
+
+
+def parameters(shape: Sequence[int], ranks: Sequence[int]) -> int:
+    """The numbers in a core and its factors."""
+    return math.prod(ranks) + sum(size * rank for size, rank in zip(shape, ranks, strict=True))
+
+
+def smallest_corner(core: np.ndarray, shape: Sequence[int], allowed: float) -> tuple[tuple[int, ...], float]:
+    """The ranks of fewest parameters that cut at most `allowed` off the core's squares, and that cut."""
+    squares, modes, least = np.square(core), range(core.ndim), []
+    for k in modes:
+        slices = squares.sum(tuple(j for j in modes if j != k))
+        least.append(least_rank(np.append(np.cumsum(slices[::-1])[::-1], 0), allowed))
+        # No corner is smaller in this mode, so those slices count as one.
+        squares = np.add.reduceat(squares, [0, *range(least[k], core.shape[k])], k)
+    squares.flat[0] = 0  # what every corner keeps would only round the sums
+    kept = functools.reduce(np.cumsum, modes, squares)
+    cut = kept.flat[-1] - kept
+    ranks = np.ix_(*(np.arange(low, high + 1.0) for low, high in zip(least, core.shape, strict=True)))
+    sizes = np.where(cut <= allowed, parameters(shape, ranks), np.inf)  # type: ignore[arg-type]
+    best = np.unravel_index(np.where(sizes == sizes.min(), cut, np.inf).argmin(), cut.shape)
+    return tuple(int(low + at) for low, at in zip(least, best, strict=True)), float(cut[best])
+
+
+def truncate(core: np.ndarray, bases: Bases, allowed: float, exact: bool = False) -> Fit:
+    """The smallest model found that differs from `core`, expanded by `bases`, by at most `allowed`.
+
+    A sequentially truncated HOSVD with a margin comes first. Then the best corner of its core, and a sweep
+    of HOOI for that corner's ranks, take turns. The result's `error` is its difference from `core`.
+    """
+    shape = [size if it is None else len(it) for size, it in zip(core.shape, bases, strict=True)]
+    turns, lost = dict[int, np.ndarray](), 0.0
+    # Short modes have small Gram matrices, and what they drop makes the long ones' cheaper.
+    for k in sorted(range(core.ndim), key=core.shape.__getitem__):
+        spectrum = Spectrum(unfolded(core, k), exact)
+        turns[k] = spectrum.vectors(width := search_width(spectrum.tails, allowed, core.ndim))
+        core, lost = mode_product(core, turns[k], k), lost + spectrum.tails[width]
+    sweeps = max(_LEAST_WORK, _WORK_AN_ENTRY * math.prod(shape)) // (core.size * sum(core.shape))
+    ranks, cut = smallest_corner(core, shape, allowed - lost)
+    for n_iter in range(1, 1 + min(max(sweeps, 1), _MOST_SWEEPS)):  # noqa: B007
+        for k in range(core.ndim):
+            corner = core[tuple(slice(None if j == k else rank) for j, rank in enumerate(ranks))]
+            turn = _all_vectors(unfolded(corner, k), exact)
+            core, turns[k] = mode_product(core, turn, k), turns[k] @ turn
+        before, (ranks, cut) = ranks, smallest_corner(core, shape, allowed - lost)
+        if ranks == before:
+            break
+    factors = [
+        np.ascontiguousarray(turns[k][:, :rank]) if basis is None else basis @ turns[k][:, :rank]
+        for k, (basis, rank) in enumerate(zip(bases, ranks, strict=True))
+    ]
+    return Fit(core[tuple(map(slice, ranks))].copy(), factors, lost + cut, n_iter)
+
+
+def _all_vectors(matrix: np.ndarray, exact: bool) -> np.ndarray:
+    """As many left singular vectors as rows."""
+    padded = np.pad(matrix, [(0, 0), (0, len(matrix))]) if len(matrix) > matrix.shape[1] else matrix
+    return Spectrum(padded, exact).vectors(len(matrix))
