@@ -10,7 +10,7 @@ _ODD = np.uint64(0xD6E8FEB86659FD93)
 
 def keys_of(coords: np.ndarray) -> np.ndarray:
     """A hash of each column of indices. Two columns of a billion collide with a chance of under 3%."""
-    keys = coords[0].astype(np.uint64)
+    keys = coords[0].astype(np.int64, copy=len(coords) > 1).view(np.uint64)
     for row in coords[1:]:
         keys *= _ODD
         keys += row.astype(np.int64, copy=False).view(np.uint64)
@@ -144,10 +144,41 @@ def local_ratios(
 def add_to_series(
     series: np.ndarray, bins: np.ndarray, times: np.ndarray, amounts: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Add entries to `sums` (bins, 2, series): their distinct times and their amounts. -1 is no series."""
-    last = np.full(sums.shape[2], np.iinfo(np.int64).min)
-    for at, column in enumerate(series):
-        if column >= 0:
-            sums[bins[at], 0, column] += times[at] != last[column]
-            sums[bins[at], 1, column] += amounts[at]
-            last[column] = times[at]
+    """Add entries to `sums` (bins, series, 2): their distinct times and their amounts.
+
+    Each row of `series` names one for each entry, or has -1.
+    """
+    last = np.full(sums.shape[1], np.iinfo(np.int64).min)
+    for at, time in enumerate(times):
+        own = sums[bins[at]]
+        for row in range(len(series)):
+            if series[row, at] >= 0:
+                column = np.uint32(series[row, at])
+                own[column, 0] += time != last[column]
+                own[column, 1] += amounts[at]
+                last[column] = time
+
+
+def bucket_sums(keys: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """For each entry, the amount of all whose keys share its hash bucket: at least its own key's."""
+    buckets = np.zeros(1 << len(keys).bit_length(), np.float32)
+    return _bucket_sums(keys, amounts, buckets, _shift(buckets))
+
+
+@kernel
+def _bucket_sums(keys: np.ndarray, amounts: np.ndarray, buckets: np.ndarray, shift: np.uint64) -> np.ndarray:
+    sums = np.empty(len(keys), np.float32)
+    for at, key in enumerate(keys):
+        buckets[(key * _GOLDEN) >> shift] += amounts[at]
+    for at, key in enumerate(keys):
+        sums[at] = buckets[(key * _GOLDEN) >> shift]
+    return sums
+
+
+@kernel
+def add_columns(sums: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+    """Add each column of `values` to that one of `sums` which `columns` names, unless that is -1."""
+    for row in range(len(sums)):
+        for at, column in enumerate(columns):
+            if column >= 0:
+                sums[row, column] += values[row, at]

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
-from tensorthaw.monitor.detection import bursts, findings, scores, usual
-from tensorthaw.monitor.detection.batches import Batch, Log
+from tensorthaw.monitor.detection import findings, passes, scores, usual
+from tensorthaw.monitor.detection.batches import Log
 from tensorthaw.monitor.detection.bursts import Reference
 from tensorthaw.monitor.detection.calibration import KEPT_DAYS, Calibration
 from tensorthaw.monitor.detection.expectation import Expectation, Totals, expect
 from tensorthaw.monitor.detection.findings import Finding
 from tensorthaw.monitor.detection.grid import Grid
+from tensorthaw.monitor.detection.passes import Gathered, Sample
 from tensorthaw.monitor.detection.series import Series
-from tensorthaw.monitor.detection.usual import Spells, Usual
+from tensorthaw.monitor.detection.usual import Usual
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.tensor import Tensor
 
@@ -51,16 +51,17 @@ class Baseline:
         """
         grid = Grid.of(x.axes[-1], seconds, x.nnz)
         log = Log(x.source, grid, grid.origin, unit)
-        first = log.fold(_learn_all, _Pass.joined, label="learning what is usual")
-        days, bins = first.periods * grid.period / grid.day, x.shape[-1] // grid.bin
-        series = Series.choose(first.tables, list(components), days, bins)
-        reference = Reference.unscreened(first.tables, first.periods, log.stop)
-        found = log.fold(
-            _review, _Pass.joined, reference, series, (log.start, log.stop), label="finding anomalies"
+        sample, period = Sample.of(log, x.nnz), (log.start, log.stop)
+        first = log.fold(
+            passes.learn_all, Gathered.joined, sample, ranges=sample.ranges(log), label="learning"
         )
-        totals = Totals.of(grid, log.start, log.stop, found.pieces, len(series))
+        days, bins = first.periods * grid.period / grid.day, x.shape[-1] // grid.bin
+        series = Series.choose(first.tables, components, days, bins)
+        reference = Reference.unscreened(first.tables, first.periods, log.stop)
+        found = log.fold(passes.review, Gathered.joined, reference, series, period, sample, label="anomalies")
+        totals = Totals.of(grid, *period, found.pieces, len(series))
         totals = totals.covering(
-            grid, log.start, log.stop, tuple((a + log.start, b + log.start) for a, b in gaps)
+            grid, *period, [(start + log.start, stop + log.start) for start, stop in gaps]
         )
         reference = replace(reference, tables=tuple(found.tables), periods=found.periods, screened=True)
         empty = np.zeros(0, np.int64), np.zeros((0, findings.TESTS), np.float32)
@@ -74,12 +75,8 @@ class Baseline:
         log, tables = self._log(new), self.reference.tables
         if not tables:
             return np.zeros(new.x.nnz, np.float32)
-        ceiling = max(
-            float(usual.usual_peaks(it.sums, 1, 1)[-1].max(initial=0)) for it in tables[-len(new.known) :]
-        )
-        ceiling += np.log1p(self.reference.periods)
-        shared = self.reference, scores.mode_weights(tables), ceiling
-        return np.concatenate(log.fold(scores.score_entries, _chained, *shared, label="scoring"))
+        shared = self.reference, scores.mode_weights(tables), scores.ceiling(self.reference)
+        return np.concatenate(log.fold(scores.score_entries, passes.chained, *shared, label="scoring"))
 
     def review(self, new: NewEvents) -> list[Finding]:
         """The findings in new events, strongest first. No events and no period stand for an empty day."""
@@ -94,10 +91,8 @@ class Baseline:
         found, totals = self._read(new, learning=True)
         candidates, maxima, judged = self._judge(new, found, totals)
         seen = max(old.seen, self._log(new).stop)
-        fading = 0.5 ** ((seen - old.seen) / grid.day / usual.HALF_LIFE)
-        tables = (
-            Usual.joined([was.faded(fading), it]) for was, it in zip(old.tables, found.tables, strict=True)
-        )
+        tables = [it.faded(usual.fading((seen - old.seen) / grid.day)) for it in old.tables]
+        tables = Gathered.joined([Gathered(tables), Gathered(found.tables)]).tables
         kept = sorted(
             [*self.findings, *self._ranked(candidates, *self._period(new))],
             key=lambda it: (-it.score, it.start),
@@ -120,14 +115,13 @@ class Baseline:
         follows = not new.given[0] and 0 < log.start - seen < self.grid.day
         return seen if follows else log.start, log.stop
 
-    def _read(self, new: NewEvents, learning: bool) -> tuple[_Pass, Totals]:
+    def _read(self, new: NewEvents, learning: bool) -> tuple[Gathered, Totals]:
         start, stop = self._period(new)
         # Events that come late to an update are in no table yet.
         reference = replace(self.reference, seen=start) if learning else self.reference
         fresh = (max(start, self.reference.seen), max(stop, self.reference.seen)) if learning else None
-        found = self._log(new).fold(
-            _review, _Pass.joined, reference, self.series, fresh, label="finding anomalies"
-        )
+        shared = reference, self.series, fresh, Sample()
+        found = self._log(new).fold(passes.review, Gathered.joined, *shared, label="anomalies")
         return found, Totals.of(self.grid, start, stop, found.pieces, len(self.series))
 
     def _fresh(self, new: NewEvents, totals: Totals) -> Totals:
@@ -136,7 +130,7 @@ class Baseline:
         return totals.covering(self.grid, max(start, self.reference.seen), stop)
 
     def _judge(
-        self, new: NewEvents, found: _Pass, totals: Totals
+        self, new: NewEvents, found: Gathered, totals: Totals
     ) -> tuple[list[Finding], np.ndarray, Totals]:
         """As `_candidates`, and the totals that were judged.
 
@@ -152,7 +146,7 @@ class Baseline:
         return *self._candidates(found, judged, expectation), self._fresh(new, totals)
 
     def _candidates(
-        self, found: _Pass, totals: Totals, expectation: Expectation
+        self, found: Gathered, totals: Totals, expectation: Expectation
     ) -> tuple[list[Finding], np.ndarray]:
         """What each test finds, and its greatest evidence on each day of `totals`."""
         if not len(totals.days):
@@ -183,9 +177,11 @@ class Baseline:
     def _expected(self, burst: Finding) -> float:
         """The ordinary amount in the burst's cells over its span. Unseen cells have a little too."""
         cells = self.reference.tables[0]
-        columns = np.flatnonzero(np.isin(cells.labels[0], burst.labels[0]))
-        for row, labels in zip(cells.labels[1:], burst.labels[1:], strict=True):
-            columns = columns[np.isin(row[columns], labels)]
+        columns = np.arange(cells.labels.shape[1])
+        for row, labels in zip(cells.labels, burst.labels, strict=True):
+            named = np.zeros(max(labels, default=0) + 2, bool)
+            named[list(labels) or slice(None)] = True
+            columns = columns[named.take(row if len(columns) == len(row) else row[columns], mode="clip")]
         amount = float(cells.sums[usual.AMOUNT, columns].sum()) + 0.5
         return amount / max(self.reference.periods, 1) * (burst.stop - burst.start) / self.grid.period
 
@@ -194,54 +190,3 @@ SAVED_KINDS = {
     f"baseline {it.__name__}": it for it in (Baseline, Grid, Reference, Usual, Series, Totals, Finding)
 }
 """The classes that make up a baseline, by their names in a saved fit."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Pass:
-    """What a pass gathers: the `tables` learnt from so many `periods`, and what it found.
-
-    `maxima` has days and the bursts' greatest evidence on each, and `pieces` are sums of the series.
-    """
-
-    tables: list[Usual]
-    periods: float
-    bursts: list[Finding]
-    maxima: list[tuple[np.ndarray, np.ndarray]]
-    pieces: list[tuple[int, np.ndarray]]
-
-    @staticmethod
-    def joined(parts: list[_Pass]) -> _Pass:
-        return _Pass(
-            [Usual.joined(list(own)) for own in zip(*(it.tables for it in parts), strict=True)],
-            sum(it.periods for it in parts),
-            findings.strongest(_chained([it.bursts for it in parts]), bursts.MOST_BURSTS),
-            _chained([it.maxima for it in parts]),
-            _chained([it.pieces for it in parts]),
-        )
-
-
-def _chained(parts: list[list]) -> list:
-    return list(chain.from_iterable(parts))
-
-
-def _learn_all(batch: Batch) -> _Pass:
-    spells = (Spells.of(batch, modes) for modes in usual.families(len(batch.labels)))
-    return _Pass([it.table(it.sums()) for it in spells], len(np.unique(batch.periods)), [], [], [])
-
-
-def _review(batch: Batch, reference: Reference, series: Series, fresh: tuple[int, int] | None) -> _Pass:
-    """It learns too if given the `fresh` time, which no table holds yet: a period by its share of that."""
-    grid, comparisons = batch.grid, bursts.compare(batch, reference)
-    tables, periods, found, maxima = [], 0.0, [], []
-    if fresh:
-        starts, places = np.unique(batch.periods * grid.period, return_inverse=True)
-        shares = (np.clip(starts + grid.period, *fresh) - np.clip(starts, *fresh)) / grid.period
-        fading = 0.5 ** ((fresh[1] - starts - grid.period).clip(0) / grid.day / usual.HALF_LIFE)
-        weights, periods = np.where(shares > 0, shares, 1), float(shares.sum())
-        tables = bursts.learn(comparisons, weights[places], fading[places]) if comparisons else []
-    if comparisons and len(batch.times):
-        found, times, evidence = bursts.find(comparisons)
-        days, places = np.unique(times // grid.day, return_inverse=True)
-        maxima = [(days, np.zeros((len(days), len(evidence))))]
-        np.maximum.at(maxima[0][1], places, evidence.T)
-    return _Pass(tables, periods, found, maxima, series.count(batch))

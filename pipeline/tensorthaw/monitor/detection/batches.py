@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.kernels.peaks import keys_of
 from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.source import Source
 
 T = TypeVar("T")
 _ENTRIES = 2**17  # in a batch, so that its work stays in the processor's cache
+_AT_ONCE = 8  # batches, whose results wait to be combined
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,25 @@ class Batch:
 
     @cached_property
     def periods(self) -> np.ndarray:
-        return self.times // self.grid.period
+        return self.steps(self.grid.period)
+
+    def steps(self, width: int) -> np.ndarray:
+        """Each time divided by `width`."""
+        first, last = (self.times[[0, -1]] // width).tolist() if len(self.times) else (0, 0)
+        if 8 * (last - first) > len(self.times):
+            return self.times // width
+        steps = np.arange(first, last + 2)
+        return np.repeat(steps[:-1], np.diff(np.searchsorted(self.times, steps * width)))
+
+    def keys(self, modes: tuple[int, ...]) -> np.ndarray:
+        """A hash of each entry's labels in those neighbouring modes."""
+        return keys_of(self.labels[modes[0] : modes[-1] + 1])
+
+    def by_period(self, keys: np.ndarray) -> np.ndarray:
+        """The entries' `keys`, made to differ between periods."""
+        if len(keys) and self.periods[0] == self.periods[-1]:
+            return keys
+        return keys + (self.periods << 40).view(np.uint64)
 
     def where(self, entries: np.ndarray | slice) -> Batch:
         return Batch(self.grid, self.labels[:, entries], self.times[entries], self.amounts[entries])
@@ -90,11 +110,16 @@ def _on_range(
     combine: Callable[[list[T]], T],
     shared: tuple[Any, ...],
 ) -> T:
-    results, period = [], log.grid.period
+    results: list[T] = []
+    period = log.grid.period
     for times in ranges:
         whole = log.read(*times)
         cuts = np.searchsorted(whole.times, whole.times[_ENTRIES::_ENTRIES] // period * period)
         edges = [0, *np.unique(cuts[cuts > 0]).tolist(), len(whole.times)]
         batches = [whole.where(slice(*pair)) for pair in pairwise(edges)]
-        results += engine.map_threads(lambda batch: function(batch, *shared), batches)
-    return combine(results)
+        for first in range(0, len(batches), _AT_ONCE):
+            done = engine.map_threads(
+                lambda batch: function(batch, *shared), batches[first : first + _AT_ONCE]
+            )
+            results = [combine(results + done)]
+    return results[0]

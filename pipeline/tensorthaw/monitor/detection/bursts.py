@@ -29,6 +29,7 @@ _HIGH = 5.0  # it counts towards a lasting change
 _REPORTED = 8.0
 _STRANGE = 30.0  # it is not learnt as ordinary
 
+_OUTSTANDING = 2.0, 8.0  # times the usual amount, and more
 _MOST = 0.6  # of a spell's entries
 _PEELINGS = 4
 _UNSEEN_SPELLS = 0.3  # the pseudo-count of a key that was never active
@@ -59,6 +60,11 @@ class Reference:
             tuple(tables), periods, seen, float(np.exp(max(np.quantile(sizes, 0.8), 0))), screened=False
         )
 
+    @cached_property
+    def usual_amounts(self) -> list[np.ndarray]:
+        """For each table, each key's amount in an ordinary spell."""
+        return [np.exp(usual.ordinary_peaks(it.sums, self.periods)[-1]) for it in self.tables]
+
     def is_strange(self, evidence: np.ndarray) -> np.ndarray:
         return (
             np.maximum(evidence[:WIDTHS].max(axis=0), evidence[WIDTHS:].max(axis=0) / self.occasion)
@@ -68,11 +74,12 @@ class Reference:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Spells beside what their keys usually do."""
+    """Spells beside what their keys usually do. They may be in the `table`, unless they are `unseen`."""
 
     spells: Spells
     table: Usual
     reference: Reference
+    unseen: bool = False
 
     @cached_property
     def sums(self) -> np.ndarray:
@@ -80,12 +87,12 @@ class Comparison:
         spells, reference = self.spells, self.reference
         sums = self.table.take(self.table.find(spells.keys))
         own = (spells.batch.times[spells.firsts] < reference.seen) & (sums[usual.SPELLS] > 0.5)
-        if not own.any():
+        if self.unseen or not own.any():
             return sums
         if reference.screened:
-            own &= ~reference.is_strange(usual.evidence(spells.peaks, np.exp(self._usual(sums))))
+            own &= ~reference.is_strange(usual.evidence(spells.peaks, self._usual(sums)))
         sums[usual.SPELLS] -= own
-        sums[usual.PEAKS] -= np.log(spells.peaks) * own
+        sums[usual.PEAKS] -= spells.logs * own
         sums[usual.SPELLS :] *= sums[usual.SPELLS] > 1e-3
         return np.maximum(sums, 0, out=sums)
 
@@ -100,7 +107,7 @@ class Comparison:
 
     @cached_property
     def evidence(self) -> np.ndarray:
-        return usual.evidence(self.spells.peaks, np.exp(self.usual))
+        return usual.evidence(self.spells.peaks, self.usual)
 
     @cached_property
     def novelty(self) -> np.ndarray:
@@ -109,10 +116,24 @@ class Comparison:
         return -np.log(np.minimum(share, 1))
 
 
-def compare(batch: Batch, reference: Reference) -> list[Comparison]:
+def compare(batch: Batch, reference: Reference, unseen: bool = False) -> list[Comparison]:
     """A comparison for each family of keys. The first is that of the cells."""
     pairs = zip(usual.families(len(batch.labels)), reference.tables, strict=True)
-    return [Comparison(Spells.of(batch, modes), table, reference) for modes, table in pairs]
+    return [Comparison(Spells.of(batch, modes), table, reference, unseen) for modes, table in pairs]
+
+
+def stands_out(batch: Batch, reference: Reference) -> np.ndarray:
+    """Whether each entry has a key whose amount in the period may be several times its usual one."""
+    flags = np.zeros(len(batch.times), bool)
+    families = usual.families(len(batch.labels))
+    for modes, table, amounts in zip(families, reference.tables, reference.usual_amounts, strict=True):
+        keys = batch.keys(modes)
+        sums = kernels.bucket_sums(batch.by_period(keys), batch.amounts)
+        large = np.flatnonzero(sums > _OUTSTANDING[0] + _OUTSTANDING[1])
+        flags[large] |= (
+            sums[large] > _OUTSTANDING[0] * np.append(amounts, 1)[table.find(keys[large])] + _OUTSTANDING[1]
+        )
+    return flags
 
 
 def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray) -> list[Usual]:
@@ -128,10 +149,10 @@ def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray
         weight = weights[spells.firsts]
         novelty = spells.mean(cells.novelty[cells.spells.of_entry])
         sums = spells.sums(weight * (spells.mean(strange) < 0.5), novelty)
-        lasting = np.exp(usual.ordinary_peaks(it.sums, it.reference.periods))
+        lasting = usual.ordinary_peaks(it.sums, it.reference.periods)
         sums[usual.RECENT] = weight * fading[spells.firsts]
         sums[usual.HIGH] = sums[usual.RECENT] * (usual.evidence(spells.peaks, lasting).max(axis=0) > _HIGH)
-        sums[usual.HIGH_PEAKS] = sums[usual.HIGH] * np.log(spells.peaks)
+        sums[usual.HIGH_PEAKS] = sums[usual.HIGH] * spells.logs
         tables.append(spells.table(sums))
     return tables
 
@@ -249,9 +270,8 @@ def _outline(batch: Batch, entries: np.ndarray) -> tuple[int, int, tuple[tuple[i
         labels.append(distinct[order[major[order]]])
     core = core.where(inside) if inside.any() else core
     start, stop = int(core.times[0]), int(core.times[-1]) + 1
-    during = batch.where(slice(*np.searchsorted(batch.times, [start, stop])))
-    involved = np.all([np.isin(row, own) for row, own in zip(during.labels, labels, strict=True)], axis=0)
-    return start, stop, tuple(tuple(it[:MOST_LABELS].tolist()) for it in labels), during.amounts @ involved
+    named = tuple(tuple(it[:MOST_LABELS].tolist()) for it in labels)
+    return start, stop, named, float(core.amounts.sum())
 
 
 def _dense_run(entries: Batch) -> slice:

@@ -7,6 +7,7 @@ nothing, while a change that lasts for over half of the level's days becomes the
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,7 +50,7 @@ class Totals:
             grid, start, stop
         )
 
-    def covering(self, grid: Grid, start: int, stop: int, gaps: tuple[tuple[int, int], ...] = ()) -> Totals:
+    def covering(self, grid: Grid, start: int, stop: int, gaps: Sequence[tuple[int, int]] = ()) -> Totals:
         """The same sums, as observed from `start` to `stop` but for the `gaps`."""
         starts = self.days[:, None] * grid.day + np.arange(grid.bins_a_day) * grid.bin
         shares = [

@@ -119,7 +119,7 @@ def merged(findings: list[Finding]) -> list[Finding]:
         near = [k for k, old in enumerate(kept) if it.overlap(old) > 0 and it.excess * old.excess > 0]
         inside = [k for k in near if it.shares_labels(kept[k])]
         main = max(inside, key=lambda k: abs(kept[k].excess), default=None)
-        if main is not None and abs(kept[main].excess) >= (0.8 if it.is_burst else 0.6) * abs(it.excess):
+        if main is not None and _accounts_for(kept[main], it):
             kept[main] = replace(kept[main], score=max(kept[main].score, it.score))
         elif (twin := next((k for k in near if _is_twin(kept[k], it)), None)) is not None:
             kept[twin] = _union(kept[twin], it)
@@ -137,6 +137,18 @@ def _precedence(finding: Finding) -> tuple[float, ...]:
     """An outage with a trickle of events comes before the silences in it."""
     outage = finding.stop - finding.start if finding.observed < 0.1 * finding.expected else 0
     return not finding.is_burst, _BREADTH[finding.kind], -outage, -finding.score, finding.start
+
+
+def _accounts_for(narrow: Finding, wide: Finding) -> bool:
+    """Whether most of the wide one's deviation is the narrow one's, and the rest of it is near ordinary."""
+    rest = abs(wide.excess) - abs(narrow.excess)
+    if rest > (0.2 if wide.is_burst else 0.4) * abs(wide.excess):
+        return False
+    if wide.excess > 0 or narrow.kind == wide.kind:
+        return True
+    if wide.kind == "whole" and narrow.expected > 0.9 * wide.expected:
+        return narrow.stop - narrow.start > 2 * (wide.stop - wide.start)
+    return rest <= 0.5 * max(wide.expected - narrow.expected, 0)
 
 
 def _is_twin(old: Finding, new: Finding) -> bool:
@@ -159,5 +171,5 @@ def _is_part(narrow: Finding, wide: Finding) -> bool:
     if not any(narrow.labels):
         return True
     if wide.excess < 0 or wide.is_burst:
-        return narrow.score < wide.score + 1
+        return narrow.score < wide.score + 1 or wide.observed < 0.25 * wide.expected
     return narrow.observed * wide.expected < 4 * wide.observed * narrow.expected

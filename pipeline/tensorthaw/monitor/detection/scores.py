@@ -22,6 +22,12 @@ def mode_weights(tables: tuple[usual.Usual, ...]) -> np.ndarray:
     return weights / weights.sum()
 
 
+def ceiling(reference: Reference) -> float:
+    """The logarithm of the largest usual amount of a key, and a margin that keeps scores above 0."""
+    largest = max(it.max(initial=0) for it in reference.usual_amounts)
+    return float(np.log1p(largest) + _NOVELTY * np.log1p(4 * reference.periods))
+
+
 def score_entries(
     batch: Batch, reference: Reference, weights: np.ndarray, ceiling: float
 ) -> list[np.ndarray]:

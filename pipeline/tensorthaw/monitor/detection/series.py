@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,7 +43,7 @@ class Series:
     keys: tuple[Usual, ...]
 
     @classmethod
-    def choose(cls, tables: list[Usual], components: list[np.ndarray], days: float, bins: int) -> Series:
+    def choose(cls, tables: list[Usual], components: Sequence[np.ndarray], days: float, bins: int) -> Series:
         """The busiest of each kind. `tables` are of so many `days`, and `bins` will be counted."""
         room = max(min(_MOST_SERIES, _MOST_BINS // max(bins, 1)), 8)
         rates = [np.exp(it.sums[usual.PEAKS][-1] / it.sums[usual.SPELLS]) for it in tables]
@@ -79,13 +80,12 @@ class Series:
         """The batch's first bin and its sums from there on, by bin, measure and series; none if empty."""
         if not len(batch.times):
             return []
-        bins = batch.times // batch.grid.bin
-        first, shape = int(bins[0]), (int(bins[-1] - bins[0]) + 1, 2, len(self))
-        engine.check_memory(8 * np.prod(shape), "Following the totals over that period")
-        sums, bins = np.zeros(shape), bins - first
-        for columns in self._columns(batch):
-            kernels.add_to_series(columns, bins, batch.times, batch.amounts, sums)
-        return [(first, sums.astype(np.float32))]
+        bins = batch.steps(batch.grid.bin)
+        first, shape = int(bins[0]), (int(bins[-1] - bins[0]) + 1, len(self), 2)
+        engine.check_memory(8 * math.prod(shape), "Following the totals over that period")
+        sums, columns = np.zeros(shape), np.array(list(self._columns(batch)), np.int32)
+        kernels.add_to_series(columns, bins - first, batch.times, batch.amounts, sums)
+        return [(first, sums.swapaxes(1, 2).astype(np.float32))]
 
     def _columns(self, batch: Batch) -> Iterator[np.ndarray]:
         yield np.zeros(len(batch.times), np.int32)
@@ -95,8 +95,8 @@ class Series:
             usual.families(len(self.groups)), self.keys, self._firsts, strict=False
         ):
             if table.labels.size:
-                columns = table.find(kernels.keys_of(batch.labels[modes[0] : modes[-1] + 1]))
-                yield np.add(columns, first, out=columns, where=columns >= 0, casting="unsafe")
+                columns = np.append(first + np.arange(table.labels.shape[1]), -1).astype(np.int32)
+                yield columns[table.find(batch.keys(modes))]
 
     def labels(self, series: int) -> tuple[tuple[int, ...], ...]:
         family = int(np.searchsorted(self._firsts, series, "right")) - 1
@@ -154,7 +154,7 @@ def _evidence(observed: np.ndarray, expected: np.ndarray, expectation: Expectati
         n, mean = (np.concatenate([it[:width], it[width:] - it[:-width]]).astype(np.float32) for it in sums)
         at, measure, series = np.nonzero(np.square(n - mean) > 4 * mean + 1)
         own, usual_own = n[at, measure, series], mean[at, measure, series].clip(0.05)
-        rest = (n[at, measure, 0] - own + 5).clip(1) / (mean[at, measure, 0] - usual_own + 5).clip(1)
+        rest = (n[at, measure, 0] - own + 1).clip(1) / (mean[at, measure, 0] - usual_own + 1).clip(1)
         excess = own > usual_own
         usual_own *= np.where(excess, np.maximum(rest, 1), np.minimum(rest, 1))
         day = at // bins_a_day

@@ -7,8 +7,10 @@ people is one occasion; a hundred messages are a hundred. Each is taken at its p
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from tensorthaw.kernels import peaks as kernels
 from tensorthaw.monitor.detection.batches import Batch
 
 WIDTHS = 3
-HALF_LIFE = 28  # days, of the recent spells
+_HALF_LIFE = 28  # days, of the recent spells
 _MOST_KEYS = 2**18
 _PRIOR_SPELLS = 2.0  # of a single event, which a key that is seldom active starts with
 _ACCEPTED = 4.0, 8.0  # the recent high spells between which their level becomes the usual one
@@ -35,6 +37,11 @@ def families(modes: int) -> list[tuple[int, ...]]:
     return [tuple(range(modes)), *singles] if modes > 1 else singles
 
 
+def fading(days: Any) -> Any:
+    """What is left of a spell's weight among the recent ones after so many days."""
+    return 0.5 ** (days / _HALF_LIFE)
+
+
 def deviance(observed: np.ndarray, mean: np.ndarray, shape: np.ndarray | float) -> np.ndarray:
     """The log-likelihood ratio against a negative binomial distribution of that mean and shape."""
     own = observed * np.log(np.maximum(observed, 1e-30) / mean)
@@ -42,9 +49,11 @@ def deviance(observed: np.ndarray, mean: np.ndarray, shape: np.ndarray | float) 
 
 
 def evidence(peaks: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """The log-likelihood ratio of peaks above the usual ones, given that the key is active at all."""
-    mean = usual - np.float32(1 - _LEAST_MEAN)
-    return deviance(np.maximum(peaks - 1, mean), mean, _SHAPE)
+    """The log-likelihood ratio of `peaks` above the `usual` logarithms, given that the key is active."""
+    ratios, several = np.zeros_like(peaks), np.flatnonzero(np.maximum(peaks[WIDTHS - 1], peaks[-1]) > 1)
+    mean = np.exp(usual.take(several, axis=1)) - np.float32(1 - _LEAST_MEAN)
+    ratios[:, several] = deviance(np.maximum(peaks.take(several, axis=1) - 1, mean), mean, _SHAPE)
+    return ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +68,8 @@ class Spells:
 
     @classmethod
     def of(cls, batch: Batch, modes: tuple[int, ...]) -> Spells:
-        keys = kernels.keys_of(batch.labels[modes[0] : modes[-1] + 1])
-        of_entry, firsts, _ = kernels.number_keys(keys + (batch.periods << 40).view(np.uint64))
+        keys = batch.keys(modes)
+        of_entry, firsts, _ = kernels.number_keys(batch.by_period(keys))
         return cls(batch, modes, keys[firsts], of_entry, firsts)
 
     def __len__(self) -> int:
@@ -79,6 +88,10 @@ class Spells:
         return self.windows[0]
 
     @cached_property
+    def logs(self) -> np.ndarray:
+        return np.log(self.peaks)
+
+    @cached_property
     def amounts(self) -> np.ndarray:
         return np.bincount(self.of_entry, self.batch.amounts, len(self))
 
@@ -89,12 +102,13 @@ class Spells:
     def sums(self, ordinary: np.ndarray | float = 1.0, novelty: np.ndarray | float = 0.0) -> np.ndarray:
         """What each spell adds to the lasting rows of `Usual.sums`, with the weight `ordinary`."""
         sums = np.zeros((PEAKS.stop, len(self)), np.float32)
-        sums[SPELLS], sums[AMOUNT], sums[NOVELTY], sums[PEAKS] = 1, self.amounts, novelty, np.log(self.peaks)
+        sums[SPELLS], sums[AMOUNT], sums[NOVELTY], sums[PEAKS] = 1, self.amounts, novelty, self.logs
         sums[_FADING:] *= np.asarray(ordinary, np.float32)
         return sums
 
     def table(self, sums: np.ndarray) -> Usual:
-        return Usual.joined([Usual(self.batch.labels[:, self.firsts][list(self.modes)], sums)])
+        """With a column for each spell, which `Usual.joined` adds up."""
+        return Usual(self.batch.labels[self.modes[0] : self.modes[-1] + 1, self.firsts], sums)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,16 +124,26 @@ class Usual:
     sums: np.ndarray
 
     @classmethod
-    def joined(cls, parts: list[Usual]) -> Usual:
+    def joined(cls, parts: Sequence[Usual]) -> Usual:
         """Their sum. Of too many keys, those stay that have been active most, and most recently."""
         labels = np.concatenate([it.labels for it in parts], axis=1, dtype=np.int32)
         numbers, firsts, _ = kernels.number_keys(kernels.keys_of(labels))
-        rows = np.concatenate([it.sums for it in parts], axis=1)
-        sums = np.array([np.bincount(numbers, row, len(firsts)) for row in rows], np.float32)
         if len(firsts) > _MOST_KEYS:
-            worth = sums[RECENT] + 0.1 * sums[SPELLS] + 0.01 * np.log1p(sums[AMOUNT])
-            kept = np.sort(np.argpartition(-worth, _MOST_KEYS)[:_MOST_KEYS])
-            firsts, sums = firsts[kept], sums[:, kept]
+            weights = [
+                it.sums[RECENT] + it.sums[SPELLS] / 10 + np.log1p(it.sums[AMOUNT]) / 100 for it in parts
+            ]
+            kept = np.sort(
+                np.argpartition(-np.bincount(numbers, np.concatenate(weights)), _MOST_KEYS)[:_MOST_KEYS]
+            )
+            places = np.full(len(firsts), -1, np.int32)
+            places[kept] = np.arange(len(kept))
+            numbers, firsts = places[numbers], firsts[kept]
+        sums, edges = (
+            np.zeros((PEAKS.stop, len(firsts)), np.float32),
+            np.cumsum([it.sums.shape[1] for it in parts]),
+        )
+        for it, own in zip(parts, np.split(numbers, edges[:-1]), strict=True):
+            kernels.add_columns(sums, own, it.sums)
         return cls(labels[:, firsts], sums)
 
     def faded(self, factor: float) -> Usual:
@@ -132,8 +156,16 @@ class Usual:
         keys = kernels.keys_of(self.labels)
         return keys, kernels.number_keys(keys)[2]
 
+    @cached_property
+    def _column_of_label(self) -> np.ndarray:
+        columns = np.full(self.labels.max(initial=0) + 2, -1, np.int32)
+        columns[self.labels[0]] = np.arange(self.labels.shape[1])
+        return columns
+
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The column of each key, or -1."""
+        if len(self.labels) == 1:
+            return self._column_of_label.take(keys.view(np.int64), mode="clip")
         return kernels.find_keys(*self._index, keys)
 
     def take(self, columns: np.ndarray) -> np.ndarray:
