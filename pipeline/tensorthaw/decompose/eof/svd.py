@@ -17,6 +17,7 @@ from tensorthaw.tensor import Tensor
 
 _SPARE = 8  # directions beyond those wanted, which speed up convergence
 _LONGEST_GRAM = 1024
+_TABLES = 18  # the most that are held at once, each with a row for every slice and cell
 _LEAST_STEPS = 3  # from a random start, before which a weak component may not show
 _RESOLVED = 1e-6  # of the first eigenvalue: single precision says nothing of smaller ones
 
@@ -44,7 +45,7 @@ def leading_spectrum(
     effort = _IN_MEMORY if x.small else _STREAMED
     unfolding = Unfolding(x.resident(), mode)
     width = min(most + _SPARE, *unfolding.sizes)
-    engine.check_memory(8 * 8 * width * sum(unfolding.sizes), f"Finding {most} patterns in {x}")
+    engine.check_memory(8 * _TABLES * width * sum(unfolding.sizes), f"Finding {most} patterns in {x}")
 
     def as_asked(spectrum: Spectrum) -> Spectrum:
         return spectrum if unfolding.held == [mode] else spectrum.transposed()
@@ -55,57 +56,70 @@ def leading_spectrum(
 
             size = unfolding.sizes[0]
             start = eigh(unfolding.gram(), subset_by_index=(size - width, size - 1))[1]
-            found = _ritz(*unfolding.multiply(start), start)[0]
+            found = _triplets(*unfolding.multiply(start), start)
         else:
-            start = engine.generator(seed, "eof").standard_normal((unfolding.sizes[0], width))
-            found = _lanczos(unfolding, np.linalg.qr(start)[0], lambda it: choose(as_asked(it)), effort)
+            found = _lanczos(unfolding, width, seed, lambda it: choose(as_asked(it)), effort)
         if 0 < found.observed < 1 and (rank := choose(as_asked(found))):
             found = _fill_gaps(unfolding, found, rank, effort)
     return as_asked(replace(found, passes=unfolding.passes))
 
 
-def _ritz(
-    sums: Spectrum, images: np.ndarray, products: np.ndarray, basis: np.ndarray
-) -> tuple[Spectrum, np.ndarray]:
-    """The best triplets within an orthonormal `basis` of the held side, and the rotation that gives them.
+def _rotation(images: np.ndarray) -> np.ndarray:
+    """What turns a basis with those `images` into its Ritz vectors, the largest first."""
+    return np.linalg.eigh(images.T @ images)[1][:, ::-1]
+
+
+def _triplets(sums: Spectrum, images: np.ndarray, products: np.ndarray, basis: np.ndarray) -> Spectrum:
+    """The best triplets within an orthonormal `basis` of the held side.
 
     With X the streamed side by the held, `images` are X `basis`, and `products` are X.T `images`.
     """
-    eigenvalues, rotation = np.linalg.eigh(images.T @ images)
-    values, rotation = np.sqrt(eigenvalues[::-1].clip(0)), rotation[:, ::-1]
-    held, streamed = basis @ rotation, images @ (rotation / np.where(values > 0, values, np.inf))
+    rotation = _rotation(images)
+    held, streamed = basis @ rotation, images @ rotation
+    values = np.linalg.norm(streamed, axis=0)
+    streamed /= np.where(values > 0, values, np.inf)
     # The products are half a step further, and zero where nothing is observed.
     if good := int(np.sum(values**2 > _RESOLVED * values[0] ** 2)):
         further = products @ (rotation[:, :good] / values[:good])
-        eigenvalues, turn = np.linalg.eigh(further.T @ further)
-        values[:good], turn = np.sqrt(eigenvalues[::-1]), turn[:, ::-1]
-        held[:, :good], streamed[:, :good] = further @ (turn / values[:good]), streamed[:, :good] @ turn
-    return replace(sums, vectors=(held, streamed), values=values), rotation
+        turn = _rotation(further)
+        further, streamed[:, :good] = further @ turn, streamed[:, :good] @ turn
+        values[:good] = np.linalg.norm(further, axis=0)
+        np.divide(further, values[:good], out=held[:, :good])
+    return replace(sums, vectors=(held, streamed), values=values)
 
 
 def _lanczos(
-    unfolding: Unfolding, basis: np.ndarray, choose: Callable[[Spectrum], int], effort: _Effort
+    unfolding: Unfolding, width: int, seed: int, choose: Callable[[Spectrum], int], effort: _Effort
 ) -> Spectrum:
-    size, width = basis.shape
+    """Each step adds the residuals of the best `width` vectors to a basis of the best and some runners-up."""
+    size = unfolding.sizes[0]
+    basis = np.linalg.qr(engine.generator(seed, "eof").standard_normal((size, width)))[0]
     sums, images, products = unfolding.multiply(basis)
     for step in range(1, effort.steps + 1):
-        found, rotation = _ritz(sums, images, products, basis)
-        basis, images, products = (it @ rotation[:, : 2 * width] for it in (basis, images, products))
-        held, streamed = (it[:, :width] for it in found.vectors)
-        found = replace(found, vectors=(held, streamed), values=found.values[:width])
+        rotation = _rotation(images)[:, : width + _SPARE]
+        whole = basis.shape[1] == size
+        basis, images, products = (it @ rotation for it in (basis, images, products))
+        found = _triplets(sums, images[:, :width], products[:, :width], basis[:, :width])
         eigenvalues = np.sum(images[:, :width] ** 2, axis=0)
-        residuals = products[:, :width] - basis[:, :width] * eigenvalues
+        new = products[:, :width] - basis[:, :width] * eigenvalues
         allowed = effort.residual * eigenvalues + _RESOLVED * eigenvalues[0]
-        close = np.all((np.linalg.norm(residuals, axis=0) <= allowed)[: choose(found)])
-        if (close and step >= _LEAST_STEPS) or basis.shape[1] == size:
+        close = np.all((np.linalg.norm(new, axis=0) <= allowed)[: choose(found)])
+        if (close and step >= _LEAST_STEPS) or whole:
             return found
         if step < effort.steps:
-            new = np.linalg.qr(np.hstack([basis, residuals]))[0][:, basis.shape[1] :]
-            _, *more = unfolding.multiply(new)
-            basis, images, products = map(
-                np.hstack, zip((basis, images, products), (new, *more), strict=True)
-            )
+            del found  # a long side has little room to spare
+            new = _orthogonal_to(basis, new[:, : size - basis.shape[1]])
+            _, more_images, more_products = unfolding.multiply(new)
+            basis, images = np.hstack([basis, new]), np.hstack([images, more_images])
+            products = np.hstack([products, more_products])
     return replace(found, converged=False)
+
+
+def _orthogonal_to(basis: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Twice, since columns that were nearly in the basis are all rounding after once."""
+    for _ in range(2):
+        new = np.linalg.qr(new - basis @ (basis.T @ new))[0]
+    return new
 
 
 def _fill_gaps(unfolding: Unfolding, found: Spectrum, rank: int, effort: _Effort) -> Spectrum:
@@ -122,7 +136,7 @@ def _fill_gaps(unfolding: Unfolding, found: Spectrum, rank: int, effort: _Effort
         shrunk = values * (1 - noise / (before**2 + 1e-300)).clip(0)
         basis = np.linalg.qr(held)[0]
         filling = held[:, :rank] * shrunk, streamed[:, :rank]
-        found = _ritz(*unfolding.multiply(basis, filling), basis)[0]
+        found = _triplets(*unfolding.multiply(basis, filling), basis)
         values = found.values[:rank]
         if np.all(np.abs(values - before) <= effort.change * before):
             return found
