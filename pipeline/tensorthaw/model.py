@@ -41,6 +41,9 @@ class Factored(Viewable):
     metadata: Metadata = field(default_factory=Metadata, kw_only=True)
     masks: tuple[np.ndarray, ...] = field(default=(), kw_only=True)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "axes", tuple(axis.loaded() for axis in self.axes))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis) for axis in self.axes)

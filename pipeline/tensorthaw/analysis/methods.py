@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,7 +15,6 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.options import MAX_RANK, ModelOptions
 from tensorthaw.analysis.outcome import Analysis, TreeRank
 from tensorthaw.axes import Axis, Labels, Windows
-from tensorthaw.blocks import Block
 from tensorthaw.decompose.cp.checks import core_consistency, diagnose, is_degenerate, orthogonalised
 from tensorthaw.decompose.cp.fit import cp, suggest_options
 from tensorthaw.decompose.cp.problem import Problem
@@ -24,9 +22,11 @@ from tensorthaw.decompose.losses import CountLoss, Gaussian, as_loss
 from tensorthaw.diagnostics import Diagnostics
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel, Factored
-from tensorthaw.monitor.tracking import aligned, carried
+from tensorthaw.monitor.tracking import aligned, carried, carried_rows
+from tensorthaw.preprocess.pooling import pools_of, without
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.selection.components.fit import Components, fit_components
+from tensorthaw.selection.components.goodness import Goodness
 from tensorthaw.selection.components.tree import TreeLevel
 from tensorthaw.selection.cp_rank import select_rank
 from tensorthaw.tensor import Tensor
@@ -37,7 +37,6 @@ _EVERY_LABEL = 2**22  # a longer mode keeps only the labels that have data
 _FLOOR = 1e-9  # of a column's mean, below which no loading of a count falls
 _TOP, _TOP_SHARE = 3, 0.25
 _REFIT = {"restarts": 1, "max_iter": 30, "tol": 1e-5}
-_CHUNK = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +96,7 @@ class Replicated(Method):
         return self._analysis(found), list(map(dataclasses.asdict, found.choice.scores))
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
-        start = carried(old, self.x)
-        init = [start.rows(k, np.arange(self.x.shape[k])) for k in self.label_modes]
+        init = [carried_rows(old, k, self.x.axes[k][:]) for k in self.label_modes]
         return self._analysis(self._components(rank=old.rank, init=init))
 
     def _components(self, **arguments: Any) -> Components:
@@ -134,31 +132,42 @@ class Replicated(Method):
         )
 
     def _model(self, found: Components, course: TimeCourse) -> CPModel:
-        """The components over the labels and the windows, with each window's mean rate a slice."""
+        """The components over the labels and the windows, with each window's mean rate a slice.
+
+        It leaves out the pools of labels that are to be folded in, which would outweigh all other rows.
+        """
         assert self.level
         x, mode, partition = self.x, self.level.mode, course.windows.partition
-        sums = course.sums(partition.edges.astype(float))[x.occupied[mode]]
-        columns = [found.model.rows(k, x.occupied[own]) for k, own in enumerate(self.label_modes)]
+        columns = [found.model.rows(k, np.arange(x.shape[own])) for k, own in enumerate(self.label_modes)]
         columns = [it / it.sum(axis=0).clip(1e-300) for it in columns]
-        columns.insert(mode, sums / self.scale.unit)
-        fit, deviance = _goodness(self.scale.apply(x), columns)
-        columns[mode] /= partition.lengths[x.occupied[mode], None]
+        columns.insert(mode, course.sums(partition.edges.astype(float)) / self.scale.unit)
+        for k, pool in (pools := pools_of(x.axes, long=True)).items():
+            columns[k][pool] = 0
+        counts = self.scale.apply(without(self.searched, pools))
+        goodness = Goodness.of(counts, partition, mode, columns)
+        columns[mode] /= partition.lengths[:, None]
+        columns = [it[slices] for it, slices in zip(columns, goodness.occupied, strict=True)]
         lengths = [np.linalg.norm(it, axis=0).clip(1e-300) for it in columns]
         model = CPModel(
             x.axes,
-            x.occupied,
+            goodness.occupied,
             tuple(it / length for it, length in zip(columns, lengths, strict=True)),
             weights=np.prod(lengths, axis=0) * self.scale.unit,
-            fit=fit,
-            objective=deviance * self.scale.unit,
+            fit=goodness.fit,
+            objective=goodness.deviance * self.scale.unit,
             n_iter=found.model.n_iter,
             converged=found.model.converged,
             loss="poisson",
             rates=True,
             stability=found.replication,
         )
-        corcondia = partial(core_consistency, model, partial(Problem.of, x, "poisson", rates=True), self.seed)
-        return dataclasses.replace(model, diagnostics=Diagnostics(corcondia, found.replication))
+        sums = Tensor.of(goodness.sums.apply(lambda values, _: values * self.scale.unit), x.axes)
+        corcondia = partial(
+            core_consistency, model, partial(Problem.of, sums, "poisson", rates=True), self.seed
+        )
+        return dataclasses.replace(
+            model, diagnostics=Diagnostics(corcondia if sums.nnz else None, found.replication)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -338,24 +347,3 @@ def _tree_rank(level: TreeLevel, slices: tuple[np.ndarray, ...]) -> TreeRank:
     labels = tuple(tuple(top(k, it) for k in range(len(slices))) for it in range(level.rank))
     groups = tuple(heaviest(level, k, at, level.shares).astype(np.int16) for k, at in enumerate(slices))
     return TreeRank(level.shares, level.replication, level.parents, labels, groups)
-
-
-def _goodness(x: Tensor, factors: list[np.ndarray]) -> tuple[float, float]:
-    """The fit, 1 - |X - model| / |X|, and the Poisson deviance of factors over the occupied slices."""
-    inner, log_ratios = x.fold(_block_sums, operator.add, x.occupied, factors)
-    summary, total = x.summary, np.prod([it.sum(axis=0) for it in factors], axis=0).sum()
-    squares = summary.sqnorm - 2 * inner + np.prod([it.T @ it for it in factors], axis=0).sum()
-    return 1 - float(np.sqrt(max(squares, 0) / summary.sqnorm)), 2 * float(log_ratios + total - summary.total)
-
-
-def _block_sums(block: Block, occupied: tuple[np.ndarray, ...], factors: list[np.ndarray]) -> np.ndarray:
-    block, sums = block.to_sparse(), np.zeros(2)
-    for start in range(0, len(block.values), _CHUNK):
-        values, terms = block.values[start : start + _CHUNK], np.ones(1)
-        for slices, rows, factor in zip(
-            block.coords[:, start : start + _CHUNK], occupied, factors, strict=True
-        ):
-            terms = terms * factor[np.searchsorted(rows, slices)]
-        means = terms.sum(axis=1).clip(1e-300)
-        sums += np.sum(values * means), np.sum(values * np.log(values.clip(1e-300) / means))
-    return sums

@@ -18,8 +18,10 @@ from tensorthaw.axes import label_places
 from tensorthaw.diagnostics import Diagnostics
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.monitor.nights import LastModel
+from tensorthaw.preprocess.pooling import pools_of, without
 from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.preprocess.values import ValueScale, value_scale
+from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
 
 _BETTER = 0.005  # the share of the loss that a fresh fit must save to replace the continued one
@@ -31,6 +33,7 @@ class AtLevel(Tensor):
 
     `asked` says that the user chose how to cut it, so that the sums are what is wanted. `preprocessing` is
     what has been done to make `searched`. `auto_cycle` says that the cycles were left to the search.
+    Nothing is summed until it is read.
     """
 
     def __init__(
@@ -41,10 +44,18 @@ class AtLevel(Tensor):
         preprocessing: tuple[Transform, ...] = (),
         auto_cycle: bool = True,
     ) -> None:
-        sums = search.best.apply(searched)
-        super().__init__(sums.source, sums.axes)
+        cut = search.best.partitions
+        self.axes = tuple(axis.coarsen(cut[k]) if k in cut else axis for k, axis in enumerate(searched.axes))
         self.searched, self.search, self.asked = searched, search, asked
-        self.preprocessing, self.auto_cycle = preprocessing, auto_cycle
+        self.metadata, self.preprocessing, self.auto_cycle = searched.metadata, preprocessing, auto_cycle
+
+    @cached_property
+    def source(self) -> Source:  # type: ignore[override]
+        return self.search.best.apply(self.searched).source
+
+    @property
+    def sparse(self) -> bool:
+        return self.searched.sparse
 
     @cached_property
     def value_scale(self) -> ValueScale:
@@ -142,10 +153,11 @@ def analyse(
 def _method(
     x: Tensor, windowed: AtLevel | None, scale: ValueScale, options: ModelOptions, seed: int
 ) -> Method:
+    pools = pools_of(x.axes, long=True)
     if windowed is None:
         if x.time_mode is None and not options.nonnegative:
             x = with_masked_grid(x)
-        return Plain(x, None, scale, options, seed)
+        return Plain(without(x, pools), None, scale, options, seed)
     level: Level = windowed.search.best
     match windowed.method_for(options):
         case "replicated":
@@ -154,7 +166,7 @@ def _method(
             return Patterns.of(windowed.searched, level, scale, options, seed, windowed.auto_cycle)
         case "slices":
             return Plain(windowed.searched, level, scale, options, seed, by_slice=True)
-    return Plain(x, level, scale, options, seed)
+    return Plain(without(x, pools), level, scale, options, seed)
 
 
 def _with_evidence(analysis: Analysis, old: Analysis) -> Analysis:

@@ -48,7 +48,9 @@ def fixed_widths(x: Tensor, mode: int, widths: Width | Sequence[Width] | None) -
     """As `fixed_candidates`, with the widths themselves."""
     axis = x.axes[mode]
     # Finding the occupied slices can take a pass over the data, and a short mode keeps every window anyway.
-    occupied = x.occupied[mode] if 2 * len(axis) > _EVERY_WINDOW else np.empty(0, np.int64)
+    # A large tensor's ladder has only such widths, since finer ones would take memory with its events.
+    coarse = 2 * len(axis) <= _EVERY_WINDOW or (widths is None and not x.small)
+    occupied = np.empty(0, np.int64) if coarse else x.occupied[mode]
     if widths is not None:
         given = np.array(widths, object).ravel().tolist()
         if not given:
@@ -59,6 +61,8 @@ def fixed_widths(x: Tensor, mode: int, widths: Width | Sequence[Width] | None) -
     ladder: dict[Partition, FixedWidth] = {}
     timed = len(axis) > 1 and (axis.has_dates or _step(axis) is not None)
     for width in _time_ladder(axis) if timed else _count_ladder(len(axis)):
+        if coarse and 2 * len(axis) > _EVERY_WINDOW * slices_in(axis, width):
+            continue
         each = _candidate(axis, occupied, width)
         # Where the slices are days, "1d" says more than "1 slice".
         if len(each.partition) > 1 and ladder.setdefault(each.partition, each).width == 1 and axis.has_dates:

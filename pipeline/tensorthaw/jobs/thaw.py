@@ -125,6 +125,8 @@ def thaw(
         output = Output(job.output)
         record = output.published("model")
         fit = record and Thaw.read(output.fetch(record))
+        if fit and fit.rare:  # so that it outlasts the output
+            fit = dataclasses.replace(fit, rare=fit.rare.copied())
     assert fit
     return fit
 

@@ -16,6 +16,7 @@ from tensorthaw.monitor.continuation import extend_level
 from tensorthaw.monitor.schedule import FAR_SECONDS
 from tensorthaw.monitor.tracking import Comparison, compare, label_changes
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.pooling import pools_of
 from tensorthaw.preprocess.screening import Screen
 from tensorthaw.preprocess.totals import window_totals
 from tensorthaw.preprocess.values import ValueScale
@@ -199,7 +200,7 @@ def _label_changes(old: CPModel, model: CPModel) -> Facts:
             for kind, labels in zip(("new", "gone"), label_changes(old, model, mode), strict=True)
         }
         for mode, axis in enumerate(model.axes)
-        if not axis.ordered
+        if not axis.ordered and mode not in pools_of(model.axes, long=True)
     }
 
 

@@ -37,13 +37,16 @@ class Comparison:
 
 def carried(old: CPModel, x: Tensor) -> CPModel:
     """`old` on the occupied slices of `x`, to start a fit from. A new slice gets a faint row."""
-    loadings = []
-    for mode in range(x.ndim):
-        at = label_places(_labels(old, mode), _labels(x, mode))
-        usual = np.abs(old.loadings[mode]).mean(axis=0)
-        # No loading is left at zero, from which a Poisson fit could not raise it in time.
-        loadings.append(np.where(at[:, None] >= 0, old.loadings[mode][at] + 1e-4 * usual, 0.1 * usual))
-    return dataclasses.replace(old, axes=x.axes, occupied=x.occupied, loadings=tuple(loadings))
+    loadings = tuple(carried_rows(old, mode, _labels(x, mode)) for mode in range(x.ndim))
+    return dataclasses.replace(old, axes=x.axes, occupied=x.occupied, loadings=loadings)
+
+
+def carried_rows(old: CPModel, mode: int, labels: np.ndarray) -> np.ndarray:
+    """The rows that `carried` gives those labels."""
+    at = label_places(_labels(old, mode), labels)
+    usual = np.abs(old.loadings[mode]).mean(axis=0)
+    # No loading is left at zero, from which a Poisson fit could not raise it in time.
+    return np.where(at[:, None] >= 0, old.loadings[mode][at] + 1e-4 * usual, 0.1 * usual)
 
 
 def compare(model: CPModel, old: CPModel, highest: int) -> Comparison:
@@ -70,6 +73,8 @@ def _paired(model: CPModel, old: CPModel) -> tuple[np.ndarray, list[tuple[int, i
     for k in modes or [k for k, role in enumerate(roles) if role != "time"] or range(len(roles)):
         at = label_places(_labels(old, k), _labels(model, k))
         congruence *= np.abs(old.loadings[k][at[at >= 0]].T @ model.loadings[k][at >= 0])
+        # Columns have unit length only together with the rows of any rare labels.
+        congruence /= np.outer(*(np.linalg.norm(it.loadings[k], axis=0).clip(1e-300) for it in (old, model)))
     return congruence, list(zip(*pair_up(congruence)[:2], strict=True))
 
 

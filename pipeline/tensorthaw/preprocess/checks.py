@@ -11,7 +11,8 @@ from tensorthaw.axes import Calendar, Labels
 from tensorthaw.errors import DataError
 from tensorthaw.preprocess.diagnostics import Dates, Diagonal, Link, diagnose
 from tensorthaw.preprocess.extremes import highest
-from tensorthaw.preprocess.screening import Screen, as_sparse, matching_slices
+from tensorthaw.preprocess.pooling import pools_of, without
+from tensorthaw.preprocess.screening import Screen, as_sparse, matching_slices, self_links
 from tensorthaw.preprocess.values import value_scale
 from tensorthaw.resolution import wall_clock
 from tensorthaw.tensor import Tensor
@@ -103,6 +104,8 @@ def screen(
     >>> screened.traps[0].setting, bool(screened.x.load().max() < 1)
     ('cap_cells', True)
     """
+    if not (trim_dates or align_modes or drop_diagonal or cap_cells):
+        return Screened(x, Screen(), ())
     x, plan, traps = x.resident(), Screen(), []
     link = _find_link(x) if align_modes or drop_diagonal else None
     if link and not x.sparse and (x.summary.missing or not value_scale(x).poisson):
@@ -112,7 +115,8 @@ def screen(
     dated = trim_dates and long and x.sparse
     if dated or (link and drop_diagonal):
         scaled, divisor = as_sparse(x).within_range()
-        dates, diagonal = diagnose(scaled, x.time_mode if dated else None, link if drop_diagonal else None)
+        same = (link[0], link[1], self_links(x, *link[:2])) if link and drop_diagonal else None
+        dates, diagonal = diagnose(scaled, x.time_mode if dated else None, same)
         if dates and isinstance(time, Calendar) and (strays := _find_stray_dates(time, dates, divisor)):
             plan, traps = replace(plan, span=strays[0]), [strays[1]]
         if link and diagonal and diagonal.share > _MOST:
@@ -233,6 +237,9 @@ def _find_outliers(x: Tensor) -> tuple[float, Trap] | None:
     largest = max(summary.maximum, -summary.minimum)
     if summary.nnz < _FEWEST_CELLS or _MOST_OUTLIERS * largest**2 <= _MOST * summary.sqnorm:
         return None
+    if pools := pools_of(x.axes):  # their sums are large by nature
+        x = without(x, pools)
+        summary = x.apply(lambda values, _: values / divisor).summary
     cells = highest(x, _MOST_OUTLIERS + 1, _magnitude)
     sizes, counts = cells.scores, np.arange(1, len(cells.scores))
     shares = np.cumsum((sizes[:-1] / divisor) ** 2) / summary.sqnorm

@@ -11,6 +11,7 @@ import numpy as np
 from tensorthaw.axes import Calendar, Labels, Steps, label_places
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
+from tensorthaw.preprocess.pooling import in_pools, pools_of, summed_by_slices
 from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.source import Cropped
 from tensorthaw.tensor import Tensor
@@ -38,11 +39,11 @@ class Screen(Transform):
         if self.span:
             x = _crop_time(x, *self.span)
         if self.diagonal:
-            x = x.map(partial(_off_diagonal, *self.diagonal, matching_slices(x, *self.diagonal)))
+            x = x.map(partial(_off_diagonal, *self.diagonal, self_links(x, *self.diagonal)))
         if self.aligned:
             x = _align(x, *self.aligned)
         if self.ceiling:
-            x = x.apply(partial(_clip, self.ceiling))
+            x = x.apply(partial(_clip, self.ceiling, pools_of(x.axes)))
         if (floor := self.floor) is not None:
             x = x.apply(lambda values, _: np.maximum(values, floor))
         return x
@@ -62,12 +63,21 @@ def matching_slices(x: Tensor, first: int, second: int) -> np.ndarray:
     return label_places(x.axes[first][:], x.axes[second][:])
 
 
+def self_links(x: Tensor, first: int, second: int) -> np.ndarray:
+    """`matching_slices`, but for the pools: two rare labels are seldom the same."""
+    slices = matching_slices(x, first, second)
+    if (pool := x.axes[second].pool) is not None:
+        slices[pool] = -1
+    return slices
+
+
 def _off_diagonal(first: int, second: int, slices: np.ndarray, block: SparseBlock) -> SparseBlock:
     return block.where(block.coords[first] != slices[block.coords[second]])
 
 
-def _clip(ceiling: float, values: np.ndarray, _: object) -> np.ndarray:
-    return np.clip(values, -ceiling, ceiling)
+def _clip(ceiling: float, pools: dict[int, int], values: np.ndarray, indices: object) -> np.ndarray:
+    clipped = np.clip(values, -ceiling, ceiling)
+    return np.where(in_pools(pools, indices), values, clipped) if pools else clipped
 
 
 def _align(x: Tensor, first: int, second: int) -> Tensor:
@@ -76,13 +86,15 @@ def _align(x: Tensor, first: int, second: int) -> Tensor:
     labels = np.concatenate([x.axes[first][:], x.axes[second][:][new]])
     slices[new] = np.arange(x.shape[first], len(labels))
     axes = [Labels(axis.name, labels) if k in (first, second) else axis for k, axis in enumerate(x.axes)]
-    return x.map(partial(_renumber, second, slices, tuple(map(len, axes))), axes)
+    aligned = x.map(partial(_renumber, second, slices, tuple(map(len, axes))), axes)
+    aligned.summary = x.summary
+    return aligned
 
 
 def _renumber(mode: int, slices: np.ndarray, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
     coords = block.coords.copy()
     coords[mode] = slices[coords[mode]]
-    return SparseBlock.of(coords, block.values, shape)
+    return (SparseBlock.of if mode == len(shape) - 1 else summed_by_slices)(coords, block.values, shape)
 
 
 def _crop_time(x: Tensor, start: int, stop: int) -> Tensor:

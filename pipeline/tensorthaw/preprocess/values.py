@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _SMALL_QUANTILES = [10, 20, 30]  # of those: if one is a stray value, the others
 _MOST_STEPS = 50  # if even the small counts are larger, their noise is as good as normal
 _WHOLE_SHARE = 0.9
 _ROUNDING = 1e-5  # relative: that of float32, or of six printed digits
+_MEAN_WITH_ONES = 1.75  # positive whole numbers with a lower mean are a quarter ones, so 1 is their step
 _SPARSE_DENSITY = 0.55  # clear of one half, which two groups of equal size fill exactly
 
 
@@ -56,11 +58,22 @@ class ValueScale(Transform):
         return values * self.unit
 
 
+_scales: WeakKeyDictionary[Tensor, ValueScale] = WeakKeyDictionary()
+
+
 def value_scale(x: Tensor) -> ValueScale:
-    """The kind and unit of the values of `x`, from its summary and one pass that samples them."""
+    """The kind and unit of the values of `x`, from its summary and at most one pass, once for each tensor."""
+    if x not in _scales:
+        _scales[x] = _measured_scale(x)
+    return _scales[x]
+
+
+def _measured_scale(x: Tensor) -> ValueScale:
     summary = x.summary
     if summary.nnz == 0:
         return ValueScale("measurements", 1.0)
+    if summary.counts and summary.total <= _MEAN_WITH_ONES * summary.nnz:
+        return ValueScale("counts", 1.0)
     sizes = np.sort(np.concatenate(x.fold(_sample_magnitudes, list.__add__, _SAMPLE / summary.nnz)))
     step = _common_step(sizes[(2 * np.arange(_QUANTILES) + 1) * len(sizes) // (2 * _QUANTILES)])
     unit = step or _typical_magnitude(sizes)

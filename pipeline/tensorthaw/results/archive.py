@@ -22,13 +22,14 @@ from tensorthaw.errors import DataError
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.detection.baseline import SAVED_KINDS
 from tensorthaw.results.intake import Intake
+from tensorthaw.results.rare import RareLabels
 from tensorthaw.store.models.records import flatten, rebuild
 
 FILE, FORMAT = "fit.npz", 1
 _KINDS: dict[str, Any] = {"analysis": Analysis, "course": TimeCourse, "tree rank": TreeRank, "cp": CPModel}
 _KINDS["intake"] = Intake
 _KINDS |= {"log": LogState, "history": History, "grid": Grid, "encoding": Encoding, "entries": SparseBlock}
-_KINDS["news"] = News
+_KINDS |= {"news": News, "rare labels": RareLabels}
 _KINDS |= SAVED_KINDS
 _KINDS["field"] = Field
 

@@ -64,10 +64,12 @@ class Thaw(Tables, Forecasts, Scoring, Updates, Viewable):
             A file that ends in ".npz", or else a folder, which gets the file "fit.npz".
         """
         folder, name = _split(path)
-        Folder(folder).change([(name, self.encode())], drafts=".")
+        whole = dataclasses.replace(self, rare=self.rare and self.rare.loaded())
+        Folder(folder).change([(name, whole.encode())], drafts=".")
 
     def encode(self) -> bytes:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        values["rare"] = self.rare and dataclasses.replace(self.rare, folder="")  # it lies beside the file
         return archive.encode(values | {"label_types": list(self.label_types.items())})
 
     @classmethod
@@ -77,6 +79,7 @@ class Thaw(Tables, Forecasts, Scoring, Updates, Viewable):
         if Path(folder).is_file() or (content := Folder(folder).get(name)) is None:
             return None
         saved = archive.decode(content, f"{shown(folder)}/{name}")
+        saved["rare"] = saved.get("rare") and dataclasses.replace(saved["rare"], folder=folder)
         return cls(label_types=dict(saved.pop("label_types")), **saved)
 
     def __repr__(self) -> str:

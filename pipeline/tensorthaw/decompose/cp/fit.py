@@ -25,6 +25,7 @@ from tensorthaw.decompose.cp.warm_start import Init, WarmStart
 from tensorthaw.decompose.losses import CountLoss, Loss
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operands.operand import Factors
+from tensorthaw.decompose.sharded.fit import fit_sharded
 from tensorthaw.errors import MAX_ITERATIONS, MAX_REPEATS, ConfigError, whole_number
 from tensorthaw.masks import find_masks
 from tensorthaw.model import CPModel
@@ -127,21 +128,11 @@ def cp(
     problem = calibrate_loss(dataclasses.replace(problem, prior=prior / problem.divisor), rank, seed)
     problem = dataclasses.replace(problem, fixed_modes=fixed)
     given = warm.factors(problem)
-    sample = Subproblem(problem, [], problem.x.shape) if given else Subproblem.of(problem, seed)
-    shared = (sample.problem, given, rank, max_iter, tol, seed)
-    if len(starts) > 1 and sample.problem.x.small:
-        batches = [starts[k : k + _BATCH] for k in starts[::_BATCH]]
-        fitted = engine.map(_fit_batch, batches, *shared, label=f"CP at rank {rank}", keep=[Iterate])
-        fits = [fit for batch in fitted for fit in batch]
-    else:
-        fits = _fit_batch(starts, *shared)
-    if sample.partial:
-        fits = run(problem, fit_starts(problem, _starts_from(sample, fits, problem, seed), max_iter, tol))
-    best = best_of(fits)
+    rough = partial(cp, rank=rank, loss=loss, nonnegative=problem.nonnegative, restarts=restarts, seed=seed)
+    rough = partial(rough, max_iter=max_iter, tol=tol and max(tol, _QUICK_TOL / 10))
+    sharded = None if given else fit_sharded(problem, rank, rough, max_iter, tol, seed)
     model = dataclasses.replace(
-        build_model(problem, best.factors, _stability(best, fits[: len(starts)]), keep_order=bool(fixed)),
-        n_iter=best.n_iter,
-        converged=best.converged,
+        sharded or _fit_whole(problem, given, rank, starts, max_iter, tol, seed),
         transform=transform,
         rates=rates,
         value_unit=value_unit if transform == "log1p" else None,
@@ -153,6 +144,32 @@ def cp(
     options = problem.loss, nonnegative, transform, rates, value_unit, exposure
     again = partial(_posed, data, options, problem.prior)
     return dataclasses.replace(model, diagnostics=diagnose(model, again, seed))
+
+
+def _fit_whole(
+    problem: Problem,
+    given: dict[int, np.ndarray],
+    rank: int,
+    starts: range,
+    max_iter: int,
+    tol: float,
+    seed: int,
+) -> CPModel:
+    """The best of the starts, with every factor whole in this process."""
+    sample = Subproblem(problem, [], problem.x.shape) if given else Subproblem.of(problem, seed)
+    shared = (sample.problem, given, rank, max_iter, tol, seed)
+    if len(starts) > 1 and sample.problem.x.small:
+        batches = [starts[k : k + _BATCH] for k in starts[::_BATCH]]
+        fitted = engine.map(_fit_batch, batches, *shared, label=f"CP at rank {rank}", keep=[Iterate])
+        fits = [fit for batch in fitted for fit in batch]
+    else:
+        fits = _fit_batch(starts, *shared)
+    if sample.partial:
+        fits = run(problem, fit_starts(problem, _starts_from(sample, fits, problem, seed), max_iter, tol))
+    best = best_of(fits)
+    stability = _stability(best, fits[: len(starts)])
+    model = build_model(problem, best.factors, stability, keep_order=bool(problem.fixed_modes))
+    return dataclasses.replace(model, n_iter=best.n_iter, converged=best.converged)
 
 
 def _posed(x: Tensor, options: tuple[Any, ...], prior: Prior) -> Problem:

@@ -26,8 +26,9 @@ from tensorthaw.granularity.regimes.pilot import (
     usable_ranks,
 )
 from tensorthaw.granularity.timeline import Timeline
-from tensorthaw.kernels.entries import sort_order
+from tensorthaw.kernels.entries import positions, sort_order
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.pooling import heaviest
 from tensorthaw.preprocess.sampling import thin_block
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.selection.merging import merge_down
@@ -38,6 +39,7 @@ _PILOT_ENTRIES, _ENTRIES_A_LABEL, _ENTRIES_A_WINDOW = 2**17, 32, 64
 _PRIOR = 2.0  # events a row
 _COLD_SWEEPS, _WARM_SWEEPS, _TOLERANCE = 40, 10, 1e-5
 _PROBES = 4096
+_MOST_LABELS = 2**13  # of a mode, with a row of their own
 
 
 class Events(Observations):
@@ -55,7 +57,8 @@ class Events(Observations):
         self.count = round(len(block.values) / self.share)
         if not self.count:
             return
-        self.labels = canonical_labels(block.coords, scale.in_units(block.values), x.shape, searched)
+        labels = canonical_labels(block.coords, scale.in_units(block.values), x.shape, searched)
+        self.labels = {k: _commonest(it, block.coords[k], x.axes[k].pool) for k, it in labels.items()}
         self._reader = Reader(searched, self.labels, scale, x.summary.minimum < 0 < x.summary.maximum)
         raw = self._reader.read(block)
         keys = [*raw.slices[::-1], *raw.rows]
@@ -212,6 +215,15 @@ def likelihoods(entries: Entries, pilot: Pilot, k: int) -> np.ndarray:
     for factor, row in zip(factors[1:], rows[1:], strict=True):
         product *= factor[row]
     return product
+
+
+def _commonest(labels: np.ndarray, indices: np.ndarray, pool: int | None) -> np.ndarray:
+    """Those of the `labels` that `indices` name most, in their order. A pool joins the row of the others."""
+    if len(labels) <= _MOST_LABELS:
+        return labels
+    order, counts = np.argsort(labels), np.empty(len(labels))
+    counts[order] = np.bincount(positions(indices, labels[order]))
+    return labels[heaviest(counts * (labels != pool), _MOST_LABELS)]
 
 
 def _sample(block: Block, share: float, lines: Sequence[Timeline], seed: int) -> SparseBlock:

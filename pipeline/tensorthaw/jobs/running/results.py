@@ -12,8 +12,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensorthaw.configuration import config, limits
 from tensorthaw.errors import TensorthawError
 from tensorthaw.filesystem.changes import digest
+from tensorthaw.filesystem.folder import DRAFTS
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import Output
 from tensorthaw.jobs.planning.plan import Planned
@@ -58,7 +60,10 @@ class RunResults:
         started, name = time.perf_counter(), item.name
         used = {needed: self.records[needed].id for needed in item.step.needs()}
         with self.job.locating_errors(name), self._output.building(name) as (id, folder):
-            with self._claim_store(item) if item.step.stores else self._keep_journal(item, used) as store:
+            with (
+                config(scratch=limits().scratch or self._output.path(DRAFTS)),
+                self._claim_store(item) if item.step.stores else self._keep_journal(item, used) as store,
+            ):
                 outcome = item.step.run(self._context(item, folder, store))
             if outcome.changes:
                 self.changes[name] = outcome.changes

@@ -16,13 +16,14 @@ from tensorthaw.jobs.steps.screening import Screening
 from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
-    from tensorthaw.analysis.modelling import AtLevel
+    from tensorthaw.analysis.modelling import AtLevel, Modelled
     from tensorthaw.analysis.outcome import Analysis
     from tensorthaw.jobs.steps.night import Night
     from tensorthaw.model import CPModel
     from tensorthaw.monitor.new_events import NewEvents
     from tensorthaw.monitor.nights import LastModel
     from tensorthaw.preprocess.checks import Screened
+    from tensorthaw.results.rare import RareLabels
     from tensorthaw.results.thaw import Thaw
     from tensorthaw.tensor import Tensor
 
@@ -95,13 +96,32 @@ class CP(Screening, ModelOptions):
             last_analysis=last_analysis,
             steady=bool(windows and windows["continued"]),
         )
+        modelled, rare = self._folded_in(context, screened, modelled)
         analysis, model, facts = modelled.analysis, modelled.analysis.model, dict(modelled.facts)
         found = findings.tables(model, find(modelled, windowed)) if model else {}
         raw = windowed and self._raw(context)
         baseline = fit_baseline(modelled, raw) if raw else None
         log = LogState.of(modelled, windowed, raw)
-        fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline)
+        fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline, rare=rare)
         return _save(folder, fit, facts, found, last.model if last else None)
+
+    def _folded_in(
+        self, context: Context, screened: Screened, modelled: Modelled
+    ) -> tuple[Modelled, RareLabels | None]:
+        """With the labels that this step or the one before has pooled, which are saved in the folder."""
+        from tensorthaw.analysis.rare import folded_in
+        from tensorthaw.results.rare import RareLabels
+
+        before = context.results.job.steps[self.of]
+        first = before if isinstance(before, Screening) and before.gives == LEVELS else self
+        if not (heavy := first.pooled(context)[1]):
+            return modelled, None
+        screen = screened.screen if first is self else first.screen(context, self.of)
+        # Labels keep their own lists, and a rare one's link to itself says nothing of its group.
+        whole = replace(screen, aligned=None, diagonal=None).apply(context.results.tensor(first.of))
+        with folded_in(modelled, whole, heavy) as (analysis, long):
+            rare, facts = RareLabels.write(context.folder, analysis, long)
+        return replace(modelled, analysis=analysis, facts=modelled.facts | {"rare": facts}), rare
 
     def _windowed(self, context: Context) -> AtLevel | None:
         from tensorthaw.analysis.modelling import AtLevel
@@ -114,7 +134,7 @@ class CP(Screening, ModelOptions):
         step = context.results.job.steps[self.of]
         assert isinstance(step, Screening)
         screen = replace(step.screen(context, self.of), diagonal=None, ceiling=None)
-        return screen.apply(context.results.tensor(step.of))
+        return screen.apply(step.pooled(context)[0])
 
     def _wanted(self, context: Context) -> dict[str, Any]:
         """Only a model of the windows' sums can be spoilt by the giant cells that they make."""
@@ -164,8 +184,11 @@ def _save(
     facts["regimes"] = regimes.windows(analysis) if analysis.course else []
     if model and old and facts["since_last"]:
         facts["since_last"]["behind"] = labels_behind(old, model)
+    rare = fit.rare and fit.rare.copied(folder)
     if model:
         save_model(folder, model)
+        if rare:
+            rare.extend_saved(folder, analysis)
         facts |= {name: getattr(model, name) for name in ("fit", "objective", "n_iter", "converged")}
     write_table(folder / "components.csv", {key: [it[key] for it in components] for key in _COLUMNS})
     if fit.log:

@@ -132,7 +132,7 @@ class Granularity(Screening, GranularityOptions):
         from tensorthaw.results.searches import save_search
 
         x, options = screened.x, self.passed("mode", *TRAPS)
-        modes = [_position(mode, x.dims) for mode in self.mode] if self.mode else x.time_mode
+        modes = self._ordered_modes(x) or x.time_mode
         if modes is None:
             return self._skip(x)
         last = _last(context.previous)
@@ -168,6 +168,9 @@ class Granularity(Screening, GranularityOptions):
         blocks += [*levels.plots(search), *levels.tables(search), *levels.largest(changes)]
         title = "IceBreaker++" if paper else "The granularity"
         return Outcome(facts, Section(title, text, blocks))
+
+    def _ordered_modes(self, x: Tensor) -> list[int]:
+        return [_position(mode, x.dims) for mode in self.mode or ()]
 
     def _skip(self, x: Tensor) -> Outcome:
         """The outcome for a tensor without time, whose neighbouring slices may have nothing in common."""

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from tensorthaw.errors import ConfigError
-from tensorthaw.jobs.step import Context, Outcome, Step
+from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
 
 if TYPE_CHECKING:
     from tensorthaw.preprocess.checks import Screened
+    from tensorthaw.preprocess.pooling import Heavy
     from tensorthaw.preprocess.screening import Screen
     from tensorthaw.tensor import Tensor
 
@@ -30,7 +31,7 @@ class Screening(Step):
     def run(self, context: Context) -> Outcome:
         from tensorthaw.preprocess.checks import screen
 
-        screened = screen(context.results.tensor(self.of), **self._wanted(context))
+        screened = screen(self.pooled(context)[0], **self._wanted(context))
         outcome = self.run_on(context, screened)
         notices = [
             f"{trap} To turn this off, set {trap.setting} to false (--no-{trap.setting.replace('_', '-')})."
@@ -44,7 +45,20 @@ class Screening(Step):
 
     def screened(self, context: Context, name: str) -> Tensor:
         """The tensor that this step, whose name is `name`, worked on when it ran."""
-        return self.screen(context, name).apply(context.results.tensor(self.of))
+        return self.screen(context, name).apply(self.pooled(context)[0])
+
+    def pooled(self, context: Context) -> tuple[Tensor, Heavy]:
+        """The tensor that it takes, and the heavy labels of the modes whose rare ones it pools."""
+        from tensorthaw.preprocess.pooling import pool_rare
+
+        x = context.results.tensor(self.of)
+        if self.gives == TENSOR or context.results.job.steps[self.of].gives != TENSOR:
+            return x, {}
+        return pool_rare(x, self._ordered_modes(x))
+
+    def _ordered_modes(self, x: Tensor) -> list[int]:
+        """Those that the step is told are ordered."""
+        return []
 
     def screen(self, context: Context, name: str) -> Screen:
         from tensorthaw.preprocess.screening import Screen

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from tensorthaw.model import CPModel
 from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.results.intake import Intake
+from tensorthaw.results.rare import RareLabels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +34,7 @@ class FitBase:
     log: LogState | None = None
     last_update: News | None = None
     baseline: Baseline | None = None
+    rare: RareLabels | None = None
 
     @property
     def model(self) -> CPModel | None:
@@ -102,6 +105,14 @@ class FitBase:
 
         clock = self._clock if self.analysis.course else None
         return reading(self.intake, self.analysis.axes, clock, events, start, end, rows)
+
+    def _with_every_label(self, *modes: int) -> Self:
+        """The fit with the rare labels of those modes read from their store, in place of their pools.
+
+        It has only the model: what else a fit keeps is of the heavy labels and the pools.
+        """
+        analysis = reduce(self.rare.widened, modes, self.analysis) if self.rare else self.analysis
+        return replace(self, analysis=analysis, log=None, baseline=None, rare=None)
 
     def _is_time(self, mode: str) -> bool:
         course = self.analysis.course

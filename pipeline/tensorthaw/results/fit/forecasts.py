@@ -58,12 +58,15 @@ class Forecasts(FitBase):
             return expected_field(field, clock, clock.positions(steps), times, self._named(by))
         timeless = self.analysis.course is None and all(it is None for it in (start, end, every))
         moments, kept = None if timeless else self._steps(start, end, every), self._kept(by)
-        coords = self._coords(moments, kept)
+        every_label = self._with_every_label(*kept) if self.rare and kept else self
+        coords = every_label._coords(moments, kept)
         edges = None if moments is None else self._clock.positions(moments)
         if self.log and edges is not None:
             values = self._forecast.sums(edges, kept, self._forecast.signs) * self.log.history.encoding.unit
         else:
             values = self._fitted(edges, kept)
+        if every_label is not self:
+            values = self._unpooled(values, every_label, edges, kept)
         return xr.DataArray(
             values.reshape(tuple(map(len, coords.values()))), coords, list(coords), "expected"
         )
@@ -161,6 +164,10 @@ class Forecasts(FitBase):
             )
         texts, partners = (self.analysis.axes[k][:].astype(str) for k in (own, others[0]))
         chosen = np.asarray(self._labels(own).isin([label])) | (texts == str(label))
+        if self.rare and not chosen.any():
+            if self.log:
+                start, end = self._clock.shown(self._ahead(start, end, None)[[0, -1]])
+            return self._with_every_label(own).partners(mode, label, among, top, start, end)
         if not chosen.any():
             raise ConfigError(f'"{mode}" has no label {short(repr(label))} in this fit.')
         weights = {own: chosen.astype(float)}
@@ -196,6 +203,18 @@ class Forecasts(FitBase):
         if not analysis.factors:
             return values.sum(axis=1, keepdims=True)
         return values @ contracted(analysis.factors, kept, weights).T
+
+    def _unpooled(
+        self, values: np.ndarray, fit: Forecasts, edges: np.ndarray | None, kept: list[int]
+    ) -> np.ndarray:
+        """With the pools' `values` shared among the labels that `fit` has for them, as its model would."""
+        axes, fitted = [self.analysis.axes[k] for k in kept], self._fitted(edges, kept)
+        ratios = np.divide(values, fitted, out=np.ones_like(fitted), where=fitted != 0)
+        ratios = ratios.reshape(-1, *map(len, axes))
+        for at, (k, axis) in enumerate(zip(kept, axes, strict=True), 1):
+            if self.rare and k in self.rare.modes:
+                ratios = ratios.take(self.rare.places(k, axis), axis=at)
+        return fit._fitted(edges, kept) * ratios.reshape(len(fitted), -1)
 
     def _named(self, by: Modes) -> list[str]:
         """The modes that `by` names, but for time."""

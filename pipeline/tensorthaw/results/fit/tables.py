@@ -128,6 +128,8 @@ class Tables(FitBase):
                 part, rows = part_loadings(axis, mode, factor)
                 return self._table(rows, pd.Index(part[:], name=mode))
         k = self._position(mode)
+        if self.rare:
+            return self._with_every_label(k).loadings(mode)
         rows = analysis.factors[k]
         if model:
             own = model.dims.index(mode)
@@ -177,6 +179,8 @@ class Tables(FitBase):
         import pandas as pd
 
         k = self._position(mode)
+        if self.rare:
+            return self._with_every_label(k).groups(mode, rank)
         if rank is None or rank == self.rank:
             numbers = np.array([*(self._numbers or [0]), 0])[self.analysis.groups[k]]
         elif found := [it for it in self.analysis.tree if it.rank == rank]:

@@ -17,7 +17,7 @@ from tensorthaw.selection.merging import Counts, reordered
 from tensorthaw.tensor import Tensor
 
 _TIME_SWEEPS, _SWEEPS, _TOLERANCE = 8, 20, 1e-4
-_FULL_PASSES = 2
+_WELL_PLACED = 1000  # events a label in the sample, with which a second pass over all would move nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class FinalFit:
         if not sample.thinned:
             whole = _Folded.of(events, sample.line, windows)
             return cls(folded, whole, damped, whole.share(folded.factors(damped)))
-        for _ in range(_FULL_PASSES):
+        for _ in range(1 if sample.raw.values.sum() >= _WELL_PLACED * max(sample.sizes, default=0) else 2):
             raw = _share_by_blocks(events, sample.line, windows, folded.factors(raw))
         # All of the events place the labels better, and the sample says how far to damp each.
         placed = [own * kept[:, None] for own, kept in zip(raw, sample.kept_shares(), strict=False)]

@@ -17,6 +17,7 @@ from tensorthaw.model import CPModel, mode_position
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.selection.components.final import FinalFit
+from tensorthaw.selection.components.focus import focused
 from tensorthaw.selection.components.groups import assign_groups
 from tensorthaw.selection.components.halves import Halves
 from tensorthaw.selection.components.rank import HalfFits
@@ -136,8 +137,11 @@ def fit_components(
         found = None
         if init is None and axes:
             changing = len(level.partition) > 1 or bool(line.cycles)
-            found = _Found.of(sample.halves(seed), rank, max_rank, changing, seed)
+            searched = focused(events, sample, seed)
+            found = _Found.of(searched.halves(seed), rank, max_rank, changing, seed)
         start = found.label_counts(axes) if found else _given(init or [], sample)
+        if found and searched is not sample:
+            start = _at_totals(start, sample)
         fitted = FinalFit.of(events, sample, level.partition, start)
         order = np.argsort(-fitted.masses, kind="stable") if found else np.arange(len(fitted.masses))
         model, rates = fitted.models(order)
@@ -184,6 +188,16 @@ class _Found:
         orders = [np.argsort(-counts[-1].sum(axis=0), kind="stable") for counts in self.levels]
         orders[len(order) - 1] = order
         return build_tree(list(map(reordered, self.levels, orders)), self.half_fits, axes)
+
+
+def _at_totals(counts: Sequence[np.ndarray], sample: Sample) -> list[np.ndarray]:
+    """Another sample's expected counts, at this one's totals. A label that it lacks gets the mean mixture."""
+    rescaled = []
+    for own, index in zip(counts, sample.labels, strict=True):
+        mixtures = own + 1e-6 * own.mean(axis=0)
+        totals = np.bincount(index, sample.damped.values, len(own))
+        rescaled.append(mixtures * (totals / mixtures.sum(axis=1))[:, None])
+    return rescaled
 
 
 def _given(init: Sequence[np.ndarray], sample: Sample) -> list[np.ndarray]:

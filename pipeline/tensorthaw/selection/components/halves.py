@@ -17,6 +17,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.decompose.matching import congruences
 from tensorthaw.kernels.entries import distinct, positions
+from tensorthaw.preprocess.pooling import heaviest
 from tensorthaw.preprocess.sampling import thin_block
 from tensorthaw.selection.merging import Counts
 from tensorthaw.tensor import Tensor
@@ -25,6 +26,8 @@ _STRETCHES, _STRETCHES_UNDER_CYCLE = 32, 8
 _BLOCKS_A_STRETCH = 8
 _FEWEST_BLOCKS = 8
 _RARE_EVENTS = 4.0  # a label with fewer can't be placed, and only slows the search
+MOST_ROWS = 2**13
+"""The labels of a mode that have a row of their own in the search. Lighter ones add little but time."""
 _ENTRIES, _ENTRIES_A_ROW = 2**17, 32
 
 
@@ -46,6 +49,8 @@ class Rows:
         places = positions(labels, slices)
         totals = np.bincount(places, counts)
         common = totals >= min(_RARE_EVENTS, totals.max()) * (1 - 1e-9)
+        if common.sum() > MOST_ROWS:
+            common = heaviest(totals, MOST_ROWS)
         rows = np.where(common, np.cumsum(common) - 1, common.sum())
         return cls(slices[common], slices[~common], totals[~common] / totals[~common].sum()), rows[places]
 

@@ -28,7 +28,7 @@ def is_event_store(path: Location) -> bool:
 
 
 def open_events(path: Location) -> Tensor:
-    """The store's latest generation. Entries, and the labels of a long mode, are read when they are needed."""
+    """The store's latest generation. Entries, and a long mode's labels, are read when they are needed."""
     return tensor_of(absolute(path), _committed(path))
 
 
