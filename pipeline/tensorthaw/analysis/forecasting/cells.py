@@ -58,29 +58,35 @@ class Spread:
             groups = np.ravel_multi_index(tuple(coords[kept]), sizes) if kept else np.zeros(len(values), int)
             return groups, math.prod((it[coords[k]] for k, it in weights.items()), start=values)
 
-        shares = np.zeros((rows, rank + 1))
+        shares = np.zeros((rank + 1, rows))
+        for r, scale in enumerate(np.broadcast_to(1 / self.totals, rank)):
+            columns = [np.column_stack([it[:, r] for it in mode]) for mode in zip(*self.terms, strict=True)]
+            columns[0] *= scale
+            if self.broad:
+                columns = list(map(np.hstack, zip(columns, self.broad, strict=True)))
+            first = contracted(columns, kept, weights, kept[:-1])
+            shares[r] = (first @ columns[kept[-1]].T).ravel() if kept else first.sum()
         groups, values = grouped(self.coords, self.values)
-        factors = [*self.fitted[:-1], np.broadcast_to(self.fitted[-1], (rows, rank))]
+        filled, groups = np.unique(groups, return_inverse=True)
+        factors = [*self.fitted[:-1], np.broadcast_to(self.fitted[-1], (len(filled), rank))]
         cells = SparseBlock(np.vstack([self.coords, groups]), values, tuple(map(len, factors)))
-        shares[:, :-1] = products.expected_counts(cells, factors, -1)[0][0]
-        for term in self.terms:
-            shares[:, :-1] += contracted(term, kept, weights)
-        shares[:, :-1] /= self.totals
-        if self.broad:
-            shares[:, :-1] += contracted(self.broad, kept, weights).sum(axis=1, keepdims=True)
-        shares[:, -1] = np.bincount(*grouped(self.own, self.own_values), rows)
-        return shares
+        shares[:-1, filled] += (products.expected_counts(cells, factors, -1)[0][0] / self.totals).T
+        np.add.at(shares[-1], *grouped(self.own, self.own_values))
+        return shares.T
 
 
 def contracted(
-    factors: Sequence[np.ndarray], kept: Sequence[int], weights: Mapping[int, np.ndarray]
+    factors: Sequence[np.ndarray],
+    kept: Sequence[int],
+    weights: Mapping[int, np.ndarray],
+    crossed: Sequence[int],
 ) -> np.ndarray:
-    """The Khatri-Rao product of the factors `kept`, times the others' (weighted) column sums."""
-    sums = [
+    """The Khatri-Rao product of the factors `crossed`, times the (weighted) column sums of all not `kept`."""
+    sums = (
         weights[k] @ it if k in weights else it.sum(axis=0) for k, it in enumerate(factors) if k not in kept
-    ]
-    scale = math.prod(sums, start=np.ones((1, factors[0].shape[1] if factors else 1)))
-    return reduce(lambda rows, k: (rows[:, None] * factors[k]).reshape(-1, rows.shape[1]), kept, scale)
+    )
+    scale = math.prod(sums, start=np.ones((1, factors[0].shape[1])))
+    return reduce(lambda rows, k: (rows[:, None] * factors[k]).reshape(-1, rows.shape[1]), crossed, scale)
 
 
 @dataclass(frozen=True, eq=False)

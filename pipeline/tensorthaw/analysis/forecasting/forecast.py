@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,19 +64,22 @@ class Forecast:
             return np.ones((1, self.state.counts.shape[1]))
         spread = self._future if origin is None else self.cells.future(origin)
         known = self.cells.known_share([*kept, *(weights.keys() - self.signs.keys())])
-        return spread.by(kept, weights) * (known if known < 1 - _FEW_NEWCOMERS else 1)
+        shares = spread.by(kept, weights)
+        shares *= known if known < 1 - _FEW_NEWCOMERS else 1
+        return shares
 
     def sums(self, edges: np.ndarray, kept: Sequence[int], weights: Weights) -> np.ndarray:
         """A row between each two `edges`, in slices, and a column for each group of the modes `kept`."""
         end = self.state.history.grid.size
         before, after = np.searchsorted(edges, end), np.searchsorted(edges, end, "right")
-        steps, courses, shares = len(edges) - 1, [], []
+        values = np.empty((len(edges) - 1, math.prod(len(self.analysis.axes[k]) for k in kept)))
         if before:
-            sums = self.past.sums(np.minimum(edges[: before + 1], end))
-            courses.append(np.pad(sums, ((0, steps - len(sums)), (0, 0))))
-            shares.append(self.cells.past().by(kept, weights) if kept or weights else self.shares((), {}))
-        if after <= steps:
-            sums = self.rates.course.sums(np.maximum(edges[max(after - 1, 0) :], end))
-            courses.append(np.pad(sums, ((steps - len(sums), 0), (0, 0))))
-            shares.append(self.shares(kept, weights))
-        return np.hstack(courses) @ np.hstack(shares).T
+            shares = self.cells.past().by(kept, weights) if kept or weights else self.shares((), {})
+            np.matmul(self.past.sums(np.minimum(edges[: before + 1], end)), shares.T, out=values[:before])
+        if after < len(edges):
+            first = max(after - 1, 0)
+            straddling = values[first].copy() if first < before else 0
+            sums = self.rates.course.sums(np.maximum(edges[first:], end))
+            np.matmul(sums, self.shares(kept, weights).T, out=values[first:])
+            values[first] += straddling
+        return values

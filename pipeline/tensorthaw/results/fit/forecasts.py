@@ -202,7 +202,7 @@ class Forecasts(FitBase):
             values = values / math.prod(summed) / (1 if edges is None else np.diff(edges)[:, None])
         if not analysis.factors:
             return values.sum(axis=1, keepdims=True)
-        return values @ contracted(analysis.factors, kept, weights).T
+        return values @ contracted(analysis.factors, kept, weights, kept).T
 
     def _unpooled(
         self, values: np.ndarray, fit: Forecasts, edges: np.ndarray | None, kept: list[int]
