@@ -68,7 +68,8 @@ def test_one_strange_night_is_no_component_and_no_regime_and_hardly_moves_the_fo
     log = pd.concat([events(42, 43), scan, events(44, 49)])
     *_, fit = nightly(teams, log, 42, 49)
     assert (fit.rank, len(fit.windows)) == (2, len(teams.windows))
-    np.testing.assert_allclose(next_week(fit), next_week(teams), rtol=0.25)
+    np.testing.assert_allclose(next_week(fit), next_week(teams), rtol=0.4)
+    np.testing.assert_allclose(next_week(fit, ()), next_week(teams, ()), rtol=0.07)
 
 
 def test_late_events_count_in_their_own_time(teams):

@@ -48,6 +48,6 @@ def decode(content: bytes, name: str) -> dict[str, Any]:
             version, values = json.loads(arrays["json"].tobytes())
             if version == FORMAT:
                 return dict(rebuild(values, arrays, _KINDS))
-    except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, OSError):
+    except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, OSError, RuntimeError):
         raise DataError(f"{name} is damaged, or is not a saved fit. Save it again.") from None
     raise DataError(f"{name} has format {version}, and this version reads {FORMAT}. Upgrade tensorthaw.")

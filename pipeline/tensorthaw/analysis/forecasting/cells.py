@@ -21,8 +21,8 @@ from tensorthaw.kernels.entries import sort_order
 from tensorthaw.preprocess.bursts import damp_bursts
 
 _CELLS, _COMPONENTS, _LABELS = (4, 16, 64, 365), (4, 32, 365), (2, 8, 64)  # half-lives, in periods
-_EVEN = 0.05  # of a mode's shares, spread evenly over its labels
-_PRIOR, _EVEN_PRIOR = 0.002, 0.01  # of the tested events, for each predictor and for the even one
+_EVEN = 0.02  # of a mode's shares, spread evenly over its labels
+_PRIOR, _EVEN_PRIOR = 0.001, 0.01  # of the tested events, for each predictor and for the even one
 _PSEUDO_EVENTS = 2.0
 _FITTED = 1e-3  # the weight of the fitted loadings, which a component without recent events falls back on
 

@@ -18,9 +18,10 @@ from tensorthaw.partition import Partition
 _WINDOW_LEVELS, _PLAIN_LEVELS, _PROFILES = (3, 7, 14, 56), (14, 112), (14, 112)
 _SETTLING = 3  # periods after which a change is as likely to last as not
 _TESTED_PERIODS, _RELEVANCE = 8 * WEEK, 56
-_PRIOR = 0.002  # of the tested events, for each predictor
+_PRIOR = 0.004  # of the tested events, for each predictor
 _NEARBY, _HEADROOM = 4 * WEEK, 4.0
-_HOURS = 24
+_PSEUDO_EVENTS = 1.0
+_HOURS, _WORKING_DAYS = 24, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,21 +100,23 @@ def _profile(
 
 
 def _estimates(counts: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
-    """Profiles, from sums by phase: each component's own and the common one; in full, and as day by hour."""
-    total, scale = counts.sum(axis=1, keepdims=True), counts.sum(axis=0) / (expected.sum(axis=0) + TINY)
-    expected = expected * scale
-    common = (total + 0.5) / (expected.sum(axis=1, keepdims=True) + 0.5)
-    own = (counts + 0.5) / (expected + 0.5 / common)
-    if len(counts) != WEEK * _HOURS:
-        return [own, common]
-    days, hours = (
-        (counts.reshape(WEEK, _HOURS, -1).sum(axis, keepdims=True) + 1)
-        / ((expected * common).reshape(WEEK, _HOURS, -1).sum(axis, keepdims=True) + 1)
-        for axis in (1, 0)
-    )
-    table = common.reshape(WEEK, _HOURS, 1)
-    separable = table.mean(axis=0, keepdims=True) * table.mean(axis=1, keepdims=True) / table.mean()
-    return [own, common, (separable * days * hours).reshape(len(counts), -1), separable.reshape(-1, 1)]
+    """Profiles from sums by phase: each component's own, and one for all, in ever fewer parameters."""
+    expected = expected * counts.sum(axis=0) / (expected.sum(axis=0) + TINY)
+    pooled = counts.sum(axis=1, keepdims=True), expected.sum(axis=1, keepdims=True)
+    phases, found = np.arange(len(counts)), []
+    layouts = [[phases]]
+    if len(counts) == WEEK * _HOURS:
+        days, hours = np.divmod(phases, _HOURS)
+        layouts += [[days, hours], [days, hours + _HOURS * (days >= _WORKING_DAYS)]]
+    for keys in layouts:
+        common, own = np.ones((len(counts), 1)), np.ones_like(counts)
+        for key in keys:
+            seen, usual = (group_sums(it, key, key.max() + 1)[key] for it in (pooled[0], pooled[1] * common))
+            effect = (seen + _PSEUDO_EVENTS) / (usual + _PSEUDO_EVENTS)
+            seen, usual = (group_sums(it, key, key.max() + 1)[key] for it in (counts, expected * own))
+            common, own = common * effect, own * (seen + _PSEUDO_EVENTS) / (usual + _PSEUDO_EVENTS / effect)
+        found += [own, common]
+    return found
 
 
 def _levels(counts: np.ndarray, exposure: np.ndarray, changes: np.ndarray, sizes: np.ndarray) -> np.ndarray:

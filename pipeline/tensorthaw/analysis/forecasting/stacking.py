@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-_SWEEPS = 60
+_STEPS, _TOLERANCE = 40, 1e-3  # the second in nats
 
 
 def stack(
     predictions: np.ndarray, counts: np.ndarray, prior: np.ndarray, totals: np.ndarray | None = None
 ) -> np.ndarray:
-    """The weights of greatest likelihood, by EM. They sum to 1.
+    """The weights of greatest likelihood, by Newton's method. They sum to 1.
 
     `predictions` has a row for each of the `counts` and a column a predictor. They are probabilities, or else
     Poisson means with those `totals`. `prior` has each predictor's pseudo-counts.
@@ -21,9 +21,15 @@ def stack(
     """
     seen = (counts > 0) & predictions.any(axis=1)
     predictions, counts, weights = predictions[seen], counts[seen], prior / prior.sum()
-    scale = 1.0 if totals is None else totals + prior.sum()
-    for _ in range(_SWEEPS):
-        weights = (weights * ((counts / (predictions @ weights)) @ predictions) + prior) / scale
+    costs = prior.sum() + (counts.sum() if totals is None else totals)
+    for _ in range(_STEPS):
+        # In relative changes of the weights, which the prior keeps positive.
+        shares = predictions * weights / (predictions @ weights)[:, None]
+        gradient = counts @ shares + prior - costs * weights
+        step = np.linalg.solve(shares.T * counts @ shares + np.diag(prior), gradient)
+        weights = weights * (1 + step * min(1, 0.7 / np.abs(step).max(initial=1e-9)))
+        if step @ gradient < _TOLERANCE:
+            break
     return weights / weights.sum()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -106,13 +107,16 @@ class Updates(FitBase):
         """What changed at the start of that window."""
         course, state = self._course, self._log("news")
         slices, unit = course.unit
-        rates = state.counts[window - 1 : window + 1] / state.exposure[window - 1 : window + 1].clip(1e-300)
-        before, after = (
-            f"{float(f'{it:.3g}'):,.10g}" for it in rates.sum(axis=1) * slices * state.history.encoding.unit
-        )
+        around = slice(window - 1, window + 1)
+        rates = state.counts[around] / state.exposure[around].clip(1e-300) * state.history.encoding.unit
         regime, start = course.regimes[window], self._times(course.windows.partition.edges[[window]])[0]
         what = f"Back in regime {regime}" if regime in course.regimes[:window] else f"New regime {regime}"
-        changed = course.changed(window - 1) if self.model else []
-        most = f", most in component {self._numbers[changed[0]]}" if changed else ""
+        told = [f"the total goes {_from_to(rates.sum(axis=1) * slices)} {unit}"]
+        for k in course.changed(window - 1)[:1] if self.rank > 1 and not state.stand_in else ():
+            told.append(f"component {self._numbers[k]} {_from_to(rates[:, k] * slices)}")
         when = f"{start:%Y-%m-%d %H:%M}" if course.windows.has_dates else start
-        return f"{what} from {when}: the total goes from {before} to {after} {unit}{most}."
+        return f"{what} from {when}: {', and '.join(told)}."
+
+
+def _from_to(values: Iterable[float]) -> str:
+    return "from {:,.10g} to {:,.10g}".format(*(float(f"{it:.3g}") for it in values))
