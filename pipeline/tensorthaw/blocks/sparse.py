@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from tensorthaw.blocks.summary import Summary
 from tensorthaw.kernels import entries
+from tensorthaw.kernels.hashing import hash_cells
 from tensorthaw.partition import Partition
 
 
@@ -79,13 +80,7 @@ class SparseBlock:
     def uniforms(self, generator: np.random.Generator) -> np.ndarray:
         """A random number in [0, 1) for each entry: a hash of its cell, whichever block holds it."""
         odd = generator.integers(2**64, size=len(self.shape) + 2, dtype=np.uint64) | np.uint64(1)
-        hashes = np.zeros(len(self.values), np.uint64)
-        for index, step in zip(self.coords, odd[2:], strict=True):
-            hashes += index.view(np.uint64) * step
-        for multiplier in odd[:2]:
-            hashes ^= hashes >> np.uint64(32)
-            hashes *= multiplier
-        return (hashes >> np.uint64(11)).view(np.int64) * 2.0**-53
+        return hash_cells(np.ascontiguousarray(self.coords), odd)
 
     def apply(self, function: Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]) -> SparseBlock:
         """With `function(values, indices)` for values. It must take zero to zero."""

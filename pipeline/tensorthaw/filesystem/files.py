@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ from tensorthaw.filesystem.location import (
 )
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_CONCURRENT_SYNCS = 16
 
 
 class Files:
@@ -70,12 +72,12 @@ class Files:
             return  # an object store answers a write only once it is durable
         paths = {f"{self.root}/{key}" for key in keys}
         folders = {f"{self.root}/{key[:at]}" for key in keys for at in [0, *_ends(key)[1:]]}
-        with accessing(self.location, "written"):
-            for path in paths:
-                _fsync(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-        for folder in [*folders, os.path.dirname(self.root)]:
-            with suppress(OSError):  # not every system can open a folder, or sync one
-                _fsync(folder, os.O_RDONLY)
+        # A disk commits many requests together in the time of one.
+        with ThreadPoolExecutor(_CONCURRENT_SYNCS) as pool:
+            each: Any = pool.map if len(paths) > _CONCURRENT_SYNCS else map
+            with accessing(self.location, "written"):
+                list(each(partial(_fsync, flags=os.O_RDWR if os.name == "nt" else os.O_RDONLY), paths))
+            list(each(_fsync_folder, [*folders, os.path.dirname(self.root)]))
 
     def remove(self, keys: Sequence[str]) -> None:
         """Delete files, and folders with all that they hold."""
@@ -160,6 +162,11 @@ def _fsync(path: str, flags: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _fsync_folder(path: str) -> None:
+    with suppress(OSError):  # not every system can open a folder, or sync one
+        _fsync(path, os.O_RDONLY)
 
 
 def _is_past_the_end(answer: object) -> bool:

@@ -30,7 +30,8 @@ def thin_block(block: Block, share: float, seed: int, events: bool = False) -> S
         return entries
     draws = entries.uniforms(engine.generator(seed, "thinning"))
     if events:
-        return entries.apply(lambda values, _: np.ceil(values * share - draws))
+        kept = draws < entries.values * share
+        return entries.where(kept).apply(lambda values, _: np.ceil(values * share - draws[kept]))
     return entries.where(draws < share)
 
 

@@ -20,7 +20,8 @@ def test_data_is_durable_before_its_manifest_appears(tmp_path, monkeypatch, in_t
         lacking("folders that can be synced")
     if in_tasks:
         tt.config(segment_entries=1)
-        monkeypatch.setattr(transaction, "_KEYS_A_TASK", 1)
+        monkeypatch.setattr(transaction, "_GROUPS_A_SYNC", 1)
+        monkeypatch.setattr(transaction, "_KEYS_A_REMOVAL", 1)
     synced, at_commit, fsync, link = set(), [], os.fsync, os.link
     monkeypatch.setattr(os, "fsync", lambda file: synced.add(os.fstat(file).st_ino) or fsync(file))
     monkeypatch.setattr(os, "link", lambda *paths: at_commit.append(set(synced)) or link(*paths))

@@ -29,7 +29,7 @@ from tensorthaw.store.events.manifest import (
 from tensorthaw.store.events.writer import Writer
 
 _log = logging.getLogger(__name__)
-_KEYS_A_TASK = 8
+_GROUPS_A_SYNC, _KEYS_A_REMOVAL = 4, 32
 _GROUPS = ("labels", "segments")
 _FOLDERS = (*_GROUPS, "rejected", "staging", "manifests")
 _OURS = re.compile(
@@ -136,18 +136,20 @@ class Transaction:
             return
         own = f"/{self.generation:010}-"
         groups = {array.path.rpartition("/")[0] for array in manifest.arrays if own in array.path}
-        self._in_tasks(_sync_groups, sorted(groups), "sync")
+        self._in_tasks(_sync_groups, sorted(groups), _GROUPS_A_SYNC, "sync")
         keys = [file.path for file in manifest.rejected if own in file.path]
         if self.base is None or not self._marked:
             keys += ["zarr.json", *(f"{name}/zarr.json" for name in _GROUPS)]
         self._files.sync(keys)
 
-    def _in_tasks(self, function: Callable[[Files, list[str]], None], keys: list[str], label: str) -> None:
-        """Call `function` on the keys. A disk takes its time for each, so tasks share many."""
-        if not self._files.local or len(keys) <= 4 * _KEYS_A_TASK:
+    def _in_tasks(
+        self, function: Callable[[Files, list[str]], None], keys: list[str], size: int, label: str
+    ) -> None:
+        """Call `function` on the keys. A disk takes its time for each, so tasks take `size` each of many."""
+        if not self._files.local or len(keys) <= 2 * size:
             function(self._files, keys)
         else:
-            batches = [keys[at : at + _KEYS_A_TASK] for at in range(0, len(keys), _KEYS_A_TASK)]
+            batches = [keys[at : at + size] for at in range(0, len(keys), size)]
             tasks.run(partial(function, self._files), batches, label=label, here=False)
 
     def _create(self, key: str, data: bytes) -> bool:
@@ -187,7 +189,7 @@ class Transaction:
         used = {"/".join(path.split("/")[:2]) for each in kept for path in each.paths}
         used.update([spare_key(manifest.generation), *(manifest_key(each.generation) for each in kept)])
         old = (key for key, name in self._our_keys() if int(name["generation"]) <= self.generation)
-        self._in_tasks(Files.remove, [key for key in old if key not in used], "clean")
+        self._in_tasks(Files.remove, [key for key in old if key not in used], _KEYS_A_REMOVAL, "clean")
         self._remove_folders("staging")
 
     def _our_keys(self) -> list[tuple[str, re.Match[str]]]:
