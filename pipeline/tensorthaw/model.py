@@ -118,7 +118,7 @@ class Factored(Viewable):
 
         return lazy_array(self.to_tensor(undo=undo, masked=masked))
 
-    def place(self, new: Any, mode: int | str = 0) -> Any:
+    def transform(self, new: Any, mode: int | str = 0) -> Any:
         """The loadings of new slices of one mode, with the other factors held as they are.
 
         Parameters
@@ -137,7 +137,7 @@ class Factored(Viewable):
         Examples
         --------
         >>> model = tt.tucker(np.outer([3.0, 4.0], [1.0, 2.0]), 1)
-        >>> model.place([[5.0, 10.0]], mode=0).to_numpy().round(3)
+        >>> model.transform([[5.0, 10.0]], mode=0).to_numpy().round(3)
         array([[1.]])
         """
         return views().place(self, new, mode)
@@ -196,7 +196,7 @@ class CPModel(Factored):
         Whether it reached `tol` within `max_iter`.
     loss : str
         The name of the loss.
-    transform : str or None
+    value_transform : str or None
         "log1p" or "binary", if the model is of such a function of the values.
     rates : bool
         Whether the model is of the values per original slice, not per window.
@@ -232,7 +232,7 @@ class CPModel(Factored):
     n_iter: int
     converged: bool
     loss: str = "gaussian"
-    transform: str | None = None
+    value_transform: str | None = None
     rates: bool = False
     stability: np.ndarray | None = None
     identities: tuple[int, ...] | None = None
@@ -241,10 +241,6 @@ class CPModel(Factored):
     constraint: str | None = None
     nonnegative: tuple[int, ...] = ()
     diagnostics: Diagnostics = field(default_factory=Diagnostics)
-
-    @property
-    def value_transform(self) -> str | None:
-        return self.transform
 
     @property
     def corcondia(self) -> float | None:

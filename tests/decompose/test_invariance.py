@@ -195,6 +195,6 @@ def test_a_job_gives_the_same_model_in_any_unit(tmp_path):
     models = tt.load(tmp_path / "out")
     for name, values in columns.items():
         model, first = models[name], models["cents"]
-        assert (model.rank, model.loss, model.transform) == (RANK, "poisson", "log1p")
+        assert (model.rank, model.loss, model.value_transform) == (RANK, "poisson", "log1p")
         assert model.value_unit / values[0] == pytest.approx(first.value_unit / cents[0])
         assert oracle.congruence(model.factors, first.factors) > 0.9999

@@ -73,7 +73,9 @@ def test_it_reaches_the_oracles_residual(shape, ranks, form):
     assert model.residual == pytest.approx(np.mean(errors**2), rel=1e-5)
     assert model.fit == pytest.approx(1 - np.linalg.norm(errors) / np.linalg.norm(data), rel=1e-5)
     for factor, rank in zip(model.factors, ranks, strict=True):
-        np.testing.assert_allclose(factor.T @ factor, np.eye(rank), atol=1e-10)
+        np.testing.assert_allclose(
+            factor.T @ factor, np.eye(rank), atol=1e-6 if form is np.float32 else 1e-10
+        )
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "gaps"])

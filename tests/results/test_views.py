@@ -82,7 +82,7 @@ def test_a_model_comes_back_with_every_kind_of_axis(tmp_path):
     model = tt.CPModel(axes, occupied, (np.array([[0.6], [0.8]]),) * 4, np.ones(1), 0.5, 1.0, 3, True)
     save_model(tmp_path, model)
     loaded = read_model(tmp_path)
-    assert (loaded.shape, loaded.dims, loaded.transform) == (model.shape, model.dims, None)
+    assert (loaded.shape, loaded.dims, loaded.value_transform) == (model.shape, model.dims, None)
     xr.testing.assert_identical(loaded.to_xarray(), model.to_xarray())
 
 

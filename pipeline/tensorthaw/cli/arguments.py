@@ -213,6 +213,27 @@ def _estimate(command: _Parser) -> None:
     _add_cluster(command)
 
 
+def _compress(command: _Parser) -> None:
+    from tensorthaw.jobs.steps import Tucker
+
+    command.add_argument("input", nargs="+", metavar="INPUT", help="A store, or the files of one tensor.")
+    command.add_argument("--out", required=True, metavar="DIR", help="The folder or URL for the model.")
+    either = command.add_mutually_exclusive_group(required=True)
+    either.add_argument(
+        "--error",
+        "--target-error",
+        dest="target_error",
+        default=argparse.SUPPRESS,
+        metavar="SHARE",
+        help=Tucker.model_fields["target_error"].description,
+    )
+    _add_settings(either, Tucker, "ranks")
+    _add_tensor_settings(command)
+    _add_seed(command)
+    _add_cluster(command)
+    _add_force(command)
+
+
 def _init(command: _Parser) -> None:
     command.add_argument("input", nargs="+", metavar="INPUT", help=_ANY_INPUT)
     command.add_argument("--out", metavar="JOB", help="A new file for the job. Default: print it.")
@@ -281,6 +302,7 @@ _COMMANDS: dict[str, tuple[Callable[[_Parser], None], str]] = {
     "score": (_score, "Print and save what a fit finds odd in new events."),
     "ingest": (_ingest, "Turn event logs into a store."),
     "estimate": (_estimate, "Estimate a Tucker model's error, ranks or size from a sample."),
+    "compress": (_compress, "Write the smallest Tucker model of a tensor within an error."),
     "init": (_init, "Draft a job file from the data."),
     "plan": (_run, "Check a job, and show what would run, why and at what cost."),
     "run": (_run, "Run a job."),

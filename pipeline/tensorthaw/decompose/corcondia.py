@@ -61,7 +61,7 @@ def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> flo
     one_of("convention", convention, CONVENTIONS)
     if not isinstance(model, CPModel) or model.shape != x.shape:
         raise ConfigError(f"CORCONDIA needs a CP model of this {describe(x.shape)} tensor, not {model!r}.")
-    plain = not (x.sparse or model.transform or model.rates) and 1e-100 < model.weights.max() < 1e100
+    plain = not (x.sparse or model.value_transform or model.rates) and 1e-100 < model.weights.max() < 1e100
     if plain and tuple(map(len, model.loadings)) == x.shape:
         # Any gap would show in the score, so the passes that look for gaps can wait until one does.
         first, *rest = model.loadings
@@ -70,7 +70,7 @@ def corcondia(x: Tensor, model: CPModel, *, convention: str = "balanced") -> flo
         if math.isfinite(score) and score != 0:  # nothing but zeros, which is an error, scores 0
             return score
     loss = LOSSES.get(model.loss, Gaussian)()
-    problem = Problem.of(x, loss, False, model.transform, model.rates, model.value_unit)
+    problem = Problem.of(x, loss, False, model.value_transform, model.rates, model.value_unit)
     return consistency(problem, list(model_factors(model, problem, range(x.ndim)).values()), convention)
 
 

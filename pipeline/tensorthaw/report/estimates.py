@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorthaw.formatting import describe, size
+from tensorthaw.formatting import counted, describe, size
 from tensorthaw.model import Estimate, TuckerModel
 from tensorthaw.report.sections import Bars, Figure, Plot, Point, Section, Series, Table
 
@@ -94,10 +94,23 @@ def reading(result: Estimate | RankSearch, nbytes: int) -> Bars:
 
 
 def of_tucker(model: TuckerModel, estimate: dict[str, Any] | None) -> Section:
-    text = [
-        f"The exact residual at ranks {describe(model.ranks)} is {_figure(model.residual)}: "
-        f"a relative error of {1 - model.fit:.2%}."
-    ]
+    error, ranks = f"{100 * model.relative_error:.4g}%", describe(model.ranks)
+    if model.target_error is None:
+        text = [
+            f"The exact residual at ranks {ranks} is {_figure(model.residual)}: a relative error of {error}."
+        ]
+    else:
+        scale = " of the preprocessed data" if model.preprocessing else ""
+        text = [
+            f"The exact error{scale} is {error}, within the target of {100 * model.target_error:g}%, at ranks {ranks}."
+        ]
+    passes = "1 pass" if model.passes == 1 else f"{model.passes} passes"
+    text.append(
+        f"The model has {size(model.nbytes)} for the data's {size(model.data_bytes or 0)}: a compression ratio "
+        f"of {model.compression:,.1f}. It took {passes} over the data."
+    )
+    if not model.converged:
+        text.append(f"The fit had not converged after {counted(model.n_iter, 'sweep')}. Raise max_iter.")
     if estimate:
         text.append(f"The estimate was {_figure(estimate['value'], estimate['interval'])}.")
     return Section("The Tucker model", text)

@@ -67,7 +67,7 @@ def _method(model: CPModel, analysis: Analysis) -> str:
     kind = loss_name(model.loss)
     by_slice = course and course.residuals is not None
     values = "the slices" if by_slice else "the rates" if model.rates else "the values"
-    values += f", after {model.transform}" if model.transform else ""
+    values += f", after {model.value_transform}" if model.value_transform else ""
     if model.value_unit not in (None, 1):
         values += f" in units of {model.value_unit:.4g}"
     ending = "" if model.converged else f" It had not converged after {counted(model.n_iter, 'iteration')}."

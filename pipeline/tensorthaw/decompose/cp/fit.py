@@ -133,7 +133,7 @@ def cp(
     sharded = None if given else fit_sharded(problem, rank, rough, max_iter, tol, seed)
     model = dataclasses.replace(
         sharded or _fit_whole(problem, given, rank, starts, max_iter, tol, seed),
-        transform=transform,
+        value_transform=transform,
         rates=rates,
         value_unit=value_unit if transform == "log1p" else None,
         preprocessing=x.preprocessing,

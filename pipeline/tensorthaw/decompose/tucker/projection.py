@@ -11,6 +11,7 @@ from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock
 from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
+from tensorthaw.engine.work import MAX_TASKS
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Grid, trailing
 from tensorthaw.kernels.dense import mode_product
@@ -24,7 +25,7 @@ Bases = Sequence[np.ndarray | None]
 LEAST_SQNORM, MOST_SQNORM = 1e-100, 1e100
 _CACHED = 2**15  # entries that stay in the cache between their conversion, their squares and their product
 _IN_MEMORY_BLOCK = 2**20
-_TASKS, _LEAST_WAVE = 512, 8
+_LEAST_WAVE = 8
 
 
 class ExtremeValuesError(DataError):
@@ -101,7 +102,7 @@ def _runs(
     source: Source, requests: Sequence[tuple[int, ...]], shapes: Sequence[Sequence[int]]
 ) -> tuple[list[np.ndarray], int]:
     """The blocks of each task, and how many tasks' results to wait for at a time."""
-    order, length = np.arange(len(source)), -(-len(source) // _TASKS)
+    order, length = np.arange(len(source)), -(-len(source) // MAX_TASKS)
     largest = 8 * sum(map(math.prod, shapes))
     if isinstance(source, DenseSource):
         grid, kept = source.grid, [k for k in range(len(source.shape)) if k not in requests[0]]

@@ -13,6 +13,7 @@ from tensorthaw.estimate.tucker.ranks import RankSearch
 from tensorthaw.estimate.tucker.residual import ResidualEstimate
 from tensorthaw.filesystem.location import Location, absolute, details, is_url, shown
 from tensorthaw.ingest.arrays import open_tensor
+from tensorthaw.ingest.arrays.locations import find_models
 from tensorthaw.jobs.outputs.output import SUMMARY, Output
 from tensorthaw.jobs.record import Record
 from tensorthaw.model import Estimate
@@ -54,6 +55,8 @@ def load(folder: Location) -> Any:
         return result
     if not (path / SUMMARY).exists() and (fit := Thaw.read(folder)):
         return fit
+    if not (path / SUMMARY).exists() and len(models := find_models(absolute(folder))) == 1:
+        return read_model(*models.values())
     found: dict[str, Any] = {}
     for part in sorted(path.iterdir()) if path.is_dir() else ():
         if record := Record.read(part):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tensorthaw.decompose.cost import tucker_cost
-from tensorthaw.jobs.settings import Amount, Sides, each_mode
+from tensorthaw.errors import ConfigError
+from tensorthaw.jobs.settings import Amount, Number, Sides, each_mode
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
 from tensorthaw.options import Iterations
 from tensorthaw.report.sections import Section
@@ -15,6 +16,13 @@ from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
+
+_BLOCKS = 6  # a task's sample of fibres, or a block with its gaps filled, in double precision
+_COPIES, _UNSAMPLED = 6, 2**23  # so many entries are compressed whole, in so many working copies
+_FACTS = (
+    *("ranks", "residual", "fit", "relative_error", "target_error", "n_iter", "converged"),
+    *("compression", "nbytes", "data_bytes", "passes"),
+)
 
 
 class AtRanks(Step):
@@ -46,24 +54,50 @@ class AtRanks(Step):
 class Tucker(AtRanks):
     use = "tucker"
     gives = MODEL
+    version = 2
+    leaner = "select a part of the tensor, or store it in smaller chunks"
 
+    ranks: Sides | str | None = Field(None, description="The Tucker ranks: one a mode, or one for all.")  # type: ignore[assignment]
+    target_error: Annotated[Number, Field(gt=0, lt=1)] | None = Field(
+        None, description="The relative error to compress to, such as 0.01. The ranks are then found."
+    )
     max_iter: Iterations | None = None
     tol: Annotated[Amount, Field(lt=1)] | None = None
 
-    def cost(self, size: Size, files: list[str]) -> Cost:
-        return tucker_cost(size)
+    @model_validator(mode="after")
+    def _has_one_aim(self) -> Self:
+        if (self.ranks is None) == (self.target_error is None):
+            raise ConfigError("Give either ranks, such as [10, 10, 5], or a target_error, such as 0.01.")
+        for name in self.given("max_iter", "tol") if self.target_error else ():
+            raise ConfigError(f"{name} is for a fit at given ranks. Leave it out with target_error.")
+        return self
 
-    def run_at(self, context: Context, x: Tensor, ranks: list[int], earlier: dict[str, Any]) -> Outcome:
+    def cost(self, size: Size, files: list[str]) -> Cost:
+        if size.sparse:
+            return tucker_cost(size)
+        if not size.small:
+            return size.a_pass(_BLOCKS * size.block)
+        copies = _COPIES * 8 * min(size.nbytes / size.itemsize, _UNSAMPLED) if self.target_error else 0
+        return size.a_pass(2 * size.held + copies)
+
+    def run(self, context: Context) -> Outcome:
+        if self.ranks is not None:
+            return super().run(context)
+        return self.run_at(context, context.results.tensor(self.of), None, {})
+
+    def run_at(
+        self, context: Context, x: Tensor, ranks: list[int] | None, earlier: dict[str, Any]
+    ) -> Outcome:
         from tensorthaw.decompose.tucker.fit import tucker
         from tensorthaw.report.estimates import of_tucker
         from tensorthaw.results.models import save_model
 
         model = tucker(x, ranks, seed=context.seed, **self.passed())
-        save_model(context.folder, model)
+        # As text, the factors could take more room than all the rest of a compressed tensor.
+        save_model(context.folder, model, tables=ranks is not None)
+        estimated = "relative_error" in earlier
         estimate = (
-            {key: earlier.get(key) for key in ("value", "interval", "relative_error")} if earlier else None
+            {key: earlier.get(key) for key in ("value", "interval", "relative_error")} if estimated else None
         )
-        facts = {name: getattr(model, name) for name in ("ranks", "residual", "fit", "n_iter")}
-        return Outcome(
-            facts | {"relative_error": 1 - model.fit, "estimate": estimate}, of_tucker(model, estimate)
-        )
+        facts = {name: getattr(model, name) for name in _FACTS}
+        return Outcome(facts | {"estimate": estimate}, of_tucker(model, estimate))

@@ -24,7 +24,7 @@ from tensorthaw.store.models.zarr_groups import Group, Saved
 MODEL, AXES = "model.zarr", "axes.zarr"
 
 _OF_CP = ("weights", "stability", "loss", "rates", "fit", "objective", "n_iter", "converged")
-CP_FIELDS = {name: name for name in (*_OF_CP, "value_unit", "dispersion")} | {"transform": "transform"}
+CP_FIELDS = {name: name for name in (*_OF_CP, "value_unit", "dispersion")} | {"transform": "value_transform"}
 """A model's fields, by the name of their array or attribute in `model.zarr`."""
 TUCKER_FIELDS = {name: name for name in ("core", "residual", "fit", "n_iter")}
 
