@@ -100,9 +100,12 @@ def _run(path, name):
         widths.append(len(items))
         return fold(function, combine, items, *shared, **named)
 
-    widths, fold = [], engine.fold
+    def listening(label, done, total):
+        widths.append(total * (label == "Projecting"))
+
+    widths, fold = [1], engine.fold
     # With no room to spare, no blocks are kept between passes, which a price leaves out.
-    with tt.threads(1), mock.patch.multiple(engine, fold=counting, memory=lambda: 0):
+    with tt.threads(1), mock.patch.multiple(engine, fold=counting, report=listening, memory=lambda: 0):
         gc.collect()
         pyarrow.default_memory_pool().release_unused()
         ctypes.CDLL(None).malloc_trim(0)  # or the step could reuse freed pages, and seem to need none
@@ -112,7 +115,7 @@ def _run(path, name):
         facts = tt.run_job(path, until=name)["results"][name]
         allocated = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    return Real(_peak() - before, allocated, max(widths, default=1), facts.get("bytes_read"))
+    return Real(_peak() - before, allocated, max(widths), facts.get("bytes_read"))
 
 
 def _peak():

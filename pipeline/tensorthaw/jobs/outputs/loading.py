@@ -30,13 +30,14 @@ def load(folder: Location) -> Any:
     Parameters
     ----------
     folder : path or URL
-        Where `Thaw.save` wrote, or the `fit.npz` of a `cp` step; or a local output folder, or a step's in it.
+        Where a fit or a model was saved, or the `fit.npz` of a `cp` step; or a local output folder, or a
+        step's in it.
 
     Returns
     -------
     object
-        The `Thaw`; the step's result; or for an output folder, a dict of its results by name. In that dict,
-        a `cp` step that chose its rank on held-out data also has the choice, as "NAME.rank".
+        The `Thaw` or the model; the step's result; or for an output folder, a dict of its results by name.
+        In that dict, a `cp` step that chose its rank on held-out data also has the choice, as "NAME.rank".
 
     Examples
     --------
