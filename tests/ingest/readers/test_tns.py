@@ -1,5 +1,5 @@
+import gc
 import gzip
-import shlex
 
 import numpy as np
 import pytest
@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorthaw as tt
-from tensorthaw.cli import main
 from tensorthaw.ingest.readers import tns
 from tensorthaw.ingest.readers.tns import read_tns
 from tensorthaw.ingest.staging import pieces
@@ -88,23 +87,44 @@ def entries(monkeypatch):
     return ["sptensor\n3\n6 6 6\n900\n", *lines]
 
 
-@pytest.mark.parametrize("name", ["x.tns", "x.tns.gz"])
-def test_a_file_too_large_to_open_is_refused_with_a_command_that_works(tmp_path, monkeypatch, entries, name):
-    path, content = tmp_path / name, "".join(entries).encode()
+@pytest.mark.parametrize(
+    ("name", "head", "tail"),
+    [("x.tns", "sptensor\n3\n9 9 9\n900\n", ""), ("x.tns.gz", "", "0 8 12 -2.5"), ("x.tns", "", "7 7 7 0\n")],
+)
+def test_a_file_larger_than_memory_opens_from_a_temporary_store(
+    tmp_path, monkeypatch, entries, name, head, tail
+):
+    path, content = tmp_path / name, "".join([head, *entries[1:], tail]).encode()
     path.write_bytes(gzip.compress(content) if name.endswith("gz") else content)
-    expected = {(str(i + 1), str(j + 1), k + 1): value for (i, j, k), value in cells(read_tns(path)).items()}
-    monkeypatch.setattr(tns, "_BYTES_A_NUMBER", 2**50)
-    with pytest.raises(tt.BudgetError) as refusal:
-        read_tns(path)
-    words = shlex.split(str(refusal.value).partition(": tensorthaw ")[2])
-    assert main([str({"FILE": path, "STORE": tmp_path / "s"}.get(word, word)) for word in words]) == 0
-    assert cells(tt.open_tensor(tmp_path / "s")) == expected
+    expected = read_tns(path)
+    monkeypatch.setattr(tns, "machine_memory", lambda: 1000)
+    with tt.config(scratch=tmp_path / "scratch", block_entries=50, segment_entries=50):
+        x = read_tns(path)
+    assert len(x.source) > 1
+    assert (x.shape, x.dims, x.summary, cells(x)) == (
+        expected.shape,
+        expected.dims,
+        expected.summary,
+        cells(expected),
+    )
+    del x
+    gc.collect()
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_vector_larger_than_memory_opens_too(tmp_path, monkeypatch):
+    (path := tmp_path / "x.tns").write_text("2 1.5\n5 2\n2 1\n")
+    monkeypatch.setattr(tns, "machine_memory", lambda: 0)
+    assert read_tns(path).load().todense().tolist() == [0, 2.5, 0, 0, 2]
 
 
 @pytest.mark.parametrize(("last", "message"), [("", "header says 900"), ("1 1 x 1\n", "line 904")])
-def test_faults_in_a_later_piece_are_named(tmp_path, entries, last, message):
+def test_faults_in_a_later_piece_are_named(tmp_path, monkeypatch, entries, last, message):
     (path := tmp_path / "x.tns").write_text("".join([*entries[:-1], last]))
     with pytest.raises(tt.DataError, match=message):
         read_tns(path)
     with pytest.raises(tt.DataError, match=message):
         tt.ingest_events(path, tmp_path / "s", modes=[0, 1], time=2, value=3)
+    monkeypatch.setattr(tns, "machine_memory", lambda: 0)
+    with pytest.raises(tt.DataError, match=message):
+        read_tns(path)

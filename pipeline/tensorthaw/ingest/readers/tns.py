@@ -10,9 +10,10 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.errors import BudgetError, DataError
+from tensorthaw.configuration import limits
+from tensorthaw.engine.memory import machine_memory
+from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import Location, details, shown
 from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.ingest.readers.columns import Batch, Wanted, check_count, numbered_names
@@ -27,23 +28,33 @@ _NUMBER = re.compile(r"\d+(\.\d*)?([eE]\+?\d+)?", re.ASCII)
 _MAX_INDEX = 2**53  # indices may be written as floats, as numpy.savetxt does
 _TOO_LARGE = f"an index or a size must be below the limit of {_MAX_INDEX:,}. Number the slices from 1."
 _BYTES_A_NUMBER = 24  # three copies, while the entries are sorted
+_TASKS_AT_ONCE = 32
 _PACKING = 2  # the least that gzip makes of such text
 
 
 def read_tns(path: Location) -> Tensor:
-    """The tensor in a file of lines "i j k value". Indices count from 1, or from 0 if any of them is 0."""
+    """The tensor in a file of lines "i j k value". Indices count from 1, or from 0 if any of them is 0.
+
+    A large file is sorted into a temporary store, and is read from that block by block.
+    """
     name = shown(path)
     with unpacked(path) as file:
         text = Text(file, name, way_out="Save it with the encoding UTF-8.")
         form, first = _TnsHeader.of(text), text.head[0]
         size = ((details(path) or {}).get("size") or 0) * (1 if name.lower().endswith(".tns") else _PACKING)
-        form.check_fits(min(form.count or size, size * first.size // len(first.data)))
+        fits = form.fits(min(form.count or size, size * first.size // len(first.data)))
         tables, count = [], 0
-        for batch in form.batches(text):
+        for batch in form.batches(text) if fits else ():
             for line, reason in batch.broken:
                 raise DataError(f"{name}, line {line}: {reason}")
             tables.append(batch.table)
-            form.check_fits(count := count + len(batch.table))
+            if not (fits := form.fits(count := count + len(batch.table))):
+                break
+    if not fits:
+        from tensorthaw.ingest.tns_store import open_stored
+
+        tables.clear()
+        return open_stored(path, form.width - 1, form.checked_shape)
     check_count(name, count, form.count)
     coords, values = np.empty((form.width - 1, count), np.int64), np.empty(count)
     while tables:
@@ -52,15 +63,9 @@ def read_tns(path: Location) -> Tensor:
             row[count - len(table) : count] = column.to_numpy()
         count -= len(table)
     base = int(coords.min(initial=1))
+    shape = form.checked_shape(coords.max(axis=1, initial=base - 1).tolist(), base)
     coords -= base
-    reach = (coords.max(axis=1, initial=-1) + 1).tolist()
-    for mode, (stated, needed) in enumerate(zip(form.shape or reach, reach, strict=True), 1):
-        if needed > stated:
-            raise DataError(
-                f"{name} counts from {base} and has the index {needed - 1 + base} in mode {mode}, but its "
-                f"header gives that mode {stated} slices. Correct the header or the entry."
-            )
-    return Tensor.of(SparseBlock.of(coords, values, form.shape or reach))
+    return Tensor.of(SparseBlock.of(coords, values, shape))
 
 
 def read_entries(text: Text, wanted: Wanted) -> Iterator[Batch]:
@@ -107,17 +112,25 @@ class _TnsHeader:
         count = int(words[1]) if words[1:] else None
         return cls(name, len(sizes) + 1, filled[size - 1][0], list(map(int, sizes)), count)
 
-    def check_fits(self, entries: int) -> None:
-        try:
-            engine.check_memory(_BYTES_A_NUMBER * self.width * entries, self.name)
-        except BudgetError:
-            *modes, last, value = map(str, range(self.width))
-            raise BudgetError(
-                f"{self.name} has some {entries:,} entries or more, and to open it would take over half of "
-                "this machine's memory. Make a store of it, and open that: tensorthaw ingest FILE "
-                f"--out STORE --modes {','.join(modes) or last} --time {last} --value {value} "
-                "--time-format offset --resolution 1"
-            ) from None
+    def fits(self, entries: int) -> bool:
+        """Whether to hold so many in one block. Where there is a place for a store, one task must hold it."""
+        numbers, task = self.width * entries, limits().task_bytes
+        if limits().scratch and 8 * numbers > max(task, limits().local_input_bytes):
+            return False
+        return _BYTES_A_NUMBER * numbers <= min(
+            machine_memory() // 2, _TASKS_AT_ONCE * max(task, limits().local_input_bytes)
+        )
+
+    def checked_shape(self, most: list[int], base: int) -> list[int]:
+        """The shape, given each mode's highest index and the number that indices count from."""
+        reach = [index + 1 - base for index in most]
+        for mode, (stated, needed) in enumerate(zip(self.shape or reach, reach, strict=True), 1):
+            if needed > stated:
+                raise DataError(
+                    f"{self.name} counts from {base} and has the index {needed - 1 + base} in mode {mode}, "
+                    f"but its header gives that mode {stated} slices. Correct the header or the entry."
+                )
+        return self.shape or reach
 
     def batches(self, text: Text) -> Iterator[Batch]:
         for block, table in parse_ahead(text.blocks(self.skipped), self._entries):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
 from tensorthaw.ingest.options import SPARSE_FILES
-from tensorthaw.jobs.step import TENSOR, Context, Outcome, Step
+from tensorthaw.jobs.step import TENSOR, Context, Outcome, Results, Step
 from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
 from tensorthaw.preprocess.options import Preprocessing
 from tensorthaw.report.sections import Section
@@ -22,9 +23,12 @@ TENSOR_OPTIONS = ("variable", "zeros", "allow_gaps")
 """The settings that `open_tensor` takes."""
 
 
+_opened: WeakKeyDictionary[Results, dict[tuple[str, ...], Tensor]] = WeakKeyDictionary()
+
+
 class TensorInput(Preprocessing, Step):
     use = "tensor"
-    leaner = 'make a store of the .tns file with "tensorthaw ingest"'  # no other kind is read whole
+    leaner = ""
     gives = TENSOR
 
     tensor: Annotated[str, Field(min_length=1)] | Annotated[list[str], Field(min_length=1)] = Field(
@@ -60,7 +64,10 @@ class TensorInput(Preprocessing, Step):
         )
 
     def load(self, context: Context) -> Tensor:
-        return self.open(context.files)
+        opened = _opened.setdefault(context.results, {})  # since to open a .tns file is to read it
+        if (key := (*context.files, self.model_dump_json())) not in opened:
+            opened[key] = self.open(context.files)
+        return opened[key]
 
     def size(self, files: list[str]) -> Size:
         # A .tns file has no metadata: to open it is to read it.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from tensorthaw.kernels.entries import distinct, sort_order
 from tensorthaw.store.events import chunks
 from tensorthaw.store.events.manifest import Segment, Shares, Statistics
 from tensorthaw.store.events.writer import Writer
+
+Cells = tuple[list[Any], list[Any]]
+"""The coordinates of a slice of time from one list up to another, in the order of lists."""
 
 _CACHED = 2**15  # rows at a time, so that many passes over them stay in the cache
 
@@ -148,6 +153,7 @@ def write_segment(writer: Writer, entries: Entries) -> Segment:
     columns = {name: ("entry", column) for name, column in zip(names, [*coords, values], strict=True)}
     arrays = writer.add_group("segments", columns | shares)
     time, size = coords[-1], arrays["time"].chunk
+    firsts = [*range(0, len(time), size), -1]
     return Segment(
         coords=[arrays[name] for name in names[:-1]],
         values=arrays["value"],
@@ -157,6 +163,7 @@ def write_segment(writer: Writer, entries: Entries) -> Segment:
         if shares
         else None,
         statistics=_statistics(coords, values),
+        corners=[[int(column[at]) for column in coords[:-1]] for at in firsts] if time[0] == time[-1] else [],
     )
 
 
@@ -172,9 +179,16 @@ def _statistics(coords: list[np.ndarray], values: np.ndarray) -> Statistics | No
     return Statistics(**asdict(summary), occupied=[*occupied, int(np.count_nonzero(_changes(coords[-1])))])
 
 
-def read_columns(store: str, segment: Segment, start: int, stop: int) -> list[list[np.ndarray]]:
-    """A segment's coordinates and values in a range of ticks: a list of columns for each chunk."""
+def read_columns(
+    store: str, segment: Segment, start: int, stop: int, cells: Cells | None = None
+) -> list[list[np.ndarray]]:
+    """A segment's coordinates and values in a range of ticks: a list of columns for each chunk.
+
+    Of a single tick, it may be only some `cells`.
+    """
     numbers = [k for k, (first, last) in enumerate(segment.ticks) if first < stop and last >= start]
+    if cells and (corners := segment.corners):
+        numbers = [k for k in numbers if cells[1] > corners[k] and cells[0] <= corners[k + 1]]
     arrays = (*segment.coords, segment.values)
     read = iter(chunks.read(store, [(array, k) for k in numbers for array in arrays]))
     pieces = []
@@ -184,9 +198,17 @@ def read_columns(store: str, segment: Segment, start: int, stop: int) -> list[li
         if first < start or last >= stop:
             low, high = np.searchsorted(columns[-2], [start, stop])
             columns = [column[low:high].copy() for column in columns]  # so that the rest can be freed
+        if cells:
+            low, high = (_count_before(columns, corner) for corner in cells)
+            columns = [column[low:high].copy() for column in columns]
         if len(columns[0]):
             pieces.append(columns)
     return pieces
+
+
+def _count_before(columns: list[np.ndarray], corner: list[Any]) -> int:
+    """How many of the sorted rows come before those leading coordinates."""
+    return bisect.bisect_left(range(len(columns[0])), corner, key=lambda at: [it[at] for it in columns[:-2]])
 
 
 def read_entries(store: str, segment: Segment, start: int, stop: int) -> list[Entries]:

@@ -92,7 +92,7 @@ class _Added(Source):
 
     def __init__(self, store: str, manifest: Manifest, after: int, start: int | None) -> None:
         whole = Segments(store, manifest)
-        self.shape, self.nbytes, self.spans = whole.shape, whole.nbytes, whole.spans
+        self.shape, self.nbytes, self.spans = whole.shape, whole.nbytes, whole.edges
         self._store, self._segments, self._after = store, manifest.segments, after
         self._origin = np.array([mode.span.start for mode in manifest.modes])
         self._start = int(self._origin[-1]) if start is None else start

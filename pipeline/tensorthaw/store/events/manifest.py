@@ -68,6 +68,8 @@ class Segment(Record):
     """The least and greatest number of the parts in it."""
     shares: Shares | None
     statistics: Statistics | None
+    corners: list[list[int]] = []
+    """If it lies within one tick, the other coordinates of each chunk's first entry, and of the last."""
 
     @property
     def first(self) -> int:

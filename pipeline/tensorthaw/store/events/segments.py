@@ -1,7 +1,9 @@
-"""An event store's entries as blocks, each a range of time merged across the segments."""
+"""An event store's entries as blocks, each a range of time or a part of one slice, merged across segments."""
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import reduce
 from itertools import accumulate, pairwise
@@ -13,7 +15,7 @@ from tensorthaw.blocks import SparseBlock, Summary
 from tensorthaw.configuration import limits
 from tensorthaw.source import Source
 from tensorthaw.store.events import chunks
-from tensorthaw.store.events.entries import read_columns
+from tensorthaw.store.events.entries import Cells, read_columns
 from tensorthaw.store.events.manifest import Manifest, Segment
 
 Columns = list[np.ndarray]
@@ -23,7 +25,6 @@ class Segments(Source):
     """One generation of a store. It holds names and checksums, but no labels and no entries."""
 
     sparse = True
-    spans: np.ndarray
 
     def __init__(self, store: str, manifest: Manifest) -> None:
         self.store, self._modes = store, manifest.modes
@@ -39,17 +40,24 @@ class Segments(Source):
         self.shape = tuple(len(mode.span) for mode in self._modes)
         self.nbytes = 8 * (len(self.shape) + 1) * sum(segment.values.length for segment in by_time)
         self._clipped = any(each.first < period.start or each.last >= period.stop for each in by_time)
-        cuts = [cut - period.start for cut in _cuts(by_time) if cut > period.start]
-        self.spans = np.array([0, *cuts, self.shape[-1]], np.int64)
+        large = _large_slices(by_time)
+        cuts = {*_cuts(by_time), *large, *(tick + 1 for tick in large)}
+        edges = [period.start, *sorted(cut for cut in cuts if period.start < cut < period.stop), period.stop]
+        self._blocks = [
+            (start, stop, cells) for start, stop in pairwise(edges) for cells in large.get(start, [None])
+        ]
+        self.edges = np.array(edges, np.int64) - period.start
+        """Of the ranges of time that each have one block, or for a large slice several."""
+        self.spans = None if large else self.edges
 
     def __len__(self) -> int:
-        return len(self.spans) - 1
+        return len(self._blocks)
 
     def read(self, index: int) -> SparseBlock:
-        return self._block(*self._ticks(index, index + 1))
+        return self._block(*self._blocks[index])
 
     def whole(self) -> SparseBlock:
-        return self._block(*self._ticks(0, len(self)))
+        return self._block(self._blocks[0][0], self._blocks[-1][1])
 
     def summary(self) -> Summary:
         """From the manifest, but for the blocks in which segments overlap."""
@@ -75,25 +83,22 @@ class Segments(Source):
         ticks = np.concatenate([np.arange(s.first, s.last + 1) for s in self._segments])
         return [*(np.arange(size) for size in self.shape[:-1]), np.unique(ticks) - self._origin[-1]]
 
-    def _ticks(self, *edges: int) -> list[int]:
-        return [int(self.spans[edge]) + self._origin[-1] for edge in edges]
-
     def _within(self, start: int, stop: int) -> list[Segment]:
         return [self._segments[k] for k in np.flatnonzero((self._firsts < stop) & (self._lasts >= start))]
 
     def _stated(self, index: int) -> Summary | None:
-        start, stop = self._ticks(index, index + 1)
+        start, stop, cells = self._blocks[index]
         segments = self._within(start, stop)
         known = [s.statistics for s in segments if s.statistics and start <= s.first and s.last < stop]
-        if self._pooled or len(known) < len(segments) or not _apart(segments):
+        if cells or self._pooled or len(known) < len(segments) or not _apart(segments):
             return None
         return sum((Summary(**each.model_dump(exclude={"occupied"})) for each in known), Summary())
 
-    def _block(self, start: int, stop: int) -> SparseBlock:
+    def _block(self, start: int, stop: int, cells: Cells | None = None) -> SparseBlock:
         held: list[Columns] = []
         limit, ordered, last = 2 * limits().block_entries, True, start - 1
         for segment in self._within(start, stop):
-            if pieces := read_columns(self.store, segment, start, stop):
+            if pieces := read_columns(self.store, segment, start, stop, cells):
                 ordered, last = ordered and last < int(pieces[0][-2][0]), int(pieces[-1][-2][-1])
                 held += pieces
             # Many segments may hold the same cells of one slice. Memory is to follow their sum.
@@ -137,6 +142,25 @@ def _summary(index: int, source: Segments) -> Summary:
 
 def _apart(segments: Iterable[Segment]) -> bool:
     return all(before.last < after.first for before, after in pairwise(segments))
+
+
+def _large_slices(segments: list[Segment]) -> dict[int, list[Cells]]:
+    """For each tick with too many entries for one block, ranges of its cells that each make one."""
+    chunks_of = defaultdict(list)
+    for segment in segments:
+        chunks_of[segment.first] += [(corner, segment.values.chunk) for corner in segment.corners[:-1]]
+    large = {}
+    for tick, starts in chunks_of.items():
+        if (total := sum(size for _, size in starts)) > 2 * limits().block_entries:
+            starts.sort()
+            count = -(-total // limits().block_entries)
+            places = np.searchsorted(
+                np.cumsum([size for _, size in starts]), np.arange(1, count) * total / count
+            )
+            cuts = sorted({tuple(starts[at][0]) for at in places} - {tuple(starts[0][0])})
+            if cuts:
+                large[tick] = list(pairwise([[-math.inf], *map(list, cuts), [math.inf]]))
+    return large
 
 
 def _cuts(segments: list[Segment]) -> list[int]:
