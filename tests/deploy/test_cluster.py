@@ -13,7 +13,7 @@ from pathlib import Path
 import dask
 import psutil
 import pytest
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Security, get_worker
 
 import tensorthaw as tt
 from tensorthaw import engine
@@ -214,6 +214,15 @@ def test_a_scheduler_that_is_lost_between_steps_is_not_replaced_by_threads():
 
         with pytest.raises(RetryableError, match="was lost"), place.starting():
             work()
+
+
+def test_a_client_that_has_closed_is_not_replaced_by_threads_but_by_another():
+    with in_process() as running, (place := cluster.choose(running.scheduler_address)).starting():
+        place.client.close()  # as it does when it has been cut off for long
+        with pytest.raises(ClusterError, match="was lost"):
+            engine.map(abs, [1, 2])
+        place.join()
+        assert engine.map(lambda _: get_worker().address, [0]) == list(running.scheduler.workers)
 
 
 def test_a_worker_of_another_version_stops_the_job_even_if_it_comes_late(dask_process, project):

@@ -99,6 +99,8 @@ def test_only_a_server_that_is_out_of_reach_is_waited_for(monkeypatch, error, at
     clock = types.SimpleNamespace(now=0)
     clock.monotonic, clock.sleep = lambda: clock.now, lambda pause: setattr(clock, "now", clock.now + pause)
     monkeypatch.setattr(location, "time", clock)
+    monkeypatch.setattr(location, "_impatient_until", 0)
     tt.config(retry_pauses=[10], outage_seconds=75)
-    with pytest.raises(RetryableError, match=f"attempt {attempts}"):
-        location.read_with_retries("s3://bucket/key", fail)
+    for expected in (attempts, 2):  # it is waited for only once
+        with pytest.raises(RetryableError, match=f"attempt {expected}"):
+            location.read_with_retries("s3://bucket/key", fail)

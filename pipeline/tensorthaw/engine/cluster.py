@@ -13,15 +13,22 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from tensorthaw.configuration import limits
 from tensorthaw.engine.context import as_task, in_task
 from tensorthaw.errors import RetryableError
 
+_LOST = "The Dask scheduler was lost, or cancelled the work. Run it again."
+
 
 class ClusterError(RetryableError):
     """Work was given up because workers or the scheduler were lost."""
+
+
+needs_client: ContextVar[Callable[[], bool]] = ContextVar("needs_client", default=lambda: False)
+"""Says whether work is meant for a cluster, so that it mustn't go to threads once the client has closed."""
 
 
 def current_client() -> Any:
@@ -35,6 +42,8 @@ def current_client() -> Any:
     try:
         return distributed.default_client()
     except ValueError:
+        if needs_client.get()():
+            raise ClusterError(_LOST) from None
         return None
 
 
@@ -199,7 +208,7 @@ def explained() -> Iterator[None]:
         # Failing to open a connection is a plain OSError, which a task may raise too.
         unreachable = type(error) is OSError and str(error).startswith("Timed out")
         if unreachable or isinstance(error, CancelledError | ClosedClientError | CommClosedError):
-            raise ClusterError("The Dask scheduler was lost, or cancelled the work. Run it again.") from error
+            raise ClusterError(_LOST) from error
         raise
 
 

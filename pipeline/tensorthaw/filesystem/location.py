@@ -3,6 +3,7 @@
 import errno
 import itertools
 import logging
+import math
 import os
 import re
 import time
@@ -31,6 +32,8 @@ _TRANSIENT = re.compile(
 )
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _TRANSIENT_ERRNOS = (errno.EBUSY, errno.ESTALE, errno.EAGAIN)
+_impatient_until = -math.inf
+"""Once an outage has been waited out in vain, each request that cleans up after it mustn't wait again."""
 
 
 class TransientError(RetryableError):
@@ -189,10 +192,13 @@ def _retry_delay(error: TransientError, attempt: int, began: float, warned: set[
     A server that can't be reached is tried until `outage_seconds` after the first attempt `began`.
     A long wait is logged. `warned` has the attempts for which a batch has done that.
     """
-    timed_out, pauses = isinstance(error, NoAnswerError), limits().retry_pauses
+    global _impatient_until
+    timed_out, pauses, now = isinstance(error, NoAnswerError), limits().retry_pauses, time.monotonic()
     exhausted = attempt >= len(pauses) or (timed_out and attempt + 1 >= _TIMEOUTS)
-    in_outage = isinstance(error, UnreachableError) and time.monotonic() - began < limits().outage_seconds
-    if exhausted and not in_outage:
+    patience = limits().outage_seconds if isinstance(error, UnreachableError) else 0
+    if exhausted and not _impatient_until <= now < began + patience:
+        if patience and now >= _impatient_until:
+            _impatient_until = now + patience
         raise RetryableError(f"{error} That was attempt {attempt + 1}. Try again later.") from None
     if (timed_out or attempt == len(pauses)) and attempt not in warned:
         warned.add(attempt)

@@ -15,7 +15,14 @@ from pydantic import AfterValidator, Field
 
 from tensorthaw import engine
 from tensorthaw.configuration import config, limits
-from tensorthaw.engine.cluster import ClusterError, connect, current_client, is_listening, workers_of
+from tensorthaw.engine.cluster import (
+    connect,
+    current_client,
+    is_listening,
+    needs_client,
+    workers_of,
+)
+from tensorthaw.engine.context import setting
 from tensorthaw.engine.memory import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.formatting import counted
@@ -84,8 +91,8 @@ class Cluster:
     def join(self) -> None:
         """Wait until the cluster is up, and make it the one that the engine uses."""
 
-    def recover(self, error: BaseException) -> bool:
-        """Whether a step that failed with `error` can be run again, now that the cluster is back."""
+    def reconnect(self) -> bool:
+        """Wait for the network to come back, and say whether the cluster can be used again."""
         return False
 
     def capacity(self) -> Capacity:
@@ -141,7 +148,8 @@ class Distributed(Cluster):
     def _lifetime(self) -> Iterator[None]:
         # Signals reach only the main thread, so none cuts a launch or a close short in this one.
         patience = max(self.settings.wait, limits().outage_seconds)
-        with ThreadPoolExecutor(1) as background, config(outage_seconds=patience):
+        joined = setting(needs_client, lambda: self.client is not None)
+        with ThreadPoolExecutor(1) as background, config(outage_seconds=patience), joined:
             try:
                 self._launched = background.submit(self._launch_quietly)
                 yield
@@ -159,11 +167,13 @@ class Distributed(Cluster):
             self._closing.enter_context(self._connection)
             self._attach(launched)
             log.info("Running on %s", self.title)
+        if self._watch and self.client.status != "running":
+            self.reconnect()
         if self._watch:
             self._watch.check()
 
-    def recover(self, error: BaseException) -> bool:
-        if not (isinstance(error, ClusterError) and self._launched and self._watch) or self._watch.fault:
+    def reconnect(self) -> bool:
+        if not (self._launched and self._watch) or self._watch.fault:
             return False
         self._connection.close()
         deadline = time.monotonic() + self.settings.wait

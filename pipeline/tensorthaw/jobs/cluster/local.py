@@ -44,7 +44,7 @@ class Local(Distributed):
         workers = self.settings.workers or fitting
         return Capacity(workers, min(int(each or total), total // workers))
 
-    def recover(self, error: BaseException) -> bool:
+    def reconnect(self) -> bool:
         return False  # with no network to fail, whatever killed the workers would do so again
 
     def _launch(self) -> Any:

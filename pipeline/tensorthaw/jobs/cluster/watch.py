@@ -44,7 +44,7 @@ class Watch:
         """Raise what has gone wrong since the first worker came, if anything has."""
         if self.fault:
             raise self.fault
-        if self._client.status != "running":  # the engine would go on with threads
+        if self._client.status != "running":
             raise self._lost_error()
 
     @contextmanager

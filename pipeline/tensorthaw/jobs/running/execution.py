@@ -14,7 +14,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from tensorthaw import engine
 from tensorthaw.configuration import limits
@@ -70,9 +70,11 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
                 check_fit(results.job, known, cluster)
                 if preloads:
                     preloading.preload_workers(cluster.client)
-        client = current_client()
-        peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
-        return cluster.describe(), max(peaks, default=None)
+        with suppress(ClusterError), cluster_faults():
+            client = current_client()
+            peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
+            return cluster.describe(), max(peaks, default=None)
+        return "Dask", None  # its scheduler was lost after the last step
 
 
 def _interrupted(
@@ -83,7 +85,7 @@ def _interrupted(
         raise error
     others = [steps.next_ended() for _ in list(steps.running)]
     steps.checkpoint()
-    if not cluster.recover(error):
+    if not cluster.reconnect():
         raise error
     log.info("%s lost its workers or its scheduler, and is resumed.", item.name)
     return [item, *(other for other, failure in others if failure)]
