@@ -124,12 +124,16 @@ def test_modes_that_are_no_map_keep_a_factor_each():
     assert fit.components["share"].sum() > 0.98
 
 
-def test_a_degenerate_model_gives_way_to_a_lower_rank():
+def bordering():
+    """A tensor of rank 3 that rank 2 approaches only as two components grow and cancel."""
     rng = np.random.default_rng(0)
-    a, b = rng.normal(size=(2, 3, 10))
-    # A tensor of rank 3 that rank 2 approaches only as two components grow and cancel.
-    terms = (np.einsum("i,j,k", *(b[k] if k == mode else a[k] for k in range(3))) for mode in range(3))
-    values = sum(terms) + 0.01 * rng.normal(size=(10, 10, 10))
+    pairs = np.linalg.qr(rng.normal(size=(3, 10, 2)))[0]
+    values = sum(np.einsum("i,j,k", *(pairs[k, :, int(k == mode)] for k in range(3))) for mode in range(3))
+    return 30 * values + 0.01 * rng.normal(size=values.shape)
+
+
+def test_a_degenerate_model_gives_way_to_a_lower_rank():
+    values = bordering()
     fit = tt.thaw(values, max_rank=2)
     assert fit.rank == 1
     assert "largest whose model is not degenerate" in fit.reason
@@ -159,3 +163,13 @@ def test_a_matrix_gets_orthogonal_components_and_a_flag_constrains_a_mode(tmp_pa
     )
     first, second = tt.load(tmp_path / "o")["model"].factors
     assert first.min() >= 0 > second.min()
+
+
+@pytest.mark.parametrize("dims", [("time", "a", "b"), ("sample", "a", "b")])
+def test_an_unnamed_map_that_cp_cannot_fit_becomes_one_mode(dims):
+    values = bordering()
+    values[:, :2, :3] = np.nan
+    fit = tt.thaw(xr.DataArray(values, dims=dims), max_rank=2)
+    assert (fit.rank, fit.model.constraint, fit.modes[-1]) == (2, "orthogonal", "cell")
+    assert "CP is degenerate" in fit.reason
+    assert not fit.loadings("cell").loc[(0, 0)].any()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.fields.anomalies import masked_modes, stacked
 from tensorthaw.analysis.options import MAX_RANK, ModelOptions
 from tensorthaw.analysis.outcome import Analysis, TreeRank
 from tensorthaw.axes import Axis, Labels, Windows
-from tensorthaw.decompose.cp.checks import core_consistency, diagnose, is_degenerate, orthogonalised
+from tensorthaw.decompose.cp.checks import cancels, core_consistency, diagnose, grows_in_gaps, orthogonalised
 from tensorthaw.decompose.cp.fit import cp, suggest_options
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.losses import CountLoss, Gaussian, as_loss
@@ -36,6 +36,8 @@ Rows = list[dict[str, Any]]
 _EVERY_LABEL = 2**22  # a longer mode keeps only the labels that have data
 _FLOOR = 1e-9  # of a column's mean, below which no loading of a count falls
 _TOP, _TOP_SHARE = 3, 0.25
+_NEARLY = 0.9  # of the held-out score
+DEGENERATE = "CP is degenerate at every rank that predicts well"
 _REFIT = {"restarts": 1, "max_iter": 30, "tol": 1e-5}
 
 
@@ -196,29 +198,42 @@ class Plain(Method):
         return settings | {"rates": rates} | self.options.pick("nonnegative", "rates")
 
     def fit(self) -> tuple[Analysis, Rows]:
-        model, reason, scores = self.fit_model()
+        masked = () if self.level or self.options.nonnegative else masked_modes(self.x)
+        if (found := self.fit_model(may_give_up=bool(masked))) is None:
+            analysis, scores = dataclasses.replace(self, x=stacked(self.x, masked)).fit()
+            reason = (
+                f"{DEGENERATE}, so the modes {' and '.join(masked)}, which have a mask, are taken as one."
+            )
+            return dataclasses.replace(analysis, reason=f"{reason} {analysis.reason}"), scores
+        model, reason, scores = found
         return self._analysis(model, reason, self.settings), scores
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
         return self._analysis(self.refit_model(old, settings), "", settings)
 
-    def fit_model(self) -> tuple[CPModel | None, str, Rows]:
-        """The model, the reason for its rank, and the scores. Only a given rank may be degenerate."""
+    def fit_model(self, may_give_up: bool) -> tuple[CPModel | None, str, Rows] | None:
+        """The model, the reason for its rank, and the scores. Only a given rank may be degenerate.
+
+        If it `may_give_up`, it is None where no sound model predicts nearly as well as the rank chosen.
+        """
         rank, reason, scores = self._choose_rank()
         if not rank:
             return None, reason, scores
         fitting = self.settings | self.options.pick("restarts", "max_iter", "tol")
+        held_out = {row["rank"]: row["score"] for row in scores if "score" in row and may_give_up}
         for lower in range(rank, 0, -1):
+            if held_out and held_out[lower] < _NEARLY * held_out[rank]:
+                return None
             model = self._rotated(cp(self.x, lower, seed=self.seed, **fitting), fitting)
             if not (degenerate := self._is_degenerate(model)) or isinstance(self.options.rank, int):
                 break
         if model.rank < rank:
             reason = (
                 f"Rank {model.rank} is the largest whose model is not degenerate: at higher ones, components "
-                f"grow and cancel each other. By the scores alone: {reason}"
+                f"cancel each other or grow in the gaps. By the scores alone: {reason}"
             )
         elif degenerate:
-            reason += " The model is degenerate: components grow and cancel. Lower rank, or set nonnegative."
+            reason += " The model is degenerate: components cancel, or grow in the gaps. Lower the rank."
         if model.constraint == "orthogonal":
             reason += " Any rotation of a matrix's components fits as well, so these are the orthogonal ones."
         return model, reason, scores
@@ -228,9 +243,9 @@ class Plain(Method):
         return self._rotated(cp(self.x, old.rank, init=carried(old, self.x), **fitting), fitting)
 
     def _is_degenerate(self, model: CPModel) -> bool:
-        x, in_own_units = self.x, model.loss == Gaussian.name and not (model.value_transform or model.rates)
-        norm = x.norm() * math.sqrt(x.size / (x.size - x.summary.missing)) if in_own_units else math.inf
-        return model.rank > 1 and is_degenerate(model, norm)
+        x, plain = self.x, model.loss == Gaussian.name and not (model.value_transform or model.rates)
+        missing = x.summary.missing / x.size
+        return model.rank > 1 and (cancels(model) or (plain and grows_in_gaps(model, x.norm(), missing)))
 
     def _rotated(self, model: CPModel, fitting: dict[str, Any]) -> CPModel:
         """A matrix's free components are not unique, so they are given as its singular vectors."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorthaw.axes import Axis
 from tensorthaw.errors import DataError
+from tensorthaw.masks import find_masks
 from tensorthaw.preprocess.lazy.geography import find_grid
 from tensorthaw.preprocess.lazy.scaling import Centre
 from tensorthaw.preprocess.lazy.selection import Select
@@ -81,16 +82,25 @@ def describe_removed(x: Tensor, time: str) -> str:
 def with_stacked_cells(x: Tensor, time: str) -> Tensor:
     """`x` with all modes but time as one, called "space" if they hold a map."""
     others = [name for name in x.dims if name != time]
-    return x if len(others) == 1 else _stacked(x, others)
+    return x if len(others) == 1 else stacked(x, others)
 
 
 def with_masked_grid(x: Tensor) -> Tensor:
     """`x` with a map that has missing cells as one mode: a row times a column can't leave out a coast."""
     names = [axis.name for axis in find_grid(x) or () if axis.name in x.dims]
-    return _stacked(x, names) if len(names) == 2 < x.ndim and x.summary.missing else x
+    return stacked(x, names) if len(names) == 2 < x.ndim and x.summary.missing else x
 
 
-def _stacked(x: Tensor, modes: Sequence[str]) -> Tensor:
+def masked_modes(x: Tensor) -> tuple[str, ...]:
+    """The modes, if there are several, over which some cells are always missing."""
+    for mask in find_masks(x) if x.summary.missing else ():
+        if len(names := tuple(name for name, size in zip(x.dims, mask.shape, strict=True) if size > 1)) > 1:
+            return names
+    return ()
+
+
+def stacked(x: Tensor, modes: Sequence[str]) -> Tensor:
+    """`x` with those modes as one."""
     name = "space" if find_grid(x) and "space" not in x.dims else "cell"
     while name in x.dims:
         name += "_"

@@ -18,7 +18,7 @@ from tensorthaw.analysis.fields.anomalies import (
     without_baseline,
 )
 from tensorthaw.analysis.fields.field import Field
-from tensorthaw.analysis.methods import Method, Plain, Rows, heaviest, is_gridded
+from tensorthaw.analysis.methods import DEGENERATE, Method, Plain, Rows, heaviest, is_gridded
 from tensorthaw.analysis.options import MAX_RANK, ModelOptions
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.decompose.eof.fit import Orthogonal, fit_orthogonal
@@ -116,7 +116,10 @@ class Patterns(Method):
             return self._orthogonal(), []
         if self.x.small and not self.x.nnz:
             return self._of_cp(None, "No structure: nothing varies."), []
-        model, reason, scores = self._plain.fit_model()
+        if (found := self._plain.fit_model(may_give_up=True)) is None:
+            analysis = dataclasses.replace(self, x=with_stacked_cells(self.x, self.time))._orthogonal()
+            return dataclasses.replace(analysis, reason=f"{DEGENERATE}. {analysis.reason}"), []
+        model, reason, scores = found
         return self._of_cp(model, reason), scores
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:

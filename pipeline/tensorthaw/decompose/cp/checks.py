@@ -26,6 +26,7 @@ _SWEEPS, _TOLERANCE = 200, 1e-6
 _LEAST_SLICES = 8  # of time, for it to be the mode that is split
 _OPPOSED = -0.8  # the congruence of two components that cancel
 _INFLATION = 5  # of the components' squared norms over their sum's, as such a pair has
+_MUCH, _DENSER = 0.25, 3  # of the model's squared norm, and times its mean square where it is observed
 
 
 def diagnose(model: CPModel, problem: Callable[[], Problem], seed: int) -> Diagnostics:
@@ -106,13 +107,21 @@ def orthogonalised(factors: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.
     return [rotated.get(k, np.ones((1, len(weights)))) for k in range(len(factors))], weights
 
 
-def is_degenerate(model: CPModel, norm: float) -> bool:
-    """Whether components grow and cancel each other, or grow where nothing is observed.
+def cancels(model: CPModel) -> bool:
+    """Whether components have grown to cancel each other, as those of a degenerate model do."""
+    congruences, weights = _congruences(model), model.weights / (model.weights.max() or 1)
+    return bool(
+        congruences.min() < _OPPOSED or weights @ weights > _INFLATION * weights @ congruences @ weights
+    )
 
-    `norm` is the data's, with the observed mean square for each missing entry.
-    """
-    congruences = np.prod([it.T @ it for it in model.loadings], axis=0)
-    largest = model.weights.max() or 1.0
-    weights = model.weights / largest
-    fitted = min(weights @ congruences @ weights, (norm / largest) ** 2)
-    return bool(congruences.min() < _OPPOSED or weights @ weights > _INFLATION * fitted)
+
+def grows_in_gaps(model: CPModel, norm: float, missing: float) -> bool:
+    """Whether much of a least-squares model lies in the `missing` share of data with that `norm`."""
+    weights = model.weights / norm
+    unseen = 1 - (1 - (1 - model.fit) ** 2) / max(weights @ _congruences(model) @ weights, 1e-300)
+    return bool(missing and unseen > _MUCH and unseen * (1 - missing) > _DENSER * missing * (1 - unseen))
+
+
+def _congruences(model: CPModel) -> np.ndarray:
+    """With their signs."""
+    return np.prod([it.T @ it for it in model.loadings], axis=0)
