@@ -173,3 +173,18 @@ def test_an_unnamed_map_that_cp_cannot_fit_becomes_one_mode(dims):
     assert (fit.rank, fit.model.constraint, fit.modes[-1]) == (2, "orthogonal", "cell")
     assert "CP is degenerate" in fit.reason
     assert not fit.loadings("cell").loc[(0, 0)].any()
+
+
+def test_a_step_preprocesses_in_any_order_and_the_saved_model_undoes_it(planted, tmp_path):
+    planted[0].to_netcdf(tmp_path / "t.nc")
+    (tmp_path / "job.yaml").write_text("""
+version: 1
+output: out
+inputs: {t: {tensor: t.nc, scale: {mode: lat}, sel: {time: {min: 2002}, lon: [240, 90]}}}
+steps:
+  rest: {use: preprocess, of: t, anomalies: year, stack: {space: [lat, lon]}}
+  model: {use: tucker, of: rest, ranks: 2}
+""")
+    tt.run_job(tmp_path / "job.yaml")
+    back = tt.load(tmp_path / "out")["model"].reconstruct()
+    np.testing.assert_allclose(back, planted[0].sel(time=slice("2002", None), lon=[240, 90]), atol=0.2)

@@ -104,6 +104,7 @@ def orthogonalised(factors: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.
     left, right = left @ turn, right @ back.T
     signs = np.where(np.vecdot(left.T, np.abs(left.T)) < 0, -1.0, 1.0)
     rotated = {first: left * signs, second: right * signs}
+    rotated = {k: it * factors[k].any(axis=1, keepdims=True) for k, it in rotated.items()}  # zeros stay exact
     return [rotated.get(k, np.ones((1, len(weights)))) for k in range(len(factors))], weights
 
 
