@@ -12,9 +12,8 @@ from benchmarks.harness import chosen, compare, header, measure, row, section
 from benchmarks.processes import measured
 from benchmarks.scripts.report import draw
 from tensorthaw.axes import Calendar, Labels
-from tensorthaw.jobs.record import plain
-from tensorthaw.report.components import cards, describe_components
-from tensorthaw.report.page import render
+from tensorthaw.report.model.cards import model_cards
+from tensorthaw.report.page import Page, render
 from tensorthaw.report.sections import Section
 from tensorthaw.resolution import Resolution
 
@@ -74,7 +73,7 @@ def report(name, shape, rank):
     model = tt.CPModel(axes, tuple(map(np.arange, shape)), factors, weights, 0.5, 1.0, 3, True)
 
     def page():
-        return render("", [plain(Section("", [], cards(model, describe_components(model))))], "", "")
+        return render(Page("", [Section("", [], model_cards(model))]))
 
     ours, theirs = measure(page), measure(lambda: draw((weights, factors), io.BytesIO()))
     compare(name, ours, {"TLViz": theirs}, result=f"{len(ours.result) / 1e3:.0f} kB of HTML")

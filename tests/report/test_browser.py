@@ -1,54 +1,130 @@
-import shutil
+"""The page in real Chromium and real Firefox."""
 
+import io
+import shutil
+import subprocess
+
+import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
+from matplotlib.image import imread
 
 from tests.conftest import lacking
+from tests.report import browsers
+from tests.report.conftest import CLOSING, MARKUP
 
-# Everything that sticks out of the window, or out of its chart, and isn't in a box that scrolls.
-STRAYING = """() => [...document.querySelectorAll('main *')].filter(it => {
+# Whatever sticks out of the window or out of its figure, or is cut off, and isn't in a box that scrolls.
+STRAYING = """[...document.querySelectorAll('main *')].filter(it => {
   const box = it.getBoundingClientRect(), frame = it.closest('figure')?.getBoundingClientRect();
   const [left, right] = frame ? [frame.left, frame.right] : [0, innerWidth];
-  return box.width && !it.parentElement.closest('.scroll') && (box.left < left - 2 || box.right > right + 2);
+  const cut = it.matches('.bars > *, .tiles *, td') && it.scrollWidth > it.clientWidth + 1;
+  return box.width && (cut || box.left < left - 2 || box.right > right + 2);
 }).map(it => it.outerHTML.slice(0, 200))"""
+# The elements under one, with those in shadow trees, where the charts are.
+DEEP = (
+    "(function all(it) { return [it, ...[...it.children, ...it.shadowRoot?.children ?? []].flatMap(all)] })"
+)
+TOOLTIPS = f"""{DEEP}(document.body).filter(it => it.matches('.bk-Tooltip') && it.checkVisibility())
+  .map(it => it.shadowRoot.querySelector('.bk-tooltip-content').textContent).join()"""
+RANGES = "[...new Set([...document.querySelectorAll('[data-range]')].map(it => it.dataset.range))]"
+DAY = 86_400_000
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or lacking("chromium"))
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def tab(request, tmp_path_factory):
+    with getattr(browsers, request.param)(tmp_path_factory.mktemp("profile")) as tab:
+        yield tab
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
-def test_the_page_fits_follows_the_colour_scheme_and_fetches_nothing(browser, output, width, scheme):
-    page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme, offline=True)
-    requests, complaints, address = [], [], (output / "report.html").as_uri()
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.goto(address)
-    assert (requests, complaints) == ([address], [])
-    assert page.evaluate(STRAYING) == []
-    paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    assert (paper == "rgb(255, 255, 255)") == (scheme == "light")
+def ticks(tab, selector):
+    found = f"{DEEP}(document.querySelector('{selector}')).filter(it => it.matches('text'))"
+    return tab.evaluate(f"{found}.map(it => it.textContent)")
 
 
-def test_the_page_has_every_part_and_labels_stay_text(browser, output):
-    page = browser.new_page()
-    page.goto((output / "report.html").as_uri())
-    assert set(page.locator("h2").all_inner_texts()) >= {
-        *("What was read", "What was left out or changed", "The granularity", "The rank", "The components"),
-        *("The largest changes", "The tree of ranks"),
-        *("The residual against rank", "How to run it again"),
-    }
-    captions = " ".join(page.locator("figcaption").all_inner_texts())
-    for chart in "Activity", "Held-out deviance", "Fit of", "CORCONDIA", "Replication", "Bytes read":
-        assert chart in captions
-    assert {"hour", "day", "week"} <= set(page.locator(".plot .label").all_text_contents())
-    assert (
-        "<img src=x" in page.locator("article").first.inner_text() + page.locator("article").last.inner_text()
-    )
-    assert page.locator("img").count() == 0
-    folded = page.locator("details").first
-    assert not folded.locator("table").is_visible()
-    folded.locator("summary").click()
-    assert folded.locator("table").is_visible()
+def shown_days(tab):
+    tab.settle()
+    [shared] = tab.evaluate(RANGES)
+    start, end = map(float, shared.split())
+    return (end - start) / DAY
+
+
+def test_time_charts_have_axes_and_share_their_tooltips_and_their_zoom(tab, thawed, trips):
+    tab.open(thawed[0] / "report.html", 1100)
+    assert {"2024-03-01", "2024-04-01"} <= set(ticks(tab, ".of-timeline"))
+    x, y, width, height = tab.box(".of-timeline .chart")
+    middle = y + 0.7 * height
+    tab.mouse((x + width / 2 - 3, middle), (x + width / 2, middle))
+    day, count = tab.until(TOOLTIPS).split(" (")[0].split(": ")
+    assert int(count) == (trips.when.dt.strftime("%Y-%m-%d") == day).sum()
+    readouts = tab.evaluate("[...document.querySelectorAll('.of-course output')].map(it => it.textContent)")
+    assert len(readouts) >= 2
+    assert {it.split(":")[0] for it in readouts} == {day}
+
+    tab.mouse("down", (x + width / 2 + 20, middle), (x + width / 2 + 50, middle), "up")
+    tab.until("document.querySelector('.of-timeline figcaption span').textContent === 'Events by hour'")
+    assert 3 < shown_days(tab) < 6
+    tab.click("[data-zoom=all]")
+    assert 76 < shown_days(tab) <= 77
+    tab.click("tr[data-period]")
+    assert shown_days(tab) < 1
+    assert any(it.startswith("2024-04-09T") for it in ticks(tab, ".of-timeline"))
+    assert tab.complaints == []
+
+
+def test_a_label_is_looked_up_and_stays_text_in_results_and_tooltips(tab, thawed, trips):
+    tab.open(thawed[0] / "report.html", 1100)
+    for query, mode, label in (
+        ("pdx", "where", "PDX"),
+        ("<img", "who", MARKUP),
+        ("$$", "where", "$$x$$ @{text}"),
+    ):
+        tab.search(query)
+        text = tab.evaluate("document.querySelector('#matches').innerText")
+        assert f"{mode}: {label}" in text
+        assert f"{(trips[mode] == label).sum():,} events" in text
+        assert "100%" in text
+    assert "2024-03-01" in ticks(tab, "#matches")
+    tab.search("nobody")
+    assert "No label" in tab.evaluate("document.querySelector('#matches').innerText")
+
+    tab.click("tr[data-period]")  # the finding is now in the middle of the timeline
+    tab.settle()
+    x, y, width, height = tab.box(".of-timeline .chart")
+    tab.mouse((x + width / 2 + 14, y + 0.17 * height), (x + width / 2 + 16, y + 0.17 * height))
+    assert f"who {CLOSING} with where SEA" in tab.until(TOOLTIPS)
+    assert tab.evaluate(f"{DEEP}(document.body).filter(it => it.matches('img')).length") == 0
+    assert tab.complaints == []
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_all_of_it_fits_a_phone_in_the_readers_colours_and_fetches_nothing(tab, output, thawed, dark):
+    path = (output if dark else thawed[0]) / "report.html"
+    tab.open(path, 390, dark)
+    tab.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
+    assert tab.evaluate(STRAYING) == []
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+    assert (imread(io.BytesIO(tab.screenshot()))[..., :3].mean() < 0.5) == dark
+    assert [it for it in tab.requests if not it.startswith("data:")] in ([], [path.as_uri()])
+    assert tab.complaints == []
+
+
+def test_print_has_the_bars_the_charts_and_what_was_folded_on_white(tab, thawed, tmp_path):
+    tab.open(thawed[0] / "report.html", 1100, dark=True)
+    (pdf := tmp_path / "page.pdf").write_bytes(tab.pdf())
+    if not shutil.which("pdftotext"):
+        lacking("poppler-utils")
+    text = subprocess.run(["pdftotext", pdf, "-"], capture_output=True, text=True, check=True).stdout
+    assert text.count("2024-04-01") >= 3  # on the axes of the timeline and of each component
+    assert "in the model" in text
+    subprocess.run(["pdftoppm", "-png", "-r", "40", "-l", "2", pdf, tmp_path / "sheet"], check=True)
+    pixels = np.concatenate([imread(it)[..., :3].reshape(-1, 3) for it in tmp_path.glob("sheet*")])
+    assert np.median(pixels) > 0.9
+    assert np.mean(np.abs(pixels - np.array([0x4A, 0x8F, 0xD9]) / 255).max(axis=1) < 0.03) > 0.005
+
+
+def test_a_label_is_found_among_a_million(tab, large_page):
+    tab.open(large_page, 1100)
+    tab.evaluate("document.querySelector('input').value = '<user 12345'")
+    tab.evaluate("document.querySelector('input').focus()")
+    tab.type(">")
+    assert "who: <user 12345>" in tab.until("document.querySelector('#matches').innerText")
+    assert tab.complaints == []

@@ -93,6 +93,12 @@ def estimate(arguments: Namespace) -> Reply:
     return summary["results"][kind.use], _lines(summary)
 
 
+def compress(arguments: Namespace) -> Reply:
+    source = usual.tensor_input(arguments.input, vars(arguments))
+    steps = {"model": {"use": "tucker", "of": DATA, **_given(arguments, ["target_error", "ranks"])}}
+    return _run_reply(_run(_job(arguments, arguments.out, source, steps), arguments))
+
+
 def init(arguments: Namespace) -> Reply:
     target = Path(absolute(arguments.out)) if arguments.out else None
     events, tensor = _given(arguments, EVENT_OPTIONS), _given(arguments, TENSOR_OPTIONS)
@@ -221,13 +227,13 @@ def _run(job: Job, arguments: Namespace, once: bool = False) -> dict[str, Any]:
 
 
 def _lines(summary: dict[str, Any]) -> list[str]:
-    """What the steps of this run have found."""
-    lines = []
-    for name in _steps_of_the_run(summary):
-        lines += summary["results"][name]["text"]
-        if changes := summary["changes"].get(name):
-            lines.append(f"This run: {Changes(**changes)}.")
-    return lines
+    """What the steps of this run have found. A report's lines replace those of the steps it tells of."""
+    lines, results = [], {name: summary["results"][name] for name in _steps_of_the_run(summary)}
+    told = {name for facts in results.values() for name in facts.get("tells_of", ())}
+    for name, facts in results.items():
+        lines += [] if name in told else facts["text"]
+    changes = (it for name in results if (it := summary["changes"].get(name)))
+    return [*lines, *(f"This run: {Changes(**it)}." for it in changes)]
 
 
 def _steps_of_the_run(summary: dict[str, Any]) -> list[str]:

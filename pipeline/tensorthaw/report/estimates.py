@@ -37,20 +37,23 @@ def of_compression(estimate: CompressionEstimate, nbytes: int) -> Section:
 
 
 def of_ranks(search: RankSearch, nbytes: int) -> Section:
-    text = [f"Recommended ranks: {describe(search.best) if search.best else 'none'}.", search.reason]
+    best, answer = describe(search.best) if search.best else "none", search.best
+    text = [f"Recommended ranks: {best}.", search.reason]
     if search.target_error:
-        within = describe(search.for_target) if search.for_target else "none of those searched"
-        text.append(f"The smallest model within a relative error of {search.target_error:g}: {within}.")
+        answer = search.for_target
+        within = describe(answer) if answer else "none of those searched"
+        asked = f"The smallest model within a relative error of {search.target_error:g}: {within}."
+        text = [asked, f"Without that target, the recommended ranks would be: {best}.", search.reason]
     table, frontier = _frontier(search)
     spread = frontier[np.linspace(0, len(frontier) - 1, _ROWS).round().astype(int)]
     shown = table[table.index.isin([*spread, *filter(None, [search.best, search.for_target])])]
     rows = [
         [describe(it.Index), int(it.parameters), it.residual, it.relative_error] for it in shown.itertuples()
     ]
-    chosen = list(shown.index).index(search.best) if search.best else None
+    chosen = list(shown.index).index(answer) if answer else None
     columns = ["ranks", "parameters", "residual", "relative error"]
-    best = Table("The best models for their size", columns, rows, chosen)
-    blocks: list[Figure] = [by_size(search), best, reading(search, nbytes)]
+    models = Table("The best models for their size", columns, rows, chosen)
+    blocks: list[Figure] = [by_size(search), models, reading(search, nbytes)]
     return Section("The Tucker ranks", [*text, *_cost(search, nbytes)], blocks)
 
 
@@ -62,11 +65,12 @@ def _frontier(search: RankSearch) -> tuple[Any, Any]:
 
 def by_size(search: RankSearch) -> Plot:
     table, frontier = _frontier(search)
-    kept = [*frontier[:: -(-len(frontier) // _POINTS)], *filter(None, [search.best])]
+    answer = search.for_target if search.target_error else search.best
+    kept = [*frontier[:: -(-len(frontier) // _POINTS)], *filter(None, [answer])]
     points = [
         Point(int(it.parameters), it.residual, label=describe(it.Index) * best, chosen=best)
         for it in table[table.index.isin(kept)].itertuples()
-        for best in [it.Index == search.best]
+        for best in [it.Index == answer]
     ]
     return Plot("The least residual for a model's size", "parameters", [Series("", points)], log=True)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.analysis.findings import Findings
+from tensorthaw.decompose.losses import as_loss
 from tensorthaw.formatting import counted
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel
@@ -48,14 +49,13 @@ def _persisting(model: CPModel, levels: Sequence[tuple[Level, np.ndarray]]) -> R
 
 
 def figures(model: CPModel, changes: Rows, persistence: Rows) -> Iterator[Figure]:
-    if changes:
-        told = "Where each component's course steps most, and its level on either side. Its mean is 1."
-        yield Heading("The largest changes", told)
+    if changes and as_loss(model.loss).nonnegative:
+        told = "Where each component's course steps most, with its level on either side over its mean"
         rows = [
             [tag(model, model.numbers.index(it["component"])), it["at"], *_two(it["before"], it["after"])]
             for it in changes
         ]
-        yield Table("", list(changes[0]), rows)
+        yield Table(told, list(changes[0]), rows, folded=True)
     if persistence:
         table = np.array([list(row.values())[2:] for row in persistence]).T
         told = (

@@ -1,4 +1,4 @@
-"""The choice of a rank, and how far restarts agree, as charts."""
+"""The choice of a rank, and how far restarts agree."""
 
 from __future__ import annotations
 
@@ -7,15 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Calendar, Windows
 from tensorthaw.model import CPModel
-from tensorthaw.report.components import ALIKE, MOST_CARDS, top
-from tensorthaw.report.sections import Bars, Heading, Plot, Point, Series
-
-COMPONENTS = Heading(
-    "The components",
-    "Each is a group of labels that occur together. Bars and courses are loadings, in columns of length 1.",
-)
+from tensorthaw.report.components import ALIKE, MOST_CARDS, short_name
+from tensorthaw.report.sections import Plot, Point, Series
 
 
 def by_rank(scores: Sequence[dict[str, Any]], rank: int | None) -> Plot:
@@ -34,22 +28,8 @@ def by_rank(scores: Sequence[dict[str, Any]], rank: int | None) -> Plot:
 
 
 def tag(model: CPModel, component: int) -> str:
-    """A component's number, and the top label of its first two modes that aren't times or windows."""
-    modes = [k for k, axis in enumerate(model.axes) if not isinstance(axis, Calendar | Windows)]
-    return f"{model.numbers[component]}. {' | '.join(top(model, k, component)[0][0] for k in modes[:2])}"
-
-
-def stability(model: CPModel, replicated: bool = False) -> list[Bars]:
-    if model.stability is None:
-        return []
-    values = model.stability[:MOST_CARDS].tolist()
-    labels = [tag(model, k) for k in range(len(values))]
-    caption = (
-        "Replication: at 1, two independent halves of the data give the same component"
-        if replicated
-        else "Stability: at 1, every other random start found the same component"
-    )
-    return [Bars(caption, labels, values, full=1)]
+    """A component's number, and the top label of each mode."""
+    return f"{model.numbers[component]}. {short_name(model, component, 1)}"
 
 
 def doubts(model: CPModel) -> list[str]:

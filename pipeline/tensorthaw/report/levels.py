@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.axes import Axis, Calendar
+from tensorthaw.axes import Axis
 from tensorthaw.formatting import short
 from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.totals import margins
-from tensorthaw.report import components
-from tensorthaw.report.charts.series import close_up, columns, course
-from tensorthaw.report.sections import Bars, Course, Plot, Point, Series, Table
-from tensorthaw.report.spans import names
+from tensorthaw.report.charts.series import Bins, places, rounded
+from tensorthaw.report.model.cards import charts
+from tensorthaw.report.sections import Chart, Course, Plot, Point, Series, Table
+from tensorthaw.report.spans import bounds, names
 from tensorthaw.tensor import Tensor
 
 USUAL = {"1h": "an hour", "1d": "a day", "1w": "a week", "1mo": "a month"}
@@ -34,39 +34,25 @@ _COLUMNS = {
 _DETAILS = ("score_error", "utility", "fit", "corcondia")
 _FEW_LEVELS = 8
 _MOST_LEVELS = 200
-_MOST_CUTS, _CLOSE_UP = 60, 48
-_DAY = 86_400 * 10**9
+_MOST_CUTS = 60
 _METHODS = {"fixed": "fixed widths", "changepoints": "change points"}
 
 
-def overview(x: Tensor) -> list[Bars | Course]:
+def overview(x: Tensor) -> list[Chart]:
     """A chart of each mode's sums."""
-    return components.charts(x.axes, *margins(x)) if x.nnz else []
+    return charts(x.axes, *margins(x)) if x.nnz else []
 
 
-def activity(
-    axis: Axis, partition: Partition, windows: np.ndarray, stretches: np.ndarray
-) -> Iterator[Course]:
-    """Charts of the totals of `windows` and of a chart's `stretches`. Many windows get a close-up."""
-    scale, unit = 1.0, "a slice"
-    if isinstance(axis, Calendar) and axis.resolution.nanoseconds <= _DAY:
-        scale, unit = _DAY / axis.resolution.nanoseconds, "a day"
-    told, grid = f"Activity over {short(axis.name)}, as totals {unit}", columns(axis)
-    means, cuts = scale * stretches / grid.lengths, partition.edges[1:-1]
-    if len(partition) <= _MOST_CUTS:
-        yield course(told + ", with a line where a window starts" * (len(cuts) > 0), axis, means, cuts)
-        return
-    yield course(told, axis, means)
-    counts = np.bincount(grid.window_of(cuts), minlength=len(grid))
-    if np.ptp(counts[1:-1]) > max(np.median(counts), 2):
-        yield course("Where the windows are: how many start in each column", axis, counts)
-    start = int(np.convolve(windows, np.ones(_CLOSE_UP), "valid").argmax())
-    edges, sums = partition.edges[start : start + _CLOSE_UP + 1], windows[start : start + _CLOSE_UP]
-    since = names(axis, edges[:1])[0]
-    caption = (
-        f"Close-up: the busiest {_CLOSE_UP} of {len(partition):,} windows, from {since}, as totals {unit}"
+def activity(axis: Axis, partition: Partition, windows: np.ndarray, totals: np.ndarray) -> list[Course]:
+    """A chart of the `totals` in `columns(axis)`, with a line where a window starts unless there are many."""
+    bins, cuts = Bins.of(axis), partition.edges[1:-1] if len(partition) <= _MOST_CUTS else []
+    caption = f"Total over {short(axis.name)} by {bins.width}" + ", with a line where a window starts" * bool(
+        len(cuts)
     )
-    yield close_up(caption, axis, edges, scale * sums / np.diff(edges))
+    if axis is not bins.axis:
+        cuts = bounds(axis, np.asarray(cuts, np.int64))[0]
+    at = places(bins.axis, np.asarray(cuts)).tolist() if len(cuts) else []
+    return [Course(caption, rounded(totals, 6), cuts=at, scale=bins.scale)]
 
 
 def plots(search: Search) -> Iterator[Plot]:

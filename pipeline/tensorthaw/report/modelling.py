@@ -1,4 +1,4 @@
-"""The section of the report, and the lines in the terminal, that tell of a model."""
+"""How a model's rank was chosen and how it was fitted, for the report and the terminal."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.formatting import counted
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.nights import describe_changes
-from tensorthaw.report import fits, regimes
-from tensorthaw.report.components import cards, describe_components
+from tensorthaw.report import fits
+from tensorthaw.report.model.story import story
+from tensorthaw.report.model.subject import Subject
 from tensorthaw.report.sections import Figure, Section, Table
 
 
@@ -21,25 +22,22 @@ def model_section(
     model, facts = analysis.model, facts or {}
     news = [describe_changes(facts["since_last"])] if facts.get("since_last") else []
     scores = _scores(facts["scores"], facts["rank"]) if facts.get("scores") else []
-    windows = regimes.windows(analysis) if analysis.course else []
-    time = [*regimes.window_figures(analysis, windows), *regimes.cycle_figures(analysis)]
-    listing = regimes.window_lines(analysis, windows)
+    told = story(Subject.of(analysis))
     if model is None:
         text = [analysis.reason, "So there are no components.", *news]
-        return Section("No structure", text, [*scores, *time], listing=listing)
-    replicated = analysis.replication is not None
-    blocks = [
-        *scores[:1],
-        *fits.stability(model, replicated),
-        *scores[1:],
-        fits.COMPONENTS,
-        *cards(model, describe_components(model, analysis), analysis),
-        *time,
-        *regimes.tree_figures(regimes.tree(analysis)),
-        *findings,
-    ]
-    text = [analysis.reason, _method(model, analysis), *([] if replicated else fits.doubts(model)), *news]
-    return Section("The rank", text, blocks, listing=listing)
+        return Section("No structure", text, scores, listing=told[1:])
+    doubts = fits.doubts(model) if analysis.replication is None else []
+    orthogonal = analysis.field and analysis.field.method == "orthogonal"
+    method = [] if orthogonal else [_method(model, analysis), *doubts]
+    text = [analysis.reason, *method, *_checks(model), *news]
+    return Section("The rank", text, [*scores, *findings], listing=told)
+
+
+def _checks(model: CPModel) -> list[str]:
+    parts = [] if model.corcondia is None else [f"CORCONDIA is {model.corcondia:.0f}"]
+    if model.split_half is not None:
+        parts.append(f"The least split-half agreement of a component is {min(model.split_half):.2f}")
+    return [f"{'. '.join(parts)}."] if parts else []
 
 
 def _scores(scores: list[dict[str, Any]], rank: int | None) -> list[Figure]:
@@ -52,19 +50,12 @@ def _scores(scores: list[dict[str, Any]], rank: int | None) -> list[Figure]:
     ]
 
 
-def loss_name(loss: str) -> str:
-    return "Least-squares" if loss == "gaussian" else loss.replace("_", " ").capitalize()
-
-
 def _method(model: CPModel, analysis: Analysis) -> str:
     course = analysis.course
     if course and analysis.replication is not None:
         cycles = f" and over the {' and the '.join(course.cycles)}" * bool(course.cycles)
-        return (
-            f"Each component has its own rate in each window{cycles}. In brackets are its share of the "
-            "total, and how alike two independent halves of the data find it, from 0 to 1."
-        )
-    kind = loss_name(model.loss)
+        return f"It is a Poisson CP model, in which each component has its own rate in each window{cycles}."
+    kind = "Least-squares" if model.loss == "gaussian" else model.loss.replace("_", " ").capitalize()
     by_slice = course and course.residuals is not None
     values = "the slices" if by_slice else "the rates" if model.rates else "the values"
     values += f", after {model.value_transform}" if model.value_transform else ""

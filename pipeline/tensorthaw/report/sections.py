@@ -9,7 +9,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Table:
-    """The row `chosen` is marked. A `folded` table opens on a click. A `shaded` one holds shares of 1."""
+    """The row `chosen` is marked. A `folded` table opens on a click. A `shaded` one holds shares of 1.
+
+    With `periods`, one for each row, the rows lead to those stretches of the timeline.
+    """
 
     caption: str
     columns: Sequence[str]
@@ -17,30 +20,120 @@ class Table:
     chosen: int | None = None
     folded: bool = False
     shaded: bool = False
+    periods: Sequence[Period] = ()
     kind: str = field(default="table", init=False)
 
 
 @dataclass(frozen=True)
 class Bars:
-    """`notes` stand beside the bars in place of the values. `full` is the value of a whole bar."""
+    """`notes` stand beside the bars in place of the values. `full` is the value of a whole bar.
+
+    Labels that are `searchable` lead to the page's look-up.
+    """
 
     caption: str
     labels: Sequence[str]
     values: Sequence[float]
     notes: Sequence[str] = ()
     full: float | None = None
+    searchable: bool = False
     kind: str = field(default="bars", init=False)
 
 
 @dataclass(frozen=True)
+class Columns:
+    """A few `values` side by side, such as totals by hour of the day."""
+
+    caption: str
+    labels: Sequence[str]
+    values: Sequence[float]
+    kind: str = field(default="columns", init=False)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The horizontal axis of a course: the `edges` of its bins, and a name for each bin.
+
+    `dated` edges are milliseconds since 1970 on the data's own clock. Charts whose scales have the same
+    `mode` zoom together.
+    """
+
+    mode: str
+    edges: Sequence[float]
+    names: Sequence[str]
+    dated: bool = False
+
+
+@dataclass(frozen=True)
 class Course:
-    """`values` over equal stretches of a mode. The places of `ticks` and `cuts` run from 0 to 1."""
+    """`values` along a mode, as columns or else as a `line`, with what the model `expected` over them.
+
+    Without a `scale` they cover equal stretches, and the places of `ticks` and `cuts` run from 0 to 1.
+    """
 
     caption: str
     values: Sequence[float]
-    ticks: Sequence[tuple[float, str]]
+    ticks: Sequence[tuple[float, str]] = ()
     cuts: Sequence[float] = ()
+    scale: Scale | None = None
+    expected: Sequence[float] = ()
+    line: bool = False
     kind: str = field(default="course", init=False)
+
+
+@dataclass(frozen=True)
+class Period:
+    """A stretch of a `Scale`. `group` is a window's regime or a finding's number, and `text` its tooltip."""
+
+    start: float
+    end: float
+    group: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A course with its windows and findings. A `finer` course takes its place when the reader zooms in."""
+
+    course: Course
+    finer: Course | None = None
+    windows: Sequence[Period] = ()
+    findings: Sequence[Period] = ()
+    kind: str = field(default="timeline", init=False)
+
+
+@dataclass(frozen=True)
+class Map:
+    """Signed `values` on a regular grid, from the bottom row up. None marks a masked cell.
+
+    `box` has the outer edges: left, right, bottom and top. `names` are those of the rows and the columns.
+    """
+
+    caption: str
+    values: Sequence[Sequence[float]]
+    box: tuple[float, float, float, float]
+    unit: str
+    names: tuple[str, str]
+    geographic: bool
+    kind: str = field(default="map", init=False)
+
+
+@dataclass(frozen=True)
+class Branch:
+    depth: int
+    name: str
+    note: str
+    faint: bool = False
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Each branch comes after its parent, and is one deeper."""
+
+    caption: str
+    branches: Sequence[Branch]
+    folded: bool = False
+    kind: str = field(default="tree", init=False)
 
 
 @dataclass(frozen=True)
@@ -79,23 +172,30 @@ class Heading:
 
 @dataclass(frozen=True)
 class Card:
-    """One component. A terminal shows its title and the `brief` of its note."""
+    """One component."""
 
     title: str
     note: str
-    blocks: Sequence[Bars | Course]
-    brief: str = ""
+    blocks: Sequence[Chart]
     kind: str = field(default="card", init=False)
 
 
-Figure = Table | Bars | Course | Plot | Heading | Card
+@dataclass(frozen=True)
+class SearchBox:
+    """The place of the page's look-up."""
+
+    kind: str = field(default="search", init=False)
+
+
+Chart = Bars | Columns | Course | Map | Plot
+Figure = Chart | Table | Timeline | Tree | Heading | Card | SearchBox
 
 
 @dataclass(frozen=True)
 class Section:
     """`notices` say what was left out of the data, or changed, before the step's own work.
 
-    `listing` is what a terminal shows in place of the tables.
+    `listing` is what a terminal shows in place of the figures.
     """
 
     title: str
@@ -107,5 +207,4 @@ class Section:
     @property
     def lines(self) -> list[str]:
         """The section without its figures, for a terminal."""
-        cards = (f"  {it.title}{it.brief and f' ({it.brief})'}" for it in self.blocks if isinstance(it, Card))
-        return [*self.notices, *self.text, *cards, *self.listing]
+        return [*self.notices, *self.text, *self.listing]

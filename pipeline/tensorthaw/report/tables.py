@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from tensorthaw.report.spans import utc_offset
 from tensorthaw.resolution import wall_clock
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
@@ -51,5 +52,5 @@ def _times(instants: np.ndarray, timezone: str | None) -> pa.Array:
     if not timezone:
         return texts
     offsets, which = np.unique((clock - instants) // np.timedelta64(1, "m"), return_inverse=True)
-    zones = pa.array(f"{'-' if it < 0 else '+'}{abs(it) // 60:02}:{abs(it) % 60:02}" for it in offsets)
+    zones = pa.array(map(utc_offset, offsets))
     return pc.binary_join_element_wise(texts, zones.take(which), "")

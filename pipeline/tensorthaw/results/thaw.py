@@ -9,9 +9,9 @@ from typing import Any
 from tensorthaw.filesystem.folder import Folder
 from tensorthaw.filesystem.location import Location, absolute, shown
 from tensorthaw.formatting import counted, short
-from tensorthaw.report import regimes
-from tensorthaw.report.components import cards, describe_components
-from tensorthaw.report.modelling import model_section
+from tensorthaw.report.model.cards import cards, profiles
+from tensorthaw.report.model.story import story
+from tensorthaw.report.model.subject import Subject, findings_of
 from tensorthaw.results import archive
 from tensorthaw.results.fit.forecasts import Forecasts
 from tensorthaw.results.fit.scoring import Scoring
@@ -46,14 +46,14 @@ class Thaw(Tables, Forecasts, Scoring, Updates, Viewable):
     """
 
     def summary(self) -> str:
-        """The components and the windows, as the command prints them."""
-        return "\n".join([repr(self), *model_section(self.analysis).lines])
+        """The groups, the rhythm, the changes and the odd events, in a few sentences."""
+        subject = Subject.of(self.analysis, findings_of(self.baseline, self.analysis.axes))
+        return "\n".join([repr(self), *story(subject)])
 
     def charts(self) -> list[Any]:
         """The report's figures that `plot` draws."""
-        if self.model is None:
-            return [it for it in regimes.cycle_figures(self.analysis) if it.kind == "course"]
-        return cards(self.model, describe_components(self.model, self.analysis), self.analysis)
+        subject = Subject.of(self.analysis)
+        return cards(subject) if self.model else list(profiles(subject)) if self.analysis.course else []
 
     def save(self, path: Location) -> None:
         """Write all of it, for `tensorthaw.load`.

@@ -14,8 +14,9 @@ from tensorthaw.estimate.tucker.ranks import RankSearch
 from tensorthaw.granularity.levels import Search
 from tensorthaw.model import CPModel, Estimate, TuckerModel
 from tensorthaw.partition import Partition
-from tensorthaw.report import components, estimates, fits, levels
-from tensorthaw.report.charts.series import column_means, course
+from tensorthaw.report import estimates, fits, levels
+from tensorthaw.report.charts.series import along
+from tensorthaw.report.model.cards import model_cards, tucker_cards
 from tensorthaw.report.spans import spans
 from tensorthaw.results import models
 from tensorthaw.results.placement import place as place
@@ -36,16 +37,16 @@ def _charts(result: Any) -> list[Any]:
             return levels.overview(result)
         case Partition():
             axis = Steps("slice", result.size).coarsen(result)
-            lengths = column_means(axis, np.arange(len(result)), result.lengths.astype(float))
-            return [course("The length of the window that holds each slice", axis, lengths)]
+            caption = "The length of the window that holds each slice"
+            return [along(axis, np.arange(len(result)), result.lengths.astype(float), caption)]
         case Search():
             return list(levels.plots(result))
         case CPModel():
-            return components.cards(result, components.describe_components(result))
+            return model_cards(result)
         case Thaw():
             return result.charts()
         case TuckerModel():
-            return components.tucker_cards(result)
+            return tucker_cards(result)
         case RankChoice():
             return [fits.by_rank(list(map(asdict, result.scores)), result.rank)] if result.scores else []
         case RankSearch():

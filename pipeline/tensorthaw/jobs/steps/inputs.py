@@ -32,6 +32,7 @@ _ROW_BYTES = 40
 _BLOCK_BYTES = 2**26
 _COPIES = 7  # of a block of events: as text, as columns, and while it is sorted
 _LISTED_FILES = 3
+_FINE_TIME = 10**5  # slices
 _ROWS = ("rows_read", "rows_kept", "rows_rejected", "rows_filtered")
 
 
@@ -170,7 +171,6 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
     import numpy as np
 
     from tensorthaw.axes import Calendar
-    from tensorthaw.formatting import describe
     from tensorthaw.report.spans import names
 
     facts: dict[str, Any] = {"dims": x.dims, "shape": x.shape, "nnz": x.nnz if x.sparse else None}
@@ -178,11 +178,14 @@ def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:
     entries = (
         formatting.counted(x.nnz, "non-zero") if x.sparse else f"dense, {formatting.size(x.source.nbytes)}"
     )
-    lines = [f"The tensor is {describe(x.shape)} ({', '.join(map(formatting.short, x.dims))}), {entries}."]
+    # The seconds in twenty years say nothing of the data.
+    sizes = [None if axis.role == "time" and len(axis) > _FINE_TIME else len(axis) for axis in x.axes]
+    shape = " x ".join(f"{size:,}" if size else "time" for size in sizes)
+    lines = [f"The tensor is {shape} ({', '.join(map(formatting.short, x.dims))}), {entries}."]
     rows = []
-    for axis in x.axes:
+    for axis, size in zip(x.axes, sizes, strict=True):
         first, last = names(axis, np.array([0, len(axis) - 1]))
-        rows.append([formatting.short(axis.name), len(axis), first, last])
+        rows.append([formatting.short(axis.name), size, first, last])
         if isinstance(axis, Calendar):
             facts |= {"resolution": str(axis.resolution), "timezone": axis.timezone}
             facts["ends"] = f"{axis.take(np.array([len(axis)]))[0].astype('M8[s]')}+00:00"

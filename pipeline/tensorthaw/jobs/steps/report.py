@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+import math
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
@@ -24,11 +25,17 @@ from tensorthaw.jobs.steps.estimates import Ranks, Residual
 from tensorthaw.report.sections import Section
 from tensorthaw.sizes import Cost, Size
 
+if TYPE_CHECKING:
+    from tensorthaw.report.page.outline import Reported
+
+_MOST_SAMPLED = 2**22
+
 
 class Report(Step):
     use = "report"
     takes: ClassVar = {"of": (TENSOR, LEVELS, MODEL, RANKS, ESTIMATE, FINDINGS, FORECAST)}
     gives = "a report"
+    version = 2
     publishes = "report.html"
 
     of: Names = Field(description="The step to report, or several. Those that they need are included.")
@@ -39,34 +46,54 @@ class Report(Step):
     )
 
     def run(self, context: Context) -> Outcome:
-        from importlib import metadata
-
         from tensorthaw.jobs.plain_yaml import to_yaml
-        from tensorthaw.jobs.record import plain
-        from tensorthaw.report.overview import Tile, tiles
         from tensorthaw.report.page import render
+        from tensorthaw.report.page.outline import outline, terminal_lines
 
         job = context.results.job
         names = job.upto(*self.of)
-        sections = []
-        answer: list[Tile] = []
-        for name in names:
-            record = context.results.record(name)
-            answer += tiles(job.steps[name].use, record.facts)
-            sections += [record.section, *map(plain, self._by_rank(context, job.steps[name], record.facts))]
+        steps = self._reported(context, names)
         title = redaction.without_credentials(self.title or "")
         title = title or ", ".join(name for name in names if job.steps[name].is_input)
-        again = to_yaml(job.written([*names, context.folder.name]))
-        page = render(title, sections, again, metadata.version("tensorthaw"), answer)
-        (context.folder / self.publishes).write_text(page, "utf-8")
-        return Outcome({"page": self.publishes}, Section("Report", []))
+        page = outline(title, steps, to_yaml(job.written([*names, context.folder.name])))
+        (context.folder / self.publishes).write_bytes(render(page))
+        lines, told = terminal_lines(steps)
+        return Outcome({"page": self.publishes, "tells_of": told}, Section("Report", lines))
 
-    def _by_rank(self, context: Context, step: Step, facts: dict[str, Any]) -> list[Section]:
+    def _reported(self, context: Context, names: list[str]) -> list[Reported]:
+        from tensorthaw.jobs.record import plain
+        from tensorthaw.jobs.steps.report_data import screened_events, subject_of
+        from tensorthaw.report.page.outline import MOST_MODELS, Reported
+
+        job = context.results.job
+        models = [name for name in names if job.steps[name].use == "cp"]
+        subjects = {name: subject_of(context, name, k < MOST_MODELS) for k, name in enumerate(models)}
+        steps = []
+        for name in names:
+            step, record = job.steps[name], context.results.record(name)
+            facts, section = record.facts, record.section
+            if rising := self._by_rank(context, step, facts, names):
+                section["blocks"] += plain(rising.blocks)
+                section["text"] += rising.text
+            screened = screened_events(context, name, names, subjects) if "rows_read" in facts else 0
+            needs = job.upto(name)[:-1]
+            steps.append(Reported(name, step.use, facts, section, needs, subjects.get(name), screened))
+        return steps
+
+    def _by_rank(
+        self, context: Context, step: Step, facts: dict[str, Any], names: list[str]
+    ) -> Section | None:
         """An exact result needs no intervals, and a step with a budget of bytes may have spent it."""
         if not (self.intervals and isinstance(step, Ranks | Residual)) or step.max_bytes:
-            return []
-        if facts.get("method") in (None, "exact", "plain"):
-            return []
+            return None
+        others = (context.results.job.steps[name] for name in names)
+        if isinstance(step, Residual) and any(isinstance(it, Ranks) and it.of == step.of for it in others):
+            return None  # the search has this chart
+        if (
+            facts.get("method") in (None, "exact", "plain", "fibres")
+            or math.prod(facts["samples"]) > _MOST_SAMPLED
+        ):
+            return None
         from tensorthaw.report.estimates import by_rank
         from tensorthaw.report.rank_path import rank_path
 
@@ -75,10 +102,11 @@ class Report(Step):
         limits = list(map(min, limits, x.shape))
         budget = {"samples": max(facts["samples"]), "max_bytes": facts["bytes_read"]}
         if not (path := rank_path(x, limits, facts["ranks"] or limits, **budget, seed=context.seed)):
-            return []
+            return None
         read = formatting.size(path[0].bytes_read)
-        told = f"These come from one sample, for which the report read another {read}."
-        return [Section("The residual against rank", [told], by_rank(path))]
+        told = f"The residuals with intervals come from one sample, for which the report read another {read}."
+        return Section("", [told], by_rank(path))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        return Cost()
+        """It counts the events behind a model."""
+        return super().cost(size, files) if size.sparse else Cost()

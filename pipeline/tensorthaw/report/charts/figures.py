@@ -7,16 +7,14 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.dates import AutoDateFormatter, AutoDateLocator
 from matplotlib.ticker import MaxNLocator
 
 from tensorthaw.formatting import visible
-from tensorthaw.report.charts.geometry import anchor
 from tensorthaw.report.components import TOP
-from tensorthaw.report.sections import Bars, Card, Course, Plot
+from tensorthaw.report.sections import Bars, Card, Chart, Columns, Course, Map, Plot
 
-Chart = Bars | Course | Plot
 _WIDTH, _HEIGHT = 3.6, 2.3
-_SIDES = {"start": "left", "middle": "center", "end": "right"}
 # Between two dollar signs, matplotlib would read a label as mathematics.
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "axes.titlesize": 8}
 
@@ -43,14 +41,47 @@ def _bars(axes: Any, bars: Bars) -> None:
     axes.set_ylim(max(len(bars.values), TOP) - 0.5, -0.5)
 
 
+def _columns(axes: Any, columns: Columns) -> None:
+    axes.bar(range(len(columns.values)), np.array(columns.values, float))
+    step = 1 if len(columns.labels) <= 7 else -(-len(columns.labels) // 4)
+    axes.set_xticks(range(0, len(columns.labels), step), columns.labels[::step])
+
+
 def _course(axes: Any, course: Course) -> None:
-    axes.stairs(course.values, np.linspace(0, 1, len(course.values) + 1), fill=True)
-    axes.set_xticks(*zip(*course.ticks, strict=True))
-    axes.set_xlim(0, 1)
-    for label, (place, _) in zip(axes.get_xticklabels(), course.ticks, strict=True):
-        label.set_horizontalalignment(_SIDES[anchor(place)])
-    for cut in course.cuts:
+    scale, values = course.scale, np.array(course.values, float)
+    edges, cuts = (
+        np.array(scale.edges if scale else np.linspace(0, 1, len(values) + 1)),
+        np.array(course.cuts),
+    )
+    if scale and scale.dated:
+        edges, cuts = ((1000 * it).astype(np.int64).view("M8[us]") for it in (edges, cuts))
+        axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=5))
+        axes.xaxis.set_major_formatter(iso := AutoDateFormatter(dates))
+        iso.scaled = {
+            365: "%Y",
+            30: "%Y-%m",
+            1: "%Y-%m-%d",
+            1 / 1440: "%Y-%m-%d\n%H:%M",
+            1 / 86_400: "%H:%M:%S",
+        }
+    if course.line:
+        axes.plot(edges[:-1], values)
+    else:
+        axes.fill_between(edges, np.append(values, values[-1]), step="post")
+    if len(course.expected):
+        axes.step(edges[:-1], np.array(course.expected, float), "C1", where="post")
+    if course.ticks:
+        axes.set_xticks(*zip(*course.ticks, strict=True))
+    for cut in cuts:
         axes.axvline(cut, color="C1", linewidth=0.6)
+
+
+def _map(axes: Any, chart: Map) -> None:
+    values = np.array(chart.values, float)
+    most = np.nanmax(np.abs(values))
+    image = axes.imshow(values, "RdBu_r", vmin=-most, vmax=most, origin="lower", extent=chart.box)
+    axes.set_facecolor("0.7")
+    axes.figure.colorbar(image, ax=axes, label=visible(chart.unit), shrink=0.8)
 
 
 def _plot(axes: Any, plot: Plot) -> None:
@@ -73,4 +104,4 @@ def _plot(axes: Any, plot: Plot) -> None:
         axes.legend()
 
 
-_DRAWERS: dict[str, Any] = {"bars": _bars, "course": _course, "plot": _plot}
+_DRAWERS: dict[str, Any] = {"bars": _bars, "columns": _columns, "course": _course, "map": _map, "plot": _plot}
