@@ -20,6 +20,7 @@ from tensorthaw.decompose.cp.fit import cp, suggest_options
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.losses import CountLoss, Gaussian, as_loss
 from tensorthaw.diagnostics import Diagnostics
+from tensorthaw.formatting import counted
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel, Factored
 from tensorthaw.monitor.tracking import aligned, carried, carried_rows
@@ -236,6 +237,8 @@ class Plain(Method):
             reason += " The model is degenerate: components cancel, or grow in the gaps. Lower the rank."
         if model.constraint == "orthogonal":
             reason += " Any rotation of a matrix's components fits as well, so these are the orthogonal ones."
+        if not model.converged:
+            reason += f" The fit had not converged after {counted(model.n_iter, 'sweep')}: raise max_iter."
         return model, reason, scores
 
     def refit_model(self, old: CPModel, settings: dict[str, Any]) -> CPModel:
