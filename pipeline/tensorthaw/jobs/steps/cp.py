@@ -190,6 +190,7 @@ def _save(
         if rare:
             rare.extend_saved(folder, analysis)
         facts |= {name: getattr(model, name) for name in ("fit", "objective", "n_iter", "converged")}
+        facts |= {"corcondia": model.corcondia, "split_half": model.split_half}
     write_table(folder / "components.csv", {key: [it[key] for it in components] for key in _COLUMNS})
     if fit.log:
         save_frame(folder / "windows.csv", fit.windows.reset_index())
