@@ -1,7 +1,7 @@
-"""A year of daily files, and then one day more: the append, the nightly job, and a rerun."""
+"""A night's run of the usual job after 30 daily files, and after 3,000."""
 
 import json
-import shutil
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +15,7 @@ from benchmarks.harness import header, row
 from benchmarks.processes import measured
 
 CORES = ("all",)
-DAYS, LABELS, GROUPS, NIGHTS = 365, 200, 4, 3
+HISTORIES, LABELS, GROUPS, NIGHTS = (30, 3000), 200, 4, 3
 OPTIONS = {"modes": ["sender", "recipient"], "time": "sent", "resolution": "1h"}
 JOB = {
     "output": "out",
@@ -31,13 +31,13 @@ JOB = {
 def write_day(project, day, events):
     """Groups write among themselves, and every 30 days another becomes the busiest."""
     rng = np.random.default_rng(day)
-    group = np.where(rng.random(events) < 0.5, day // 30 % GROUPS, rng.integers(GROUPS, size=events))
+    group = np.where(rng.random(events) < 0.5, (day + 15) // 30 % GROUPS, rng.integers(GROUPS, size=events))
     ends = GROUPS * rng.integers(LABELS // GROUPS, size=(2, events)) + group
     names = np.array([f"u{label}" for label in range(LABELS)])
-    sent = np.datetime64("2023-01-01T00:00:00") + 86_400 * day + np.sort(rng.integers(86_400, size=events))
+    sent = np.datetime64("2015-01-01T00:00:00") + 86_400 * day + np.sort(rng.integers(86_400, size=events))
     (project / "logs").mkdir(parents=True, exist_ok=True)
     table = pa.table([*names[ends], sent], [*OPTIONS["modes"], "sent"])
-    csv.write_csv(table, project / f"logs/{day:03}.csv")
+    csv.write_csv(table, project / f"logs/{day:04}.csv")
 
 
 def make(project, days, events):
@@ -46,45 +46,44 @@ def make(project, days, events):
     (project / "job.yaml").write_text(json.dumps(JOB))
 
 
-def once(function):
+def in_process(project):
+    """Seconds, with the libraries and the kernels loaded. The store's manifest is read anew."""
+    from tensorthaw.store.events import manifest
+
+    manifest._latest.clear()
     started = time.perf_counter()
-    function()
-    return time.perf_counter() - started
+    summary = tt.run_job(project / "job.yaml")
+    seconds = time.perf_counter() - started
+    assert summary["digests"]["model"]["scored"]
+    assert summary["results"]["model"]["night"]["after"]
+    return seconds
 
 
-def ingest(project):
-    return tt.ingest_events(project / "logs/*.csv", project / "store", append=True, **OPTIONS)
-
-
-def run(project):
+def command(project):
     return measured(["run", project / "job.yaml"]).seconds
 
 
-def main(events=30_000):
+def main(events=2000):
     with tempfile.TemporaryDirectory() as name:
-        project = Path(name, "mail")
-        make(project, 70, 500)  # so that kernels are compiled, those of a second night too
-        for day in (70, 71):
-            ingest(project), run(project), write_day(project, day, 500)
-        shutil.rmtree(project)
-
-        make(project, DAYS, events)
-        whole, first = once(lambda: ingest(project)), run(project)
-        appends, nights = [], []
-        for day in range(DAYS, DAYS + NIGHTS):
-            write_day(project, day, events)
-            appends.append(once(lambda: ingest(project)))
-            nights.append(run(project))
-        assert tt.open_tensor(project / "out/mail/events.zarr").sum() == (DAYS + NIGHTS) * events
-        append, night = float(np.median(appends)), float(np.median(nights))
-
+        projects = {days: Path(name, str(days)) for days in HISTORIES}
+        for days, project in projects.items():
+            make(project, days, events)
+            tt.run_job(project / "job.yaml")
+            write_day(project, days, events)
+            in_process(project)
         header(
-            f"{DAYS} files of {events:,} events",
-            "all, s",
-            f"a day more (median of {NIGHTS}), s",
-            "share",
+            f"a night of {events:,} events, median of {NIGHTS}",
+            *(f"after {it:,} days, s" for it in HISTORIES),
+            "ratio",
             "target",
         )
-        row("ingest_events of the glob", whole, append, f"{append / whole:.1%}", "5%")
-        row("tensorthaw run", first, night, f"{night / first:.1%}", "20%")
-        row("tensorthaw run, nothing new", "", min(run(project) for _ in range(NIGHTS)), "", "2 s")
+        night = 0
+        for label, run, target in (("less start-up", in_process, "1.5"), ("tensorthaw run", command, "")):
+            seconds = {days: [] for days in HISTORIES}
+            for _ in range(NIGHTS):
+                night += 1
+                for days, project in projects.items():
+                    write_day(project, days + night, events)
+                    seconds[days].append(run(project))
+            short, long = map(statistics.median, seconds.values())
+            row(label, short, long, f"{long / short:.2f}", target)

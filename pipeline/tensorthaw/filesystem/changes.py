@@ -1,6 +1,7 @@
 """Telling whether a file has changed: by what its listing says, or by its content."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,11 @@ def change_mark(entry: Mapping[str, Any]) -> str | None:
     marks = ([str(entry[key]) for key in keys if entry.get(key)] for keys in _MARKS)
     mark = next(filter(None, marks), None)
     return " ".join([str(entry["size"]), *mark]) if mark and entry["type"] == "file" else None
+
+
+def local_mark(status: os.stat_result) -> str:
+    """`change_mark` for a file on a disk, without the cost of a listing's entry."""
+    return f"{status.st_size} {status.st_mtime} {status.st_ctime}"
 
 
 def range_digests(path: str, size: int) -> dict[tuple[int, int], str]:

@@ -7,7 +7,7 @@ import os
 import secrets
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -39,6 +39,7 @@ from tensorthaw.ingest.staging.pieces import (
 from tensorthaw.store import tasks
 from tensorthaw.store.events.manifest import Content, Rows, digest
 
+_NO_ROWS = Rows()
 _CHOOSING_ROWS = {"time", "time_format", "year", "decimal", "encoding", "sheet", "where"}
 _CHOOSING_ROWS |= {"format", "pattern", "separator", "file_column"}
 
@@ -65,7 +66,7 @@ class Log:
     digest: str = ""
     """Of its key and of how it is read: the key of its part."""
     pieces: Sequence[Piece] = ()
-    before: Rows = field(default_factory=Rows)
+    before: Rows = _NO_ROWS
     """If its pieces are only its tail, the rows before them."""
 
     @property

@@ -10,7 +10,7 @@ from importlib import util
 
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.filesystem.location import Location, absolute, accessing, details, is_url, shown, with_retries
-from tensorthaw.ingest.lake.input_file import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile, described
 from tensorthaw.ingest.lake.listing import EVERYTHING, Tree
 from tensorthaw.ingest.lake.tables import Selection
 
@@ -88,7 +88,12 @@ def _select(selection: Selection, start: str, pattern: str, among_others: bool) 
         if among_others and _is_stray(tree, is_folder):
             return True
         if not is_folder:
-            found = [(tree.real(tree.path), InputFile.listed(location, entry))]
+            found = [
+                (
+                    tree.real(tree.path),
+                    InputFile.listed(location, entry) if is_url(location) else described(location),
+                )
+            ]
         elif tree.is_store(tree.path):
             raise DataError(f"{shown(location)} is a Zarr store, not a folder of logs. Give it as a tensor.")
         else:

@@ -62,7 +62,8 @@ class Record:
         return record if record.name == name else None
 
     def encode(self) -> bytes:
-        return to_json(self, indent=None).encode()
+        fields = plain(dataclasses.replace(self, hashes={})) | {"hashes": self.hashes}  # one for each file
+        return json.dumps(fields, allow_nan=False).encode()
 
     def damage(self, folder: Location) -> str | None:
         """One of its files that is missing from `folder` or has changed its size, if any has."""
@@ -81,6 +82,8 @@ def to_json(value: Any, indent: int | None = 2) -> str:
 
 def plain(value: Any) -> Any:
     """`value` in JSON's own types."""
+    if type(value) is str:  # by far the commonest
+        return value
     if dataclasses.is_dataclass(value):
         value = {part.name: getattr(value, part.name) for part in dataclasses.fields(value)}
     elif hasattr(value, "tolist"):

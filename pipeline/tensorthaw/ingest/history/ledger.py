@@ -34,12 +34,14 @@ class Ledger:
             inside = old and folder and name.startswith(old + os.sep)
             return f"{folder}{name.removeprefix(old or '')}" if inside else name
 
-        self.inputs = {moved(name): each for name, each in manifest.inputs.items()} if manifest else {}
-        contents = {} if manifest is None else manifest.contents or format_1.contents(manifest)
-        self.contents = {
-            key: each.model_copy(update={"name": moved(each.name), "table": each.table and moved(each.table)})
-            for key, each in contents.items()
-        }
+        self.inputs = dict(manifest.inputs) if manifest else {}
+        self.contents = dict({} if manifest is None else manifest.contents or format_1.contents(manifest))
+        if old and folder and old != folder:
+            self.inputs = {moved(name): each for name, each in self.inputs.items()}
+            self.contents = {
+                key: it.model_copy(update={"name": moved(it.name), "table": it.table and moved(it.table)})
+                for key, it in self.contents.items()
+            }
         self.live = {key: self.parts[each.part] for key, each in self.contents.items() if each.part}
         """The parts of the contents that no correction has replaced."""
         grown = {self.contents[key].parent for key in self.live}

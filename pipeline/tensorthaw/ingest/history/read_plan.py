@@ -46,8 +46,9 @@ class ReadPlan:
     def __init__(self, ledger: Ledger, request: Request, receipts: Receipts) -> None:
         self.ledger, self.request, self._options = ledger, request, request.options
         self.options_digest = inputs.options_digest(request.options)
+        self._period = request.options.start, request.options.end
         self.window = PeriodFilter.of(ledger.manifest.modes[-1], request.options) if ledger.manifest else None
-        self.stale = {key for key in ledger.live if self._is_stale(key)}
+        self.stale = set(filter(self._is_stale, ledger.live))
         logs = [*request.logs, *self._sources_of_damaged_parts()]
         excluded = ruled_out([log.source for log in logs if log.is_file], request.options)
         self._excluded = {log.name for log in logs if log.is_file and log.source in excluded}
@@ -100,6 +101,7 @@ class ReadPlan:
         window = self.window
         return bool(
             window
+            and content.period != self._period
             and (window.lacks_rows(part, content.period) or window.splits_a_slice(part, content.period))
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,8 +11,8 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from tensorthaw.errors import DataError
-from tensorthaw.filesystem.changes import change_mark
-from tensorthaw.filesystem.location import details, shown
+from tensorthaw.filesystem.changes import change_mark, local_mark
+from tensorthaw.filesystem.location import details, is_url, shown
 
 Keys = dict[str, str | None]
 
@@ -39,6 +40,8 @@ class InputFile(str):
     keys: Keys
     """Its partition keys, which are constant columns of its rows. None is a missing value."""
     delta: DeltaEntry | None
+    real: str | None = None
+    """Its path without links, if a listing has found it."""
     digests: Mapping[tuple[int, int], str] = {}
     """The SHA-256 of ranges of its bytes, by start and length, if a job's planner has hashed it."""
 
@@ -73,20 +76,32 @@ class InputFile(str):
 
         Equal files in two partitions hold different events, and so do any two files of a Delta table.
         """
+        if not (self.keys or self.delta):
+            return []
         keys: list[Any] = [[key, value] for key, value in sorted(self.keys.items())]
         return [*keys, self.delta.name, self.mark] if self.delta else keys
 
     def refreshed(self) -> InputFile:
         """As its file system describes it now. The files of a Delta table never change."""
-        if self.delta:
-            return self
-        if (entry := details(self)) is None:
-            raise DataError(f"{shown(self)}: there is no such file. Check the path.")
-        return InputFile.listed(str(self), entry)
+        return self if self.delta else described(str(self))
+
+
+def described(path: str) -> InputFile:
+    """A loose file, as its file system describes it now."""
+    try:
+        if not is_url(path) and stat.S_ISREG((status := os.stat(path)).st_mode):
+            return InputFile(path, status.st_size, local_mark(status))
+    except OSError:
+        pass  # the request below says what is wrong
+    if (entry := details(path)) is None:
+        raise DataError(f"{shown(path)}: there is no such file. Check the path.")
+    return InputFile.listed(path, entry)
 
 
 def hive_keys(path: str) -> Keys:
     """The keys of the folders named `key=value` that a file lies in. An inner one overrides an outer."""
+    if "=" not in path:
+        return {}
     folders = shown(path).replace(os.sep, "/").split("/")[:-1]
     return {key: value for folder in folders if "=" in folder[1:] for key, value in _keys_of(folder).items()}
 

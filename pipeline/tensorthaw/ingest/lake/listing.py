@@ -8,13 +8,14 @@ import posixpath
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fnmatch import filter as filter_names
 from fnmatch import fnmatch
 from typing import Any
 from urllib.parse import unquote
 
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import is_url, locate, shown
-from tensorthaw.ingest.lake.input_file import InputFile
+from tensorthaw.ingest.lake.input_file import InputFile, described
 
 EVERYTHING = ("*",)
 """A folder that a glob matches is read to any depth, so this is a whole folder."""
@@ -130,8 +131,10 @@ class Tree:
                 continue
             seen.add((real, rest))
             if not rest:
-                logs = (names for sink, names in sinks.items() if path.startswith(f"{sink}/"))
-                if all(posixpath.basename(path) in names for names in logs):
+                logs = (
+                    [names for sink, names in sinks.items() if path.startswith(f"{sink}/")] if sinks else ()
+                )
+                if not logs or all(posixpath.basename(path) in names for names in logs):
                     yield real, self._input_file(path)
                 continue
             listing = self.listing(path)
@@ -145,10 +148,11 @@ class Tree:
             steps = list(self._steps(path, rest))
             if sum(bool(after) for _, after in steps) > _FEW_FOLDERS:
                 self._list_below(path)
+            inside, really_inside = posixpath.join(path, ""), posixpath.join(real, "")
             for name, after in steps:
-                child = posixpath.join(path, name) if name else path
+                child = inside + name if name else path
                 if name not in listing.links:
-                    queue.appendleft((child, posixpath.join(real, name) if name else real, after))
+                    queue.appendleft((child, really_inside + name if name else real, after))
                 elif not f"{real}/".startswith(f"{(target := self.real(child)).rstrip('/')}/"):
                     queue.append((child, target, after))
 
@@ -172,16 +176,18 @@ class Tree:
         for name in sorted(listing.folders):
             if fnmatch(name, glob) and self.is_input(folder, name, glob):
                 yield name, globs if glob == "**" else globs[1:] or EVERYTHING
-        for name in () if globs[1:] else listing.files:
-            if fnmatch(name, glob) and self.is_input(folder, name, glob):
+        for name in () if globs[1:] else filter_names(listing.files, glob):
+            if self.is_input(folder, name, glob):
                 yield name, ()
 
     def _input_file(self, path: str) -> InputFile:
+        if self.local:
+            return described(self.location(path))
         folder, name = posixpath.split(path)
         entry = self.listing(folder).files[name]
         if "ETag" in entry or "etag" in entry:
             return InputFile.listed(self.location(path), entry)
-        return InputFile(self.location(path)).refreshed()
+        return described(self.location(path))
 
     def _remote(self, folder: str) -> Listing:
         listing = Listing()

@@ -31,6 +31,7 @@ class Selection:
             root = self._delta_root(tree, real if file is None else posixpath.dirname(real))
         if root is None:
             assert file is not None
+            file.real = real if tree.local else None
             self.add(file)
             return
         table = tree.location(root)

@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from tensorthaw.configuration import limits
@@ -40,11 +41,12 @@ def fingerprint(locations: list[str], known: Mapping[str, str]) -> Fingerprint:
 
     `known` is the `hashes` of an earlier fingerprint, which spares reading what has not been touched since.
     """
-    listings = {at: with_retries(lambda at=at: _list_files(at)) for at in locations}  # type: ignore[misc]
-    nbytes = sum(file.size for files in listings.values() for file in files)
-    if not all(files and all(file.stamp for file in files) for files in listings.values()):
+    listings = {at: _listed(at) or with_retries(partial(_list_files, at)) for at in locations}
+    found = list(itertools.chain.from_iterable(listings.values()))
+    nbytes = sum([file.size for file in found])
+    if not (all(listings.values()) and all(file.stamp for file in found)):
         return Fingerprint(uuid.uuid4().hex, nbytes, False, fresh=locations)
-    stamps = {at: digest([at, files]) for at, files in listings.items()}
+    stamps = {at: digest((at, *map(tuple, files))) for at, files in listings.items()}
     fresh = [at for at in locations if stamps[at] not in known]
     hashes = {stamp: known.get(stamp, stamp) for stamp in stamps.values()}
     for at in fresh:
@@ -69,10 +71,15 @@ def _is_in_a_table(location: str) -> bool:
     return isinstance(location, InputFile) and bool(location.scope)
 
 
+def _listed(location: str) -> list[_File]:
+    """The file, if the search for a job's logs has already described it."""
+    if not isinstance(location, InputFile):
+        return []
+    return [_File(str(location), location.size or 0, location.mark and (location.mark, location.scope))]
+
+
 def _list_files(location: str) -> list[_File]:
     """The file, or those of the store; none if they are too many."""
-    if isinstance(location, InputFile) and (is_url(location) or _is_in_a_table(location)):
-        return [_File(str(location), location.size or 0, location.mark and (location.mark, location.scope))]
     with accessing(location, "read"):
         found = _remote(location) if is_url(location) else _local(location)
         entries = list(itertools.islice(found, limits().max_files + 1))

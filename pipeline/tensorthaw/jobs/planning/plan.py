@@ -52,7 +52,7 @@ def locate_step(job: Job, name: str) -> list[str]:
             files = step.locate(job.base)
     top = f"{_real_path(job.output).rstrip('/')}/"
     for file in files:
-        path = _real_path(file)
+        path = getattr(file, "real", None) or _real_path(file)
         if path.startswith(top) and (folder := path[len(top) :].partition("/")[0]) in job.steps:
             problem = f'{shown(file)} lies in the folder of "{folder}", which this job writes.'
             raise job.document.error(place, f"{problem} Choose another output or another name.")
@@ -131,7 +131,7 @@ def _describe_change(old: dict[str, Any], new: dict[str, Any]) -> str:
         for name, value in new["settings"].items()
         if old["settings"].get(name) != value
     ]
-    parts = "seed", "data" if new["code"] is None else "code"
+    parts = "seed", "code" if new["code"] and new["use"] == "granularity" else "data"
     changes += [f"its {part} has changed" for part in parts if old[part] != new[part]]
     changes += [
         f'"{name}" has changed' for name, key in new["needs"].items() if old["needs"].get(name) != key

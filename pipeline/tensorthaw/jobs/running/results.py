@@ -51,7 +51,10 @@ class RunResults:
             return self._tensors[name]
 
     def record(self, name: str) -> Record:
-        return copy.deepcopy(self.records[name])
+        record = self.records[name]
+        return dataclasses.replace(
+            record, facts=copy.deepcopy(record.facts), section=copy.deepcopy(record.section)
+        )
 
     def folder(self, name: str) -> Path:
         return self._output.fetch(self.records[name])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import errno
+import gc
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from tensorthaw.jobs.spec import checks
 from tensorthaw.jobs.spec.job import Job
 
 log = logging.getLogger(__name__)
+_ALLOCATIONS = 100_000
 
 
 def run_job(
@@ -76,7 +78,7 @@ def run(
 ) -> dict[str, Any]:
     """Run a checked job. With `once`, its output is a scratch folder that no later run will see."""
     output = Output(job.output)
-    with translating_failures(), output.locked():
+    with translating_failures(), _collecting_seldom(), output.locked():
         run_log = RunLog(job, output)
         try:
             with translating_failures():
@@ -156,6 +158,17 @@ def _hold_back(
     return DataError(
         "\n".join(["The results fail the job's checks, and are not published.", *failures, *lines, *where])
     )
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A store has a few small records a file. Years of those would set off a search of the whole heap."""
+    first, *later = gc.get_threshold()
+    gc.set_threshold(first and max(first, _ALLOCATIONS), *later)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *later)
 
 
 @contextmanager

@@ -75,7 +75,11 @@ class Document:
             if not isinstance(holder, dict):
                 raise ConfigError(f"{origin}: {_dotted(place[: depth - 1])} is a value, with no keys in it.")
             # The schema catches any other mistyped last key, but a new parameter would just go unused.
-            if depth == 1 < len(place) and name in ("sweep", "checks", "budget") and not holder.get(name):
+            if (
+                depth == 1 < len(place)
+                and name in ("sweep", "checks", "alerts", "budget")
+                and not holder.get(name)
+            ):
                 holder[name] = {}
             if name not in holder and (depth < len(place) or place[0] == "params"):
                 raise ConfigError(f"{origin}: {unknown('key', name, holder)}")

@@ -88,9 +88,11 @@ class EventsInput(Step, EventOptions):
 
     def stamp(self, store: str) -> str | None:
         from tensorthaw.filesystem.files import Files
-        from tensorthaw.store.events.manifest import generations, manifest_key
+        from tensorthaw.store.events.manifest import checksum, generations, manifest_key
 
-        return digest([Files(store).get(manifest_key(last)) for last in generations(store)[-1:]])
+        found = [Files(store).get(manifest_key(last)) for last in generations(store)[-1:]]
+        # One of format 1 keeps the stamp that its output has on record.
+        return digest([it if not it or b'"format":1,' in it else (len(it), checksum(it)) for it in found])
 
     @classmethod
     def damage(cls, store: str, verify: bool = False) -> str | None:

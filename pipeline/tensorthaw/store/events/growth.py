@@ -44,9 +44,9 @@ class Mark:
 
 
 def _parts_digest(manifest: Manifest, last: int) -> str:
-    return digest(
-        sorted((it.number, key, it.events) for key, it in manifest.parts.items() if it.number <= last)
-    )
+    keys = sorted(key for key, it in manifest.parts.items() if it.number <= last)
+    parts = [manifest.parts[key] for key in keys]
+    return digest(["".join(keys), [it.rows.kept for it in parts], [it.hidden for it in parts]])
 
 
 @dataclass(frozen=True)

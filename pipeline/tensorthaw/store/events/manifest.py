@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from isal.isal_zlib import crc32
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from tensorthaw.errors import DataError, RetryableError
 from tensorthaw.filesystem.commit import ChecksummedJson, check_format, read_marker
@@ -250,7 +252,7 @@ class Manifest(Record):
 
     @property
     def events(self) -> int:
-        return sum(part.events for part in self.parts.values())
+        return sum([part.rows.kept - part.hidden for part in self.parts.values()])
 
     @property
     def arrays(self) -> list[Array]:
@@ -272,7 +274,15 @@ class Manifest(Record):
         return [array.path for array in self.arrays] + [file.path for file in self.rejected]
 
     def encode(self) -> bytes:
-        return _JSON.encode(self.model_dump(mode="json"))
+        by_key = {name: dict(sorted(getattr(self, name).items())) for name in ("inputs", "parts", "contents")}
+        ordered = self.model_copy(update=by_key)
+        try:
+            text = ordered.model_dump_json().encode()
+        except PydanticSerializationError:  # a file's name is no Unicode
+            return _JSON.encode(self.model_dump(mode="json"))
+        data = b'{"checksum":"%s",%s' % (checksum(text).encode(), text[1:])
+        _latest[:] = [(data, ordered)]
+        return data
 
 
 def checksum(data: bytes | memoryview) -> str:
@@ -280,10 +290,14 @@ def checksum(data: bytes | memoryview) -> str:
 
 
 _JSON = ChecksummedJson(FORMAT, checksum, (",", ":"))
+_CANONICAL = json.JSONEncoder(sort_keys=True)
+_CHECKSUM = re.compile(rb'\{"checksum":"(\w{8})",')
+_latest: list[tuple[bytes, Manifest]] = []
+"""The last manifest that was written or read. A run asks for it many times, and it has a record a file."""
 
 
 def digest(facts: Any) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_CANONICAL.encode(facts).encode()).hexdigest()[:32]
 
 
 def manifest_key(generation: int) -> str:
@@ -333,6 +347,16 @@ def newest_whole(store: Location) -> Manifest | None:
 
 
 def _decode(data: bytes, store: Location) -> Manifest | None:
+    for known, manifest in _latest[:]:
+        if known == data:
+            return manifest
+    stated = _CHECKSUM.match(data)
+    if stated and stated[1].decode() == checksum(b"{" + data[stated.end() :]):
+        with suppress(ValidationError):
+            manifest = Manifest.model_validate_json(data)
+            check_format({"format": manifest.format}, FORMAT, store)
+            _latest[:] = [(data, manifest)]
+            return manifest
     try:
         fields = _JSON.decode(data, store)
         return None if fields is None else Manifest.model_validate(fields)

@@ -48,10 +48,9 @@ def describe(path: Location, verify: bool = False) -> dict[str, Any]:
         chunks.fetch(path, {file.path: file.checksum for file in manifest.rejected})
     time = manifest.modes[-1]
     first, last = map(str, ticked(time)[[0, -1]]) if time.width else (None, None)
-    rows = sum((part.rows for part in manifest.parts.values()), Rows())
-    rows = Rows(
-        kept=manifest.events, rejected=rows.rejected, filtered=rows.filtered + rows.kept - manifest.events
-    )
+    parts, events = [part.rows for part in manifest.parts.values()], manifest.events
+    rejected = sum(it.rejected for it in parts)
+    rows = Rows(kept=events, rejected=rejected, filtered=sum(it.read for it in parts) - rejected - events)
     modes = [mode for mode in manifest.modes if not mode.is_timeless]
     return {
         "kind": KIND,

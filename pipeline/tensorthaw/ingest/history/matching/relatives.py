@@ -98,6 +98,7 @@ class Relatives:
         if window:
             first = window.tick(second * window.second)
             for key, content in ledger.latest.items():
-                extents = [ledger.live[it].extent for it in ledger.chain(key) if it in ledger.live]
+                chain = ledger.chain(key) if content.parent else [key]
+                extents = [ledger.live[it].extent for it in chain if it in ledger.live]
                 if content.size and not content.table and any(it["time"][1] >= first for it in extents if it):
                     yield key, content
