@@ -7,6 +7,7 @@ that mode: all other modes then share one pass over the entries, and work on the
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ _ENTRIES_A_FIBRE, _MAX_FIBRES = 5, 2**16
 _TILE_ROWS, _ENTRIES_A_RUN = 64, 24
 # With this many entries the tables are out of that cache's reach, and fewer, longer runs do better.
 _MANY, _ENTRIES_A_LONG_RUN = 2**21, 96
+_NEAR_BYTES = 2**19  # of tables that the second-level cache holds
 _WORK_A_THREAD = 3 * 2**20  # multiplications that are worth waking a thread for
 
 
@@ -59,6 +61,18 @@ class SortedEntries:
         out = simd.table(self.size, width)
         self._run(sparse.row_products, width, tables, out, simd.tag(width))
         return out
+
+    def narrow_products(self, narrowed: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """`products` to about 7 digits, from the tables as `simd.narrowed` gives them."""
+        tables, scales = zip(*narrowed, strict=True)
+        width, far = tables[0].shape[1], sum(table.nbytes for table in tables) > _NEAR_BYTES
+        out, scale = simd.table(self.size, width), math.prod(scales) * self._largest
+        self._run(sparse.narrow_row_products, width, tables, 1 / self._largest, scale, far, out, simd.tag(width))
+        return out
+
+    @functools.cached_property
+    def _largest(self) -> float:
+        return max(self.values.max(initial=1e-300), -self.values.min(initial=0))
 
     def ratios(self, own: np.ndarray, tables: Factors, logs: bool) -> tuple[np.ndarray, float]:
         width = own.shape[1]

@@ -7,7 +7,7 @@ A row's width is part of its type: kernels take it as a `tag`, and are compiled 
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ from tensorthaw.kernels.jit import kernel
 
 UNIT = 4
 _INDEX = ir.IntType(64)
+_FLOATS = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+_LINE_BYTES = 64
+_NEGLIGIBLE = 1e-9  # in a narrowed table, so that products of a few rows are never slow subnormal numbers
 _SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _HUGE = 2**19  # numbers from which NumPy asks for huge pages, which are quicker to fill. Numba never does.
 
@@ -61,6 +64,27 @@ def padded(matrix: np.ndarray) -> np.ndarray:
     return copy
 
 
+@kernel
+def _narrow(wide: np.ndarray, narrow: np.ndarray) -> np.ndarray:
+    scales = np.full(wide.shape[1], 1e-300)
+    for i in range(len(wide)):
+        for r in range(len(scales)):
+            size = abs(wide[i, r])
+            scales[r] = size if size > scales[r] else scales[r]
+    inverses = 1 / scales
+    for i in range(len(wide)):
+        for r in range(len(scales)):
+            value = wide[i, r] * inverses[r]
+            narrow[i, r] = value if abs(value) > _NEGLIGIBLE else 0.0
+    return scales
+
+
+def narrowed(wide: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A table in float32, with each column over its largest magnitude; and those magnitudes."""
+    narrow = table(len(wide), wide.shape[1] // 2).view(np.float32)
+    return narrow, _narrow(wide, narrow)
+
+
 def rank(table: np.ndarray) -> int:
     """The number of columns before the zeros that pad a table, and at least one."""
     return int(np.flatnonzero(table.any(axis=0)).max(initial=0)) + 1
@@ -69,11 +93,11 @@ def rank(table: np.ndarray) -> int:
 class Lanes(types.Type):
     """A row in parts whose lengths are powers of two: LLVM takes other vectors round a loop lane by lane."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, dtype: Any = types.float64) -> None:
+        self.count, self.dtype = count, dtype
         sizes = [1 << bit for bit in reversed(range(count.bit_length())) if count >> bit & 1]
-        self.parts = [ir.VectorType(ir.DoubleType(), size) for size in sizes]
-        super().__init__(f"Lanes({count})")
+        self.parts = [ir.VectorType(_FLOATS[dtype], size) for size in sizes]
+        super().__init__(f"Lanes({count}, {dtype})")
 
 
 @register_model(Lanes)
@@ -109,7 +133,7 @@ def _addresses(builder: Any, data: Any, row: Any, lanes: Lanes) -> list[Any]:
 
 
 def _loaded(builder: Any, data: Any, row: Any, lanes: Lanes) -> Any:
-    parts = [builder.load(address, align=8) for address in _addresses(builder, data, row, lanes)]
+    parts = [builder.load(address, align=lanes.dtype.bitwidth // 8) for address in _addresses(builder, data, row, lanes)]
     return cgutils.make_anonymous_struct(builder, parts)
 
 
@@ -120,15 +144,15 @@ def _pick(builder: Any, vector: Any, places: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, value: Any, tag: Any) -> Any:
-    """`value` in every lane."""
-    lanes = Lanes(len(tag) * UNIT)
+    """`value`, a float of either precision, in every lane."""
+    lanes = Lanes(len(tag) * UNIT, value)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(lanes.parts[-1](None), arguments[0], ir.IntType(32)(0))
         parts = [_pick(builder, first, [0] * part.count) for part in lanes.parts]
         return cgutils.make_anonymous_struct(builder, parts)
 
-    return lanes(types.float64, tag), build
+    return lanes(value, tag), build
 
 
 @intrinsic
@@ -154,36 +178,69 @@ def store(_: Any, matrix: Any, row: Any, lanes: Any) -> Any:
     return types.void(matrix, types.int64, lanes), build
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    flag = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+    hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+    to_read, near, data = flag(0), flag(3), flag(1)
+    builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), to_read, near, data])
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start to fetch `array.flat[at]` into the cache. It may lie outside the array."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.gep(_data(context, builder, array, arguments[0]), [arguments[1]])
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        to_read, near, data = flag(0), flag(3), flag(1)
-        builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), to_read, near, data])
+        _prefetch(builder, builder.gep(_data(context, builder, array, arguments[0]), [arguments[1]]))
 
     return types.void(array, types.int64), build
+
+
+def _named_rows(context: Any, builder: Any, signature: Any, arguments: Any) -> Iterator[tuple[Any, Any]]:
+    """For the arguments (tables, indices, entry): each table's data, and the row that the entry names."""
+    tables, indices = signature.args[:2]
+    first = builder.mul(arguments[2], _INDEX(len(tables)))
+    own = builder.gep(_data(context, builder, indices, arguments[1]), [first])
+    for k, matrix in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+        row = builder.zext(builder.load(builder.gep(own, [_INDEX(k)])), _INDEX)
+        yield _data(context, builder, tables[k], matrix), row
 
 
 @intrinsic
 def product(_: Any, tables: Any, indices: Any, entry: Any, tag: Any) -> Any:
     """The product over k of `tables[k][indices[entry, k]]`, unchecked. The indices are uint32."""
-    lanes = Lanes(len(tag) * UNIT)
+    lanes = Lanes(len(tag) * UNIT, tables[0].dtype)
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.mul(arguments[2], _INDEX(len(tables)))
-        own = builder.gep(_data(context, builder, indices, arguments[1]), [first])
-        rows = []
-        for k, matrix in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
-            row = builder.zext(builder.load(builder.gep(own, [_INDEX(k)])), _INDEX)
-            rows.append(_loaded(builder, _data(context, builder, tables[k], matrix), row, lanes))
+    def build(context: Any, builder: Any, *call: Any) -> Any:
+        rows = [_loaded(builder, data, row, lanes) for data, row in _named_rows(context, builder, *call)]
         return functools.reduce(functools.partial(_each, builder, builder.fmul), rows)
 
     return lanes(tables, indices, types.int64, tag), build
+
+
+@intrinsic
+def prefetch_product(_: Any, tables: Any, indices: Any, entry: Any, tag: Any) -> Any:
+    """Start to fetch the rows that `product` will need for that entry."""
+    count, a_line = len(tag) * UNIT, _LINE_BYTES * 8 // tables[0].dtype.bitwidth
+
+    def build(context: Any, builder: Any, *call: Any) -> None:
+        for data, row in _named_rows(context, builder, *call):
+            start = builder.gep(data, [builder.mul(row, _INDEX(count))])
+            for offset in range(0, count, a_line):
+                _prefetch(builder, builder.gep(start, [_INDEX(offset)]))
+
+    return types.void(tables, indices, types.int64, tag), build
+
+
+@intrinsic
+def widened(_: Any, lanes: Any) -> Any:
+    """In float64."""
+    wide = Lanes(lanes.count)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _each(builder, lambda it: builder.fpext(it, ir.VectorType(ir.DoubleType(), it.type.count)), *arguments)
+
+    return wide(lanes), build
 
 
 @intrinsic
