@@ -28,7 +28,8 @@ _ENTRIES_A_FIBRE, _MAX_FIBRES = 5, 2**16
 _TILE_ROWS, _ENTRIES_A_RUN = 64, 24
 # With this many entries the tables are out of that cache's reach, and fewer, longer runs do better.
 _MANY, _ENTRIES_A_LONG_RUN = 2**21, 96
-_NEAR_BYTES = 2**19  # of tables that the second-level cache holds
+_NEAR_BYTES = 3 * 2**18  # of tables that the second-level cache holds
+_LEAST_NARROW, _ENTRIES_A_NARROW_ROW = 2**18, 4  # from which float32 repays its copies and its compilation
 _WORK_A_THREAD = 3 * 2**20  # multiplications that are worth waking a thread for
 
 
@@ -105,8 +106,16 @@ class Flat:
             self._rows[mode] = SortedEntries(self._coords, self._values, self._shape, mode)
         return self._rows[mode]
 
-    def mttkrp(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-        return self.rows(mode).products(_without(factors, mode))
+    def mttkrp(self, factors: Factors, mode: int, memo: Memo, rough: bool = False) -> np.ndarray:
+        if not rough or len(self._values) < max(_LEAST_NARROW, _ENTRIES_A_NARROW_ROW * sum(self._shape)):
+            return self.rows(mode).products(_without(factors, mode))
+        return self.rows(mode).narrow_products(
+            [
+                memo.get(("narrow", k), (factor,), functools.partial(simd.narrowed, factor))
+                for k, factor in enumerate(factors)
+                if k != mode
+            ]
+        )
 
     def ratio_mttkrps(self, factors: Factors, modes: Sequence[int], memo: Memo, logs: bool) -> Ratios:
         found = [self.rows(k).ratios(factors[k], _without(factors, k), logs and k == modes[0]) for k in modes]
@@ -137,7 +146,7 @@ class Fibred:
         others = _without(factors, self._leaf)
         return memo.get("products", others, lambda: self._fibres.rows(self._leaf).products(others))
 
-    def mttkrp(self, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
+    def mttkrp(self, factors: Factors, mode: int, memo: Memo, rough: bool = False) -> np.ndarray:
         leaf = [factors[self._leaf]]
         if mode == self._leaf:
             return self._matrix.rows(1).products([self._products(factors, memo)])

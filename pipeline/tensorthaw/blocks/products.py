@@ -32,10 +32,13 @@ def _layout(block: Block) -> Flat | Fibred:
     return layout
 
 
-def mttkrp(block: Block, factors: Factors, mode: int, memo: Memo) -> np.ndarray:
-    """The block unfolded along `mode`, times the other factors' Khatri-Rao product (`simd` tables)."""
+def mttkrp(block: Block, factors: Factors, mode: int, memo: Memo, rough: bool = False) -> np.ndarray:
+    """The block unfolded along `mode`, times the other factors' Khatri-Rao product (`simd` tables).
+
+    If `rough`, float32's accuracy will do.
+    """
     if isinstance(block, SparseBlock):
-        return _layout(block).mttkrp(factors, mode, memo)
+        return _layout(block).mttkrp(factors, mode, memo, rough)
     return unfoldings.mttkrp(block.data, factors, mode, memo)
 
 

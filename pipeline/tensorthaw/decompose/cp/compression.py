@@ -51,7 +51,7 @@ class Compressed(Operand):
         super().__init__(compression.core)
         self._bases, self._projected = compression.bases, Memo()
 
-    def mttkrp(self, factors: Factors, mode: int) -> np.ndarray:
+    def mttkrp(self, factors: Factors, mode: int, rough: bool = False) -> np.ndarray:
         def projected(k: int) -> np.ndarray:
             return self._projected.get(k, (factors[k],), lambda: self._bases[k].T @ factors[k])
 

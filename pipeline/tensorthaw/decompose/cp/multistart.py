@@ -65,6 +65,7 @@ def advance(fitter: Fitter, fit: Iterate, until: int, tol: float) -> Passes[Iter
     done, recent_gain, accelerated, stalled = fit.n_iter, fit.recent_gain, fit.accelerated, fit.stalled
     while done < until and stalled < _STALLED_SWEEPS:
         step = accelerated / (accelerated + 2) if tol > 0 and done >= _PLAIN_SWEEPS else 0.0
+        fitter.expect(loss, recent_gain if done > 1 else math.inf)
         swept, reached = yield from fitter.sweep(fitter.extrapolate(tables, before, step) if step else tables)
         done += 1
         if step and not reached <= loss:

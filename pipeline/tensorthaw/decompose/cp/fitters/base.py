@@ -16,6 +16,7 @@ from tensorthaw.kernels import simd, updates
 
 Swept = tuple[list[np.ndarray], float]
 """The new tables, and the loss: the relative error, or half the deviance an event."""
+_ROUGH_ROUNDING = 1e-7
 
 
 class Fitter(ABC):
@@ -29,7 +30,13 @@ class Fitter(ABC):
         self.problem, self.rank, self.view = problem, rank, View(problem)
         self.prior = list(map(float, prior)) if isinstance(prior, Iterable) else [float(prior)] * order
         self.free = [mode for mode in range(order) if mode not in problem.fixed_modes]
+        self.rough = False
         self.last, self.shortest = order - 1, int(np.argmin(problem.x.shape))
+
+    def expect(self, loss: float, gain: float) -> None:
+        """Take note that the next sweep will gain about that much on that loss."""
+        # Rounding in float32 moves a relative error by so much, since its square is a difference from 1.
+        self.rough = not gain * loss < _ROUGH_ROUNDING * (1 - loss**2)
 
     @abstractmethod
     def sweep(self, start: Factors) -> Passes[Swept]: ...
@@ -81,8 +88,8 @@ class Fitter(ABC):
         inner, square = yield from self._overlap(tables)
         return max(self.problem.sqnorm - 2 * inner + square, 0.0)
 
-    def _mttkrp(self, tables: Factors, mode: int) -> Passes[list[np.ndarray]]:
-        return self.view.summed(lambda part, own, _: [part.mttkrp(own, mode)], tables, [mode])
+    def _mttkrp(self, tables: Factors, mode: int, rough: bool = False) -> Passes[list[np.ndarray]]:
+        return self.view.summed(lambda part, own, _: [part.mttkrp(own, mode, rough)], tables, [mode])
 
     def _overlap(self, tables: Factors) -> Passes[tuple[float, float]]:
         """<X, model> and |model|^2, over the observed cells."""
