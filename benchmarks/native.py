@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.harness import THREADS
 
-PROGRAMS = {name: os.environ.get(f"BENCHMARK_{name}") for name in ("ALTO", "SPLATT")}
-SETTINGS = {"ALTO": [()], "SPLATT": [("--csf=two",), ("--csf=all",), ("--csf=all", "--tile")]}
+PROGRAMS = {name: path for name in ("ALTO", "SPLATT") if (path := os.environ.get(f"BENCHMARK_{name}"))}
+SETTINGS = {"ALTO": [()], "SPLATT": [("--csf=all",), ("--csf=two",), ("--csf=all", "--tile")]}
 _NUMBER = r"([-+.e\d]+)"
 
 
@@ -45,13 +45,29 @@ def write(block, name, folder):
 def run(name, path, rank, iterations, tol=0.0, settings=(), seed=1):
     if name == "ALTO":
         options = ["-b", path, "-l", "ALS", "-r", rank, "-m", iterations, "-e", tol or 1e-30, "-x", seed]
-        setup, step = rf"ALTO.*?time.*?{_NUMBER} \(?s", rf"fit: {_NUMBER}.*MTTKRP\): {_NUMBER} s"
+        step = rf"fit: {_NUMBER}.*MTTKRP\): {_NUMBER} s"
     else:
-        options = ["cpd", path, "-v", "--nowrite", "-r", rank, "-i", iterations, f"--tol={tol}", "-t", THREADS]
+        options = [
+            "cpd",
+            path,
+            "-v",
+            "--nowrite",
+            "-r",
+            rank,
+            "-i",
+            iterations,
+            f"--tol={tol}",
+            "-t",
+            THREADS,
+        ]
         options += [f"--seed={seed}", *settings]
-        setup, step = rf"(?:SORT|CSF)\s+{_NUMBER}s", rf"\({_NUMBER}s\)\s+fit = {_NUMBER}"
+        step = rf"\({_NUMBER}s\)\s+fit = {_NUMBER}"
     command = [PROGRAMS[name], *map(str, options)]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     columns = np.array(re.findall(step, printed), float).T
-    seconds, fits = columns[::-1] if name == "ALTO" else columns
-    return Trace(sum(map(float, re.findall(setup, printed))), seconds, fits)
+    if name == "ALTO":
+        return Trace(sum(map(float, re.findall(rf"ALTO: .* time = {_NUMBER}", printed))), *columns[::-1])
+    total, fitting, reading = (
+        float(re.search(rf"{it} +{_NUMBER}s", printed)[1]) for it in ("TOTAL", "CPD", "IO")
+    )
+    return Trace(total - fitting - reading, *columns)

@@ -68,7 +68,9 @@ class SortedEntries:
         tables, scales = zip(*narrowed, strict=True)
         width, far = tables[0].shape[1], sum(table.nbytes for table in tables) > _NEAR_BYTES
         out, scale = simd.table(self.size, width), math.prod(scales) * self._largest
-        self._run(sparse.narrow_row_products, width, tables, 1 / self._largest, scale, far, out, simd.tag(width))
+        self._run(
+            sparse.narrow_row_products, width, tables, 1 / self._largest, scale, far, out, simd.tag(width)
+        )
         return out
 
     @functools.cached_property
@@ -109,6 +111,8 @@ class Flat:
     def mttkrp(self, factors: Factors, mode: int, memo: Memo, rough: bool = False) -> np.ndarray:
         if not rough or len(self._values) < max(_LEAST_NARROW, _ENTRIES_A_NARROW_ROW * sum(self._shape)):
             return self.rows(mode).products(_without(factors, mode))
+        if not self._rows and engine.thread_count() > 1:  # a sweep needs every mode's, and a thread sorts one
+            engine.map_threads(self.rows, range(len(self._shape)))
         return self.rows(mode).narrow_products(
             [
                 memo.get(("narrow", k), (factor,), functools.partial(simd.narrowed, factor))
@@ -175,8 +179,11 @@ def arranged(coords: np.ndarray, values: np.ndarray, shape: Sequence[int]) -> Fl
     leaf = max(reversed(range(len(shape))), key=shape.__getitem__)
     sizes = _without(shape, leaf)
     if len(shape) > 2 and len(values) and math.prod(sizes) < 2**63:
-        keys = np.ravel_multi_index(_without(coords, leaf), sizes)
-        fibres = entries.distinct(keys, math.prod(sizes))
-        if len(fibres) <= min(len(values) // _ENTRIES_A_FIBRE, _MAX_FIBRES):
-            return Fibred(coords, values, shape, leaf, entries.positions(keys, fibres))
+        # Some of the entries show, at a fraction of the cost, that the fibres of a large block are too many.
+        for step in sorted({max(len(values) // (4 * _MAX_FIBRES), 1), 1}, reverse=True):
+            keys = np.ravel_multi_index(_without(coords[:, ::step], leaf), sizes)
+            fibres = entries.distinct(keys, math.prod(sizes))
+            if len(fibres) > min(len(values) // _ENTRIES_A_FIBRE, _MAX_FIBRES):
+                return Flat(coords, values, shape)
+        return Fibred(coords, values, shape, leaf, entries.positions(keys, fibres))
     return Flat(coords, values, shape)

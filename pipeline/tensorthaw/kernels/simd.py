@@ -133,7 +133,10 @@ def _addresses(builder: Any, data: Any, row: Any, lanes: Lanes) -> list[Any]:
 
 
 def _loaded(builder: Any, data: Any, row: Any, lanes: Lanes) -> Any:
-    parts = [builder.load(address, align=lanes.dtype.bitwidth // 8) for address in _addresses(builder, data, row, lanes)]
+    parts = [
+        builder.load(address, align=lanes.dtype.bitwidth // 8)
+        for address in _addresses(builder, data, row, lanes)
+    ]
     return cgutils.make_anonymous_struct(builder, parts)
 
 
@@ -238,7 +241,9 @@ def widened(_: Any, lanes: Any) -> Any:
     wide = Lanes(lanes.count)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _each(builder, lambda it: builder.fpext(it, ir.VectorType(ir.DoubleType(), it.type.count)), *arguments)
+        return _each(
+            builder, lambda it: builder.fpext(it, ir.VectorType(ir.DoubleType(), it.type.count)), *arguments
+        )
 
     return wide(lanes), build
 

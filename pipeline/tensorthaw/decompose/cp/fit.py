@@ -156,7 +156,7 @@ def _fit_whole(
     seed: int,
 ) -> CPModel:
     """The best of the starts, with every factor whole in this process."""
-    sample = Subproblem(problem, [], problem.x.shape) if given else Subproblem.of(problem, seed)
+    sample = Subproblem(problem, [], problem.x.shape) if given else Subproblem.for_fits(problem, seed)
     shared = (sample.problem, given, rank, max_iter, tol, seed)
     if len(starts) > 1 and sample.problem.x.small:
         batches = [starts[k : k + _BATCH] for k in starts[::_BATCH]]

@@ -14,12 +14,14 @@ from tensorthaw.configuration import limits
 from tensorthaw.decompose.cost import sample_entries
 from tensorthaw.decompose.cp.observed import Everything, Masked, ModularCells
 from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.losses import Gaussian
 from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.decompose.operands.passes import Passes
-from tensorthaw.preprocess.sampling import choose_slices, take_slices
+from tensorthaw.preprocess.sampling import choose_slices, sketch_entries, take_slices
 from tensorthaw.tensor import Tensor
 
 _LEAST_SLICES = 256
+_LEAST_A_ROW, _LEAST_SAVING = 16, 4
 
 
 class _Choice(Protocol):
@@ -64,6 +66,17 @@ class Subproblem:
         )
         return cls(problem, slices, x.shape)
 
+    @classmethod
+    def for_fits(cls, whole: Problem, seed: int) -> Subproblem:
+        """As `of`, where no cell is to be held out: a sketch of all the slices then serves least squares."""
+        x, rows = whole.x, sum(whole.x.shape)
+        plain = x.sparse and isinstance(whole.loss, Gaussian) and isinstance(whole.observed, Everything)
+        count = int(min(_wanted_entries(x, rows), x.nnz / _LEAST_SAVING)) if plain and whole.large else 0
+        if count < _LEAST_A_ROW * rows:
+            return cls.of(whole, seed)
+        sketch = dataclasses.replace(whole, x=sketch_entries(x, count, seed))
+        return cls(sketch, list(map(np.arange, x.shape)), x.shape)
+
     @property
     def partial(self) -> bool:
         """Whether its fits have yet to go on with all of the data."""
@@ -84,10 +97,13 @@ class Subproblem:
         return wide
 
 
+def _wanted_entries(x: Tensor, rows: int) -> float:
+    fitting = limits().task_bytes * (x.nnz if x.sparse else x.size) / x.source.nbytes / 2
+    return min(sample_entries(rows, x.sparse), fitting)
+
+
 def _sample_shape(x: Tensor) -> list[int]:
-    entries = x.nnz if x.sparse else x.size
-    fitting = limits().task_bytes * entries / x.source.nbytes / 2
-    wanted = min(sample_entries(sum(x.shape[:-1]), x.sparse), fitting)
+    entries, wanted = x.nnz if x.sparse else x.size, _wanted_entries(x, sum(x.shape[:-1]))
     # Slices of the last mode go first, since the fit of all the data begins by solving for them.
     sizes = [*x.shape[:-1], min(x.shape[-1], max(_LEAST_SLICES, int(x.shape[-1] * wanted / entries)))]
     while entries * (math.prod(sizes) / x.size) > wanted and max(sizes) > 1:
