@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -108,12 +109,17 @@ def rank_grid(table: Any) -> Any:
 
 
 def save_rank_grid(folder: Path, table: Any) -> None:
-    """The table has a row for each combination of ranks, in their order."""
+    """A table of all combinations of ranks, in their order, is saved as a grid, and any other as a list."""
     grid = rank_grid(table)
     write_table(folder / "ranks.csv", {name: it.to_numpy() for name, it in grid.reset_index().items()})
     index = grid.index
-    variables = {name: (index.names, it.to_numpy().reshape(index.levshape)) for name, it in grid.items()}
-    coords = {ranks.name: ([ranks.name], ranks) for ranks in index.levels}
+    if len(index) == math.prod(index.levshape):
+        dims, shape = index.names, index.levshape
+        coords = {ranks.name: ([ranks.name], ranks) for ranks in index.levels}
+    else:
+        dims, shape = ["model"], (len(index),)
+        coords = {name: (dims, index.get_level_values(name)) for name in index.names}
+    variables = {name: (dims, it.to_numpy().reshape(shape)) for name, it in grid.items()}
     Group(variables, coords, {"modes": list(table.index.names)}).write(folder / "ranks.zarr")
 
 
@@ -121,5 +127,6 @@ def read_rank_grid(folder: Path) -> Any:
     import xarray as xr
 
     grid = xr.load_dataset(folder / "ranks.zarr", engine="zarr")
-    table = grid.to_dataframe([f"{dim}_rank" for dim in plain_names(grid.attrs["modes"])])
+    names = [f"{dim}_rank" for dim in plain_names(grid.attrs["modes"])]
+    table = grid.to_dataframe().set_index(names) if "model" in grid.dims else grid.to_dataframe(names)
     return table.rename_axis(grid.attrs["modes"])[["residual", "relative_error", "parameters"]]

@@ -121,6 +121,25 @@ def test_a_large_grid_keeps_the_best_model_of_each_size(monkeypatch):
         assert short.least_ranks(error) == full.least_ranks(error) is not None
 
 
+def test_a_plan_gives_the_ratio_and_a_job_keeps_a_short_table(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(rank_search, "MAX_GRID", 100)
+    np.save(tmp_path / "x.npy", data := field((40, 30, 20), (2, 2, 2)))
+    steps = {
+        "small": {"use": "tucker", "of": "x", "target_error": 0.05},
+        "search": {"use": "ranks", "of": "x", "max_ranks": 8},
+    }
+    job = tmp_path / "job.yaml"
+    job.write_text(json.dumps({"output": "out", "inputs": {"x": {"tensor": "x.npy"}}, "steps": steps}))
+    assert main(["plan", str(job), "--json"]) == 0
+    expected = json.loads(capsys.readouterr().out)["steps"][0]["compression"]
+    assert "times smaller" in expected["text"]
+    assert main(["run", str(job)]) == 0
+    results = tt.load(tmp_path / "out")
+    assert expected["value"] == pytest.approx(results["small"].compression, rel=0.2)
+    assert results["search"].table.equals(tt.search_ranks(data, 8).table)
+    assert len(results["search"].table) < 100
+
+
 def test_ranks_near_the_modes_sizes_may_be_searched():
     store = VirtualStore((50, 45, 40), (6, 9, 4), noise=0.5)
     assert tt.search_ranks(store, 50).best == (6, 9, 4)
