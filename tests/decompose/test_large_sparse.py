@@ -50,7 +50,7 @@ def test_a_sketch_is_the_tensor_on_average_and_keeps_its_largest_entries():
     sketches = [sketch_entries(x, x.nnz // 4, seed) for seed in range(200)]
     assert np.mean([it.nnz for it in sketches]) == pytest.approx(x.nnz / 4, rel=0.1)
     dense, drawn = block.to_dense(), np.array([it.block().to_dense() for it in sketches])
-    assert np.linalg.norm(drawn.mean(axis=0) - dense) < 0.03 * np.linalg.norm(dense)
+    assert np.sum((drawn.mean(axis=0) - dense) ** 2) == pytest.approx(drawn.var(axis=0).sum() / 200, rel=0.2)
     assert (drawn.reshape(200, -1)[:, dense.argmax()] == dense.max()).all()
 
 
