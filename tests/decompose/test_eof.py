@@ -55,6 +55,12 @@ def test_out_of_core_takes_few_passes_for_the_same_answer(chunks, task_bytes, pa
     assert found.model.n_iter <= passes
 
 
+def test_threads_share_a_tensor_in_memory_by_slabs():
+    values = planted((40, 30, 40))
+    with tt.config(block_bytes=20_000):
+        assert_like_svd(tt.eof(values, 3, mode=0), values, 1e-9)
+
+
 def test_workers_give_the_same_bits(everywhere):
     def fit():
         with tt.config(task_bytes=20_000, block_bytes=20_000):

@@ -12,6 +12,8 @@ from tensorthaw.dense_source import DenseSource
 from tensorthaw.preprocess.chain import reapply, restore, restore_cells
 from tensorthaw.results import archive
 
+pytestmark = pytest.mark.quick
+
 
 class Counted(DenseSource):
     """An array in chunks, which counts the entries of those that are read."""

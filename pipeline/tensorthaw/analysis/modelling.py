@@ -155,7 +155,7 @@ def _method(
 ) -> Method:
     pools = pools_of(x.axes, long=True)
     if windowed is None:
-        if x.time_mode is None and not options.nonnegative:
+        if options.rank == "auto" and not options.nonnegative:
             x = with_masked_grid(x)
         return Plain(without(x, pools), None, scale, options, seed)
     level: Level = windowed.search.best

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
-from tensorthaw.grid import Box, Grid
+from tensorthaw.grid import Box, Grid, trailing
 from tensorthaw.preprocess.lazy.sources import dense_source, float_type
 from tensorthaw.tensor import Tensor
 
@@ -24,7 +25,8 @@ T = TypeVar("T")
 _Filling = tuple[np.ndarray, ...] | None
 _Result = tuple[np.ndarray, list[tuple[Box, np.ndarray]]]
 
-_SLABS_A_TASK = 8
+_SLABS_A_TASK, _LEAST_SLAB = 8, 256
+_THREADS = 8  # the most that share a tensor in memory, each with a table over the held side
 _INFINITE = "The tensor holds infinite or enormous values. Mark them as missing with NaN, or rescale it."
 
 
@@ -58,7 +60,7 @@ class Unfolding:
     def __init__(self, x: Tensor, mode: int) -> None:
         self._source = source = dense_source(x)
         self.passes, others = 0, [k for k in range(x.ndim) if k != mode]
-        sides = x.shape if x.small else source.grid.sides
+        sides = source.grid.sides
 
         def too_large(held: Sequence[int]) -> bool:
             slab = math.prod(x.shape[k] if k in held else sides[k] for k in range(x.ndim))
@@ -70,7 +72,13 @@ class Unfolding:
         self.sizes = list(map(math.prod, self._shapes))
         self.whole_slabs = not too_large(self.held)
         self._sides = [x.shape[k] if self.whole_slabs and k in self.held else sides[k] for k in range(x.ndim)]
-        self._kept = self._read(next(self._boxes(0))) if x.small else None
+        self._kept: list[_Piece] = []
+        if x.small:  # then it is in memory, and any slabs will do
+            cut = trailing(self._shapes[1], max(limits().block_bytes // (8 * self.sizes[0]), _LEAST_SLAB))
+            for k, side in zip(self._streamed, cut, strict=True):
+                self._sides[k] = side
+            slabs = range(len(self._grid(self._streamed)))
+            self._kept = engine.map_threads(lambda slab: next(self.pieces(slab)), slabs)
 
     def _grid(self, modes: Sequence[int]) -> Grid:
         return Grid(tuple(self._source.shape[k] for k in modes), tuple(self._sides[k] for k in modes))
@@ -86,13 +94,15 @@ class Unfolding:
         return _Piece(boxes, values.reshape(math.prod(values.shape[: len(self.held)]), -1))
 
     def pieces(self, slab: int) -> Iterator[_Piece]:
-        return iter([self._kept]) if self._kept else map(self._read, self._boxes(slab))
+        return iter([self._kept[slab]]) if self._kept else map(self._read, self._boxes(slab))
 
     def _fold(self, function: Callable[..., T], combine: Callable[[T, T], T], *shared: Any) -> T:
         self.passes += 1
         slabs = range(len(self._grid(self._streamed)))
         if self._kept:
-            return function(slabs, self, *shared)
+            step = -(-len(slabs) // _THREADS)
+            parts = [slabs[at : at + step] for at in slabs[::step]]
+            return reduce(combine, engine.map_threads(lambda part: function(part, self, *shared), parts))
         step = min(_SLABS_A_TASK, -(-len(slabs) // (2 * _SLABS_A_TASK)))
         tasks = [slabs[at : at + step] for at in slabs[::step]]
         return engine.fold(function, combine, tasks, self, *shared, label="Finding the patterns")
