@@ -134,6 +134,19 @@ def test_a_sample_of_the_cells_keeps_the_forecast(teams):
     assert float(small.sum()) == pytest.approx(float(whole.sum()), rel=0.01)
 
 
+def test_a_large_log_is_sampled_in_its_last_weeks_and_its_totals_stay_exact():
+    log = events(0, 100)
+    with tt.config(search_entries=2000):
+        fit = tt.thaw(log, rank=2, cycle=["day", "week"], **COLUMNS)
+    history = fit.log.history
+    assert history.first == 16
+    daily = log.groupby(log["at"].dt.normalize()).size()
+    np.testing.assert_allclose(history.grid.by_period(history.series.sum(axis=1)), daily[16:])
+    np.testing.assert_allclose(
+        fit.forecast(by="to").expected.sum("time"), log.groupby("to").size() * 0.07, rtol=0.2
+    )
+
+
 def test_data_that_is_no_log_has_partners_but_no_intervals_or_updates():
     fit = tt.thaw(events(0, 7), modes=["from", "to"], rank=2)
     assert set(fit.partners("from", 0, top=TEAM).index) == set(range(100, 100 + TEAM))

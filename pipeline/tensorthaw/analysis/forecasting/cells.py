@@ -13,12 +13,11 @@ from scipy.sparse import csr_array
 
 from tensorthaw.analysis.forecasting.encoding import SelfLinks
 from tensorthaw.analysis.forecasting.grid import WEEK
-from tensorthaw.analysis.forecasting.history import FINE_PERIODS, History, bin_edges
+from tensorthaw.analysis.forecasting.history import FINE_PERIODS, History, bin_edges, damped_cells
 from tensorthaw.analysis.forecasting.stacking import decay, stack
 from tensorthaw.blocks import SparseBlock, products
 from tensorthaw.granularity.regimes.activity import TINY
 from tensorthaw.kernels.entries import sort_order
-from tensorthaw.preprocess.bursts import damp_bursts
 
 _CELLS, _COMPONENTS, _LABELS = (4, 16, 64, 365), (4, 32, 365), (2, 8, 64)  # half-lives, in periods
 _EVEN = 0.02  # of a mode's shares, spread evenly over its labels
@@ -158,9 +157,9 @@ class CellModel:
     def _table(self) -> tuple[np.ndarray, csr_array]:
         """The distinct cells, and their counts in each bin. Recent bursts are damped."""
         cells, edges = self.history.cells, bin_edges(self.history.grid.periods)
-        (*labels, periods), counts = cells.coords, cells.values.copy()
-        fine = periods >= (first := edges[:-1][np.diff(edges) == 1][0])
-        counts[fine] = damp_bursts([it[fine] for it in labels], periods[fine] - first, counts[fine])
+        *labels, periods = cells.coords
+        fine = damped_cells(cells.between(edges[:-1][np.diff(edges) == 1][0], edges[-1]))
+        counts = np.concatenate([cells.values[: len(periods) - len(fine)], fine])
         order, starts = sort_order(labels, cells.shape[:-1])
         table = counts[order], np.searchsorted(edges, periods[order]), np.append(starts, len(order))
         return cells.coords[:-1, order[starts]], csr_array(table, (len(starts), len(edges) - 1))

@@ -28,10 +28,13 @@ class Encoding:
     ceiling: float | None = None
     diagonal: tuple[int, int] | None = None
 
+    def capped(self, values: np.ndarray) -> np.ndarray:
+        return values if self.ceiling is None else values.clip(-self.ceiling, self.ceiling)
+
     def counts(self, block: Block, time: int = -1) -> SparseBlock:
         """The entries with the mode `time` last, in no order."""
         entries = block.to_sparse()
-        values = entries.values if self.ceiling is None else entries.values.clip(-self.ceiling, self.ceiling)
+        values = self.capped(entries.values)
         columns, shape = list(entries.coords), list(entries.shape)
         last, size = columns.pop(time), shape.pop(time)
         if self.signed:

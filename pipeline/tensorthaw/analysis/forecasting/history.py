@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,9 @@ from tensorthaw.analysis.forecasting.encoding import SIGNS, Encoding, SelfLinks
 from tensorthaw.analysis.forecasting.grid import WEEK, Grid
 from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.configuration import limits
+from tensorthaw.granularity.regimes.activity import running
 from tensorthaw.kernels.entries import summed
+from tensorthaw.preprocess.bursts import damp_bursts
 from tensorthaw.tensor import Tensor
 
 SERIES_PERIODS = 26 * WEEK
@@ -54,17 +57,23 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """Reads a tensor whose mode `time` starts at the slice `offset` of the `grid`."""
+    """Reads a tensor whose mode `time` starts at the slice `offset` of the `grid`.
+
+    With a `share` under 1, which needs time last, only the totals over time are of all entries, and every
+    label counts as seen from the start.
+    """
 
     grid: Grid
     encoding: Encoding
     self_links: SelfLinks
     time: int = -1
     offset: int = 0
+    share: float = 1.0
 
     def tally(self, x: Tensor, edges: np.ndarray, factors: Sequence[np.ndarray]) -> Tally:
         """The last of the `factors`, by which events are shared out, has a row between each two `edges`."""
-        return x.fold(_tally_block, Tally.plus, self, edges, factors, label="Counting the recent events")
+        count = _tally_block if self.share >= 1 else _tally_sample
+        return x.fold(count, Tally.plus, self, edges, factors, label="Counting the recent events")
 
     def pieces(self, block: Block, edges: np.ndarray) -> SparseBlock:
         """The counts by the piece of time between each two `edges`, unsummed."""
@@ -93,6 +102,28 @@ def _tally_block(block: Block, reader: Reader, edges: np.ndarray, factors: Seque
     )
 
 
+def _tally_sample(block: Block, reader: Reader, edges: np.ndarray, factors: Sequence[np.ndarray]) -> Tally:
+    """From a stratified sample in proportion to the values, scaled to each piece's exact total."""
+    entries, encoding = block.to_sparse(), reader.encoding
+    values = encoding.capped(entries.values)
+    cuts = np.searchsorted(entries.coords[-1], edges - reader.offset)
+    mass = running(np.abs(values) if encoding.signed else values.clip(0))
+    size = math.ceil(reader.share * len(values)) if mass[-1] else 0
+    draws = engine.generator(0, "history", entries.box[-1].start).random(size)
+    step = mass[-1] / max(size, 1)
+    at = np.searchsorted(mass[1:-1], (np.arange(size) + draws) * step, "right")
+    sample = SparseBlock(entries.coords[:, at], np.copysign(step, values[at]), entries.shape)
+    tally = _tally_block(sample, replace(reader, encoding=replace(encoding, ceiling=None)), edges, factors)
+    totals = np.diff(mass[cuts]) / encoding.unit
+    mix = tally.pieces + np.pad(factors[-1] / factors[-1].sum(axis=1, keepdims=True), ((0, 0), (0, 1)))
+    return replace(
+        tally,
+        pieces=mix * (totals / mix.sum(axis=1))[:, None],
+        net=np.diff(running(values)[cuts]) / encoding.unit if encoding.signed else totals,
+        first_seen=tuple(map(np.zeros_like, tally.first_seen)),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class History:
     """Counts of a log's events, which don't depend on the batches or the order in which those came.
@@ -111,10 +142,12 @@ class History:
     first_seen: tuple[np.ndarray, ...]
 
     @classmethod
-    def empty(cls, grid: Grid, encoding: Encoding, modes: int, rank: int) -> History:
+    def empty(cls, grid: Grid, encoding: Encoding, modes: int, rank: int, since: int) -> History:
+        """No events, and a series from the period `since`."""
         cells = SparseBlock(np.empty((modes + 1, 0), np.int64), np.empty(0), (*[0] * modes, grid.periods))
         unseen = (np.empty(0, np.int32),) * modes
-        return cls(grid, encoding, cells, np.empty((0, rank + 1)), np.empty(0), unseen)
+        size = (grid.periods - since) * grid.ticks
+        return cls(grid, encoding, cells, np.zeros((size, rank + 1)), np.zeros(size), unseen)
 
     @property
     def first(self) -> int:
@@ -126,9 +159,9 @@ class History:
         """Those of the ticks of the `series`, in slices."""
         return self.grid.edges(self.first, self.grid.periods)
 
-    def plus(self, tally: Tally, grid: Grid, since: int) -> History:
-        """With those events, on a `grid` that may have grown. The series goes back to the period `since`."""
-        since = max(since, int(grid.tick_of(0)) // grid.ticks)
+    def plus(self, tally: Tally, grid: Grid) -> History:
+        """With those events, on a `grid` that may have grown. The series starts where it did."""
+        since = self.first
         size = (grid.periods - since) * grid.ticks
         ticks = [self.first * grid.ticks + np.arange(len(self.net)), grid.tick_of(tally.edges[:-1])]
         places = np.concatenate(ticks) - since * grid.ticks
@@ -145,6 +178,14 @@ class History:
         """With no more of the series than forecasts use."""
         kept = slice(-SERIES_PERIODS * self.grid.ticks, None)
         return replace(self, series=self.series[kept], net=self.net[kept])
+
+
+def damped_cells(cells: SparseBlock) -> np.ndarray:
+    """The values of cells by period, with bursts damped. In a sample, one light cell stands for many."""
+    if not len(cells.values):
+        return cells.values
+    (*labels, periods), unit = cells.coords, max(float(np.quantile(cells.values, 0.25)), 1.0)
+    return damp_bursts(labels, periods - periods[0], cells.values / unit) * unit
 
 
 def bin_edges(periods: int) -> np.ndarray:

@@ -9,19 +9,30 @@ import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.encoding import SIGN, Encoding
-from tensorthaw.analysis.forecasting.grid import Grid
-from tensorthaw.analysis.forecasting.history import FINE_PERIODS, SERIES_PERIODS, History, Reader
+from tensorthaw.analysis.forecasting.grid import WEEK, Grid
+from tensorthaw.analysis.forecasting.history import (
+    FINE_PERIODS,
+    SERIES_PERIODS,
+    History,
+    Reader,
+    damped_cells,
+)
 from tensorthaw.analysis.methods import Plain, Replicated
 from tensorthaw.analysis.modelling import AtLevel, Modelled
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.blocks import Block, SparseBlock
+from tensorthaw.configuration import limits
 from tensorthaw.granularity.regimes.activity import group_sums
 from tensorthaw.granularity.search import search_granularity
 from tensorthaw.model import CPModel
-from tensorthaw.preprocess.bursts import damp_bursts
 from tensorthaw.preprocess.screening import Screen, as_sparse
 from tensorthaw.preprocess.values import ValueScale
+from tensorthaw.source import Cropped
 from tensorthaw.tensor import Tensor
+
+_SAMPLES = 4  # a log with more entries than so many of a search's samples is large
+_LARGE_PERIODS = 12 * WEEK
+_DAMPED_ENTRIES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +73,18 @@ class LogState:
         rates = stand_in or analysis
         course = rates.course
         assert course
-        grid, windows = (
-            Grid.of(course, np.array(level.gaps, np.int64).reshape(-1, 2)),
+        grid = Grid.of(course, np.array(level.gaps, np.int64).reshape(-1, 2))
+        reader, windows = (
+            Reader(grid, encoding, encoding.self_links(analysis.axes), time),
             course.windows.partition,
         )
-        since = grid.periods - SERIES_PERIODS
+        since = max(grid.periods - SERIES_PERIODS, 0)
+        if raw.sparse and time == raw.ndim - 1:
+            raw, reader, since = _bounded(raw, reader, since, windowed.searched.nnz)
         edges = np.union1d(windows.edges, grid.edges(since, grid.periods).clip(0, grid.size))
-        reader = Reader(grid, encoding, encoding.self_links(analysis.axes), time)
         in_time = course.sums(edges.astype(float)) / np.diff(edges)[:, None]
         tally = reader.tally(raw, edges, [*rates.factors, in_time])
-        history = History.empty(grid, encoding, len(rates.factors), len(rates.sizes)).plus(tally, grid, since)
+        history = History.empty(grid, encoding, len(rates.factors), len(rates.sizes), since).plus(tally, grid)
         cuts, place = np.union1d(windows.edges, grid.gaps), windows.window_of
         exposure = group_sums(exposures(course, rates.sizes, grid, cuts), place(cuts[:-1]), len(windows))
         left_out = np.bincount(place(edges[:-1]), tally.pieces[:, -1], len(windows))
@@ -107,6 +120,22 @@ def exposures(course: TimeCourse, sizes: np.ndarray, grid: Grid, edges: np.ndarr
 def _with_mean_profile(course: TimeCourse, sizes: np.ndarray) -> TimeCourse:
     profiles = tuple(np.column_stack([it, it @ sizes / sizes.sum()]) for it in course.profiles)
     return replace(course, profiles=profiles)
+
+
+def _bounded(raw: Tensor, reader: Reader, since: int, entries: int) -> tuple[Tensor, Reader, int]:
+    """A large log is sampled. Its last weeks suffice, unless the self-links of all time must be counted."""
+    grid, share = reader.grid, _SAMPLES * limits().search_entries / entries
+    if share >= 1:
+        return raw, reader, since
+    if reader.encoding.diagonal or grid.periods <= _LARGE_PERIODS:
+        return raw, replace(reader, share=share), since
+    first = int(grid.starts((since := grid.periods - _LARGE_PERIODS) * grid.ticks))
+    recent = Tensor(Cropped(raw.source, first, grid.size))
+    return (
+        recent,
+        replace(reader, offset=first, share=min(share * grid.size / (grid.size - first), 0.5)),
+        since,
+    )
 
 
 def _encoding(modelled: Modelled, windowed: AtLevel) -> Encoding:
@@ -148,7 +177,6 @@ def _magnitudes(encoding: Encoding, time: int, block: Block) -> SparseBlock:
 
 def _damped_share(history: History) -> float:
     """The share of the recent events that is left when bursts are damped."""
-    first = max(history.grid.periods - FINE_PERIODS, 0)
-    recent = history.cells.between(first, history.grid.periods)
-    damped = damp_bursts(list(recent.coords[:-1]), recent.coords[-1] - first, recent.values)
-    return float((damped.sum() + 1) / (recent.values.sum() + 1))
+    recent = history.cells.between(history.grid.periods - FINE_PERIODS, history.grid.periods)
+    recent = recent.where(recent.coords[0] % (len(recent.values) // _DAMPED_ENTRIES + 1) == 0)
+    return float((damped_cells(recent).sum() + 1) / (recent.values.sum() + 1))

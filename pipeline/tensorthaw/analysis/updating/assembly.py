@@ -33,6 +33,7 @@ def with_factors(
     if model := old.model:
         by_name = {axis.name: (axis, it) for axis, it in zip((*axes, course.windows), shown, strict=True)}
         ordered, columns = zip(*(by_name[name] for name in model.dims), strict=True)
+        columns = tuple(map(_without_pool, model.axes, model.occupied, columns))
         occupied = tuple(np.flatnonzero(it.any(axis=1)) for it in columns)
         lengths = [np.linalg.norm(it, axis=0) + TINY for it in columns]
         model = replace(
@@ -65,3 +66,10 @@ def with_factors(
         replication=unmeasured(old.replication),
         tree=tree,
     )
+
+
+def _without_pool(axis: Axis, occupied: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """A pool of rare labels that the model has left out stays out."""
+    if (pool := axis.pool) is None or pool in occupied:
+        return factor
+    return factor * (np.arange(len(factor)) != pool)[:, None]

@@ -32,6 +32,9 @@ class LabelCounts:
         shown = list(rates.factors)
         if model := rates.model:
             shown = [model.rows(axis.name, np.arange(len(axis))) for axis in rates.axes]
+            for axis, rows, factor in zip(rates.axes, shown, rates.factors, strict=True):
+                if (pool := axis.pool) is not None and not rows[pool].any():  # it is left out of the model
+                    rows[pool] = rows.sum(axis=0) * factor[pool] / (1 - factor[pool] + TINY)
 
         def scaled(factors: Sequence[np.ndarray], totals: np.ndarray) -> tuple[np.ndarray, ...]:
             pairs = zip(factors, sizes, strict=True)

@@ -11,10 +11,10 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.encoding import SelfLinks
 from tensorthaw.analysis.forecasting.grid import WEEK
 from tensorthaw.analysis.forecasting.history import (
-    SERIES_PERIODS,
     History,
     Reader,
     Tally,
+    damped_cells,
     sampling_threshold,
     threshold_sample,
 )
@@ -28,7 +28,6 @@ from tensorthaw.axes import Axis
 from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.configuration import limits
 from tensorthaw.granularity.regimes.activity import TINY, group_sums
-from tensorthaw.preprocess.bursts import damp_bursts
 from tensorthaw.selection.components.groups import assign_groups
 from tensorthaw.tensor import Tensor
 
@@ -77,9 +76,8 @@ class Statistics:
             counts=table.counts + group_sums(tally.pieces, window, len(table.counts)),
             exposure=table.exposure + group_sums(exposure, window, len(table.counts)),
         )
-        since = min(old.periods, grid.periods) - SERIES_PERIODS
         labels = LabelCounts(tuple(map(np.add, self.labels.raw, tally.labels)), tuple(counts))
-        added = Statistics(self.history.plus(tally, grid, since), labels, table, self.course)
+        added = Statistics(self.history.plus(tally, grid), labels, table, self.course)
         return added._with_profiles(edges, periods, tally.pieces[:, :-1], exposure[:, :-1], self.sizes), tally
 
     def _with_profiles(
@@ -121,7 +119,7 @@ class Statistics:
         history, grid = self.history, self.history.grid
         raw = history.cells.cropped(since, grid.periods)
         raw = raw.where(~self_links.among(raw.coords))
-        events = replace(raw, values=damp_bursts(list(raw.coords[:-1]), raw.coords[-1], raw.values))
+        events = replace(raw, values=damped_cells(raw))
         ticks = slice((since - history.first) * grid.ticks, None)
         by_period = grid.by_period(history.series[ticks, :-1]) + TINY
         factors = [*map(smoothed, self.labels.damped), by_period]
