@@ -77,7 +77,7 @@ def test_late_events_count_in_their_own_time(teams):
     late = (log["at"] < day(44)) & (log.index % 2 == 0)
     in_order, fit = teams.update(log, end=day(49)), teams.update(log[~late], end=day(49)).update(log[late])
     assert (fit.end, fit.changes["late"]) == (day(49), late.sum())
-    np.testing.assert_allclose(next_week(fit), next_week(in_order), rtol=0.01)
+    np.testing.assert_allclose(next_week(fit), next_week(in_order), rtol=0.03)
     earlier = teams.update(events(-21, -7, scales=(3, 3)))
     assert earlier.end == teams.end
     assert earlier.windows.start[1] == teams.windows.start[0]

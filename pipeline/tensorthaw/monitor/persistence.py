@@ -38,8 +38,13 @@ def persistence(
     if x.sparse and (share := _MOST_SPARSE * 8 * (x.ndim + 1) / x.source.nbytes) < 1:
         x = thin_entries(x, share, seed)
     factors = {k: model.rows(k, np.arange(x.shape[k])) for k in kept}
-    options = {name: getattr(model, name) for name in ("rank", "loss", "transform", "rates", "value_unit")}
-    options |= {"nonnegative": nonnegative, "max_iter": _MAX_ITER, "tol": _TOL}
+    options = {name: getattr(model, name) for name in ("rank", "loss", "rates", "value_unit")}
+    options |= {
+        "transform": model.value_transform,
+        "nonnegative": nonnegative,
+        "max_iter": _MAX_ITER,
+        "tol": _TOL,
+    }
     found = engine.map(_matches, levels, x.resident(), factors, options, label="Refitting at other levels")
     rows = [*zip(levels, found, strict=True), (search.best, np.ones(model.rank))]
     return sorted(rows, key=lambda row: -row[0].cells)

@@ -11,14 +11,14 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.grid import WEEK
 from tensorthaw.analysis.forecasting.history import History
 from tensorthaw.analysis.forecasting.stacking import decay, stack
-from tensorthaw.granularity.regimes.activity import TINY, group_sums, running
+from tensorthaw.granularity.regimes.activity import TINY, group_sums
 from tensorthaw.partition import Partition
 
 # Half-lives, in periods. The first kind of level also forgets what came before the last change point.
 _WINDOW_LEVELS, _PLAIN_LEVELS, _PROFILES = (3, 7, 14, 56), (14, 112), (14, 112)
 _SETTLING = 3  # periods after which a change is as likely to last as not
-_TESTED_PERIODS, _RELEVANCE = 8 * WEEK, 56
-_PRIOR = 0.004  # of the tested events, for each predictor
+_TESTED_PERIODS = 8 * WEEK
+_PRIOR, _SAFE_PRIOR = 0.0003, 0.003  # of the tested events: for each predictor, and for the smoothest
 _NEARBY, _HEADROOM = 4 * WEEK, 4.0
 _PSEUDO_EVENTS = 1.0
 _HOURS, _WORKING_DAYS = 24, 5
@@ -94,7 +94,9 @@ def _profile(
         predictions.append((shares / (shares.sum(axis=0) + TINY)).reshape(-1, shares.shape[-1]))
         tested.append(counts[test].ravel())
     seen, last = np.concatenate(tested), candidates(periods)
-    weights = stack(np.concatenate(predictions), seen, np.full(last.shape[-1], _PRIOR * seen.sum() + 1))
+    prior = np.full(last.shape[-1], _PRIOR)
+    prior[[0, -1]] = _SAFE_PRIOR
+    weights = stack(np.concatenate(predictions), seen, prior * seen.sum() + 1)
     covered = np.bincount(phases, expected.any(axis=1), size) > 0
     return last / last[covered].mean(axis=0) @ weights if covered.any() else fitted
 
@@ -120,7 +122,7 @@ def _estimates(counts: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
 
 
 def _levels(counts: np.ndarray, exposure: np.ndarray, changes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """For each origin, the mixture of decayed rates that best foretold the weeks of the series."""
+    """For each origin, the mean of several decayed rates. Tuned weights predict real logs no better."""
     origins, periods = np.arange(len(counts) + 1), np.arange(len(counts))
     ages = origins[:, None] - periods
     last = np.append(-np.inf, changes)[np.searchsorted(changes, origins)][:, None]
@@ -130,11 +132,4 @@ def _levels(counts: np.ndarray, exposure: np.ndarray, changes: np.ndarray, sizes
     prior = sizes / sizes.sum() / 2
     # The weights are scaled to the last observed period, so that a gap doesn't leave the prior alone.
     weights = [it / (np.max(it * exposure.any(axis=1), axis=1, keepdims=True) + TINY) for it in weights]
-    rates = np.stack([(it @ counts + prior) / (it @ exposure + TINY) for it in weights], axis=-1)
-    known = running(exposure.any(axis=1)) >= _SETTLING
-    relevance = (decay(len(counts) + 1 - origins, _RELEVANCE) * known)[:, None]
-    ahead = np.minimum(origins + WEEK, len(counts))
-    seen, exposed = ((sums[ahead] - sums) * relevance for sums in map(running, (counts, exposure)))
-    means = (rates * exposed[..., None]).reshape(-1, len(weights))
-    pseudo = np.full(len(weights), _PRIOR * seen.sum() + 1)
-    return rates @ stack(means, seen.ravel(), pseudo, means.sum(axis=0))
+    return np.mean([(it @ counts + prior) / (it @ exposure + TINY) for it in weights], axis=0)

@@ -7,13 +7,11 @@ import numpy as np
 _STEPS, _TOLERANCE = 40, 1e-3  # the second in nats
 
 
-def stack(
-    predictions: np.ndarray, counts: np.ndarray, prior: np.ndarray, totals: np.ndarray | None = None
-) -> np.ndarray:
+def stack(predictions: np.ndarray, counts: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """The weights of greatest likelihood, by Newton's method. They sum to 1.
 
-    `predictions` has a row for each of the `counts` and a column a predictor. They are probabilities, or else
-    Poisson means with those `totals`. `prior` has each predictor's pseudo-counts.
+    `predictions` has probabilities: a row for each of the `counts`, and a column a predictor. `prior` has
+    their pseudo-counts.
 
     References
     ----------
@@ -21,11 +19,11 @@ def stack(
     """
     seen = (counts > 0) & predictions.any(axis=1)
     predictions, counts, weights = predictions[seen], counts[seen], prior / prior.sum()
-    costs = prior.sum() + (counts.sum() if totals is None else totals)
+    total = prior.sum() + counts.sum()
     for _ in range(_STEPS):
         # In relative changes of the weights, which the prior keeps positive.
         shares = predictions * weights / (predictions @ weights)[:, None]
-        gradient = counts @ shares + prior - costs * weights
+        gradient = counts @ shares + prior - total * weights
         step = np.linalg.solve(shares.T * counts @ shares + np.diag(prior), gradient)
         weights = weights * (1 + step * min(1, 0.7 / np.abs(step).max(initial=1e-9)))
         if step @ gradient < _TOLERANCE:
