@@ -5,10 +5,13 @@ each of its `CORES` ("one", "all"), held to that many cores, and every library t
 """
 
 import argparse
+import ast
+import datetime
 import functools
 import json
 import os
 import pkgutil
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -31,19 +34,22 @@ def main():
     parser.add_argument("names", nargs="*", default=["speed"], help=f"groups, or any of {', '.join(suites)}")
     parser.add_argument("--only", default="", metavar="REGEX", help="just the cases whose names match")
     parser.add_argument("--cores", choices=_THREADS, help="just the runs on one core, or on all")
+    parser.add_argument("--save", action="store_true", help="replace each suite's page in benchmarks/results")
     options = parser.parse_args()
     if unknown := set(options.names) - {*suites, *_GROUPS}:
         parser.error(f"there is no suite {unknown.pop()}")
 
     with tempfile.NamedTemporaryFile("w+") as record:
         settings = {"BENCHMARK_ONLY": options.only, "BENCHMARK_RECORD": record.name, "OMP_PROC_BIND": "false"}
-        failed = [
-            suite
-            for suite in suites
-            if {suite, suite.partition(".")[0]} & set(options.names)
-            for cores in ([options.cores] if options.cores else _THREADS)
-            if _run(suite, cores, settings)
-        ]
+        failed = []
+        for suite in (it for it in suites if {it, it.partition(".")[0]} & set(options.names)):
+            runs = [
+                _run(suite, cores, settings) for cores in ([options.cores] if options.cores else _THREADS)
+            ]
+            if any(code for code, _ in runs):
+                failed.append(suite)
+            elif options.save:
+                _save(suite, options, "".join(tables for _, tables in runs))
         if set(options.names) & {"speed"}:
             _summarise([json.loads(line) for line in record])
     sys.exit(f"These suites failed: {', '.join(failed)}." if failed else 0)
@@ -53,7 +59,22 @@ def _run(suite, cores, settings):
     environment = os.environ | settings | dict.fromkeys(_LIMITS, str(_THREADS[cores]))
     command = [sys.executable, "-m", "benchmarks.suite", suite, cores]
     pinned = functools.partial(os.sched_setaffinity, 0, _CORES[-_THREADS[cores] :])
-    return subprocess.run(command, env=environment, cwd=_HERE.parent, preexec_fn=pinned).returncode
+    options = {"env": environment, "cwd": _HERE.parent, "preexec_fn": pinned, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **options) as process:
+        tables = ""
+        for line in process.stdout:
+            print(line, end="", flush=True)
+            tables += line
+    return process.returncode, tables
+
+
+def _save(suite, options, tables):
+    """The tables, under the suite's own account of its method."""
+    method = ast.get_docstring(ast.parse(_HERE.joinpath(*suite.split(".")).with_suffix(".py").read_text()))
+    flags = [f"--{name}={value}" for name in ("only", "cores") if (value := getattr(options, name))]
+    command = shlex.join(["python", "-m", "benchmarks", suite, *flags, "--save"])
+    made = f"Made by `{command}` on {datetime.date.today()}. [Method and machine](../../docs/benchmarks.md#method)."
+    (_HERE / "results" / f"{suite}.md").write_text(f"# {suite}\n\n{method}\n\n{made}\n{tables}")
 
 
 def _summarise(records):

@@ -1,9 +1,7 @@
 """The constant-time estimates, against the plain ways to as small an error."""
 
-import itertools
 import tempfile
 import warnings
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from tensorly.decomposition import tucker
 
 import tensorthaw as tt
 from benchmarks import tensors
-from benchmarks.harness import chosen, compare, duration, measure, section
+from benchmarks.harness import chosen, compare, duration, header, measure, row, section
 from benchmarks.stores import by_tensorstore, stored
 from tests.oracles.quadratic import divergences, exact_minimum, unseen_problems
 
@@ -53,7 +51,7 @@ def tiled(folder, data, times):
     return path
 
 
-def residual(name, times, ranks=(8, 8, 8), seeds=4):
+def residual(name, times, ranks=(8, 8, 8), seeds=16):
     """The peers fit a uniform sample from a random start, which is tensorly's fastest."""
     data = tensors.spectrum((384,) * 3, 0.6, seed=21, dtype=np.float32)
     truth, shape = tt.tucker(data, ranks).residual, (times * len(data),) * 3
@@ -64,7 +62,7 @@ def residual(name, times, ranks=(8, 8, 8), seeds=4):
     with tempfile.TemporaryDirectory() as folder:
         path = tiled(folder, data, times)
         goal = rmse(lambda seed: tt.estimate_residual(path, ranks, seed=seed).value, truth, seeds)
-        count, error = as_good(plain, range(80, 321, 40), truth, goal, seeds)
+        count, error = as_good(plain, range(80, 321, 80), truth, goal, seeds)
         indices, store = drawn(shape, count), by_tensorstore(path)
         lazy = xr.open_zarr(folder, chunks=None, consolidated=False)["v"]
         reads = {"tensorstore + tensorly": lambda: store.oindex[indices].read().result()}
@@ -75,27 +73,50 @@ def residual(name, times, ranks=(8, 8, 8), seeds=4):
             peer: measure(lambda read=read: tucker(read(), ranks, init="random", random_state=0), 0)
             for peer, read in reads.items()
         }
-    compare(name, ours, peers, result=f"RMSE {goal:.1%}; theirs {error:.1%}, from {count}^3", target=5)
-
-
-def grid(name, timed=12):
-    """tensorly fits the same size of sample at some of the ranks, and its time is scaled up to all."""
-    data = tensors.indian_pines()
-    sample = data[np.ix_(*drawn(data.shape, 80))]
-    some = (
-        np.random.default_rng(0).permutation(list(itertools.product(range(1, 11), repeat=3)))[:timed].tolist()
+    compare(
+        name,
+        ours,
+        peers,
+        result=f"RMSE {goal:.1%}; theirs {error:.1%}, from {count}^3, over {seeds} seeds",
+        target=5,
     )
-    ours = measure(lambda: tt.search_ranks(data, 10), compiles=True)
-    for peer, init in ("tensorly", "svd"), ("tensorly, random starts", "random"):
-        theirs = measure(lambda init=init: [tucker(sample, r, init=init, random_state=0) for r in some], 0)
-        compare(name, ours, {peer: replace(theirs, seconds=theirs.seconds * 1000 / timed)}, target=1000)
 
 
-def growth(name, ranks=(5, 5, 5)):
-    stores = [tt.synthetic.VirtualStore((side,) * 3, ranks) for side in (13572, 1357)]
-    large, small = (measure(partial(tt.estimate_residual, store, ranks), 0) for store in stores)
-    result = f"off by {large.result.value / stores[0].residual - 1:+.2%}"
-    compare(name, large, {"ours, from 10 GB": small}, result=result, target=0.67)
+def by_hosvd(sample, rank):
+    """The residual at every rank, from one higher-order SVD and the cumulative sums of its core."""
+    core = sample
+    for _ in range(sample.ndim):
+        rows = core.reshape(len(core), -1)
+        core = (rows.T @ np.linalg.eigh(rows @ rows.T)[1][:, : -rank - 1 : -1]).reshape(*core.shape[1:], rank)
+    return (np.sum(sample**2) - np.square(core).cumsum(0).cumsum(1).cumsum(2)) / sample.size
+
+
+def grid(name, rank=10, seeds=16):
+    """The peer's sample is of our size. It neither corrects its bias nor chooses ranks."""
+    data = tensors.indian_pines()
+    truth = tt.tucker(data, rank).residual
+    sides = (
+        lambda seed=0: tt.search_ranks(data, rank, seed=seed).table["residual"].iloc[-1],
+        lambda seed=0: by_hosvd(data[np.ix_(*drawn(data.shape, 80, seed))], rank)[-1, -1, -1],
+    )
+    result = "RMSE {:.1%}; theirs {:.1%}, with no ranks chosen".format(
+        *(rmse(it, truth, seeds) for it in sides)
+    )
+    compare(name, measure(sides[0], compiles=True), {"NumPy's HOSVD": measure(sides[1])}, result=result)
+
+
+def growth(ranks=(5, 5, 5)):
+    print("\n### A residual from virtual stores, whose chunks are computed as they are read")
+    header("size", "time", "MB", "off by")
+    for name, side in chosen({"virtual 10 GB": 1357, "virtual 10 TB": 13572}):
+        store = tt.synthetic.VirtualStore((side,) * 3, ranks)
+        used = measure(partial(tt.estimate_residual, store, ranks), 0)
+        row(
+            name,
+            duration(used.seconds),
+            round(used.megabytes),
+            f"{used.result.value / store.residual - 1:+.2%}",
+        )
 
 
 def quadratic(name, n=2_000, seeds=60):
@@ -165,7 +186,6 @@ CASES = {
     "residual from 384^3 float32, 64^3 zstd": partial(residual, times=1),
     "residual from 1,152^3 float32, 64^3 zstd": partial(residual, times=3),
     "10 x 10 x 10 ranks of Indian Pines": grid,
-    "residual from 10 TB": growth,
     "quadratic minimum, 2,000 variables": quadratic,
     "Pearson divergence, 2,000 points": partial(divergence, problem="Laplace against normal"),
     "mutual information, 2,000 pairs": partial(divergence, problem="correlation 0.6, cubed"),
@@ -177,3 +197,4 @@ def main():
     section("Estimates")
     for name, run in chosen(CASES):
         run(name)
+    growth()

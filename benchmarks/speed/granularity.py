@@ -21,6 +21,7 @@ from tensorthaw.synthetic import boundary_f1, planted_regimes
 
 CORES = ("one",)
 RANK, DIRECTIONS, PENALTIES = 5, 8, (1, 2, 4, 8, 16, 32)
+_MOST_WINDOWS = 2000  # the judge takes minutes on more, and they predict no better
 
 
 def signal(name, longest, width):
@@ -49,7 +50,7 @@ def ruptures_windows(x):
 
 
 def peer_search(x, method):
-    """The windows whose model, from a short fit, best predicts hidden cells."""
+    """Its candidates, in the order in which their models, from short fits, predict hidden cells."""
     block = x.block()
     frame = pd.DataFrame(dict(zip("abt", block.coords, strict=True)) | {"count": block.values})
     hidden = np.random.default_rng(0).random(len(frame)) < 0.2
@@ -71,25 +72,30 @@ def peer_search(x, method):
 
     pool = [partition for _, partition in fixed_candidates(x)] if method != "changepoints" else []
     with contextlib.redirect_stdout(io.StringIO()):
-        return min(pool + (ruptures_windows(x) if method != "fixed" else []), key=error)
+        return sorted(pool + (ruptures_windows(x) if method != "fixed" else []), key=error)
 
 
 def planted(**options):
     x, truth = planted_regimes(seed=SEEDS[1], **options)
-    return x, lambda partition: f"F1 {boundary_f1(partition, truth, share=0.1):.2f}"
+    return x, lambda partition: -boundary_f1(partition, truth, share=0.1), lambda loss: f"F1 {-loss:.2f}"
 
 
 def real(name):
     """Both sides have seen the days on which their windows are scored."""
     loss = hidden_days(log(name), ("day", "week"))[1]
-    return log(name), lambda partition: f"{len(partition):,} windows, loss {loss(partition):.3f}"
+    return log(name), loss, lambda value: f"loss {value:.3f}"
 
 
-def search(name, method, x, quality):
+def search(name, method, x, loss, written):
+    """The peer chooses by squared error, so it is credited with its best candidate by the judge's own loss."""
     ours = measure(lambda: tt.search_granularity(x, method=method).best.partition, compiles=True)
     theirs = measure(lambda: peer_search(x, method))
     peer = "pandas + pygenten" if method == "fixed" else "pandas + ruptures + pygenten"
-    compare(name, ours, {peer: theirs}, result=f"{quality(ours.result)} against {quality(theirs.result)}")
+    best = min(loss(partition) for partition in theirs.result if len(partition) <= _MOST_WINDOWS)
+    result = (
+        f"{len(ours.result)} windows, {written(loss(ours.result))}; their best candidate, {written(best)}"
+    )
+    compare(name, ours, {peer: theirs}, result=result)
 
 
 def main():

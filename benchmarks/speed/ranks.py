@@ -1,9 +1,10 @@
-"""Choosing the CP rank, beside the same method put together from the peers' fits.
+"""Choosing the CP rank, beside searches put together from the peers' fits.
 
 AutoTen's peer fits each rank twice, scores the better fit by TLViz's CORCONDIA, and repeats that until two
 picks agree. Cross-validation's hides a fifth of the cells in each of five folds, and stops as ours does,
 after three ranks that predict no better. Tolerances and limits on iterations are ours, but
-pyttb's Poisson fits stop sooner.
+pyttb's Poisson fits stop sooner. No peer has a Poisson loss with masks: on counts, cross-validation's peer is
+masked least squares on a dense copy, which is another method.
 """
 
 import copy
@@ -88,5 +89,5 @@ def main():
         row(name, x, functools.partial(tt.autoten, max_rank=most), theirs)
     for name, (make, most, options) in chosen(HELD_OUT):
         x = tt.open_tensor(make())
-        theirs = {"tensorly with masks": functools.partial(by_masks, x, most)}
+        theirs = {"tensorly, masked least squares": functools.partial(by_masks, x, most)}
         row(name, x, functools.partial(tt.select_rank, max_rank=most, **options), theirs)
