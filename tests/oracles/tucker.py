@@ -47,18 +47,26 @@ def waves(shape, count, seed=0):
     return rebuilt(random.standard_normal((count,) * len(shape)), factors)
 
 
+def bumps(shape, seed=0):
+    """A smooth field of no exact rank."""
+    random, knots = np.random.default_rng(seed), np.linspace(-0.1, 1.1, 14)
+    factors = [np.exp(-(((np.linspace(0, 1, size)[:, None] - knots) / 0.3) ** 2)) for size in shape]
+    return np.ascontiguousarray(rebuilt(random.standard_normal((len(knots),) * len(shape)), factors))
+
+
 def with_gaps(data, share, seed=0):
     return np.where(np.random.default_rng(seed).random(data.shape) < share, np.nan, data)
 
 
 def st_hosvd(data, error):
     """The core and factors of the sequentially truncated HOSVD, with an equal share of the error a mode."""
-    allowed, factors = error**2 * np.sum(data**2) / data.ndim, []
+    allowed, factors = None, []
     for _ in range(data.ndim):
         unfolding = data.reshape(len(data), -1)
         values, vectors = np.linalg.eigh(unfolding @ unfolding.T)
+        allowed = error**2 * values.sum() / data.ndim if allowed is None else allowed
         factors.append(vectors[:, min(np.sum(np.cumsum(values) <= allowed), len(values) - 1) :])
-        data = np.tensordot(data, factors[-1], (0, 0))
+        data = (unfolding.T @ factors[-1]).reshape(*data.shape[1:], -1)
     return data, factors
 
 

@@ -37,18 +37,20 @@ def _stratified(size: int, count: int, generator: np.random.Generator) -> np.nda
 
 
 class Pencils:
-    """A store's fibres, from boxes that run the whole length of one mode and are one chunk across.
+    """A store's fibres, from boxes that run the whole length of one mode and are a chunk or a few across.
 
     `counts` has the number of boxes for each mode that a small share of the store can give enough of.
+    Together they hold up to `wanted` fibres, or more if the chunks are large.
     """
 
-    def __init__(self, x: Tensor) -> None:
+    def __init__(self, x: Tensor, wanted: int) -> None:
         self._source, self._sides, self.counts = x.source, dict[int, list[int]](), dict[int, int]()
         if not isinstance(x.source, DenseSource):
             return
         unit = list(map(min, x.source.chunks or x.source.tiles, x.shape))
         for k, size in enumerate(x.shape):
-            across = grown(_put(unit, k, 1), _put(x.shape, k, 1), _LEAST_FIBRES)
+            fibres = max(min(wanted, _SHARE * x.size / size) / _MOST_PENCILS, _LEAST_FIBRES)
+            across = grown(_put(unit, k, 1), _put(x.shape, k, 1), fibres)
             self._sides[k] = _put(list(map(min, across, x.shape)), k, size)
             share = self.share(k)
             if _LEAST_PENCILS * share <= _MOST_SHARE:

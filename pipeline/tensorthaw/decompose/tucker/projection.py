@@ -14,7 +14,9 @@ from tensorthaw.dense_source import DenseSource
 from tensorthaw.engine.work import MAX_TASKS
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Grid, trailing
+from tensorthaw.kernels import dense, simd
 from tensorthaw.kernels.dense import mode_product
+from tensorthaw.kernels.projection import product_and_squares
 from tensorthaw.masks import Pieces
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
@@ -23,7 +25,8 @@ Bases = Sequence[np.ndarray | None]
 """A matrix for each mode, with a row for each slice. None leaves the mode as it is."""
 
 LEAST_SQNORM, MOST_SQNORM = 1e-100, 1e100
-_CACHED = 2**15  # entries that stay in the cache between their conversion, their squares and their product
+_NARROW = 48  # columns up to which our kernel is ahead of BLAS
+_CACHED = 2**16  # entries that stay in the cache between their conversion, their squares and their product
 _IN_MEMORY_BLOCK = 2**20
 _LEAST_WAVE = 8
 
@@ -140,7 +143,10 @@ def _project_block(
 ) -> tuple[float, list[np.ndarray]]:
     """Every request takes its modes in the cheapest order, and shares what others have begun with."""
     rows = {k: it[side] for k, (it, side) in enumerate(zip(bases, block.box, strict=True)) if it is not None}
-    order = sorted(rows, key=lambda k: (1 / len(rows[k]) - 1 / rows[k].shape[1], -k))
+    # The last mode lies along memory, which halves the cost of its product.
+    order = sorted(
+        rows, key=lambda k: (1 / len(rows[k]) - 1 / rows[k].shape[1]) * (1 + (k == len(bases) - 1))
+    )
     paths = [tuple(k for k in order if k in modes) for modes in requests]
     data, sqnorm, done = np.ascontiguousarray(block.data), None, dict[tuple[int, ...], np.ndarray]()
     for path in paths:
@@ -163,6 +169,12 @@ def _first_product(
 ) -> tuple[float, np.ndarray]:
     """`mode_product` in double precision and, with `squares`, the sum of squares, from one read of memory."""
     size, width = matrix.shape
+    if mode == data.ndim - 1 and width <= _NARROW and data.dtype.kind == "f" and data.size >= _CACHED:
+        table, flat = simd.padded(matrix), data.ravel()
+        flat.flags.writeable = False  # one signature for all data
+        rows = simd.table(data.size // size, table.shape[1])
+        total = _checked(product_and_squares(flat, table, rows, dense.panel(table.shape[1])))
+        return total, rows.reshape(*data.shape[:-1], -1)[..., :width]
     cube = data.reshape(math.prod(data.shape[:mode]), size, -1)
     before, _, after = cube.shape
     out, total = np.empty((before, width, after)), 0.0
@@ -180,6 +192,9 @@ def _first_product(
 
 
 def _sqnorm(values: np.ndarray) -> float:
-    """Fails at once for what would spoil the pass."""
-    total = float(np.vdot(values, values))
+    return _checked(float(np.vdot(values, values)))
+
+
+def _checked(total: float) -> float:
+    """Of a part of the data: this fails at once for what would spoil the pass."""
     return total if total < MOST_SQNORM else check_sqnorm(total)

@@ -27,15 +27,15 @@ MAX_PASSES, TOL = 3, 5e-4
 _SPARE, _RANDOM = 5, 2  # columns. Random ones let a pass see what lies outside all the others.
 _SWEEPS, _SWEEP_TOL = 100, 1e-6  # on a product, which is in memory
 _LEAST_PRODUCT = 2**24  # entries that a product may have whatever the limit on a task
-_ALL = 2**62
+_FIBRES = 2**17  # of each mode. A start from m fibres is within about rank / m of the least error.
 
 
 def fit_streamed(
     x: Tensor, ranks: Sequence[int], generator: np.random.Generator, max_passes: int, tol: float
 ) -> tuple[Fit, float]:
     """The fit of a tensor with no missing entry, and its sum of squares."""
-    widths, pencils = _widths(x.shape, ranks), Pencils(x)
-    samples = pencils.draw(dict.fromkeys(pencils.counts, _ALL), generator, partial(_condense, widths))
+    widths, pencils = _widths(x.shape, ranks), Pencils(x, _FIBRES)
+    samples = pencils.draw(dict.fromkeys(pencils.counts, 4 * _FIBRES), generator, partial(_condense, widths))
     vectors = [
         leading(samples[k], width) if k in samples else np.zeros((size, 0))
         for k, (size, width) in enumerate(zip(x.shape, widths, strict=True))
@@ -99,7 +99,7 @@ def _best_model(
     total: float,
     generator: np.random.Generator,
 ) -> tuple[Fit, float]:
-    """The best model with at most one factor outside its basis, and what each gains so, added up."""
+    """The best model with at most one factor outside its basis, and about what the others would gain so."""
     core = np.ascontiguousarray(mode_product(products[0], bases[0], 0))
     inner = _fit_in_memory(core, dense_start(core, fibre_energies(core), ranks, generator))
     factors, gains = [], []
@@ -114,7 +114,9 @@ def _best_model(
         products[free], [factors[k] if k == free else it for k, it in enumerate(inner.factors)]
     )
     factors = [it if k == free else bases[k] @ it for k, it in enumerate(best.factors)]
-    return Fit(best.core, factors, max(total - sqnorm(best.core), 0.0)), sum(gains)
+    return Fit(best.core, factors, max(total - sqnorm(best.core), 0.0)), max(
+        sum(gains) - gains[free], gains[free] / 2
+    )
 
 
 def _fit_in_memory(data: np.ndarray, start: Sequence[np.ndarray]) -> Fit:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock
 from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker.fibres import Pencils, draw_fibres, sketch
@@ -26,8 +27,8 @@ WHOLE = 2**23
 FAINT = 1e-10
 """A share of the sum of squares that is too small to be found as a difference."""
 
-_LEAST_FIBRES, _MOST_FIBRES, _FIBRES_A_DIRECTION = 256, 4096, 4
-_FIBRES_IN_MEMORY = 128  # one in so many is drawn
+_LEAST_FIBRES, _MOST_FIBRES, _FIBRES_A_DIRECTION, _FIBRES_A_SLICE = 200, 4096, 4, 8
+_DRAWS = 3  # from an array in memory, before it is taken whole
 _SAMPLE_ENTRIES = 2**24
 _LEAST_COSINES = 12
 _NOT_WORTH_IT = 0.75  # of a mode's slices: a basis that wide saves less than it costs
@@ -87,25 +88,28 @@ def find_projection(
 
 def _from_array(data: np.ndarray, target: Target, generator: np.random.Generator) -> Projection | None:
     """None if the sample misleads, or no mode is worth projecting. The longest mode is left as it is."""
-    modes = sorted(range(data.ndim), key=lambda k: (data.shape[k], -k))[:-1]
-    for more in (1, 8):
-        counts = {k: more * _fibre_count(data.shape, k, _FIBRES_IN_MEMORY) for k in modes}
-        fibres = {k: draw_fibres(data, k, count, generator) for k, count in counts.items()}
-        plan = _Plan(data.shape, fibres, target)
-        if plan.scarce or all(it is None for it in plan.bases):
-            continue
-        found = _project(Tensor.of(data), plan.bases, target, 0)
-        if plan.holds(found, target):
-            return found
+    modes, count = sorted(range(data.ndim), key=lambda k: (data.shape[k], -k))[:-1], _LEAST_FIBRES
+    for _ in range(_DRAWS):
+        # A spectrum's cost follows the shorter side, so a short mode's fibres come cheap.
+        counts = {k: max(count, _fibre_count(data.shape[k]) * (data.shape[k] < count)) for k in modes}
+        plan = _Plan(data.shape, {k: draw_fibres(data, k, n, generator) for k, n in counts.items()}, target)
+        if all(it is None for it in plan.bases):
+            break
+        if not plan.scarce and (not plan.fibres_wanted or count >= _MOST_FIBRES):
+            found = _project(Tensor.of(data), plan.bases, target, 0)
+            if plan.holds(found, target):
+                return found
+            count *= 4
+        count = max(2 * count, min(3 * plan.fibres_wanted // 2, _MOST_FIBRES))
     return None
 
 
 def _from_store(x: Tensor, target: Target, generator: np.random.Generator, sampled: bool) -> Projection:
-    pencils, passes, known = Pencils(x), 0, list[np.ndarray | None]([None] * x.ndim)
+    pencils, passes, known = Pencils(x, _MOST_FIBRES), 0, list[np.ndarray | None]([None] * x.ndim)
     last = max(range(x.ndim), key=lambda k: (k not in pencils.counts, x.shape[k], -k))
 
     def draw(modes: Sequence[int]) -> dict[int, np.ndarray]:
-        return pencils.draw({k: _fibre_count(x.shape, k, 1) for k in modes}, generator)
+        return pencils.draw({k: _fibre_count(x.shape[k]) for k in modes}, generator)
 
     if sampled and (modes := [k for k in pencils.counts if k != last]):
         plan = _Plan(x.shape, fibres := draw(modes), target, cosines=True)
@@ -132,9 +136,8 @@ def _from_store(x: Tensor, target: Target, generator: np.random.Generator, sampl
         columns = min(4 * columns, x.size // min(x.shape))
 
 
-def _fibre_count(shape: Sequence[int], mode: int, one_in: int) -> int:
-    size = shape[mode]
-    return max(min(math.prod(shape) // (size * one_in), _MOST_FIBRES, _SAMPLE_ENTRIES // size), _LEAST_FIBRES)
+def _fibre_count(size: int) -> int:
+    return max(min(_FIBRES_A_SLICE * size, _MOST_FIBRES, _SAMPLE_ENTRIES // size), _LEAST_FIBRES)
 
 
 def _is_oversized(shape: Sequence[int], bases: Bases) -> bool:
@@ -151,23 +154,33 @@ class _Plan:
     def __init__(
         self, shape: Sequence[int], fibres: dict[int, np.ndarray], target: Target, cosines: bool = False
     ) -> None:
-        self.spectra = {k: Spectrum(_normalised(it), target.faint) for k, it in fibres.items()}
+        spectra = engine.map_threads(
+            lambda it: Spectrum(_normalised(it), target.faint), list(fibres.values())
+        )
+        self.spectra = dict(zip(fibres, spectra, strict=True))
         allowed = target.error**2
         # White noise is in every mode's tail, but is lost only once.
         noise = min(map(_noise_share, self.spectra.values()))
         self.noise = noise = noise if noise < _MOST_LEAK * allowed else 0.0
         self.bases: list[np.ndarray | None] = [None] * len(shape)
-        self.scarce, kept, self.leak = False, 1.0, 0.0
+        self.scarce, self.fibres_wanted, kept, self.leak = False, 0, 1.0, 0.0
         for k, spectrum in self.spectra.items():
             floor = noise * np.linspace(1, 0, len(spectrum.tails))
             width = search_width(spectrum.tails - floor, allowed - noise, len(shape))
-            if (room := int(_NOT_WORTH_IT * shape[k]) - width) < 0:
+            room = int(_NOT_WORTH_IT * shape[k]) - width
+            if room < cosines * width // 2:
                 continue
-            added = min(max(width, _LEAST_COSINES), room * 2 // 3) * cosines
-            self.scarce |= spectrum.shape[1] < min(_FIBRES_A_DIRECTION * width, math.prod(shape) // shape[k])
+            added = cosines * min(max(width, _LEAST_COSINES), room)
             self.bases[k] = _with_cosines(spectrum.vectors(width), added)
             kept *= (width + added) / shape[k]
-            self.leak += max(spectrum.tails[width] - floor[width], 0)
+            count, tail = spectrum.shape[1], max(spectrum.tails[width] - floor[width], 0)
+            if count < math.prod(shape) // shape[k]:
+                self.scarce |= count < _FIBRES_A_DIRECTION * width
+                # Each direction that is fitted to m fibres loses about an m-th of all that it doesn't fit.
+                wanted = math.ceil(width * (noise + len(shape) * tail) / (_AVOIDABLE * (allowed - noise)))
+                self.fibres_wanted = max(self.fibres_wanted, wanted * (wanted > count))
+                tail /= max(1 - width / count, 0.5) ** 2  # other fibres fit worse than the sample's own
+            self.leak += tail
         self.leak += noise * (1 - kept)
         self.oversized = _is_oversized(shape, self.bases)
 
