@@ -11,8 +11,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 import tensorthaw as tt
 from benchmarks.harness import Measurement, chosen, compare, measure, section
 from benchmarks.stores import by_tensorstore, stored

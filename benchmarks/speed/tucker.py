@@ -1,6 +1,6 @@
 """In-memory Tucker beside pyttb with its defaults. tensorly, which is slower on every case, is left out.
 
-Ours runs just enough sweeps to reach pyttb's residual.
+Each side finds its own stopping point, by its default rule. The result shows the fit that each reaches.
 """
 
 import numpy as np
@@ -31,18 +31,13 @@ def race(name, data, ranks):
         np.random.seed(0)  # noqa: NPY002  (pyttb draws its start from the global generator)
         return pyttb.tucker_als(theirs, list(ranks), printitn=0)[2]["fit"]
 
-    def fit(sweeps):
-        return tt.tucker(data, ranks, max_iter=sweeps, tol=0).fit
-
-    peer = measure(by_pyttb)
-    sweeps = next((n for n in range(1, 40) if 1 - fit(n) <= (1 - peer.result) * (1 + 1e-6)), 40)
-    mine = measure(lambda: fit(sweeps), compiles=True)
+    peer, mine = measure(by_pyttb), measure(lambda: tt.tucker(data, ranks).fit, compiles=True)
     compare(
         f"{name}, ranks {ranks}", mine, {"pyttb": peer}, result=f"fit {mine.result:.5f}; {peer.result:.5f}"
     )
 
 
 def main():
-    section("Tucker, to an equal error")
+    section("Tucker at given ranks")
     for name, (make, ranks) in chosen(CASES):
         race(name, make(), ranks)

@@ -114,7 +114,7 @@ class Factored(Viewable):
         >>> model.reconstruct()[1].to_numpy().round(3)
         array([6., 8.])
         """
-        from tensorthaw.reconstruction import lazy_array
+        from tensorthaw.lazy_array import lazy_array
 
         return lazy_array(self.to_tensor(undo=undo, masked=masked))
 

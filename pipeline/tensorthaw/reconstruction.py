@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from tensorthaw.configuration import limits
 from tensorthaw.dense_source import DenseSource
-from tensorthaw.grid import grown
 from tensorthaw.masks import Masks, masked_at
-from tensorthaw.preprocess.lazy.sources import dense_source, outer_take
-from tensorthaw.tensor import Tensor
-
-_MAX_CHUNKS = 2**16  # Dask lists every chunk of an array
 
 
 class Evaluated(DenseSource):
@@ -61,37 +53,3 @@ def cp_values(rows: Sequence[np.ndarray]) -> np.ndarray:
 def khatri_rao(rows: Sequence[np.ndarray], rank: int) -> np.ndarray:
     """For any rank and type, unlike the kernel of that name, and with nothing to compile."""
     return functools.reduce(lambda a, b: (a[:, None] * b).reshape(-1, rank), rows, np.ones((1, rank)))
-
-
-def lazy_array(x: Tensor) -> Any:
-    """A dense tensor as a labelled Dask array. Dask hands a slice of it to the source as it is."""
-    import dask.array as da
-
-    array = _Indexed(dense_source(x))
-    entries = max(limits().block_bytes // array.dtype.itemsize, x.size // _MAX_CHUNKS)
-    chunks = tuple(map(min, grown((1,) * x.ndim, x.shape, entries), x.shape))
-    name, empty = f"reconstruct-{uuid.uuid4().hex}", np.empty((0,) * x.ndim, array.dtype)
-    values = da.from_array(array, chunks, name, fancy=False, meta=empty)
-    return x.metadata.label(values, x.axes, cf_dates=True)
-
-
-class _Indexed:
-    """A source that takes NumPy's slices and integers."""
-
-    def __init__(self, source: DenseSource) -> None:
-        self._source, self.shape, self.dtype, self.ndim = (
-            source,
-            source.shape,
-            source.dtype,
-            len(source.shape),
-        )
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        key = key if isinstance(key, tuple) else (key,)
-        key = (*key, *[slice(None)] * (self.ndim - len(key)))
-        wanted = [np.asarray(range(size)[part], np.int64) for size, part in zip(self.shape, key, strict=True)]
-        shape = [len(index) for index in wanted if index.ndim]
-        if 0 in shape:
-            return np.empty(shape, self.dtype)
-        sets, places = zip(*(np.unique(index.ravel(), return_inverse=True) for index in wanted), strict=True)
-        return outer_take(self._source.pick(sets), places).reshape(shape)

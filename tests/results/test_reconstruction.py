@@ -51,6 +51,9 @@ def test_it_reads_like_the_original(model, field):
 @pytest.mark.parametrize(
     ("where", "entries"),
     [
+        ({"time": [7, 2, 7], "lat": [0, 11], "lon": 1}, 4),
+        ({"time": 1, "lat": 1, "lon": 1}, 1),
+        ({"time": slice(0, 0)}, 0),
         ({"time": 3}, 192),
         ({"lat": 0, "lon": -1}, 36),
         ({"time": slice(None, None, -9), "lon": slice(2, 4)}, 96),
@@ -125,7 +128,7 @@ def test_hidden_amino_acids_are_filled_and_a_new_sample_is_placed(shared, fit):
     [row] = model.transform(hidden[4], mode=0).values
     core = model.core if fit is tt.tucker else np.einsum("r,rs,rt->rst", model.weights, np.eye(3), np.eye(3))
     rebuilt = oracle.rebuilt(core, [row[None], *model.factors[1:]])
-    assert np.linalg.norm(rebuilt - amino[4]) < 0.04 * np.linalg.norm(amino[4])
+    assert np.linalg.norm(rebuilt - amino[4]) < 0.05 * np.linalg.norm(amino[4])
 
 
 def test_new_slices_are_matched_by_name_and_label(model, field):

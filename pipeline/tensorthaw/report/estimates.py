@@ -104,14 +104,12 @@ def of_tucker(model: TuckerModel, estimate: dict[str, Any] | None) -> Section:
             f"The exact residual at ranks {ranks} is {_figure(model.residual)}: a relative error of {error}."
         ]
     else:
-        scale = " of the preprocessed data" if model.preprocessing else ""
-        text = [
-            f"The exact error{scale} is {error}, within the target of {100 * model.target_error:g}%, at ranks {ranks}."
-        ]
+        scale, target = " of the preprocessed data" * bool(model.preprocessing), 100 * model.target_error
+        text = [f"The exact error{scale} is {error}, within the target of {target:g}%, at ranks {ranks}."]
     passes = "1 pass" if model.passes == 1 else f"{model.passes} passes"
     text.append(
-        f"The model has {size(model.nbytes)} for the data's {size(model.data_bytes or 0)}: a compression ratio "
-        f"of {model.compression:,.1f}. It took {passes} over the data."
+        f"The model has {size(model.nbytes)} for the data's {size(model.data_bytes or 0)}: a compression "
+        f"ratio of {model.compression:,.1f}. It took {passes} over the data."
     )
     if not model.converged:
         text.append(f"The fit had not converged after {counted(model.n_iter, 'sweep')}. Raise max_iter.")

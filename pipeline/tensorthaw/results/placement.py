@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -46,19 +46,12 @@ def place(model: CPModel | TuckerModel, new: Any, mode: int | str) -> Any:
     with engine.serial_blas:
         if isinstance(model, TuckerModel):
             design = _Design(np.moveaxis(model.core, k, 0).astype(float), rows, whole)
-            loadings, numbers = _least_squares(x, design, False), range(1, model.ranks[k] + 1)
+            loadings, numbers = _least_squares(x, design, False), tuple(range(1, model.ranks[k] + 1))
         else:
-            x, weights = _on_scale_of(model, x, [k, *others], [np.arange(x.shape[0]), *places])
-            design, numbers = _Design(weights, rows, whole), model.numbers  # type: ignore[assignment]
-            if model.loss == "gaussian":
-                loadings = _least_squares(x, design, k in model.nonnegative)
-            else:
-                loadings = _poisson(x, design)
-    return (
-        Metadata()
-        .label(loadings, [x.axes[0], Steps("component", len(numbers))])
-        .assign_coords(component=list(numbers))
-    )
+            design = _Design(model.weights, rows, whole)
+            loadings, numbers = _cp_loadings(model, x, [k, *others], places, design), model.numbers
+    column = "component" if x.dims[0] != "component" else "component_"
+    return Metadata().label(loadings, [x.axes[0], Labels(column, np.array(numbers))])
 
 
 def _is_unlabelled(axis: Axis) -> bool:
@@ -99,6 +92,7 @@ def _mode_first(x: Tensor, dims: Sequence[str]) -> Tensor:
     if not x.sparse:
         return Tensor(Rearranged(dense_source(x), order), axes)
     block = x.block().to_sparse()
+    x.summary  # noqa: B018  (it refuses values that are not finite)
     return Tensor(Memory(SparseBlock.of(block.coords[order], block.values, tuple(map(len, axes)))), axes)
 
 
@@ -112,30 +106,52 @@ def _places(known: Axis, axis: Axis) -> np.ndarray:
     return places
 
 
-def _on_scale_of(
-    model: CPModel, x: Tensor, modes: Sequence[int], places: Sequence[np.ndarray]
-) -> tuple[Tensor, np.ndarray]:
-    """`x` as the factors model it, and the weights that go with that: the inverse of `CPModel.predict`."""
-    axes = [x.axes[0], *(model.axes[k] for k in modes[1:])]
-    typical = [model.typical_length(k) for k in modes]
-    spans = [axis.lengths(at) / it for axis, at, it in zip(axes, places, typical, strict=True)]
+def _cp_loadings(
+    model: CPModel, x: Tensor, modes: Sequence[int], places: Sequence[np.ndarray], design: _Design
+) -> np.ndarray:
+    """This inverts `CPModel.predict`. The new mode is first in `modes`; `places` are the others' slices."""
+    spans = [np.ones(size) for size in x.shape]
+    typical = list(map(model.typical_length, modes))
+    if model.rates:
+        spans[0] = x.axes[0].lengths(np.arange(x.shape[0])) / typical[0]
+        spans[1:] = [
+            model.axes[k].lengths(at) / it for k, at, it in zip(modes[1:], places, typical[1:], strict=True)
+        ]
+    design = replace(design, core=model.weights * math.prod(typical))
+    if model.loss != "gaussian" and not model.own_transform and model.rates:
+        # Counts stay counts: a window's length is its exposure.
+        own = (
+            model.axes[k].lengths(model.occupied[k]) / it
+            for k, it in zip(modes[1:], typical[1:], strict=True)
+        )
+        rows = [it * span[:, None] for it, span in zip(design.rows, spans[1:], strict=True)]
+        whole = [it * span[:, None] for it, span in zip(design.whole, own, strict=True)]
+        return _poisson(x, replace(design, rows=rows, whole=whole)) / spans[0][:, None]
 
     def change(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
         if model.rates:
             values = values / math.prod(it[at] for it, at in zip(spans, indices, strict=True))
         return own.forward(values) if (own := model.own_transform) else values
 
-    return x.apply(change), model.weights * math.prod(typical)
+    if model.loss == "gaussian":
+        return _least_squares(x.apply(change), design, modes[0] in model.nonnegative)
+    return _poisson(x.apply(change), design)
 
 
+@dataclass(frozen=True)
 class _Design:
     """The regression of a slice on the components: CP's `core` is its weights.
 
     `rows` are the other factors on the new data's slices, and `whole` those factors as the model has them.
     """
 
-    def __init__(self, core: np.ndarray, rows: Sequence[np.ndarray], whole: Sequence[np.ndarray]) -> None:
-        self.core, self.rows, self.whole, self.rank = core, rows, whole, len(core)
+    core: np.ndarray
+    rows: Sequence[np.ndarray]
+    whole: Sequence[np.ndarray]
+
+    @property
+    def rank(self) -> int:
+        return len(self.core)
 
     def of_box(self, box: Sequence[slice]) -> np.ndarray:
         """A row for each cell of that part of a slice."""
@@ -171,8 +187,6 @@ def _least_squares(x: Tensor, design: _Design, nonnegative: bool) -> np.ndarray:
         engine.check_memory(24 * count * rank**2, f"Placing {count:,} slices at the rank {rank}")
         sums = x.fold(_dense_equations, Pieces.__add__, design).assemble((count, rank + 1, rank))
         grams, sides = sums[:, :rank], sums[:, rank]
-    if not np.isfinite(sides).all():
-        raise DataError("The new data holds infinite values. Remove them, or mark them as missing with NaN.")
     return np.array(list(map(partial(_solve, nonnegative), grams, sides)))
 
 
@@ -189,6 +203,8 @@ def _dense_equations(block: DenseBlock, design: _Design) -> Pieces:
             [slice(at + it.start, at + it.stop) for at, it in zip(block.origin[1:], box, strict=True)]
         )
         missing = np.isnan(values)
+        if np.isinf(values).any():
+            raise DataError("The new data holds infinite values. Mark them as missing with NaN.")
         sums[:, -1] += np.where(missing, 0, values) @ matrix
         # Most slices have just the gaps that all have, and share their Gram matrix.
         usual = (missing == missing.all(0)).all(1)

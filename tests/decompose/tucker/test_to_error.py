@@ -160,6 +160,14 @@ def test_the_unit_changes_nothing(unit, stored):
     assert error_of(model, data * unit) <= 0.01
 
 
+def test_a_store_that_hardly_compresses_is_refused_before_it_is_read(monkeypatch):
+    monkeypatch.setattr("tensorthaw.engine.work.machine_memory", lambda: 2**22)
+    x = beyond_memory(np.random.default_rng(0).normal(size=(96, 80, 72)))
+    with pytest.raises(tt.BudgetError, match="compresses too little"):
+        tt.tucker(x, target_error=0.1)
+    assert passes_made(x) < 0.5
+
+
 def test_a_sparse_tensor_is_weighed_by_its_non_zeros():
     blocks = np.einsum("ir,jr,kr->ijk", *np.repeat(np.eye(3), 10, 0)[None].repeat(3, 0))
     model = tt.tucker(sparse.COO(blocks), target_error=0.01)

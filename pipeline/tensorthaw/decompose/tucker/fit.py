@@ -121,7 +121,7 @@ def tucker(
         x.occupied,
         tuple(factor.astype(dtype) for factor in fit.factors),
         (fit.core * divisor).astype(dtype),
-        float(fit.error / count * divisor * divisor),
+        float(fit.error / count) * divisor * divisor,
         1 - math.sqrt(fit.error / total),
         fit.n_iter,
         converged=fit.converged,

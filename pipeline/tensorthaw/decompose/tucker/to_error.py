@@ -20,6 +20,8 @@ from tensorthaw.decompose.tucker.fibres import Pencils, draw_fibres, sketch
 from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, expanded, sqnorm
 from tensorthaw.decompose.tucker.projection import Bases, check_sqnorm, project
 from tensorthaw.decompose.tucker.truncation import Spectrum, search_width, truncate
+from tensorthaw.errors import BudgetError
+from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
 
 WHOLE = 2**23
@@ -81,6 +83,7 @@ def find_projection(
         found = _from_array(data, target, generator)
         if found is not None:
             return found
+    _check_memory(x, [None] * x.ndim, target)
     with np.errstate(over="ignore", invalid="ignore"):
         total = check_sqnorm(sqnorm(data := data.astype(np.float64, copy=False)))
     return Projection(data, [None] * x.ndim, total, 0.0)
@@ -140,9 +143,21 @@ def _fibre_count(size: int) -> int:
     return max(min(_FIBRES_A_SLICE * size, _MOST_FIBRES, _SAMPLE_ENTRIES // size), _LEAST_FIBRES)
 
 
+def _widths(shape: Sequence[int], bases: Bases) -> tuple[int, ...]:
+    return tuple(size if it is None else it.shape[1] for size, it in zip(shape, bases, strict=True))
+
+
 def _is_oversized(shape: Sequence[int], bases: Bases) -> bool:
-    widths = (size if it is None else it.shape[1] for size, it in zip(shape, bases, strict=True))
-    return 8 * math.prod(widths) > max(2 * limits().task_bytes, 8 * WHOLE)
+    return 8 * math.prod(_widths(shape, bases)) > max(2 * limits().task_bytes, 8 * WHOLE)
+
+
+def _check_memory(x: Tensor, bases: Bases, target: Target) -> None:
+    widths = _widths(x.shape, bases)
+    try:
+        engine.check_memory(16 * math.prod(widths), f"That takes a core of up to {describe(widths)}, which")
+    except BudgetError as error:
+        advice = f"{x} compresses too little at an error of {100 * target.error:.3g}%. Allow a larger one."
+        raise BudgetError(f"{advice} {error}") from None
 
 
 class _Plan:
@@ -209,6 +224,7 @@ def _noise_share(spectrum: Spectrum) -> float:
 
 
 def _project(x: Tensor, bases: Bases, target: Target, passes: int) -> Projection:
+    _check_memory(x, bases, target)
     total, [core] = project(x, bases)
     leak = max(total - sqnorm(core), 0.0)
     if target.faint and leak < FAINT * total:
