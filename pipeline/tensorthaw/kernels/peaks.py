@@ -1,4 +1,7 @@
-"""Grouping time-sorted entries by a 64-bit key, and their sums in sliding windows."""
+"""Grouping time-sorted entries by a 64-bit key, and their sums in sliding windows and in bins.
+
+The kernels are plain loops over arrays that their callers make, which keeps their compilation short.
+"""
 
 import numpy as np
 
@@ -9,8 +12,8 @@ _ODD = np.uint64(0xD6E8FEB86659FD93)
 
 
 def keys_of(coords: np.ndarray) -> np.ndarray:
-    """A hash of each column of indices. Two columns of a billion collide with a chance of under 3%."""
-    keys = coords[0].astype(np.int64, copy=len(coords) > 1).view(np.uint64)
+    """A hash of each column of indices, which for one row is the index itself."""
+    keys = np.array(coords[0], np.int64, order="C", copy=len(coords) > 1 or None).view(np.uint64)
     for row in coords[1:]:
         keys *= _ODD
         keys += row.astype(np.int64, copy=False).view(np.uint64)
@@ -20,12 +23,15 @@ def keys_of(coords: np.ndarray) -> np.ndarray:
 def number_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each key's number in the order of first appearance, where each first appears, and their hash table."""
     slots = np.full(2 << len(keys).bit_length(), -1, np.int32)
-    return *_number(keys, slots, _shift(slots)), slots
+    numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64)
+    count = _number(keys, slots, _shift(slots), np.empty_like(keys), numbers, firsts)
+    return numbers, firsts[:count], slots
 
 
 def find_keys(known: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """The position of each key among the distinct `known` ones, whose hash table is `slots`, or -1."""
-    return _find(known, slots, _shift(slots), keys)
+    _find(known, slots, _shift(slots), keys, found := np.empty(len(keys), np.int32))
+    return found
 
 
 def _shift(slots: np.ndarray) -> np.uint64:
@@ -33,152 +39,206 @@ def _shift(slots: np.ndarray) -> np.uint64:
 
 
 @kernel
-def _number(keys: np.ndarray, slots: np.ndarray, shift: np.uint64) -> tuple[np.ndarray, np.ndarray]:
-    numbers, firsts, count = np.empty(len(keys), np.int32), np.empty(len(keys), np.int64), 0
-    distinct, mask = np.empty_like(keys), np.uint64(len(slots) - 1)
-    for at, key in enumerate(keys):
-        slot = (key * _GOLDEN) >> shift
-        while slots[slot] >= 0 and distinct[slots[slot]] != key:
+def _number(
+    keys: np.ndarray,
+    slots: np.ndarray,
+    shift: np.uint64,
+    known: np.ndarray,
+    numbers: np.ndarray,
+    firsts: np.ndarray,
+) -> int:
+    count, mask = 0, np.uint64(len(slots) - 1)
+    for at in range(len(keys)):
+        slot = (keys[at] * _GOLDEN) >> shift
+        while slots[slot] >= 0 and known[slots[slot]] != keys[at]:
             slot = (slot + np.uint64(1)) & mask
         if slots[slot] < 0:
-            slots[slot], firsts[count], distinct[count] = count, at, key
+            slots[slot], firsts[count], known[count] = count, at, keys[at]
             count += 1
         numbers[at] = slots[slot]
-    return numbers, firsts[:count]
+    return count
 
 
 @kernel
-def _find(known: np.ndarray, slots: np.ndarray, shift: np.uint64, keys: np.ndarray) -> np.ndarray:
-    rows, mask = np.empty(len(keys), np.int32), np.uint64(len(slots) - 1)
-    for at, key in enumerate(keys):
-        slot = (key * _GOLDEN) >> shift
-        while slots[slot] >= 0 and known[slots[slot]] != key:
+def _find(known: np.ndarray, slots: np.ndarray, shift: np.uint64, keys: np.ndarray, out: np.ndarray) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for at in range(len(keys)):
+        slot = (keys[at] * _GOLDEN) >> shift
+        while slots[slot] >= 0 and known[slots[slot]] != keys[at]:
             slot = (slot + np.uint64(1)) & mask
-        rows[at] = slots[slot]
-    return rows
+        out[at] = slots[slot]
 
 
-@kernel
-def _by_group(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable counting sort: the entries' order, and where each group starts in it."""
-    starts, order = np.zeros(count + 2, np.int32), np.empty(len(groups), np.int32)
-    for group in groups:
-        starts[group + 2] += 1
-    for group in range(count):
-        starts[group + 2] += starts[group + 1]
-    for at, group in enumerate(groups):
-        order[starts[group + 1]] = at
-        starts[group + 1] += 1
-    return order, starts[:-1]
+class Runs:
+    """The entries of `count` groups, summed by group and time: each group is a run of *occasions*.
 
-
-@kernel
-def window_peaks(
-    groups: np.ndarray, count: int, times: np.ndarray, amounts: np.ndarray, reaches: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The largest sums of each group within each of `reaches` of one of its entries, and those entries.
-
-    Both have the shape (2, reaches + 1, groups): distinct times and then amounts; last is the whole group.
+    `starts` has each group's first occasion, and `of_entry` each entry's. `sums` are the cumulative amounts.
     """
-    order, starts = _by_group(groups, count)
-    peaks = np.zeros((2, len(reaches) + 1, count), np.float32)
-    centres = np.empty(peaks.shape, np.int32)
-    at, first, sums = np.empty_like(times), np.empty_like(order), np.zeros(len(times) + 1)
-    for group in range(count):
-        size = 0
-        for entry in order[starts[group] : starts[group + 1]]:
-            if not size or times[entry] != at[size - 1]:
-                at[size], first[size], sums[size + 1] = times[entry], entry, sums[size]
-                size += 1
-            sums[size] += amounts[entry]
-        for width in range(len(reaches) + 1):
-            peaks[0, width, group], peaks[1, width, group] = size, sums[size]
-            centres[0, width, group] = centres[1, width, group] = first[0]
-            if width == len(reaches) or at[size - 1] - at[0] <= reaches[width]:
+
+    def __init__(self, groups: np.ndarray, count: int, times: np.ndarray, amounts: np.ndarray) -> None:
+        self.starts, self.of_entry = np.zeros(count + 2, np.int32), np.empty(len(groups), np.int32)
+        self.times, self.sums = np.empty(len(groups), np.int64), np.zeros(len(groups) + 1)
+        last = np.empty(count, np.int64)
+        _sum_occasions(groups, times, amounts, last, self.starts, self.of_entry, self.times, self.sums)
+        self.starts = self.starts[:-1]
+
+    def peaks(self, reaches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's largest sums within each of `reaches` of an occasion, and that occasion's time.
+
+        Both have the shape (2, reaches + 1, groups): occasions and then amounts; last is the whole group.
+        """
+        shape = 2, len(reaches) + 1, len(self.starts) - 1
+        peaks, centres = np.empty(shape, np.float32), np.empty(shape, np.int64)
+        peaks[0], peaks[1] = np.diff(self.starts), np.diff(self.sums[self.starts])
+        centres[:] = self.times[self.starts[:-1]]
+        _window_peaks(self.starts, self.times, self.sums, reaches, peaks, centres)
+        return peaks, centres
+
+    def ratios(self, reaches: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """For each entry, the largest ratio of its group's amount around it to `usual`, and at least 1.
+
+        `usual` has a row for each of `reaches` and then one for the whole group, and a column a group.
+        """
+        whole = np.maximum(np.diff(self.sums[self.starts]) / usual[-1], 1).astype(np.float32)
+        ratios = np.repeat(whole, np.diff(self.starts))
+        _window_ratios(self.starts, self.times, self.sums, reaches, usual, ratios)
+        return ratios.take(self.of_entry)
+
+
+@kernel
+def _sum_occasions(
+    groups: np.ndarray,
+    times: np.ndarray,
+    amounts: np.ndarray,
+    last: np.ndarray,
+    starts: np.ndarray,
+    of_entry: np.ndarray,
+    at: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """A counting sort. At first `of_entry` holds whether an entry starts an occasion."""
+    for entry in range(len(groups)):
+        group = groups[entry]
+        of_entry[entry] = (starts[group + 2] == 0) | (last[group] != times[entry])
+        starts[group + 2] += of_entry[entry]
+        last[group] = times[entry]
+    for group in range(len(last)):
+        starts[group + 2] += starts[group + 1]
+    for entry in range(len(groups)):
+        starts[groups[entry] + 1] += of_entry[entry]
+        of_entry[entry] = occasion = starts[groups[entry] + 1] - 1
+        at[occasion] = times[entry]
+        sums[occasion + 1] += amounts[entry]
+    for occasion in range(starts[-1]):
+        sums[occasion + 1] += sums[occasion]
+
+
+@kernel
+def _window_peaks(
+    starts: np.ndarray,
+    at: np.ndarray,
+    sums: np.ndarray,
+    reaches: np.ndarray,
+    peaks: np.ndarray,
+    centres: np.ndarray,
+) -> None:
+    for width in range(len(reaches)):
+        for group in range(len(starts) - 1):
+            first, stop = np.int64(starts[group]), np.int64(starts[group + 1])
+            if at[stop - 1] - at[first] <= reaches[width]:
                 continue
-            low, high, most, largest = 0, 0, 0, 0.0
-            for k in range(size):
+            low, high, most, largest = first, first, 0, 0.0
+            for k in range(first, stop):
                 while at[low] < at[k] - reaches[width]:
                     low += 1
-                while high < size and at[high] <= at[k] + reaches[width]:
+                while high < stop and at[high] <= at[k] + reaches[width]:
                     high += 1
                 if high - low > most:
-                    most, centres[0, width, group] = high - low, first[k]
+                    most, centres[0, width, group] = high - low, at[k]
                 if sums[high] - sums[low] > largest:
-                    largest, centres[1, width, group] = sums[high] - sums[low], first[k]
+                    largest, centres[1, width, group] = sums[high] - sums[low], at[k]
             peaks[0, width, group], peaks[1, width, group] = most, largest
-    return peaks, centres
 
 
 @kernel
-def local_ratios(
-    groups: np.ndarray, times: np.ndarray, amounts: np.ndarray, reaches: np.ndarray, usual: np.ndarray
-) -> np.ndarray:
-    """For each entry, the largest ratio of its group's amount around it to `usual`, and at least 1.
-
-    `usual` has a row for each of `reaches` and then one for the whole group, and a column a group.
-    """
-    order, starts = _by_group(groups, usual.shape[1])
-    ratios, sorted_ratios = np.empty(len(times), np.float32), np.empty(len(times), np.float32)
-    at, sums = np.empty_like(times), np.zeros(len(times) + 1)
-    for group in range(usual.shape[1]):
-        entries = order[starts[group] : starts[group + 1]]
-        size = len(entries)
-        for k, entry in enumerate(entries):
-            at[k], sums[k + 1] = times[entry], sums[k] + amounts[entry]
-        sorted_ratios[:size] = max(sums[size] / usual[-1, group], 1)
-        for width, reach in enumerate(reaches):
-            low, high, scale = 0, 0, 1 / usual[width, group]
-            for k in range(size):
-                while at[low] < at[k] - reach:
+def _window_ratios(
+    starts: np.ndarray,
+    at: np.ndarray,
+    sums: np.ndarray,
+    reaches: np.ndarray,
+    usual: np.ndarray,
+    ratios: np.ndarray,
+) -> None:
+    for width in range(len(reaches)):
+        for group in range(len(starts) - 1):
+            first, stop = np.int64(starts[group]), np.int64(starts[group + 1])
+            low, high, scale = first, first, 1 / usual[width, group]
+            for k in range(first, stop):
+                while at[low] < at[k] - reaches[width]:
                     low += 1
-                while high < size and at[high] <= at[k] + reach:
+                while high < stop and at[high] <= at[k] + reaches[width]:
                     high += 1
-                sorted_ratios[k] = max(sorted_ratios[k], (sums[high] - sums[low]) * scale)
-        for k, entry in enumerate(entries):
-            ratios[entry] = sorted_ratios[k]
-    return ratios
+                ratios[k] = max(ratios[k], (sums[high] - sums[low]) * scale)
 
 
 @kernel
 def add_to_series(
-    series: np.ndarray, bins: np.ndarray, times: np.ndarray, amounts: np.ndarray, sums: np.ndarray
+    labels: np.ndarray,
+    of_label: np.ndarray,
+    bins: np.ndarray,
+    times: np.ndarray,
+    amounts: np.ndarray,
+    last: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     """Add entries to `sums` (bins, series, 2): their distinct times and their amounts.
 
-    Each row of `series` names one for each entry, or has -1.
+    `of_label` has a row of series for each of the entries' `labels`, and -1 for none. Its last row stands for
+    all higher labels, and for the label -1. `last` has the time at which each series was last added to.
     """
-    last = np.full(sums.shape[1], np.iinfo(np.int64).min)
-    for at, time in enumerate(times):
-        own = sums[bins[at]]
-        for row in range(len(series)):
-            if series[row, at] >= 0:
-                column = np.uint32(series[row, at])
-                own[column, 0] += time != last[column]
-                own[column, 1] += amounts[at]
-                last[column] = time
+    for at in range(len(labels)):
+        label, row = min(labels[at], len(of_label) - 1), np.uint64(bins[at])
+        for kind in range(of_label.shape[1]):
+            if of_label[label, kind] >= 0:
+                series = np.uint64(of_label[label, kind])
+                sums[row, series, 0] += times[at] != last[series]
+                sums[row, series, 1] += amounts[at]
+                last[series] = times[at]
 
 
-def bucket_sums(keys: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """For each entry, the amount of all whose keys share its hash bucket: at least its own key's."""
-    buckets = np.zeros(1 << len(keys).bit_length(), np.float32)
-    return _bucket_sums(keys, amounts, buckets, _shift(buckets))
+def bucket_limits(keys: np.ndarray, limits: np.ndarray, least: float) -> np.ndarray:
+    """Hash buckets, each with `least` and the `limits` of the `keys` that fall in it."""
+    buckets = np.full(16 << (len(keys) // 8).bit_length(), least, np.float32)
+    np.add.at(buckets, (keys * _GOLDEN) >> _shift(buckets), limits)
+    return buckets
+
+
+def raise_to_loads(keys: np.ndarray, amounts: np.ndarray, buckets: np.ndarray, loads: np.ndarray) -> None:
+    """Raise each entry's `loads` to the ratio of its bucket's amount to that bucket's limit."""
+    _raise_to_loads(keys, amounts, buckets, np.zeros_like(buckets), _shift(buckets), loads)
 
 
 @kernel
-def _bucket_sums(keys: np.ndarray, amounts: np.ndarray, buckets: np.ndarray, shift: np.uint64) -> np.ndarray:
-    sums = np.empty(len(keys), np.float32)
-    for at, key in enumerate(keys):
-        buckets[(key * _GOLDEN) >> shift] += amounts[at]
-    for at, key in enumerate(keys):
-        sums[at] = buckets[(key * _GOLDEN) >> shift]
-    return sums
+def _raise_to_loads(
+    keys: np.ndarray,
+    amounts: np.ndarray,
+    limits: np.ndarray,
+    sums: np.ndarray,
+    shift: np.uint64,
+    loads: np.ndarray,
+) -> None:
+    for at in range(len(keys)):
+        sums[(keys[at] * _GOLDEN) >> shift] += amounts[at]
+    for bucket in range(len(sums)):
+        sums[bucket] /= limits[bucket]
+    for at in range(len(keys)):
+        loads[at] = max(loads[at], sums[(keys[at] * _GOLDEN) >> shift])
 
 
 @kernel
 def add_columns(sums: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
     """Add each column of `values` to that one of `sums` which `columns` names, unless that is -1."""
     for row in range(len(sums)):
-        for at, column in enumerate(columns):
-            if column >= 0:
-                sums[row, column] += values[row, at]
+        for at in range(len(columns)):
+            if columns[at] >= 0:
+                sums[row, columns[at]] += values[row, at]

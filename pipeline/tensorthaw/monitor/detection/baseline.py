@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorthaw.monitor.detection import findings, passes, scores, usual
+from tensorthaw.monitor.detection import deviations, findings, passes, scores, usual
 from tensorthaw.monitor.detection.batches import Log
 from tensorthaw.monitor.detection.bursts import Reference
 from tensorthaw.monitor.detection.calibration import KEPT_DAYS, Calibration
-from tensorthaw.monitor.detection.expectation import Expectation, Totals, expect
+from tensorthaw.monitor.detection.expectation import Totals
 from tensorthaw.monitor.detection.findings import Finding
 from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.monitor.detection.passes import Gathered, Sample
@@ -66,7 +66,7 @@ class Baseline:
         reference = replace(reference, tables=tuple(found.tables), periods=found.periods, screened=True)
         empty = np.zeros(0, np.int64), np.zeros((0, findings.TESTS), np.float32)
         baseline = cls(grid, unit, reference, series, totals.recent(), *empty)
-        candidates, maxima = baseline._candidates(found, totals, expect(grid, totals, totals, hindsight=True))
+        candidates, maxima = baseline._candidates(found, totals, totals, hindsight=True)
         baseline = baseline._with_maxima(totals, maxima)
         return replace(baseline, findings=tuple(baseline._ranked(candidates, log.start, log.stop)))
 
@@ -79,9 +79,20 @@ class Baseline:
         return np.concatenate(log.fold(scores.score_entries, passes.chained, *shared, label="scoring"))
 
     def review(self, new: NewEvents) -> list[Finding]:
-        """The findings in new events, strongest first. No events and no period stand for an empty day."""
+        """The findings in new events, strongest first. No events and no period stand for an empty day.
+
+        Late events are a small part of their time, so their totals say nothing. But a log that lies mostly
+        before the end of the earlier data is that time again, unless it is said to be `additional`.
+        """
         found, totals = self._read(new, learning=False)
-        return self._ranked(self._judge(new, found, totals)[0], *self._period(new))
+        fresh, occasions = self._fresh(new, totals), totals.sums[..., 0, 0]
+        mostly_past = not fresh.covered.any() or occasions[fresh.covered == 0].sum() > 2 / 3 * occasions.sum()
+        if mostly_past and not new.additional:
+            others = self.totals.where(~np.isin(self.totals.days, totals.days))
+            candidates, _ = self._candidates(found, totals, others.plus(totals), hindsight=True)
+        else:
+            candidates, _ = self._candidates(found, fresh, self.totals.plus(fresh))
+        return self._ranked(candidates, *self._period(new))
 
     def advance(self, new: NewEvents) -> Baseline:
         """The baseline after it has reviewed new events, and learnt from them."""
@@ -89,7 +100,9 @@ class Baseline:
             return self
         old, grid = self.reference, self.grid
         found, totals = self._read(new, learning=True)
-        candidates, maxima, judged = self._judge(new, found, totals)
+        fresh = self._fresh(new, totals)
+        past = self.totals.plus(fresh)
+        candidates, maxima = self._candidates(found, fresh, past)
         seen = max(old.seen, self._log(new).stop)
         tables = [it.faded(usual.fading((seen - old.seen) / grid.day)) for it in old.tables]
         tables = Gathered.joined([Gathered(tables), Gathered(found.tables)]).tables
@@ -98,9 +111,9 @@ class Baseline:
             key=lambda it: (-it.score, it.start),
         )
         return replace(
-            self._with_maxima(judged, maxima),
+            self._with_maxima(fresh, maxima),
             reference=replace(old, tables=tuple(tables), periods=old.periods + found.periods, seen=seen),
-            totals=self.totals.plus(self._fresh(new, totals)).recent(),
+            totals=past.recent(),
             findings=tuple(kept[: findings.MOST_FINDINGS]),
         )
 
@@ -129,29 +142,11 @@ class Baseline:
         start, stop = self._period(new)
         return totals.covering(self.grid, max(start, self.reference.seen), stop)
 
-    def _judge(
-        self, new: NewEvents, found: Gathered, totals: Totals
-    ) -> tuple[list[Finding], np.ndarray, Totals]:
-        """As `_candidates`, and the totals that were judged.
-
-        Late events are a small part of their time, so their totals say nothing. But a log that lies mostly
-        before the end of the earlier data is that time again, and stands for it.
-        """
-        judged = self._fresh(new, totals)
-        whole = totals.sums[..., 0, 0]
-        if again := bool(not judged.covered.any() or whole[judged.covered == 0].sum() > 2 * whole.sum() / 3):
-            judged = totals
-        past = self.totals.where(~np.isin(self.totals.days, totals.days)) if again else self.totals
-        expectation = expect(self.grid, judged, past.plus(judged), hindsight=again)
-        return *self._candidates(found, judged, expectation), self._fresh(new, totals)
-
     def _candidates(
-        self, found: Gathered, totals: Totals, expectation: Expectation
+        self, found: Gathered, totals: Totals, past: Totals, hindsight: bool = False
     ) -> tuple[list[Finding], np.ndarray]:
-        """What each test finds, and its greatest evidence on each day of `totals`."""
-        if not len(totals.days):
-            return [], np.zeros((0, findings.TESTS))
-        candidates, maxima = self.series.find(self.grid, totals, expectation)
+        """What each test finds, and its greatest evidence on each day of `totals`, which are in `past`."""
+        candidates, maxima = deviations.find(self.grid, self.series, totals, past, hindsight)
         for days, evidence in found.maxima:
             np.maximum.at(maxima[:, : findings.BURST_TESTS], np.searchsorted(totals.days, days), evidence)
         return candidates + found.bursts, maxima
@@ -166,7 +161,7 @@ class Baseline:
 
     def _ranked(self, candidates: list[Finding], start: int, stop: int) -> list[Finding]:
         """The findings that the candidates make, with their scores, cut to the observed period."""
-        calibration = Calibration.of(self.maxima, self.grid.calendar_days)
+        calibration = Calibration.of(self.maxima, self.grid)
         scored = [replace(it, score=calibration.score(it.test, it.evidence)) for it in candidates]
         scored = [replace(it, start=max(it.start, start), stop=min(it.stop, stop)) for it in scored]
         scored = sorted(scored, key=lambda it: -it.score)[: 2 * findings.MOST_FINDINGS]

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from itertools import pairwise
+from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.blocks import SparseBlock
 from tensorthaw.kernels.peaks import keys_of
 from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.source import Source
 
 T = TypeVar("T")
 _ENTRIES = 2**17  # in a batch, so that its work stays in the processor's cache
+_TASKS, _MOST_BLOCKS = 64, 4
 _AT_ONCE = 8  # batches, whose results wait to be combined
 
 
@@ -68,10 +70,12 @@ class Log:
     def stop(self) -> int:
         return self.start + self.source.shape[-1]
 
-    def ranges(self) -> list[tuple[int, int]]:
-        """The times of each task: the periods that start in one block of the source."""
+    def ranges(self, blocks: int = 1) -> list[tuple[int, int]]:
+        """The times of each task: the periods that start in so many blocks of the source."""
         period, spans = self.grid.period, self.source.spans
-        inner = [] if spans is None else (-(-(spans[1:-1] + self.start) // period) * period).tolist()
+        inner = (
+            [] if spans is None else (-(-(spans[blocks:-1:blocks] + self.start) // period) * period).tolist()
+        )
         edges = sorted({self.start, self.stop, *(min(edge, self.stop) for edge in inner)})
         return list(pairwise(edges)) or [(self.start, self.stop)]
 
@@ -84,42 +88,61 @@ class Log:
         label: str | None = None,
     ) -> T:
         """Combine `function(batch, *shared)` over the batches in order of time. A batch may be empty."""
-        ranges = self.ranges() if ranges is None else ranges
         if len(self.source) == 1:
-            return _on_range(ranges, self, function, combine, shared)
-        items = [[each] for each in ranges]
+            return _on_range((self.start, self.stop), self, function, combine, shared)
+        # A task also reads the block in which its last period ends, so a large log's tasks are longer.
+        ranges = ranges or self.ranges(min(len(self.source) // _TASKS + 1, _MOST_BLOCKS))
         return engine.fold(
-            _on_range, lambda *both: combine(list(both)), items, self, function, combine, shared, label=label
+            _on_range, lambda *both: combine(list(both)), ranges, self, function, combine, shared, label=label
         )
 
-    def read(self, start: int, stop: int) -> Batch:
+    def batches(self, start: int, stop: int) -> Iterator[list[Batch]]:
+        """The batches of that time, a few at once. There is at least one."""
         first, after, spans = start - self.start, stop - self.start, self.source.spans
-        blocks = range(len(self.source))
-        if spans is not None and first < after:
-            blocks = blocks[np.searchsorted(spans, first, "right") - 1 : np.searchsorted(spans, after)]
-        parts = (self.source.read(k).to_sparse().between(first, after) for k in blocks)
-        block = reduce(lambda left, right: left.plus(right), parts)
-        amounts = np.abs(block.values) / self.unit
-        return Batch(self.grid, block.coords[:-1], block.coords[-1] + self.start, amounts)
+        if spans is None or first >= after:
+            yield from self._cut([self.source.whole().to_sparse().between(first, after)])
+            return
+        waiting: list[SparseBlock] = []
+        for k in range(np.searchsorted(spans, first, "right") - 1, np.searchsorted(spans, after)):
+            block, end = self.source.read(k).to_sparse().between(first, after), spans[k + 1]
+            begun = self._floor(spans[k] - 1, 1) if waiting else first
+            whole = after if end >= after else self._floor(end)
+            if whole < begun and end < after:
+                waiting.append(block)
+                continue
+            if waiting:
+                yield from self._cut([*waiting, block.between(first, min(begun, after))])
+            yield from self._cut([block.between(min(begun, whole), whole)])
+            waiting = [block.between(whole, after)]
+
+    def _floor(self, position: int, later: int = 0) -> int:
+        """The first slice of the period that holds that one, or of a `later` period."""
+        return int(((position + self.start) // self.grid.period + later) * self.grid.period - self.start)
+
+    def _cut(self, parts: list[SparseBlock]) -> Iterator[list[Batch]]:
+        """Neighbouring `parts`, which together are whole periods."""
+        coords = np.concatenate([it.coords for it in parts], axis=1) if parts[1:] else parts[0].coords
+        values = np.concatenate([it.values for it in parts]) if parts[1:] else parts[0].values
+        starts = [self._floor(it) for it in coords[-1, _ENTRIES::_ENTRIES].tolist()]
+        edges = sorted({0, *np.searchsorted(coords[-1], starts).tolist()})
+        cuts = list(starmap(slice, pairwise([*edges, len(values)])))
+        for first in range(0, len(cuts), _AT_ONCE):
+            yield [
+                Batch(
+                    self.grid, coords[:-1, own], coords[-1, own] + self.start, np.abs(values[own]) / self.unit
+                )
+                for own in cuts[first : first + _AT_ONCE]
+            ]
 
 
 def _on_range(
-    ranges: list[tuple[int, int]],
+    times: tuple[int, int],
     log: Log,
     function: Callable[..., T],
     combine: Callable[[list[T]], T],
     shared: tuple[Any, ...],
 ) -> T:
     results: list[T] = []
-    period = log.grid.period
-    for times in ranges:
-        whole = log.read(*times)
-        cuts = np.searchsorted(whole.times, whole.times[_ENTRIES::_ENTRIES] // period * period)
-        edges = [0, *np.unique(cuts[cuts > 0]).tolist(), len(whole.times)]
-        batches = [whole.where(slice(*pair)) for pair in pairwise(edges)]
-        for first in range(0, len(batches), _AT_ONCE):
-            done = engine.map_threads(
-                lambda batch: function(batch, *shared), batches[first : first + _AT_ONCE]
-            )
-            results = [combine(results + done)]
+    for batches in log.batches(*times):
+        results = [combine(results + engine.map_threads(lambda batch: function(batch, *shared), batches))]
     return results[0]

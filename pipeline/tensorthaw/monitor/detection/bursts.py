@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -29,9 +30,11 @@ _HIGH = 5.0  # it counts towards a lasting change
 _REPORTED = 8.0
 _STRANGE = 30.0  # it is not learnt as ordinary
 
-_OUTSTANDING = 2.0, 8.0  # times the usual amount, and more
+_OUTSTANDING = 2.0, 12.0  # times the usual amount, and more
+_HIGHEST_BAR = 8.0  # times that
 _MOST = 0.6  # of a spell's entries
 _PEELINGS = 4
+_CELL_SHAPE = 50.0
 _UNSEEN_SPELLS = 0.3  # the pseudo-count of a key that was never active
 _FAMILIAR = 0.6  # of the novelty of an unseen cell: less is no evidence
 _MINOR = 0.25  # of the typical label's share of an incident: a label with less is a bystander
@@ -61,9 +64,14 @@ class Reference:
         )
 
     @cached_property
-    def usual_amounts(self) -> list[np.ndarray]:
-        """For each table, each key's amount in an ordinary spell."""
-        return [np.exp(usual.ordinary_peaks(it.sums, self.periods)[-1]) for it in self.tables]
+    def limits(self) -> list[np.ndarray]:
+        """For each table, hash buckets with the amount in a period above which their keys stand out."""
+        limits = []
+        for it in self.tables:
+            amounts = np.exp(usual.ordinary_peaks(it.sums, self.periods)[-1])
+            keys, (times, more) = kernels.keys_of(it.labels), _OUTSTANDING
+            limits.append(kernels.bucket_limits(keys, times * amounts, more))
+        return limits
 
     def is_strange(self, evidence: np.ndarray) -> np.ndarray:
         return (
@@ -123,17 +131,19 @@ def compare(batch: Batch, reference: Reference, unseen: bool = False) -> list[Co
 
 
 def stands_out(batch: Batch, reference: Reference) -> np.ndarray:
-    """Whether each entry has a key whose amount in the period may be several times its usual one."""
-    flags = np.zeros(len(batch.times), bool)
-    families = usual.families(len(batch.labels))
-    for modes, table, amounts in zip(families, reference.tables, reference.usual_amounts, strict=True):
-        keys = batch.keys(modes)
-        sums = kernels.bucket_sums(batch.by_period(keys), batch.amounts)
-        large = np.flatnonzero(sums > _OUTSTANDING[0] + _OUTSTANDING[1])
-        flags[large] |= (
-            sums[large] > _OUTSTANDING[0] * np.append(amounts, 1)[table.find(keys[large])] + _OUTSTANDING[1]
-        )
-    return flags
+    """The entries with a key whose amount in their period may be several times its usual one.
+
+    Where many are, as in a busy season, the bar is higher.
+    """
+    loads, found = np.zeros(len(batch.times), np.float32), []
+    keys = [batch.keys(modes) for modes in usual.families(len(batch.labels))]
+    edges = np.searchsorted(batch.periods, np.arange(batch.periods[0], batch.periods[-1] + 2))
+    for own in starmap(slice, pairwise(np.unique(edges).tolist())):
+        for family, limits in zip(keys, reference.limits, strict=True):
+            kernels.raise_to_loads(family[own], batch.amounts[own], limits, loads[own])
+        bar = np.clip(1.5 * np.quantile(loads[own][::16], 0.9), 1, _HIGHEST_BAR)
+        found.append(own.start + np.flatnonzero(loads[own] > bar))
+    return np.concatenate(found)
 
 
 def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray) -> list[Usual]:
@@ -157,8 +167,10 @@ def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray
     return tables
 
 
-def find(comparisons: list[Comparison]) -> tuple[list[Finding], np.ndarray, np.ndarray]:
-    """The strongest bursts; and the time of every incident, with its evidence in each test of bursts.
+def find(
+    comparisons: list[Comparison], most: int = MOST_BURSTS
+) -> tuple[list[Finding], np.ndarray, np.ndarray]:
+    """The strongest bursts, up to `most` a period and test; and every incident's time and evidence.
 
     An incident is a connected set of high spells of any families. Its evidence adds up over the spells of
     one family, so a block that is faint in each label is strong as a whole. Single cells have a test of
@@ -177,7 +189,7 @@ def find(comparisons: list[Comparison]) -> tuple[list[Finding], np.ndarray, np.n
     haste = np.log(batch.grid.period / np.maximum(lasts + 1 - firsts, 2 * batch.grid.reaches[-1] + 1))
     by_measure[OCCASIONS] += _novel_cells(comparisons[0], entries, incident) * (1 + haste.clip(0) / 2)
     cells = marks[0][entries]
-    by_cell = np.append(values[0][OCCASIONS], 0)[cells]
+    by_cell = _repeats(comparisons[0], entries) * (cells >= 0)
     evidence = np.vstack([by_measure, np.maximum.reduceat(by_cell, starts[:-1])])
 
     @cache
@@ -189,10 +201,16 @@ def find(comparisons: list[Comparison]) -> tuple[list[Finding], np.ndarray, np.n
     found = [
         Finding(*outline(k, test == REPEATS), 0.0, test, float(evidence[test, k]))
         for test in range(BURST_TESTS)
-        for k in np.argsort(-evidence[test], kind="stable")[:MOST_BURSTS].tolist()
-        if evidence[test, k] > _REPORTED
+        for k in _strongest(evidence[test], firsts // batch.grid.period, most)
     ]
     return found, firsts, evidence
+
+
+def _strongest(evidence: np.ndarray, periods: np.ndarray, most: int) -> list[int]:
+    order = np.lexsort((-evidence, periods))
+    order = order[np.arange(len(order)) - np.searchsorted(periods[order], periods[order]) < most]
+    order = order[np.argsort(-evidence[order], kind="stable")[:MOST_BURSTS]]
+    return list(order[evidence[order] > _REPORTED].tolist())
 
 
 def _connect(marks: np.ndarray, values: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -233,7 +251,7 @@ def _mark_peaks(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     high = np.flatnonzero(comparison.evidence.max(axis=0) > _LINKED)
     evidence = comparison.evidence[:, high]
     best = evidence.argmax(axis=0)
-    centres = batch.times[spells.windows[1][best, high]]
+    centres = spells.windows[1][best, high]
     reaches = np.append(2 * batch.grid.reaches, batch.grid.period)[best % WIDTHS]
     numbers = np.full(len(spells), -1, np.int32)
     numbers[high] = np.arange(len(high))
@@ -242,6 +260,13 @@ def _mark_peaks(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     own = of_entry[inside]
     of_entry[inside[np.abs(batch.times[inside] - centres[own]) > reaches[own]]] = -1
     return of_entry, evidence.reshape(2, WIDTHS, -1).max(axis=1)
+
+
+def _repeats(cells: Comparison, entries: np.ndarray) -> np.ndarray:
+    """The evidence of the occasions of each entry's cell, which vary less than those of a label."""
+    own = cells.spells.of_entry[entries]
+    peaks, means = cells.spells.peaks[:WIDTHS, own], np.exp(cells.usual[:WIDTHS, own])
+    return np.asarray(usual.deviance(np.maximum(peaks, means), means, _CELL_SHAPE).max(axis=0))
 
 
 def _novel_cells(cells: Comparison, entries: np.ndarray, incident: np.ndarray) -> np.ndarray:

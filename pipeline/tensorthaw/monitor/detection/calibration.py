@@ -10,15 +10,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorthaw.monitor.detection import findings
+from tensorthaw.monitor.detection.grid import Grid
+
 KEPT_DAYS = 730
 MONTH = 30.436875  # days
-# The share of the false alarms that each test may raise, in the order of the tests' numbers.
-_SHARES = np.array([0.35, 0.02, 0.25, 0.1, 0.02, 0.04, 0.02, 0.2])
 _OFFSET = 10.0  # added to evidence before its logarithm
-# Evidence that is nothing much in any log, however regular.
-_LEAST_KNEES = np.log(_OFFSET + np.array([30.0, 30.0, 15.0, 10.0, 10.0, 10.0, 10.0, 5.0]))
-_TEST_SLOPES, _OVERALL_SLOPES = (0.35, 0.35, 0.7), (0.5, 1.0, 1.3)  # the least, the prior, the most
+# For each test: its share of the false alarms; evidence that is nothing much in any log, however regular;
+# and the least, the prior and the most slope of its tail.
+_TESTS = {
+    findings.OCCASIONS: (0.33, 30.0, (0.35, 0.35, 0.42)),
+    findings.AMOUNTS: (0.003, 30.0, (0.35, 0.35, 0.7)),
+    findings.REPEATS: (0.15, 15.0, (0.25, 0.25, 0.25)),
+    findings.WHOLE_DEFICIT: (0.07, 14.0, (0.35, 0.35, 0.7)),
+    findings.WHOLE_EXCESS: (0.02, 14.0, (0.35, 0.35, 0.7)),
+    findings.PART_DEFICIT: (0.04, 14.0, (0.35, 0.35, 0.7)),
+    findings.PART_EXCESS: (0.02, 14.0, (0.35, 0.35, 0.7)),
+    findings.SILENCE: (0.35, 5.0, (0.22, 0.22, 0.5)),
+}
+_FINE_SECONDS = 60  # slices this long make few occasions of a burst, so amounts get as large a share
+_OVERALL_KNEE, _OVERALL_SLOPES = 1.0, (0.5, 1.0, 1.3)
 _PRIOR_DAYS = 10
+_CLUSTER = 2  # days to either side
 _LOWER, _UPPER = 0.3, 0.05  # the shares of the days above the two quantiles
 
 
@@ -57,20 +70,36 @@ class Calibration:
 
     tests: tuple[_Tail, ...]
     overall: _Tail
+    log_shares: np.ndarray
     calendar_days: float
 
     @classmethod
-    def of(cls, maxima: np.ndarray, calendar_days: float) -> Calibration:
-        """`maxima` has a row a day, each of `calendar_days` real days, and a column a test."""
-        logs = np.log(_OFFSET + maxima.astype(float)).T
+    def of(cls, maxima: np.ndarray, grid: Grid) -> Calibration:
+        """`maxima` has a row for each day of the `grid`, and a column a test."""
+        logs = np.log(_OFFSET + _declustered(maxima.astype(float))).T
         tests = tuple(
-            _Tail.fit(own, knee, _TEST_SLOPES) for own, knee in zip(logs, _LEAST_KNEES, strict=True)
+            _Tail.fit(logs[k], np.log(_OFFSET + knee), slopes) for k, (_, knee, slopes) in _TESTS.items()
         )
-        rarities = np.array([tail.rarity(own) for tail, own in zip(tests, logs, strict=True)])
-        strongest = (rarities + np.log(_SHARES)[:, None]).max(axis=0)
-        return cls(tests, _Tail.fit(strongest, 1.0, _OVERALL_SLOPES), calendar_days)
+        shares = np.log([share for share, _, _ in _TESTS.values()])
+        if grid.seconds >= _FINE_SECONDS:
+            shares[findings.AMOUNTS] = shares[findings.OCCASIONS]
+        strongest = np.max([tests[k].rarity(logs[k]) + shares[k] for k in _TESTS], axis=0)
+        return cls(tests, _Tail.fit(strongest, _OVERALL_KNEE, _OVERALL_SLOPES), shares, grid.calendar_days)
 
     def score(self, test: int, evidence: float) -> float:
         """The base-10 logarithm of the days between findings as strong."""
-        rarity = self.tests[test].rarity(np.log(_OFFSET + evidence)) + np.log(_SHARES[test])
+        rarity = self.tests[test].rarity(np.log(_OFFSET + evidence)) + self.log_shares[test]
         return float((self.overall.rarity(rarity) + np.log(self.calendar_days)) / np.log(10))
+
+
+def _declustered(maxima: np.ndarray) -> np.ndarray:
+    """A deviation of totals that spans days is one finding, so only its peak counts.
+
+    Its other days get the test's median.
+    """
+    if not len(maxima):
+        return maxima
+    padded = np.pad(maxima, ((_CLUSTER, _CLUSTER), (0, 0)))
+    near = np.lib.stride_tricks.sliding_window_view(padded, 2 * _CLUSTER + 1, axis=0).max(axis=-1)
+    shadowed = (maxima < near) & (np.arange(maxima.shape[1]) >= findings.BURST_TESTS)
+    return np.where(shadowed, np.minimum(maxima, np.median(maxima, axis=0)), maxima)

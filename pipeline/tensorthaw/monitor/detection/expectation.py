@@ -90,12 +90,13 @@ class Expectation:
     """`means` like the sums of some totals, which are 0 where nothing can be said.
 
     The variance of a window's sum is `sizes` times its mean, plus its squared mean over `shapes`. Both are by
-    day, measure and series, and `shapes` has the widths after the days.
+    day, measure and series, and `shapes` has the widths after the days. So is `daily`, the mean sum of a day.
     """
 
     means: np.ndarray
     sizes: np.ndarray
     shapes: np.ndarray
+    daily: np.ndarray
 
 
 def expect(grid: Grid, judged: Totals, past: Totals, hindsight: bool) -> Expectation:
@@ -107,6 +108,7 @@ def expect(grid: Grid, judged: Totals, past: Totals, hindsight: bool) -> Expecta
     means = np.zeros_like(judged.sums)
     sizes = np.ones((count, *means.shape[2:]), np.float32)
     shapes = np.ones((count, len(WIDTHS), *means.shape[2:]), np.float32)
+    daily = np.zeros_like(sizes)
     before = np.searchsorted(past.days[usable], judged.days)
     first = 0
     while first < count:
@@ -120,11 +122,12 @@ def expect(grid: Grid, judged: Totals, past: Totals, hindsight: bool) -> Expecta
         known = past.where(usable[start : max(stop, before[days][-1])])
         levels = _levels(known, profile.at(grid, known))
         own = levels[np.searchsorted(known.days, judged.days[days])]
-        own = own * (own.max(axis=1, keepdims=True) * profile.daily >= _LEAST_LEVEL)
+        daily[days] = own * grid.bins_a_day
+        own = own * (daily[days].max(axis=1, keepdims=True) >= _LEAST_LEVEL)
         means[days] = profile.at(grid, judged.where(days)) * own[:, None]
         fitted = profile.at(grid, training) * levels[: len(training.days), None]
         sizes[days], shapes[days] = _dispersion(training.sums, fitted)
-    return Expectation(means, sizes, shapes)
+    return Expectation(means, sizes, shapes, daily)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,12 +135,11 @@ class _Profile:
     """The product of a factor for each of the grid's phases. It is 0 on a day of the week never observed."""
 
     factors: list[np.ndarray]
-    daily: float
 
     @classmethod
     def fit(cls, grid: Grid, totals: Totals) -> _Profile:
         keys, shape = [it.ravel() for it in grid.phases(totals.days)], totals.sums.shape
-        profile = cls([], grid.bins_a_day)
+        profile = cls([])
         if not keys:
             return profile
         observed, covered = totals.sums, totals.covered[:, :, None, None]
@@ -150,7 +152,7 @@ class _Profile:
             factors[0] *= (
                 np.bincount(keys[0], totals.covered.ravel(), 168)[:, None, None] >= grid.bins_a_day / 4
             )
-            profile = cls(factors, grid.bins_a_day)
+            profile = cls(factors)
             if last:
                 break
             shares = profile.at(grid, totals)

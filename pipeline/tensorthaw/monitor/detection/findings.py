@@ -125,7 +125,7 @@ def merged(findings: list[Finding]) -> list[Finding]:
             kept[twin] = _union(kept[twin], it)
         else:
             gone = [k for k in inside if _is_part(kept[k], it)]
-            score = max([it.score, *(kept[k].score for k in gone)])
+            score = max([it.score, *(kept[k].score - 0.5 * any(kept[k].labels) for k in gone)])
             kept = [old for k, old in enumerate(kept) if k not in gone] + [replace(it, score=score)]
     return sorted(kept, key=lambda it: (-it.score, it.start))[:MOST_FINDINGS]
 
@@ -142,7 +142,7 @@ def _precedence(finding: Finding) -> tuple[float, ...]:
 def _accounts_for(narrow: Finding, wide: Finding) -> bool:
     """Whether most of the wide one's deviation is the narrow one's, and the rest of it is near ordinary."""
     rest = abs(wide.excess) - abs(narrow.excess)
-    if rest > (0.2 if wide.is_burst else 0.4) * abs(wide.excess):
+    if rest > (0.2 if wide.is_burst else 0.6 if narrow.is_burst else 0.4) * abs(wide.excess):
         return False
     if wide.excess > 0 or narrow.kind == wide.kind:
         return True
@@ -167,7 +167,11 @@ def _is_twin(old: Finding, new: Finding) -> bool:
 def _is_part(narrow: Finding, wide: Finding) -> bool:
     """Whether most of the narrow one lies in the wide one's time, and it is not far the more extreme."""
     if wide.overlap(narrow) < 0.5 * (narrow.stop - narrow.start):
-        return False
+        return (
+            wide.excess < 0
+            and wide.score > narrow.score
+            and wide.overlap(narrow) > 0.5 * (wide.stop - wide.start)
+        )
     if not any(narrow.labels):
         return True
     if wide.excess < 0 or wide.is_burst:

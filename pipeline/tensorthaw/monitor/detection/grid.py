@@ -13,7 +13,7 @@ HOUR, DAY = 3600, 86_400
 _FEWEST_DAYS = 3
 _SHORT_DAYS = (HOUR, 600, 60, 10, 1)  # stand in for the day in a log too short for one
 _FEWEST_SHORT_DAYS = 12
-_PERIOD_ENTRIES = 2**21  # a period is held in memory whole
+_PERIOD_ENTRIES = 2**20  # a period is held in memory whole
 _WINDOWS = (144, 24)  # in a period, so ten minutes and an hour in a day
 
 

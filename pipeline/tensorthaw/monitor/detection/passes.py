@@ -19,7 +19,8 @@ from tensorthaw.monitor.detection.series import Series
 from tensorthaw.monitor.detection.usual import Spells, Usual
 
 T = TypeVar("T")
-_LEAST_SHARE, _FEWEST_PERIODS = 1 / 64, 12  # that a sample holds
+_FEWEST_PERIODS = 12  # in a sample
+_MOST_SCREENED = 4  # bursts of each test in a period outside it
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Sample:
     def of(cls, log: Log, entries: int) -> Sample:
         """All periods of a log of up to `baseline_entries`. A third of a larger one's are its last."""
         periods = (log.stop - log.start) / log.grid.period
-        share = max(limits().baseline_entries / entries, _LEAST_SHARE, _FEWEST_PERIODS / periods)
+        share = max(limits().baseline_entries / entries, _FEWEST_PERIODS / periods)
         if share >= 1:
             return cls()
         week = 7 * log.grid.day // log.grid.period
@@ -45,9 +46,9 @@ class Sample:
 
     def ranges(self, log: Log) -> list[tuple[int, int]]:
         """The log's ranges of time that have some of the sample."""
-        period = log.grid.period
-        touched = (np.arange(start // period, -(-stop // period)) for start, stop in log.ranges())
-        return [times for times, own in zip(log.ranges(), touched, strict=True) if self.holds(own).any()]
+        period, ranges = log.grid.period, log.ranges()
+        touched = (np.arange(start // period, -(-stop // period)) for start, stop in ranges)
+        return [times for times, own in zip(ranges, touched, strict=True) if self.holds(own).any()]
 
     def split(self, batch: Batch) -> tuple[Batch, Batch]:
         """The entries in the sample, and the others."""
@@ -107,12 +108,16 @@ def review(
         parts += [_learnt(inside, comparisons, fresh)] if fresh else []
     if len(outside.times) and reference.tables:
         suspects = outside.where(bursts.stands_out(outside, reference))
-        parts += [_found(bursts.compare(suspects, reference, unseen=True))] if len(suspects.times) else []
+        parts += (
+            [_found(bursts.compare(suspects, reference, unseen=True), _MOST_SCREENED)]
+            if len(suspects.times)
+            else []
+        )
     return Gathered.joined(parts)
 
 
-def _found(comparisons: list[bursts.Comparison]) -> Gathered:
-    found, times, evidence = bursts.find(comparisons)
+def _found(comparisons: list[bursts.Comparison], most: int = bursts.MOST_BURSTS) -> Gathered:
+    found, times, evidence = bursts.find(comparisons, most)
     days, places = np.unique(times // comparisons[0].spells.batch.grid.day, return_inverse=True)
     maxima = np.zeros((len(days), len(evidence)))
     np.maximum.at(maxima, places, evidence.T)

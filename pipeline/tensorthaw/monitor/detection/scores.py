@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorthaw.kernels import peaks as kernels
 from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.bursts import Reference, compare
@@ -24,8 +23,11 @@ def mode_weights(tables: tuple[usual.Usual, ...]) -> np.ndarray:
 
 def ceiling(reference: Reference) -> float:
     """The logarithm of the largest usual amount of a key, and a margin that keeps scores above 0."""
-    largest = max(it.max(initial=0) for it in reference.usual_amounts)
-    return float(np.log1p(largest) + _NOVELTY * np.log1p(4 * reference.periods))
+    largest = max(
+        usual.ordinary_peaks(it.sums, 1)[-1].max(initial=0)
+        for it in reference.tables[len(reference.tables) > 1 :]
+    )
+    return float(largest + 1 + _NOVELTY * np.log1p(4 * reference.periods))
 
 
 def score_entries(
@@ -41,10 +43,7 @@ def score_entries(
     singles = comparisons[len(comparisons) > 1 :]
     ratios = np.ones(len(scores))
     for it in comparisons:
-        peaks = np.exp(it.usual[usual.WIDTHS :])
-        ratios *= kernels.local_ratios(
-            it.spells.of_entry, batch.times, batch.amounts, batch.grid.reaches, peaks
-        )
+        ratios *= it.spells.runs.ratios(batch.grid.reaches, np.exp(it.usual[usual.WIDTHS :]))
     for it, weight in zip(singles, weights.astype(np.float32), strict=True):
         scores -= (weight * it.usual[-1])[it.spells.of_entry]
         habit = np.maximum(habit, (it.sums[usual.NOVELTY] / (it.sums[usual.SPELLS] + 1))[it.spells.of_entry])

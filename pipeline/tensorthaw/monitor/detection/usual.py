@@ -76,11 +76,15 @@ class Spells:
         return len(self.firsts)
 
     @cached_property
+    def runs(self) -> kernels.Runs:
+        return kernels.Runs(self.of_entry, len(self), self.batch.times, self.batch.amounts)
+
+    @cached_property
     def windows(self) -> tuple[np.ndarray, np.ndarray]:
-        """The peaks, of at least 1, and the entry at the centre of each, with a row a measure and width."""
-        batch = self.batch
-        found = kernels.window_peaks(self.of_entry, len(self), batch.times, batch.amounts, batch.grid.reaches)
-        peaks, centres = (it.reshape(2 * WIDTHS, len(self)) for it in found)
+        """The peaks, of at least 1, and the time at the centre of each, with a row a measure and width."""
+        peaks, centres = (
+            it.reshape(2 * WIDTHS, len(self)) for it in self.runs.peaks(self.batch.grid.reaches)
+        )
         return np.maximum(peaks, 1), centres
 
     @property
@@ -143,7 +147,7 @@ class Usual:
             np.cumsum([it.sums.shape[1] for it in parts]),
         )
         for it, own in zip(parts, np.split(numbers, edges[:-1]), strict=True):
-            kernels.add_columns(sums, own, it.sums)
+            kernels.add_columns(sums, own, np.ascontiguousarray(it.sums))
         return cls(labels[:, firsts], sums)
 
     def faded(self, factor: float) -> Usual:
