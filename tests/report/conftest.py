@@ -52,7 +52,7 @@ def trips():
     """
     rng = np.random.default_rng(0)
     hours = pd.date_range("2024-02-05", "2024-04-22", freq="h", tz=ZONE, inclusive="left")
-    early = np.where(hours.hour == 6, 30, 2) * np.where(hours.weekday < 5, 1, 0.1)
+    early = np.where(hours.hour == 6, 30, 2) * np.where(hours.day_of_week < 5, 1, 0.1)
     late = np.where(hours.hour >= 20, 6, 0.5) * np.where(hours >= pd.Timestamp("2024-03-25", tz=ZONE), 3, 1)
     groups = [
         (early, ["lark", "robin", "wren", MARKUP], ["SEA", "PDX", "YVR"]),

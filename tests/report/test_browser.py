@@ -60,7 +60,7 @@ def test_time_charts_have_axes_and_share_their_tooltips_and_their_zoom(tab, thaw
     assert {it.split(":")[0] for it in readouts} == {day}
 
     tab.mouse("down", (x + width / 2 + 20, middle), (x + width / 2 + 50, middle), "up")
-    tab.until("document.querySelector('.of-timeline figcaption span').textContent === 'Events by hour'")
+    tab.until("document.querySelector('.of-timeline figcaption span').textContent === 'Events by 15 minutes'")
     assert 3 < shown_days(tab) < 6
     tab.click("[data-zoom=all]")
     assert 76 < shown_days(tab) <= 77

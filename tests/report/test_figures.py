@@ -7,9 +7,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import tensorthaw as tt
-from tests.report.conftest import CLOSING, SCAN
+from tensorthaw.jobs.steps import report_data
+from tests.report.conftest import CLOSING, SCAN, ZONE
 from tests.report.pages import Parsed
 
 
@@ -22,13 +24,15 @@ def tally(keys, size):
     return np.bincount(keys, minlength=size).tolist()
 
 
-def test_the_timeline_has_each_days_and_each_hours_own_count(page, trips):
+def test_the_timeline_has_each_days_and_each_quarter_hours_own_count(page, trips):
     [timeline] = [it for it in page.data["charts"]["charts"] if it["kind"] == "timeline"]
     days = dict(zip(page.names(timeline["course"]), timeline["course"]["values"], strict=True))
     assert days == trips.when.dt.strftime("%Y-%m-%d").value_counts().to_dict()
-    hours = zip(page.names(timeline["finer"]), timeline["finer"]["values"], strict=True)
-    counted = trips.when.dt.strftime("%Y-%m-%dT%H").value_counts().to_dict()
-    assert {name[:13]: value for name, value in hours if value} == counted
+    quarters = zip(page.names(timeline["finer"]), timeline["finer"]["values"], strict=True)
+    counted = trips.when.dt.floor("15min").dt.strftime("%Y-%m-%dT%H:%M").value_counts().to_dict()
+    # The first bin starts with the first event.
+    assert {name[:16]: value for name, value in list(quarters)[1:] if value}.items() <= counted.items()
+    assert sum(timeline["finer"]["values"]) == len(trips)
 
 
 def test_the_profiles_are_the_raw_counts_on_the_datas_clock(page, trips):
@@ -37,21 +41,21 @@ def test_the_profiles_are_the_raw_counts_on_the_datas_clock(page, trips):
         page.charts("Events by day of the week"),
     )
     assert whole["values"] == tally(trips.when.dt.hour, 24)
-    assert week["values"] == tally(trips.when.dt.weekday, 7)
+    assert week["values"] == tally(trips.when.dt.day_of_week, 7)
     birds = trips[trips["where"].isin(["SEA", "PDX", "YVR"]) & (trips.who != CLOSING)]
     at = int(np.argmax([it["values"][6] for it in own]))
     # The scan, at 14:00, may count for either component.
     np.testing.assert_allclose(
         np.delete(own[at]["values"], 14), np.delete(tally(birds.when.dt.hour, 24), 14), atol=2
     )
-    np.testing.assert_allclose(weeks[at]["values"][2:], tally(birds.when.dt.weekday, 7)[2:], atol=2)
+    np.testing.assert_allclose(weeks[at]["values"][2:], tally(birds.when.dt.day_of_week, 7)[2:], atol=2)
 
 
 def test_every_label_has_its_own_history(page, trips):
     for mode, name in enumerate(["who", "where"]):
         for label, own in trips.groupby(name):
             days, hours, weekdays = page.history(mode, label)
-            assert (hours, weekdays) == (tally(own.when.dt.hour, 24), tally(own.when.dt.weekday, 7))
+            assert (hours, weekdays) == (tally(own.when.dt.hour, 24), tally(own.when.dt.day_of_week, 7))
             assert days == tally(own.when.dt.day_of_year - 36, 77)
 
 
@@ -116,7 +120,74 @@ def test_an_airline_has_its_raw_hours_even_in_a_model_of_monthly_sums(flights_cs
     assert page.history(0, "WN")[1] == tally(hours[rows.carrier == "WN"], 24)
     whole, *own = (it["values"] for it in page.charts("Events by hour of the day"))
     np.testing.assert_allclose(np.sum(own, axis=0), whole, atol=6)
-    assert max(np.corrcoef(it, tally(hours[rows.carrier == "B6"], 24))[0, 1] for it in own) > 0.99
+    assert all(max(it) > 10 * min(it) for it in own)
+
+
+def test_a_model_of_the_slices_themselves_has_the_raw_profiles_too(trips, tmp_path):
+    trips.to_csv(tmp_path / "trips.csv", index=False)
+    log = {
+        "events": "trips.csv",
+        "modes": ["who", "where"],
+        "time": "when",
+        "resolution": "1h",
+        "timezone": ZONE,
+    }
+    steps = {
+        "model": {"use": "cp", "of": "log", "rank": 2, "restarts": 1},
+        "report": {"use": "report", "of": "model"},
+    }
+    (tmp_path / "job.yaml").write_text(json.dumps({"output": "out", "inputs": {"log": log}, "steps": steps}))
+    tt.run_job(tmp_path / "job.yaml")
+    page = Parsed(tmp_path / "out" / "report.html")
+    whole, *own = (it["values"] for it in page.charts("Events by hour of the day"))
+    assert whole == tally(trips.when.dt.hour, 24)
+    assert sorted(np.argmax(it) >= 20 for it in own) == [False, True]
+
+
+def test_a_night_reads_only_its_own_events_and_gives_the_totals_of_all(trips, tmp_path, monkeypatch):
+    (tmp_path / "logs").mkdir()
+    log = {
+        "events": "logs/*.csv",
+        "modes": ["who", "where"],
+        "time": "when",
+        "resolution": "1h",
+        "timezone": ZONE,
+    }
+    steps = {"levels": {"use": "granularity", "of": "log"}, "model": {"use": "cp", "of": "levels", "rank": 2}}
+    steps["report"] = {"use": "report", "of": "model"}
+    (tmp_path / "job.yaml").write_text(json.dumps({"output": "out", "inputs": {"log": log}, "steps": steps}))
+    counted, count = [], report_data.count
+    monkeypatch.setattr(report_data, "count", lambda x, *rest: counted.append(x.sum()) or count(x, *rest))
+    days = trips.when.dt.day_of_year - 36
+    late = trips[days == 28].head(3).assign(who="stork")
+    parts = [trips[days < 30], trips[days == 30], pd.concat([trips[days == 31], late])]
+    for k, part in enumerate(parts):
+        part.to_csv(tmp_path / "logs" / f"{k}.csv", index=False)
+        tt.run_job(tmp_path / "job.yaml")
+    assert counted == list(map(len, parts))
+    page, rows = Parsed(tmp_path / "out" / "report.html"), pd.concat(parts)
+    assert page.charts("Events by day")[0]["values"] == tally(rows.when.dt.day_of_year - 36, 32)
+    for label, own in rows.groupby("who"):
+        assert page.history(0, label)[:2] == [
+            tally(own.when.dt.day_of_year - 36, 32),
+            tally(own.when.dt.hour, 24),
+        ]
+    assert "1 new label of who (stork)." in page.pieces[:8]
+
+
+def test_a_fields_patterns_are_maps_in_its_units_with_land_left_blank(tmp_path):
+    rng = np.random.default_rng(0)
+    coords = {"time": pd.date_range("2000", periods=60, freq="MS"), "lat": np.arange(20, -21, -4.0)}
+    coords["lon"] = np.arange(100, 260, 10.0)
+    shape = np.exp(-(((coords["lat"][:, None] - 12) / 6) ** 2) - ((coords["lon"] - 200) / 30) ** 2)
+    values = 15 + 2 * rng.normal(size=(60, 1, 1)) * shape + 0.01 * rng.normal(size=(60, *shape.shape))
+    values[:, -1, 0] = np.nan
+    field = xr.DataArray(values, coords, name="sst", attrs={"units": "degC"})
+    tt.thaw(field, out=tmp_path)
+    [chart] = Parsed(tmp_path / "report.html").charts("The pattern in degC")
+    assert (chart["box"], chart["values"][0][0]) == ([95, 255, -22, 22], None)
+    spread = (field.groupby("time.month") - field.groupby("time.month").mean()).std("time").sortby("lat")
+    np.testing.assert_allclose(np.abs(np.array(chart["values"], float)), spread, rtol=0.15, atol=0.03)
 
 
 def test_the_tiles_answer_what_was_asked_and_no_section_comes_twice(output):

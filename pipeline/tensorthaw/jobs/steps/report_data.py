@@ -12,7 +12,7 @@ from tensorthaw.jobs.steps.granularity import Granularity
 from tensorthaw.preprocess.screening import Screen
 from tensorthaw.report.model.carrying import carried, save_counts
 from tensorthaw.report.model.counts import Counts, Layout, add, count
-from tensorthaw.report.model.subject import Subject, findings_of
+from tensorthaw.report.model.subject import Subject, findings_of, with_course
 from tensorthaw.results.thaw import Thaw
 
 
@@ -20,13 +20,14 @@ def subject_of(context: Context, name: str, in_full: bool) -> Subject:
     """The model of the step `name`. Its data is counted only if it is shown `in_full`."""
     fit = Thaw.read(context.results.folder(name))
     assert fit
-    analysis, record = fit.analysis, context.results.record(name)
+    analysis, record = with_course(fit.analysis), context.results.record(name)
     layout, counts = _counted(context, name, analysis) if in_full else (Layout(analysis, (), ()), {})
     if counts and record.facts.get("night"):
         save_counts(context.folder / _file(record.id), layout, counts)
     pooled = {mode: it["pooled"] for mode, it in (record.facts.get("rare") or {}).items()}
     findings = findings_of(fit.baseline, analysis.axes)
-    return Subject(layout, counts, findings, _quantity(context, name), fit.zoned, pooled)
+    windowed = analysis is fit.analysis
+    return Subject(layout, counts, findings, _quantity(context, name), fit.zoned, pooled, windowed)
 
 
 def _file(model_id: str) -> str:
@@ -39,9 +40,9 @@ def _counted(context: Context, name: str, analysis: Analysis) -> tuple[Layout, C
     step, source = results.job.steps[name], results.record(results.job.upto(name)[0]).facts
     assert isinstance(step, CP)
     before = results.job.steps[step.of]
-    if not (analysis.course and analysis.additive and not analysis.field and isinstance(before, Granularity)):
-        return Layout.of(analysis), {}
-    if len(results.record(step.of).facts["windows"]) > 1:
+    first, first_name = (before, step.of) if isinstance(before, Granularity) else (step, name)
+    several = len(results.record(first_name).facts.get("windows", ())) > 1
+    if not analysis.course or not analysis.additive or analysis.field or several:
         return Layout.of(analysis), {}
     night = results.record(name).facts.get("night") or {}
     last = context.previous / _file(night["after"]) if context.previous and "after" in night else None
@@ -50,7 +51,7 @@ def _counted(context: Context, name: str, analysis: Analysis) -> tuple[Layout, C
         if new := step.added(context, name):
             return layout, add(counts, count(Screen(diagonal=new.diagonal).apply(new.x), layout, new.offset))
     # A giant cell is capped for the model's sake, but the page shows what happened.
-    x = replace(before.screen(context, step.of), ceiling=None).apply(before.pooled(context)[0])
+    x = replace(first.screen(context, first_name), ceiling=None).apply(first.pooled(context)[0])
     time = analysis.course.windows
     if not (x.sparse or x.small) or x.shape[x.mode(time.name)] != len(time.base):
         return Layout.of(analysis), {}

@@ -31,6 +31,7 @@ LISTED = 100_000
 """The most labels in the look-up."""
 _DETAILS = 600_000  # the non-zeros that their histories may have
 _CELLS = 2**22  # and their zeros too
+_NO_DATA = 1e-8  # of the mean weight: just over the floor of a positive model
 _HOUR, _DAY = 3600, 86_400
 
 
@@ -47,14 +48,11 @@ class Layout:
         """The heaviest labels, which share the room whatever their modes, for data of so many `entries`."""
         if not analysis.axes or (analysis.field and analysis.field.grid):  # a map is its own look-up
             return cls(analysis, (), ())
-        masses = [np.abs(factor) @ np.abs(analysis.sizes) for factor in analysis.factors]
-        for axis, mass in zip(analysis.axes, masses, strict=True):
-            if (pool := axis.pool) is not None:  # it stands for many labels, and comes last
-                mass[pool] = 0
+        masses = [label_weights(analysis, k) for k in range(len(analysis.axes))]
         shares = np.concatenate([it / (it.sum() or 1) for it in masses])
         modes = np.repeat(np.arange(len(masses)), list(map(len, masses)))
         rows = np.concatenate([np.arange(len(it)) for it in masses])
-        best, detailed = np.argsort(-shares, kind="stable")[:LISTED], 0
+        best, detailed = np.argsort(-shares, kind="stable")[: min(LISTED, np.count_nonzero(shares))], 0
         if entries and analysis.course:
             width = len(_bins(analysis.course)) + PHASES
             needed = np.minimum(1 + 3 * entries * shares[best], width).cumsum()
@@ -104,6 +102,19 @@ class Layout:
         clock, axis = self.course.clock, self.course.windows.base
         timed = axis[:1].dtype.kind == "M" or {"day", "week"} & set(self.course.cycles)
         return bool(timed) and clock.slice_seconds <= phase and len(axis) * clock.slice_seconds >= period
+
+
+def label_weights(analysis: Analysis, mode: int) -> np.ndarray:
+    """Each label's weight in the model. That of a label without data, and of the pool of rare ones, is 0.
+
+    A store may still list a label whose events were erased on request, and the page must not name it.
+    """
+    factor = np.abs(analysis.factors[mode])
+    weights = (factor / factor.sum(axis=0).clip(1e-300)) @ np.abs(analysis.sizes)
+    weights[weights <= _NO_DATA * weights.mean()] = 0
+    if (pool := analysis.axes[mode].pool) is not None:
+        weights[pool] = 0
+    return weights
 
 
 def _bins(course: TimeCourse) -> Bins:

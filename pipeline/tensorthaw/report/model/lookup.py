@@ -72,7 +72,7 @@ def _mode(subject: Subject, k: int, labels: int, histories: int) -> dict[str, An
     )
     mode = {
         "name": mode_name(axis.name, quoted=False),
-        "size": subject.labels_in(axis),
+        "size": subject.labels_in(k),
         "labels": texts,
         "loadings": _sparse(rows * (parts >= least[:, None]), 3),
         "others": rounded(subject.over_labels(k)),

@@ -19,7 +19,8 @@ _NOTABLE, _DRASTIC = 1.15, 10  # the ratios from which a total has changed, and 
 
 def story(subject: Subject) -> list[str]:
     """A line for each subject on which there is something to say."""
-    return list(filter(None, (tell(subject) for tell in (_groups, _rhythm, _changes, _odd_events))))
+    parts = (_groups, _rhythm, _changes, _odd_events) if subject.windowed else (_groups,)
+    return list(filter(None, (tell(subject) for tell in parts)))
 
 
 def scope(subject: Subject) -> str:
@@ -34,8 +35,8 @@ def scope(subject: Subject) -> str:
         told.append(f"from {span}," if " " in span else f"at {span},")
     if analysis.field and (grid := analysis.field.grid):
         told.append(f"on a grid of {' x '.join(f'{len(axis):,}' for axis in grid)} cells")
-    elif sizes := [f"{subject.labels_in(axis):,} of {mode_name(axis.name)}" for axis in analysis.axes]:
-        sizes[0] = sizes[0].replace(" of ", f" {'labels' if len(analysis.axes[0]) > 1 else 'label'} of ", 1)
+    elif sizes := [f"{subject.labels_in(k):,} of {mode_name(it.name)}" for k, it in enumerate(analysis.axes)]:
+        sizes[0] = sizes[0].replace(" of ", f" {'labels' if subject.labels_in(0) > 1 else 'label'} of ", 1)
         told.append(f"with {_listed(sizes)}")
     clock = f" Times are on the clock of {subject.zone}." if subject.zone else ""
     return f"The model covers {'' if subject.counts else 'data '}{' '.join(told).rstrip(',')}.{clock}"
@@ -81,7 +82,7 @@ def _rhythm(subject: Subject) -> str:
         cycles = _listed([f"the {it}" for it in course.cycles])
         return f"The values have a cycle over {cycles}, which the patterns leave out." if cycles else ""
     if not course.cycles:
-        return "No daily, weekly or yearly cycle was found." if course.windows.has_dates else ""
+        return "The model has no daily, weekly or yearly cycle." if course.windows.has_dates else ""
     told, week = f"Activity follows {_listed([f'the {it}' for it in course.cycles])}", subject.week()
     details = []
     if week is not None and week.min() >= 0 and course.windows.has_dates:
@@ -114,7 +115,7 @@ def _changes(subject: Subject) -> str:
     if not course:
         return ""
     if len(course.windows) == 1:
-        return "No lasting change was found."
+        return "Time is one window, without a lasting change."
     partition = course.windows.partition
     found = lasting_changes(course.activity, partition.lengths, _TOLD, analysis.positive)
     starts = partition.edges[[it.at for it in found]].tolist()

@@ -10,15 +10,17 @@ from functools import cached_property
 
 import numpy as np
 
+from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.outcome import Analysis
-from tensorthaw.axes import Axis
+from tensorthaw.axes import Axis, Calendar, time_mode
 from tensorthaw.formatting import number
 from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.detection.calibration import MONTH
 from tensorthaw.monitor.detection.findings import Finding as Detected
+from tensorthaw.partition import Partition
 from tensorthaw.report.anomalies import named_slices
 from tensorthaw.report.components import shares_of, short_name
-from tensorthaw.report.model.counts import Counts, Layout, hours_of_week
+from tensorthaw.report.model.counts import Counts, Layout, hours_of_week, label_weights
 from tensorthaw.report.spans import names, zone_of
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -68,12 +70,32 @@ def _named(finding: Detected, mode: int, axis: Axis) -> tuple[list[str], int]:
     return names(axis, slices[:_NAMED]), len(slices)
 
 
+def with_course(analysis: Analysis) -> Analysis:
+    """A model of counts whose time is one more mode, as one with a course: a single window, slice by slice."""
+    time = time_mode(analysis.axes)
+    if analysis.course or time is None or not (analysis.positive and analysis.additive):
+        return analysis
+    axis, others = analysis.axes[time], [k for k in range(len(analysis.axes)) if k != time]
+    if not isinstance(axis, Calendar):
+        return analysis
+    factors = [it / it.sum(axis=0) for it in analysis.factors]
+    values, windows = factors[time] * analysis.sizes, axis.coarsen(Partition([0, len(axis)]))
+    mean = values.mean(axis=0, keepdims=True)
+    return dataclasses.replace(
+        analysis,
+        axes=tuple(analysis.axes[k] for k in others),
+        factors=tuple(factors[k] for k in others),
+        course=TimeCourse(windows, mean, np.zeros(1, np.int64), np.zeros(0), residuals=values - mean),
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Subject:
     """`counts` follow the `layout`, and are empty if the data has not been counted.
 
     `findings` are None if none were looked for. `quantity` says what the values are, and `zoned` that times
-    came with an offset from UTC. `pooled` has the number of rare labels that a mode's last slice stands for.
+    came with an offset from UTC. `pooled` has the number of rare labels that a mode's pool
+    stands for. Unless it is `windowed`, time was not searched for cycles and changes.
     """
 
     layout: Layout
@@ -82,6 +104,7 @@ class Subject:
     quantity: str = "total"
     zoned: bool = False
     pooled: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    windowed: bool = True
 
     @classmethod
     def of(
@@ -130,9 +153,11 @@ class Subject:
         assert field
         return field.series(model)
 
-    def labels_in(self, axis: Axis) -> int:
-        """How many labels the data has in a mode."""
-        return len(axis) + max(self.pooled.get(axis.name, 0) - 1, 0)
+    def labels_in(self, mode: int) -> int:
+        """How many labels of a mode have data."""
+        axis = self.analysis.axes[mode]
+        own = int(np.count_nonzero(label_weights(self.analysis, mode))) or len(axis)
+        return own + self.pooled.get(axis.name, 0)
 
     @property
     def noun(self) -> str:

@@ -20,6 +20,7 @@ from tensorthaw.report.sections import SearchBox, Section
 
 MOST_MODELS = 6
 """So many models of one report are shown in full."""
+_MOST_LINES = 7  # the command adds up to three
 _READING = ("events", "tensor")
 _PREPARING = (*_READING, "convert", "cycle")
 _LOOKUP = Section("Look up a label", [], [SearchBox()])
@@ -120,10 +121,21 @@ def _own_tiles(step: Reported) -> Iterator[Tile]:
         )
 
 
+def _brief_lines(steps: Sequence[Reported]) -> list[str]:
+    """The steps' own lines. Of many, a step that leads to another keeps its first and its notes."""
+    many, lines = sum(len(it.facts["text"]) for it in steps) > _MOST_LINES, []
+    for step in steps:
+        brief = many and any(step.name in it.needs for it in steps)
+        own = [*step.section["notices"], *step.section["text"][:1], *step.facts.get("notes", ())]
+        lines += own if brief else step.facts["text"]
+    return lines
+
+
 def terminal_lines(steps: Sequence[Reported]) -> tuple[list[str], list[str]]:
     """The models' stories after a line on each input, and the steps whose own lines they stand for."""
-    models = [it for it in steps if it.subject]
-    told = [it for it in steps if models and it.use in (*_PREPARING, "granularity", "cp")]
+    if not (models := [it for it in steps if it.subject]):
+        return _brief_lines(steps), [it.name for it in steps]
+    told = [it for it in steps if it.use in (*_PREPARING, "granularity", "cp")]
     lines = [it.section["text"][0] for it in told if it.use in _READING]
     notes = [*(note for it in told for note in it.facts.get("notes", ())), *_notices(told)]
     for it in models:
