@@ -61,5 +61,6 @@ def _method(model: CPModel, analysis: Analysis) -> str:
     values += f", after {model.value_transform}" if model.value_transform else ""
     if model.value_unit not in (None, 1):
         values += f" in units of {model.value_unit:.4g}"
-    ending = "" if model.converged else f" It had not converged after {counted(model.n_iter, 'iteration')}."
+    told = model.converged or "not converged" in analysis.reason
+    ending = "" if told else f" It had not converged after {counted(model.n_iter, 'iteration')}."
     return f"{kind} CP of {values}, with a fit of {model.fit:.3f}.{ending}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -64,11 +65,13 @@ def _groups(subject: Subject) -> str:
     kind = counted(model.rank, "group" if modes else "component") + f" of {' with '.join(modes)}" * bool(
         modes
     )
+    sentences = re.split(r"(?<=\.) ", analysis.reason)
+    cautions = "".join(f" {it}" for it in sentences if re.search("degenerate|not converged", it))
     if field:
         kind = f"{counted(model.rank, 'pattern')} in the variance that is left without {field.removed}"
     if model.rank <= _TOLD:
-        return f"There {'is' if model.rank == 1 else 'are'} {kind}: {'; '.join(named)}."
-    return f"There are {kind}. The largest are {'; '.join(named)}."
+        return f"There {'is' if model.rank == 1 else 'are'} {kind}: {'; '.join(named)}.{cautions}"
+    return f"There are {kind}. The largest are {'; '.join(named)}.{cautions}"
 
 
 def percent(share: float) -> str:

@@ -71,7 +71,7 @@ def _named(finding: Detected, mode: int, axis: Axis) -> tuple[list[str], int]:
 
 
 def with_course(analysis: Analysis) -> Analysis:
-    """A model of counts whose time is one more mode, as one with a course: a single window, slice by slice."""
+    """A model of counts whose time is one more mode, with that as its course: one window, slice by slice."""
     time = time_mode(analysis.axes)
     if analysis.course or time is None or not (analysis.positive and analysis.additive):
         return analysis
