@@ -192,9 +192,9 @@ steps:
 
 def test_a_fit_that_did_not_converge_says_so(tmp_path, capsys):
     np.save(tmp_path / "x.npy", bordering())
-    steps = "{model: {use: cp, of: x, rank: 3, max_iter: 4}, report: {use: report, of: model}}"
+    steps = "{model: {use: cp, of: x, rank: 3, max_iter: 1}, report: {use: report, of: model}}"
     (tmp_path / "job.yaml").write_text(
         f"version: 1\noutput: out\ninputs: {{x: {{tensor: x.npy}}}}\nsteps: {steps}"
     )
     assert main(["run", str(tmp_path / "job.yaml")]) == 0
-    assert "not converged after 4" in capsys.readouterr().out
+    assert "not converged after 1 sweep" in capsys.readouterr().out
