@@ -63,7 +63,8 @@ class Baseline:
         totals = totals.covering(
             grid, *period, [(start + log.start, stop + log.start) for start, stop in gaps]
         )
-        reference = replace(reference, tables=tuple(found.tables), periods=found.periods, screened=True)
+        tables = tuple(Usual.joined([it], lasting=True) for it in found.tables)
+        reference = replace(reference, tables=tables, periods=found.periods, screened=True)
         empty = np.zeros(0, np.int64), np.zeros((0, findings.TESTS), np.float32)
         baseline = cls(grid, unit, reference, series, totals.recent(), *empty)
         candidates, maxima = baseline._candidates(found, totals, totals, hindsight=True)
@@ -104,8 +105,8 @@ class Baseline:
         past = self.totals.plus(fresh)
         candidates, maxima = self._candidates(found, fresh, past)
         seen = max(old.seen, self._log(new).stop)
-        tables = [it.faded(usual.fading((seen - old.seen) / grid.day)) for it in old.tables]
-        tables = Gathered.joined([Gathered(tables), Gathered(found.tables)]).tables
+        faded = [it.faded(usual.fading((seen - old.seen) / grid.day)) for it in old.tables]
+        tables = [Usual.joined([it, *found.tables[k : k + 1]], lasting=True) for k, it in enumerate(faded)]
         kept = sorted(
             [*self.findings, *self._ranked(candidates, *self._period(new))],
             key=lambda it: (-it.score, it.start),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import pairwise, starmap
 
 import numpy as np
@@ -14,12 +14,11 @@ from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.findings import (
     BURST_TESTS,
-    MOST_LABELS,
     OCCASIONS,
     REPEATS,
     Finding,
-    best_run,
 )
+from tensorthaw.monitor.detection.outline import outline
 from tensorthaw.monitor.detection.usual import WIDTHS, Spells, Usual
 
 MOST_BURSTS = 60  # of each test
@@ -37,8 +36,6 @@ _PEELINGS = 4
 _CELL_SHAPE = 50.0
 _UNSEEN_SPELLS = 0.3  # the pseudo-count of a key that was never active
 _FAMILIAR = 0.6  # of the novelty of an unseen cell: less is no evidence
-_MINOR = 0.25  # of the typical label's share of an incident: a label with less is a bystander
-_LONGEST_PAUSE = 6.0  # in a burst, in the mean times between its events
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,17 +189,13 @@ def find(
     by_cell = _repeats(comparisons[0], entries) * (cells >= 0)
     evidence = np.vstack([by_measure, np.maximum.reduceat(by_cell, starts[:-1])])
 
-    @cache
-    def outline(k: int, in_cell: bool) -> tuple[int, int, tuple[tuple[int, ...], ...], float]:
-        own = slice(starts[k], starts[k + 1])
-        chosen = cells[own] == cells[own][by_cell[own].argmax()] if in_cell else slice(None)
-        return _outline(batch, entries[own][chosen])
-
-    found = [
-        Finding(*outline(k, test == REPEATS), 0.0, test, float(evidence[test, k]))
-        for test in range(BURST_TESTS)
-        for k in _strongest(evidence[test], firsts // batch.grid.period, most)
-    ]
+    found = []
+    for test, own in enumerate(evidence):
+        for k in _strongest(own, firsts // batch.grid.period, most):
+            inside = np.arange(starts[k], starts[k + 1])
+            if test == REPEATS:
+                inside = inside[cells[inside] == cells[inside[by_cell[inside].argmax()]]]
+            found.append(outline(batch.where(entries[inside]), test, float(own[k])))
     return found, firsts, evidence
 
 
@@ -278,30 +271,3 @@ def _novel_cells(cells: Comparison, entries: np.ndarray, incident: np.ndarray) -
     novelty = np.maximum(cells.novelty[spells.of_entry[entries[distinct]]] - familiar, 0)
     share = np.bincount(incident[occasions]) / np.bincount(incident[distinct])
     return np.bincount(incident[distinct], novelty) * np.minimum(share, 1)
-
-
-def _outline(batch: Batch, entries: np.ndarray) -> tuple[int, int, tuple[tuple[int, ...], ...], float]:
-    """The span, the labels and the amount of an incident's core: without stragglers and bystanders."""
-    core = batch.where(entries)
-    core = core.where(_dense_run(core))
-    labels, inside = [], np.ones(len(core.times), bool)
-    for row in core.labels:
-        distinct, places = np.unique(row, return_inverse=True)
-        amounts = np.bincount(places, core.amounts)
-        order = np.argsort(-amounts, kind="stable")
-        typical = amounts[order[np.searchsorted(np.cumsum(amounts[order]), 0.7 * amounts.sum())]]
-        major = amounts >= _MINOR * typical
-        inside &= major[places]
-        labels.append(distinct[order[major[order]]])
-    core = core.where(inside) if inside.any() else core
-    start, stop = int(core.times[0]), int(core.times[-1]) + 1
-    named = tuple(tuple(it[:MOST_LABELS].tolist()) for it in labels)
-    return start, stop, named, float(core.amounts.sum())
-
-
-def _dense_run(entries: Batch) -> slice:
-    """The entries over which the rate of the middle half of the amount keeps up."""
-    totals = np.cumsum(entries.amounts)
-    early, late = entries.times[np.searchsorted(totals, totals[-1] * np.array([0.25, 0.75]))]
-    rate = totals[-1] / 2 / (late + 1 - early)
-    return best_run(_LONGEST_PAUSE * entries.amounts, rate * (entries.times - entries.times[0]))

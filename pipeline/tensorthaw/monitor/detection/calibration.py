@@ -16,17 +16,17 @@ from tensorthaw.monitor.detection.grid import Grid
 KEPT_DAYS = 730
 MONTH = 30.436875  # days
 _OFFSET = 10.0  # added to evidence before its logarithm
-# For each test: its share of the false alarms; evidence that is nothing much in any log, however regular;
-# and the least, the prior and the most slope of its tail.
+# For each test: its weight in sharing the false alarms; evidence that is nothing much in any log, however
+# regular; and the least and the most slope of its tail.
 _TESTS = {
-    findings.OCCASIONS: (0.33, 30.0, (0.35, 0.35, 0.42)),
-    findings.AMOUNTS: (0.003, 30.0, (0.35, 0.35, 0.7)),
-    findings.REPEATS: (0.15, 15.0, (0.25, 0.25, 0.25)),
-    findings.WHOLE_DEFICIT: (0.07, 14.0, (0.35, 0.35, 0.7)),
-    findings.WHOLE_EXCESS: (0.02, 14.0, (0.35, 0.35, 0.7)),
-    findings.PART_DEFICIT: (0.04, 14.0, (0.35, 0.35, 0.7)),
-    findings.PART_EXCESS: (0.02, 14.0, (0.35, 0.35, 0.7)),
-    findings.SILENCE: (0.35, 5.0, (0.22, 0.22, 0.5)),
+    findings.OCCASIONS: (0.2, 30.0, 0.33, 0.33),
+    findings.AMOUNTS: (0.003, 30.0, 0.35, 0.7),
+    findings.REPEATS: (0.14, 20.0, 0.22, 0.22),
+    findings.WHOLE_DEFICIT: (0.5, 15.0, 0.4, 0.7),
+    findings.WHOLE_EXCESS: (0.02, 14.0, 0.35, 0.7),
+    findings.PART_DEFICIT: (0.04, 14.0, 0.35, 0.7),
+    findings.PART_EXCESS: (0.02, 14.0, 0.35, 0.7),
+    findings.SILENCE: (0.5, 5.0, 0.25, 0.5),
 }
 _FINE_SECONDS = 60  # slices this long make few occasions of a burst, so amounts get as large a share
 _OVERALL_KNEE, _OVERALL_SLOPES = 1.0, (0.5, 1.0, 1.3)
@@ -78,9 +78,10 @@ class Calibration:
         """`maxima` has a row for each day of the `grid`, and a column a test."""
         logs = np.log(_OFFSET + _declustered(maxima.astype(float))).T
         tests = tuple(
-            _Tail.fit(logs[k], np.log(_OFFSET + knee), slopes) for k, (_, knee, slopes) in _TESTS.items()
+            _Tail.fit(logs[k], np.log(_OFFSET + knee), (least, least, most))
+            for k, (_, knee, least, most) in _TESTS.items()
         )
-        shares = np.log([share for share, _, _ in _TESTS.values()])
+        shares = np.log([share for share, *_ in _TESTS.values()])
         if grid.seconds >= _FINE_SECONDS:
             shares[findings.AMOUNTS] = shares[findings.OCCASIONS]
         strongest = np.max([tests[k].rarity(logs[k]) + shares[k] for k in _TESTS], axis=0)

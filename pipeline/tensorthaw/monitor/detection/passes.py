@@ -52,9 +52,14 @@ class Sample:
 
     def split(self, batch: Batch) -> tuple[Batch, Batch]:
         """The entries in the sample, and the others."""
-        inside = self.holds(batch.periods) if self.stride > 1 else np.ones(1, bool)
-        if inside.all() or not inside.any():
-            return (batch, batch.where(slice(0))) if inside.all() else (batch.where(slice(0)), batch)
+        if (
+            not len(batch.times)
+            or (held := self.holds(np.arange(batch.periods[0], batch.periods[-1] + 1))).all()
+        ):
+            return batch, batch.where(slice(0))
+        if not held.any():
+            return batch.where(slice(0)), batch
+        inside = held[batch.periods - batch.periods[0]]
         return batch.where(inside), batch.where(~inside)
 
 

@@ -19,7 +19,7 @@ from tensorthaw.monitor.detection.batches import Batch
 
 WIDTHS = 3
 _HALF_LIFE = 28  # days, of the recent spells
-_MOST_KEYS = 2**18
+_FEWEST_KEYS, _MOST_KEYS = 2**15, 2**18
 _PRIOR_SPELLS = 2.0  # of a single event, which a key that is seldom active starts with
 _ACCEPTED = 4.0, 8.0  # the recent high spells between which their level becomes the usual one
 _SHAPE = 2.0  # of the negative binomial distribution of a peak
@@ -128,17 +128,20 @@ class Usual:
     sums: np.ndarray
 
     @classmethod
-    def joined(cls, parts: Sequence[Usual]) -> Usual:
-        """Their sum. Of too many keys, those stay that have been active most, and most recently."""
+    def joined(cls, parts: Sequence[Usual], lasting: bool = False) -> Usual:
+        """Their sum. Of too many keys, those stay that have been active most, and most recently.
+
+        A `lasting` table has no more keys than recent spells, so that its size doesn't follow the history.
+        """
+        recent = int(sum(it.sums[RECENT].sum() for it in parts))
+        most = min(max(recent, _FEWEST_KEYS), _MOST_KEYS) if lasting else _MOST_KEYS
         labels = np.concatenate([it.labels for it in parts], axis=1, dtype=np.int32)
         numbers, firsts, _ = kernels.number_keys(kernels.keys_of(labels))
-        if len(firsts) > _MOST_KEYS:
+        if len(firsts) > most:
             weights = [
                 it.sums[RECENT] + it.sums[SPELLS] / 10 + np.log1p(it.sums[AMOUNT]) / 100 for it in parts
             ]
-            kept = np.sort(
-                np.argpartition(-np.bincount(numbers, np.concatenate(weights)), _MOST_KEYS)[:_MOST_KEYS]
-            )
+            kept = np.sort(np.argpartition(-np.bincount(numbers, np.concatenate(weights)), most)[:most])
             places = np.full(len(firsts), -1, np.int32)
             places[kept] = np.arange(len(kept))
             numbers, firsts = places[numbers], firsts[kept]
