@@ -38,7 +38,7 @@ def test_a_wrong_argument_is_named(arguments, message):
 
 
 def test_the_keywords_that_editors_see_are_the_options():
-    assert {*ThawKeywords.__annotations__, "modes", "time", "seed"} == set(THAW_OPTIONS)
+    assert {*ThawKeywords.__annotations__, "modes", "time", "seed", "alert_exit_code"} == set(THAW_OPTIONS)
     assert {*IceBreakerKeywords.__annotations__, "mode", "rank", "seed"} == set(
         icebreaker_search.__kwdefaults__
     )

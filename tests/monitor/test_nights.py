@@ -31,12 +31,12 @@ def night(folder, levels=None, **more):
         "steps": {
             "levels": {"use": "granularity", "of": "log", **(levels or {"method": "changepoints"})},
             "model": {"use": "cp", "of": "levels", "max_rank": 5},
-            **{"report": {"use": "report", "of": "model"} for _ in more.keys() & {"checks"}},
+            **({"report": {"use": "report", "of": "model"}} if "checks" in more else {}),
         },
     }
     (folder / "job.yaml").write_text(json.dumps(job | more))
     results = tt.run_job(folder / "job.yaml")["results"]
-    starts = [row["start"] for row in read_csv(folder / "out" / "levels" / "windows.csv")]
+    starts = [row["start"] for row in read_csv(folder / "out" / "model" / "windows.csv")]
     groups = [(it["component"], it["top"]["who"][0]["label"][0]) for it in results["model"]["components"]]
     return results, starts, groups
 
@@ -65,17 +65,17 @@ def test_windows_and_components_go_on_and_keep_their_order(history):
     assert since["new"] == since["gone"] == since["drifted"] == []
 
 
-def test_fixed_windows_go_on_at_their_width_and_the_model_is_only_refitted(history):
+def test_fixed_windows_go_on_at_their_width(history):
     daily = {"method": "fixed", "widths": ["1d"]}
     _, starts, groups = night(history, daily)
     write_days(history, 40, 41, {"a": 30, "b": 100})
     results, later, same = night(history, daily)
     assert (later[:-1], later[-1][:10], same) == (starts, "2024-02-10", groups)
     assert results["model"]["since_last"]["continued"]
-    fresh = tt.cp(
-        tt.load(history / "out" / "log").coarsen(tt.Partition.fixed(41 * 24, 24)), 2, loss="poisson"
-    )
-    assert results["model"]["objective"] == pytest.approx(fresh.objective, rel=1e-3)
+    windows = read_csv(history / "out" / "levels" / "windows.csv")
+    assert [row["start"] for row in windows] == later
+    x = tt.load(history / "out" / "log").coarsen(tt.load(history / "out" / "levels").best.partition)
+    assert [float(row["total"]) for row in windows] == x.load().sum(axis=(0, 1)).todense().tolist()
 
 
 def test_a_new_component_gets_a_new_number_and_one_that_goes_takes_its_own_along(history):

@@ -118,3 +118,11 @@ def test_names_pooling_values_and_both_directions(tmp_path):
         pairs = {("one", "two", "410"): 5, ("(other)", "3", "400"): 7}
         assert cells(new) == pairs | {(b, a, at): n for (a, b, at), n in pairs.items()}
         assert new.rows.values.tolist() == [5, 7]
+
+
+def test_a_fit_of_a_store_reads_logs_as_the_store_did(tmp_path):
+    log = pd.DataFrame({"a": np.resize(PEOPLE, 200), "sent": np.arange(200), "kind": "mail"})
+    tt.ingest_events(log, tmp_path / "s", modes="a", time="sent", where={"kind": "mail"})
+    night = pd.DataFrame({"a": "p1", "sent": [300, 301], "kind": ["spam", "mail"]})
+    with tt.thaw(tmp_path / "s", rank=1)._reading(night, rows=True) as new:
+        assert (new.rows.kept.tolist(), new.offset) == ([False, True], 301)

@@ -236,6 +236,11 @@ class EventOptions(Options):
         wanted = dict.fromkeys([*self.time, *self.modes, *self.numeric, *self.where])
         return [name for name in wanted if name not in (SERIES, self.file_column)]
 
+    def for_new_events(self) -> dict[str, Any]:
+        """As JSON, those that read later events of the same log. They have no path, and no end of time."""
+        of_the_store = {"end", "min_count", "top", "names", "append", "overwrite", "on_conflict"}
+        return self.model_dump(mode="json", include=EventOptions.model_fields.keys() - of_the_store)
+
     def file_label(self, path: str) -> str | None:
         """What `file_column` holds for that file. Rotating or compressing the file doesn't change it."""
         if self.file_column is None:

@@ -67,27 +67,22 @@ def digest_of(fit: Thaw, new: NewEvents | None, findings: pd.DataFrame, is_night
     """
     alerts = findings[findings["alert"]]
     verdict = counted(len(alerts), "alert") if len(alerts) else "No alert"
-    facts, opening = (
-        _totals(fit, new, is_night, "whole" in set(findings["kind"][:_LINES]))
-        if new
-        else ({}, "In the fitted data")
-    )
+    told = alerts[:_LINES] if len(alerts) else findings[findings["score"] > _ODD][:1]
+    judged = "whole" in set(told["kind"])
+    facts, opening = _totals(fit, new, is_night, judged) if new else ({}, "In the fitted data")
     lines = [f"{opening}. {verdict}."]
-    lines += [f"ALERT: {text}" for text in alerts["description"][:_LINES]]
+    lines += [f"{'ALERT' if len(alerts) else 'Odd, though no alert'}: {text}" for text in told["description"]]
     if len(alerts) > _LINES:
         lines.append(f"{FINDINGS} has the other {len(alerts) - _LINES:,}.")
-    elif not len(alerts):
-        odd = findings["description"][findings["score"] > _ODD]
-        lines += [f"Odd, though no alert: {text}" for text in odd[:1]]
     rows = [_plain_finding(row, fit.modes) for row in findings[:_FINDINGS].to_dict("records")]
-    told = {
+    scored = {
         "alert": bool(len(alerts)),
         "scored": True,
         "alerts": len(alerts),
         "findings": rows,
         "lines": lines,
     }
-    return unscored("") | facts | told
+    return unscored("") | facts | scored
 
 
 def _totals(fit: Thaw, new: NewEvents, is_night: bool, judged: bool) -> tuple[dict[str, Any], str]:

@@ -19,9 +19,6 @@ from tensorthaw.store.events.manifest import Manifest, Mode, Part, Rows, newest
 from tensorthaw.store.events.segments import Segments
 from tensorthaw.tensor import Tensor
 
-# New events come after `end`, are pooled and named as the fit's labels are, and go into no store.
-_NOT_CARRIED = {"end", "min_count", "top", "names", "append", "overwrite", "on_conflict"}
-
 
 @dataclass(frozen=True, eq=False)
 class Intake:
@@ -44,9 +41,11 @@ class Intake:
     def of(cls, x: Tensor, options: EventOptions | None, screen: Screen, trim_dates: bool = True) -> Intake:
         """Of a job's input `x`, which was ingested with `options` if it is a log, and then had `screen`."""
         store, manifest = manifest_of(x)
-        given = dict(manifest.settings or {}) if manifest else {}
-        if options:
-            given = options.model_dump(mode="json", include=set(EventOptions.model_fields))
+        settings = dict(manifest.settings or {}) if manifest else {}
+        settings |= (
+            {"min_count": None, "top": None} if settings else {}
+        )  # the fit's labels say what is pooled
+        given = options.for_new_events() if options else (manifest and manifest.options) or settings
         parts, tables = (manifest.parts.values(), manifest.names) if manifest else ((), {})
         readings = {
             (key, it) for part in parts for key, it in part.readings.items() if not key.endswith("day")
@@ -57,9 +56,9 @@ class Intake:
             for mode in (manifest.modes if manifest else ())
             if (table := tables.get(mode.labels or ""))
         ]
-        shared = options.shared if options else given.get("shared_labels", ())
+        shared = settings.get("shared_labels")
         return cls(
-            json.dumps({name: it for name, it in given.items() if name not in _NOT_CARRIED}),
+            json.dumps(given),
             tuple(sorted(readings)),
             tuple(names),
             tuple(shared or (x.dims[k] for k in screen.aligned or ())),

@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorthaw.analysis.clock import Clock
 from tensorthaw.axes import Axis, Calendar, Labels
+from tensorthaw.axes.stored import StoredLabels
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import ConfigError, DataError
 from tensorthaw.ingest import one_off
@@ -150,6 +151,7 @@ class _Target:
     def align(self, x: Tensor | None, period: Period) -> NewEvents:
         if x is None:
             return self._empty(period)
+        x = _without_idle_labels(x)
         x, renumbering, new = self._plan(x, self._order(x.dims, x.time_mode), period)
         aligned = Tensor(Renumbered(x.source, renumbering), new.x.axes)
         return (
@@ -258,6 +260,19 @@ class _Target:
         linked = [k for k, axis in enumerate(self.axes) if axis.name in self.intake.diagonal]
         diagonal = (linked[0], linked[1]) if linked[1:] else None
         return NewEvents(Tensor.of(block, axes), known, first, given, diagonal)
+
+
+def _without_idle_labels(x: Tensor) -> Tensor:
+    """A store reads a long mode's labels only when asked, and a night has few of them."""
+    if not (x.small and any(isinstance(axis, StoredLabels) for axis in x.axes)):
+        return x
+    block, axes = x.block().to_sparse(), list(x.axes)
+    coords = block.coords.copy()
+    for k, axis in enumerate(x.axes):
+        if isinstance(axis, StoredLabels):
+            slices, coords[k] = np.unique(coords[k], return_inverse=True)
+            axes[k] = Labels(axis.name, axis.take(slices))
+    return Tensor.of(SparseBlock(coords, block.values, tuple(map(len, axes))), axes)
 
 
 def _pruned(new: NewEvents, shared: Sequence[str]) -> NewEvents:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 Facts = dict[str, Any]
 _LAST_FILES, _NEWS = 8, 4
+_FIRST = "The model is new, so nothing was scored. Later runs will score their new events."
+_UNSCORED = "New events are scored only if the model follows a granularity step that cuts time alone."
 
 
 def input_of(context: Context, of: str) -> str:
@@ -101,7 +103,7 @@ def score_night(context: Context, of: str, fit: Thaw, state: Facts | None) -> Ni
     if not grown.arrived or first == stop:
         return Night(fit, grown, schedule, digests.unscored("No new events have arrived."))
     new, findings = _events_in(fit, grown.x, first, stop), None
-    digest = digests.unscored("This model can't score events.")
+    digest = digests.unscored(_UNSCORED)
     if fit.baseline:
         findings = fit.anomalies(new, false_alarms=alerts.false_alarms)
         digest = digests.digest_of(fit, new, findings, is_night=True)
@@ -112,7 +114,7 @@ def with_digest(
     context: Context, of: str, fit: Thaw, outcome: Outcome, night: Night | None, after: Record | None = None
 ) -> Outcome:
     """The model step's outcome, with the night's digest. `after` is the result that `fit` is an update of."""
-    digest = night.digest if night else digests.unscored("Later runs will score their new events.")
+    digest = night.digest if night else digests.unscored(_FIRST if fit.baseline else _UNSCORED)
     if night and night.new:
         since = outcome.facts["since_last"]
         news = list(fit.news if after else [describe_changes(since)] if since else ())

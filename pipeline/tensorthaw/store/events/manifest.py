@@ -241,6 +241,8 @@ class Manifest(Record):
     segments: list[Segment]
     settings: dict[str, Any] | None = None
     """The options that an append must repeat. A store that no ingest made has none."""
+    options: dict[str, Any] | None = None
+    """Those with which the last ingest read its rows, so that a fit can read new ones alike."""
     anchor: int | None = None
     """If the step of time is the data's own, a time on its grid, in microseconds."""
     inputs: dict[str, Input] = {}
