@@ -1,5 +1,6 @@
 import ntpath
 import os
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,3 +42,15 @@ def test_results_are_durable_before_the_record_and_the_summary_that_name_them(tm
     job.write_text("output: out\ninputs: {x: {tensor: x.npy}}\nsteps: {m: {use: tucker, of: x, ranks: 1}}")
     tt.run_job(job)
     assert min(named[-2:]) > 5
+
+
+def test_an_object_store_takes_loose_changes_together_and_the_others_in_turn(s3):
+    out, both = folder.Folder(f"{s3.url}/out"), threading.Barrier(2, timeout=30)
+    out.put({"old": b"x"})
+    s3.inject("PUT .*/[ab]$", call=both.wait)
+    s3.requests.clear()
+    changes = {"first": b"1", "a": b"2", "old": None, "b": b"", "last": b"3"}
+    out.change(list(changes.items()), loose={"a", "b", "old"})
+    written = [request.rpartition("/")[2] for request in s3.requests if request.startswith("PUT")]
+    assert (written[0], sorted(written[1:-1]), written[-1]) == ("first", ["a", "b"], "last")
+    assert out.get_all(list(changes)) == list(changes.values())

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from contextlib import suppress
+from itertools import groupby, islice
 from pathlib import Path
 
 from tensorthaw.filesystem.files import Files
@@ -17,6 +18,7 @@ DRAFTS = f"{STATE}/drafts"
 
 Content = bytes | Path | None
 """A file's bytes, a local file or folder to copy, or None to delete the file."""
+_BATCH = 32
 
 
 class Folder(Files):
@@ -50,18 +52,23 @@ class Folder(Files):
             return None
         return self.get(key)
 
-    def change(self, contents: Sequence[tuple[str, Content]], drafts: str = DRAFTS) -> None:
+    def change(
+        self, contents: Sequence[tuple[str, Content]], drafts: str = DRAFTS, loose: Container[str] = ()
+    ) -> None:
         """Make those changes in their order. Only on a disk can a whole folder be a content.
 
         An object store's writes are whole by themselves. On a disk all are drafted before the first takes
         effect, so that a lack of space changes nothing, and each is durable before the next takes effect.
+        Neighbours whose keys are `loose` need no order among themselves, which saves round trips.
         """
         if not self.local:
-            for key, content in contents:
-                if content is None:
-                    self.remove([key])
-                else:
-                    self.put({key: content.read_bytes() if isinstance(content, Path) else content})
+            for together, run in groupby(contents, lambda change: change[0] in loose):
+                while batch := dict(islice(run, _BATCH if together else 1)):
+                    self.remove([key for key, content in batch.items() if content is None])
+                    new = {key: content for key, content in batch.items() if content is not None}
+                    self.put(
+                        {key: it.read_bytes() if isinstance(it, Path) else it for key, it in new.items()}
+                    )
             return
         scratch = Path(self.root, drafts, secrets.token_hex(6))
         try:

@@ -56,7 +56,8 @@ def publish(
     output.lock.check()
     owners.take([SUMMARY, *pages, *(record.name for record in due)])
     owners.save()
-    output.folder.change([*marks.items(), *changes.items(), (SUMMARY, f"{to_json(summary)}\n".encode())])
+    ordered = [*marks.items(), *changes.items(), (SUMMARY, f"{to_json(summary)}\n".encode())]
+    output.folder.change(ordered, loose=changes.keys() - {f"{record.name}/{RECORD}" for record in due})
     output.folder.remove([f"{HELD}/{it.name}" for it in records if it.name in output.folder.names(HELD)])
     for record in records:
         output.keep_only(record.name, record)
