@@ -18,8 +18,8 @@ from tensorthaw.decompose.tucker import streaming
 from tensorthaw.decompose.tucker.gaps import Survey, compress_with_gaps
 from tensorthaw.decompose.tucker.hooi import Fit, filled, fit_complete, fit_observed, observed_error
 from tensorthaw.decompose.tucker.projection import ExtremeValuesError, GapsError, check_sqnorm
-from tensorthaw.decompose.tucker.to_error import FAINT, WHOLE, Target, find_projection
-from tensorthaw.decompose.tucker.truncation import parameters, truncate
+from tensorthaw.decompose.tucker.to_error import FAINT, WHOLE, Projection, Target, find_projection
+from tensorthaw.decompose.tucker.truncation import parameters
 from tensorthaw.errors import MAX_ITERATIONS, ConfigError, DataError, whole_number
 from tensorthaw.formatting import describe
 from tensorthaw.model import TuckerModel
@@ -269,10 +269,10 @@ def _sparse_to_error(x: Tensor, target: Target, limit: int, generator: np.random
     while True:
         ranks = [min(rank, size) for size in shape]
         fit, total, _ = solve(x, ranks, generator, tol=10 * TOL)
-        spare, passes, rank = target.allowed(total) - fit.error, passes + fit.passes, 2 * rank
-        if spare >= 0:
-            best = truncate(fit.core, fit.factors, spare)
-            return Solution(replace(best, error=fit.error + best.error, passes=passes), total, x.size)
+        passes, rank = passes + fit.passes, 2 * rank
+        if fit.error <= target.allowed(total):
+            best = Projection(fit.core, fit.factors, total, fit.error, passes).smallest(target)
+            return Solution(best, total, x.size)
         if 8 * parameters(shape, ranks) >= limit:
             reason = (
                 f"the ranks {describe(tuple(ranks))} take more than its non-zeros do, and leave an error of"

@@ -24,7 +24,7 @@ from tensorthaw.decompose.tucker.hooi import (
 )
 from tensorthaw.decompose.tucker.projection import check_sqnorm
 from tensorthaw.decompose.tucker.to_error import WHOLE, Projection, Target, find_projection
-from tensorthaw.decompose.tucker.truncation import parameters
+from tensorthaw.decompose.tucker.truncation import parameters, truncate
 from tensorthaw.errors import DataError
 from tensorthaw.grid import ranges
 from tensorthaw.masks import Gaps, Masks, Pieces, masked_at
@@ -33,6 +33,7 @@ from tensorthaw.tensor import Tensor
 
 _SETTLED = 0.02  # of the allowed error, or of the model's size
 _MAX_ROUNDS = 20  # at the target itself
+_ATTEMPTS = 2
 _SWEEPS, _TOL = 10, 1e-2
 _LAST_SWEEPS, _LAST_TOL = 100, 1e-3
 
@@ -125,18 +126,22 @@ def _fill_once(x: Tensor, survey: Survey, target: Target, generator: np.random.G
     """Where all missing entries are masked, their part of a model's error is known without reading."""
     allowed = target.allowed(survey.total)
     found, own = _project_filled(x, survey.additive, survey, allowed, generator, x.small)
-    best, spent = None, allowed
-    for _ in range(3):
-        fit = found.smallest(replace(own, limit=spent))
+    wide = found.narrowed(own)
+
+    def attempt(spent: float) -> tuple[Fit, float]:
+        """The model within `spent` on the filled tensor, and the share of its error that is observed."""
+        fit = truncate(wide, spent)
         error = max(fit.error - _masked_difference(fit, survey.additive, survey.masks), 0.0)
-        if best is None or (error <= allowed and _size(x, fit) < _size(x, best)):
-            best = replace(fit, error=error, passes=1 + fit.passes)
-        if 0 <= allowed - error <= _SETTLED * allowed or not error or fit.error - error <= _SETTLED * allowed:
+        return replace(fit, error=error, passes=1 + fit.passes), error / fit.error if error else 1.0
+
+    best, share = attempt(own.allowed(found.total))
+    # What falls on masked cells may be spent again, if the observed error then stays within the target.
+    for _ in range(_ATTEMPTS):
+        if share > 1 - _SETTLED:
             break
-        spent = (1 - _SETTLED / 2) * allowed * fit.error / error
-        if spent <= allowed:
-            break
-    assert best is not None
+        fit, share = attempt((1 - _SETTLED) * allowed / share)
+        if fit.error <= allowed:
+            return min(best, fit, key=partial(_size, x))
     return best
 
 

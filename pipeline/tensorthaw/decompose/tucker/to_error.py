@@ -19,7 +19,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker.fibres import Pencils, draw_fibres, sketch
 from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, expanded, sqnorm
 from tensorthaw.decompose.tucker.projection import Bases, check_sqnorm, project
-from tensorthaw.decompose.tucker.truncation import Spectrum, search_width, truncate
+from tensorthaw.decompose.tucker.truncation import Spectrum, narrow, search_width, truncate
 from tensorthaw.errors import BudgetError
 from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
@@ -63,9 +63,13 @@ class Projection:
     leak: float
     passes: int = 1
 
-    def smallest(self, target: Target) -> Fit:
-        fit = truncate(self.core, self.bases, target.allowed(self.total) - self.leak, target.faint)
+    def narrowed(self, target: Target) -> Fit:
+        """A model within the target, with a margin in every mode for `truncate`."""
+        fit = narrow(self.core, self.bases, target.allowed(self.total) - self.leak, target.faint)
         return replace(fit, error=fit.error + self.leak, passes=self.passes)
+
+    def smallest(self, target: Target) -> Fit:
+        return truncate(self.narrowed(target), target.allowed(self.total), target.faint)
 
 
 def find_projection(
@@ -90,12 +94,20 @@ def find_projection(
 
 
 def _from_array(data: np.ndarray, target: Target, generator: np.random.Generator) -> Projection | None:
-    """None if the sample misleads, or no mode is worth projecting. The longest mode is left as it is."""
-    modes, count = sorted(range(data.ndim), key=lambda k: (data.shape[k], -k))[:-1], _LEAST_FIBRES
-    for _ in range(_DRAWS):
+    """None if the sample misleads, or no mode is worth projecting."""
+
+    def draw(modes: Sequence[int], count: int) -> dict[int, np.ndarray]:
         # A spectrum's cost follows the shorter side, so a short mode's fibres come cheap.
         counts = {k: max(count, _fibre_count(data.shape[k]) * (data.shape[k] < count)) for k in modes}
-        plan = _Plan(data.shape, {k: draw_fibres(data, k, n, generator) for k, n in counts.items()}, target)
+        return {k: draw_fibres(data, k, n, generator) for k, n in counts.items()}
+
+    *modes, longest = sorted(range(data.ndim), key=lambda k: (data.shape[k], -k))
+    count = _LEAST_FIBRES
+    for _ in range(_DRAWS):
+        plan = _Plan(data.shape, fibres := draw(modes, count), target)
+        # The longest mode is best left to the exact SVD, if the others shrink the data enough.
+        if longest not in modes and math.prod(_widths(data.shape, plan.bases)) > data.size // 2:
+            plan, modes = _Plan(data.shape, fibres | draw([longest], count), target), [*modes, longest]
         if all(it is None for it in plan.bases):
             break
         if not plan.scarce and (not plan.fibres_wanted or count >= _MOST_FIBRES):

@@ -5,19 +5,17 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tensorthaw.decompose.tucker.hooi import Fit, unfolded
+from tensorthaw.decompose.tucker.hooi import Fit, sqnorm, unfolded
 from tensorthaw.decompose.tucker.projection import Bases
 from tensorthaw.kernels.dense import mode_product
 
 _NEGLIGIBLE = 0.01  # of the allowed error: what a mode may lose before the ranks are chosen
-_MARGIN, _SPARE = (
-    1.4,
-    5,
-)  # a mode's rank is sought up to that multiple of its equal share's, and that many more
-_MOST_SWEEPS = 6
+_MARGIN, _SPARE = 1.4, 5  # a rank is sought up to that multiple of an equal share's, and that many more
+_MOST_SWEEPS, _NEAR = 6, 1.1
 _LEAST_WORK, _WORK_AN_ENTRY = 2**30, 8  # the multiplications that sweeps after the first may take
 
 
@@ -81,34 +79,46 @@ def smallest_corner(core: np.ndarray, shape: Sequence[int], allowed: float) -> t
     return tuple(int(low + at) for low, at in zip(least, best, strict=True)), float(cut[best])
 
 
-def truncate(core: np.ndarray, bases: Bases, allowed: float, exact: bool = False) -> Fit:
-    """The smallest model found that differs from `core`, expanded by `bases`, by at most `allowed`.
+def narrow(core: np.ndarray, bases: Bases, allowed: float, exact: bool = False) -> Fit:
+    """The sequentially truncated HOSVD of `core`, expanded by `bases`, with a margin for `truncate`.
 
-    A sequentially truncated HOSVD with a margin comes first. Then the best corner of its core, and a sweep
-    of HOOI for that corner's ranks, take turns. The result's `error` is its difference from `core`.
+    Its `error` is its difference from that tensor.
     """
-    shape = [size if it is None else len(it) for size, it in zip(core.shape, bases, strict=True)]
-    turns, lost = dict[int, np.ndarray](), 0.0
+    factors, lost = dict[int, np.ndarray](), 0.0
     # Short modes have small Gram matrices, and what they drop makes the long ones' cheaper.
     for k in sorted(range(core.ndim), key=core.shape.__getitem__):
         spectrum = Spectrum(unfolded(core, k), exact)
-        turns[k] = spectrum.vectors(width := search_width(spectrum.tails, allowed, core.ndim))
-        core, lost = mode_product(core, turns[k], k), lost + spectrum.tails[width]
-    sweeps = max(_LEAST_WORK, _WORK_AN_ENTRY * math.prod(shape)) // (core.size * sum(core.shape))
-    ranks, cut = smallest_corner(core, shape, allowed - lost)
-    for n_iter in range(1, 1 + min(max(sweeps, 1), _MOST_SWEEPS)):  # noqa: B007
+        vectors = spectrum.vectors(width := search_width(spectrum.tails, allowed, core.ndim))
+        core, lost = mode_product(core, vectors, k), lost + spectrum.tails[width]
+        factors[k] = vectors if (basis := bases[k]) is None else basis @ vectors
+    return Fit(core, [factors[k] for k in range(core.ndim)], lost)
+
+
+def truncate(fit: Fit, allowed: float, exact: bool = False) -> Fit:
+    """The smallest model found within the span of `fit` whose squared error is at most `allowed`.
+
+    The best corner of the core, and a sweep of HOOI for that corner's ranks, take turns.
+    """
+    shape, factors, core, error = [len(it) for it in fit.factors], list(fit.factors), fit.core, fit.error
+    ranks, cut = smallest_corner(core, shape, allowed - error)
+    work = max(_LEAST_WORK, _WORK_AN_ENTRY * math.prod(shape))
+    if not (sweeps := min(work // (core.size * sum(core.shape)), _MOST_SWEEPS)):
+        # One sweep moves large ranks by little, so it can do with less of the core.
+        for k, rank in enumerate(ranks):
+            core, rest = np.split(core, [width := math.ceil(_NEAR * rank) + _SPARE], k)
+            factors[k], error = factors[k][:, :width], error + sqnorm(rest)
+    for n_iter in range(1, 1 + max(sweeps, 1)):  # noqa: B007
         for k in range(core.ndim):
             corner = core[tuple(slice(None if j == k else rank) for j, rank in enumerate(ranks))]
             turn = _all_vectors(unfolded(corner, k), exact)
-            core, turns[k] = mode_product(core, turn, k), turns[k] @ turn
-        before, (ranks, cut) = ranks, smallest_corner(core, shape, allowed - lost)
+            core, factors[k] = mode_product(core, turn, k), factors[k] @ turn
+        before, (ranks, cut) = ranks, smallest_corner(core, shape, allowed - error)
         if ranks == before:
             break
-    factors = [
-        np.ascontiguousarray(turns[k][:, :rank]) if basis is None else basis @ turns[k][:, :rank]
-        for k, (basis, rank) in enumerate(zip(bases, ranks, strict=True))
-    ]
-    return Fit(core[tuple(map(slice, ranks))].copy(), factors, lost + cut, n_iter)
+    factors = [np.ascontiguousarray(it[:, :rank]) for it, rank in zip(factors, ranks, strict=True)]
+    return replace(
+        fit, core=core[tuple(map(slice, ranks))].copy(), factors=factors, error=error + cut, n_iter=n_iter
+    )
 
 
 def _all_vectors(matrix: np.ndarray, exact: bool) -> np.ndarray:
