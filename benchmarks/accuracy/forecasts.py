@@ -11,6 +11,7 @@ import pandas as pd
 import tensorthaw as tt
 from benchmarks.accuracy.components import congruence, log
 from benchmarks.harness import chosen, header, row
+from tensorthaw.analysis.forecasting.cells import looked_up
 
 CORES = ("all",)
 LOGS = "flights", "Chicago", "Enron", "email-Eu", "Bitcoin"
@@ -49,10 +50,23 @@ def loss(fit, table, start):
     This is `fit.expected(start, start + WEEK, "1h", ["a", "b"])` in its factors: Bitcoin's would take 30 GB.
     """
     (*labels, hours), forecast = known_week(fit, table, start)[1], fit._forecast
-    course = forecast.rates.course.sums(fit._clock.positions(fit._steps(start, start + WEEK, "1h")))
-    shares = forecast.shares([0, 1], {})
-    cells = np.ravel_multi_index(labels, [len(axis) for axis in fit.analysis.axes])
-    return course.sum(axis=0) @ shares.sum(axis=0) - np.log(np.sum(course[hours] * shares[cells], axis=1)).sum()
+    edges, grid, timetable = (
+        fit._clock.positions(fit._steps(start, start + WEEK, "1h")),
+        fit.log.history.grid,
+        forecast.timetable,
+    )
+    by_component, by_hour = timetable.split(forecast.rates.course, grid, edges)
+    means = np.sum(by_component[hours] * forecast.cells.future(grid.periods).at(np.array(labels)), axis=1)
+    rows = looked_up(timetable.coords, np.arange(1, timetable.coords.shape[1] + 1), np.array(labels)).astype(
+        int
+    )
+    means += np.sum(by_hour[hours] * np.pad(timetable.shares.toarray(), ((1, 0), (0, 0)))[rows], axis=1)
+    known = forecast.known_share([0, 1], {})
+    total, means = known * forecast.rates.course.sums(edges).sum(), known * means
+    if np.prod(list(map(len, fit.analysis.axes))) < 10_000:
+        public = fit.expected(start, start + WEEK, "1h", ["a", "b"]).to_numpy()
+        np.testing.assert_allclose([public.sum(), *public[hours, *labels]], [total, *means], rtol=1e-6)
+    return total - np.log(means).sum()
 
 
 class Baseline:
@@ -99,7 +113,9 @@ def covered(fit, table, start, every, by=()):
     """For each step and group in which an event or more is expected, whether its interval holds the count."""
     frame = fit.forecast(start, start + WEEK, every, by).to_dataframe().query("expected >= 1")
     week = between(table, start, start + WEEK)
-    counts = week.groupby([week.time.dt.floor(pd.Timedelta(every)), *by]).size().reindex(frame.index, fill_value=0)
+    counts = (
+        week.groupby([week.time.dt.floor(pd.Timedelta(every)), *by]).size().reindex(frame.index, fill_value=0)
+    )
     return ((frame.lower <= counts) & (counts <= frame.upper)).to_numpy()
 
 
@@ -114,7 +130,12 @@ def weeks_ahead(table, fits):
             fit = fit.update(between(table, start, start + WEEK), start, start + WEEK)
     theirs, count = baseline.losses(), sum(baseline.counts)
     coverage = (f"{np.concatenate(it).mean():.1%}" for it in zip(*hits, strict=True))
-    return f"{sum(ours) / count:.3f}", f"{theirs.sum() / count:.3f}", f"{np.sum(ours < theirs)} of {len(ours)}", *coverage
+    return (
+        f"{sum(ours) / count:.3f}",
+        f"{theirs.sum() / count:.3f}",
+        f"{np.sum(ours < theirs)} of {len(ours)}",
+        *coverage,
+    )
 
 
 def ahead():
@@ -141,7 +162,12 @@ def nightly(table, first, whole, nights=100):
     end = start + nights * DAY
     losses = [loss(it, table, end) / len(known_week(it, table, end)[0]) for it in (fit, whole)]
     ranks = f"{first.rank}, {fit.rank}, {whole.rank}"
-    return ranks, f"{congruence(fit, whole):.2f}", f"{congruence(first, whole):.2f}", f"{losses[0] / losses[1] - 1:+.2%}"
+    return (
+        ranks,
+        f"{congruence(fit, whole):.2f}",
+        f"{congruence(first, whole):.2f}",
+        f"{losses[0] / losses[1] - 1:+.2%}",
+    )
 
 
 def updates():

@@ -38,6 +38,19 @@ def test_a_pair_that_has_taken_to_each_other_is_expected_and_is_the_likeliest_pa
     assert set(fit.partners("to", 100, top=TEAM).index) == set(range(TEAM))
 
 
+def test_a_pair_that_keeps_its_own_hour_is_expected_at_that_hour(teams):
+    pairs = pd.MultiIndex.from_product(
+        [range(42, 63), range(TEAM), range(8)], names=["day", "from", "k"]
+    ).to_frame()
+    calls = pairs.assign(to=100, at=day(pairs.day) + pd.to_timedelta(9 + pairs["from"], "h"))[
+        ["from", "to", "at"]
+    ]
+    fit = teams.update(pd.concat([events(42, 63, scales=(0.1, 1)), calls]), end=day(63))
+    hourly = fit.expected(day(63), day(64), "1h", ["from", "to"])[:, :TEAM, 0]
+    assert hourly.argmax("time").to_numpy().tolist() == list(range(9, 9 + TEAM))
+    assert (hourly.max("time") > 0.6 * hourly.sum("time")).all()
+
+
 @pytest.mark.parametrize(("every", "by"), [("1d", []), ("6h", []), ("1d", ["from"]), ("1d", ["from", "to"])])
 def test_intervals_hold_their_share_of_what_comes(teams, every, by):
     frame = teams.forecast(day(42), day(49), every, by, level=0.8).to_dataframe().query("expected > 3")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -50,13 +50,8 @@ class Spread:
 
         The other modes are summed, with their `weights` if they have any.
         """
-        sizes = [len(self.fitted[k]) for k in kept]
-        rows, rank = math.prod(sizes), self.fitted[-1].shape[1]
-
-        def grouped(coords: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            groups = np.ravel_multi_index(tuple(coords[kept]), sizes) if kept else np.zeros(len(values), int)
-            return groups, math.prod((it[coords[k]] for k, it in weights.items()), start=values)
-
+        sizes = list(map(len, self.fitted))
+        rows, rank = math.prod(sizes[k] for k in kept), self.fitted[-1].shape[1]
         shares = np.zeros((rank + 1, rows))
         for r, scale in enumerate(np.broadcast_to(1 / self.totals, rank)):
             columns = [np.column_stack([it[:, r] for it in mode]) for mode in zip(*self.terms, strict=True)]
@@ -65,13 +60,53 @@ class Spread:
                 columns = list(map(np.hstack, zip(columns, self.broad, strict=True)))
             first = contracted(columns, kept, weights, kept[:-1])
             shares[r] = (first @ columns[kept[-1]].T).ravel() if kept else first.sum()
-        groups, values = grouped(self.coords, self.values)
+        groups, values = grouped(self.coords, self.values, sizes, kept, weights)
         filled, groups = np.unique(groups, return_inverse=True)
         factors = [*self.fitted[:-1], np.broadcast_to(self.fitted[-1], (len(filled), rank))]
         cells = SparseBlock(np.vstack([self.coords, groups]), values, tuple(map(len, factors)))
         shares[:-1, filled] += (products.expected_counts(cells, factors, -1)[0][0] / self.totals).T
-        np.add.at(shares[-1], *grouped(self.own, self.own_values))
+        np.add.at(shares[-1], *grouped(self.own, self.own_values, sizes, kept, weights))
         return shares.T
+
+    def at(self, coords: np.ndarray) -> np.ndarray:
+        """The rows that `by` has for those cells, if all modes are kept."""
+
+        def rows(factors: Sequence[np.ndarray]) -> np.ndarray:
+            return math.prod(
+                (it[index] for it, index in zip(factors, coords, strict=False)), start=np.ones(1)
+            )
+
+        fitted = rows(self.fitted) * self.fitted[-1] + TINY
+        shares = fitted * (looked_up(self.coords, self.values, coords) / fitted.sum(axis=1))[:, None]
+        shares = (shares + sum(map(rows, self.terms))) / self.totals
+        broad = rows(self.broad).sum(axis=1, keepdims=True) if self.broad else 0
+        return np.column_stack([shares + broad, looked_up(self.own, self.own_values, coords)])
+
+
+def looked_up(cells: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The `values` of distinct `cells` at those `wanted`, and 0 where there is none."""
+    both = np.hstack([cells, wanted])
+    order, starts = sort_order(list(both), both.max(axis=1, initial=0) + 1)
+    found = np.empty(len(order))
+    # The order is stable, so a cell comes before its copies among the wanted.
+    found[order] = np.repeat(
+        np.pad(values, (0, wanted.shape[1]))[order[starts]], np.diff(starts, append=len(order))
+    )
+    return found[len(values) :]
+
+
+def grouped(
+    coords: np.ndarray,
+    values: np.ndarray,
+    sizes: Sequence[int],
+    kept: Sequence[int],
+    weights: Mapping[int, np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's group by the modes `kept`, and its value times the other modes' `weights`."""
+    groups = np.zeros(len(values), np.int64)
+    for k in kept:
+        groups = groups * sizes[k] + coords[k]
+    return groups, math.prod((it[coords[k]] for k, it in weights.items()), start=values)
 
 
 def contracted(
@@ -110,8 +145,12 @@ class CellModel:
             self.fitted, np.empty((modes, 0), np.int64), np.empty(0), own.coords[:-1], shares, [term]
         )
 
-    def future(self, origin: int) -> Spread:
-        """The mixture of the predictors that the periods before `origin` give."""
+    @cached_property
+    def future(self) -> Callable[[int], Spread]:
+        """For an origin, the mixture of the predictors that the periods before it give."""
+        return cache(self._future)
+
+    def _future(self, origin: int) -> Spread:
         (coords, _), own, rank = self._table, self._own, self.fitted[-1].shape[1]
         cells, terms, broad = self._predictors(origin)
         of_cells, of_terms, of_broad = np.split(self._weights, np.cumsum([len(_CELLS), len(terms)]))

@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
-from tensorthaw.analysis.forecasting.cells import CellModel, Spread, twin_modes
+from tensorthaw.analysis.forecasting.cells import CellModel, twin_modes
 from tensorthaw.analysis.forecasting.encoding import SIGNS
 from tensorthaw.analysis.forecasting.rates import Rates
 from tensorthaw.analysis.forecasting.state import LogState
+from tensorthaw.analysis.forecasting.timetable import Timetable
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.granularity.regimes.activity import TINY
 
@@ -55,18 +56,22 @@ class Forecast:
         return {len(self.analysis.axes): SIGNS} if self.state.history.encoding.signed else {}
 
     @cached_property
-    def _future(self) -> Spread:
-        return self.cells.future(self.state.history.grid.periods)
+    def timetable(self) -> Timetable:
+        return Timetable.of(self.cells, self.rates)
 
     def shares(self, kept: Sequence[int], weights: Weights, origin: int | None = None) -> np.ndarray:
         """Each group's share of each component in the future, or as foreseen at the period `origin`."""
         if not kept and not weights:
             return np.ones((1, self.state.counts.shape[1]))
-        spread = self._future if origin is None else self.cells.future(origin)
-        known = self.cells.known_share([*kept, *(weights.keys() - self.signs.keys())])
+        spread = self.cells.future(self.state.history.grid.periods if origin is None else origin)
         shares = spread.by(kept, weights)
-        shares *= known if known < 1 - _FEW_NEWCOMERS else 1
+        shares *= self.known_share(kept, weights)
         return shares
+
+    def known_share(self, kept: Sequence[int], weights: Weights) -> float:
+        """The share of the coming events whose labels in those modes the fit knows."""
+        known = self.cells.known_share([*kept, *(weights.keys() - self.signs.keys())])
+        return known if known < 1 - _FEW_NEWCOMERS else 1.0
 
     def sums(self, edges: np.ndarray, kept: Sequence[int], weights: Weights) -> np.ndarray:
         """A row between each two `edges`, in slices, and a column for each group of the modes `kept`."""
@@ -79,7 +84,18 @@ class Forecast:
         if after < len(edges):
             first = max(after - 1, 0)
             straddling = values[first].copy() if first < before else 0
-            sums = self.rates.course.sums(np.maximum(edges[first:], end))
-            np.matmul(sums, self.shares(kept, weights).T, out=values[first:])
+            self._fill_future(values[first:], np.maximum(edges[first:], end), kept, weights)
             values[first] += straddling
         return values
+
+    def _fill_future(
+        self, values: np.ndarray, edges: np.ndarray, kept: Sequence[int], weights: Weights
+    ) -> None:
+        history = self.state.history
+        if not kept and not weights:
+            values[:, 0] = self.rates.course.sums(edges).sum(axis=1)
+            return
+        by_component, by_hour = self.timetable.split(self.rates.course, history.grid, edges)
+        np.matmul(by_component, self.shares(kept, weights).T, out=values)
+        groups, shares = self.timetable.by(history.cells.shape, kept, weights)
+        values[:, groups] += by_hour @ shares.T * self.known_share(kept, weights)

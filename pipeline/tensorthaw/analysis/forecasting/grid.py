@@ -12,6 +12,7 @@ from tensorthaw.resolution import wall_clock
 
 WEEK = 7
 """In periods: the horizon that forecasts are tuned for."""
+HOURS = DAY // HOUR
 _LEAST_SPAN = 20 * HOUR  # of a log that is kept by the day
 _PERIODS = 32  # of any other
 _ROUNDING = 1e-6

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.analysis.forecasting.encoding import SIGNS, Encoding, SelfLinks
-from tensorthaw.analysis.forecasting.grid import WEEK, Grid
+from tensorthaw.analysis.forecasting.grid import HOURS, WEEK, Grid
 from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.configuration import limits
 from tensorthaw.granularity.regimes.activity import running
@@ -24,6 +24,7 @@ FINE_PERIODS = 4 * WEEK
 """Cells are counted period by period for at least so long."""
 # A width of bins, the least age up to which it is used, and the width that takes over. The rest is one bin.
 _BINS = ((1, FINE_PERIODS, 2 * WEEK), (2 * WEEK, 12 * WEEK, 8 * WEEK), (8 * WEEK, 52 * WEEK, 8 * WEEK))
+_TICK_PERIODS = 3 * WEEK
 _BINS_A_SAMPLE = 16
 _NEVER = np.iinfo(np.int32).max
 
@@ -34,7 +35,7 @@ class Tally:
 
     `pieces` has the counts between each two `edges` of time, and `net` their total with its signs. `labels`
     has each mode's counts by component, and `first_seen` each label's first period. `cells` has the counts
-    of the cells in the bins of `bin_edges`.
+    of the cells in the bins of `bin_edges`, and `by_tick` in the ticks of the last weeks.
     """
 
     edges: np.ndarray
@@ -43,6 +44,7 @@ class Tally:
     labels: tuple[np.ndarray, ...]
     first_seen: tuple[np.ndarray, ...]
     cells: SparseBlock
+    by_tick: SparseBlock
 
     def plus(self, other: Tally) -> Tally:
         return Tally(
@@ -52,6 +54,7 @@ class Tally:
             tuple(map(np.add, self.labels, other.labels)),
             tuple(map(np.minimum, self.first_seen, other.first_seen)),
             _sampled(self.cells.plus(other.cells)),
+            _sampled(self.by_tick.plus(other.by_tick), HOURS),
         )
 
 
@@ -87,11 +90,14 @@ def _tally_block(block: Block, reader: Reader, edges: np.ndarray, factors: Seque
     (*labels, piece), values, size = counts.coords, counts.values, len(edges) - 1
     own = reader.self_links.among(counts.coords)
     *by_label, by_piece = products.expected_counts(counts.where(~own) if own.any() else counts, factors)[0]
-    periods = (grid.tick_of(edges[:-1]) // grid.ticks).astype(np.int32)
+    ticks = grid.tick_of(edges[:-1])
+    periods = (ticks // grid.ticks).astype(np.int32)
     first_seen = [np.full(count, _NEVER, np.int32) for count in counts.shape[:-1]]
     for first, index in zip(first_seen, labels, strict=True):
         np.minimum.at(first, index, periods[piece])
     bins = _bin_of(periods, grid.periods)[piece]
+    recent = counts.where((ticks >= _first_tick(grid))[piece])
+    by_tick = [*recent.coords[:-1], ticks[recent.coords[-1]]]
     return Tally(
         edges,
         np.column_stack([by_piece, np.bincount(piece[own], values[own], size)]),
@@ -99,7 +105,15 @@ def _tally_block(block: Block, reader: Reader, edges: np.ndarray, factors: Seque
         tuple(by_label),
         tuple(first_seen),
         _sampled(SparseBlock.of([*labels, bins], values, (*counts.shape[:-1], grid.periods))),
+        _sampled(
+            SparseBlock.of(by_tick, recent.values, (*counts.shape[:-1], grid.periods * grid.ticks)), HOURS
+        ),
     )
+
+
+def _first_tick(grid: Grid) -> int:
+    """From which cells are counted tick by tick. Where a period has one tick, none is."""
+    return max(grid.periods - _TICK_PERIODS, 0) * grid.ticks if grid.ticks > 1 else grid.periods
 
 
 def _tally_sample(block: Block, reader: Reader, edges: np.ndarray, factors: Sequence[np.ndarray]) -> Tally:
@@ -129,7 +143,9 @@ class History:
     """Counts of a log's events, which don't depend on the batches or the order in which those came.
 
     `cells` has the label modes and then the first period of a bin, as `bin_edges` makes them. A bin with too
-    many cells holds a sample. `series` has a row a tick, up to the end of the last period, and a column for
+    many cells holds a sample. `by_tick` is the same for the ticks of the last weeks.
+
+    `series` has a row a tick, up to the end of the last period, and a column for
     each component and then for self-links; `net` is its total with the values' signs. `first_seen` has the
     first period of each label.
     """
@@ -137,6 +153,7 @@ class History:
     grid: Grid
     encoding: Encoding
     cells: SparseBlock
+    by_tick: SparseBlock
     series: np.ndarray
     net: np.ndarray
     first_seen: tuple[np.ndarray, ...]
@@ -147,7 +164,7 @@ class History:
         cells = SparseBlock(np.empty((modes + 1, 0), np.int64), np.empty(0), (*[0] * modes, grid.periods))
         unseen = (np.empty(0, np.int32),) * modes
         size = (grid.periods - since) * grid.ticks
-        return cls(grid, encoding, cells, np.zeros((size, rank + 1)), np.zeros(size), unseen)
+        return cls(grid, encoding, cells, cells, np.zeros((size, rank + 1)), np.zeros(size), unseen)
 
     @property
     def first(self) -> int:
@@ -172,7 +189,9 @@ class History:
             for old, new in zip(self.first_seen, tally.first_seen, strict=True)
         )
         cells = _merged(self.cells, tally.cells, grid.periods)
-        return History(grid, self.encoding, cells, sums[:, :-1], sums[:, -1], first_seen)
+        earlier = self.by_tick.between(_first_tick(grid), tally.by_tick.shape[-1])
+        by_tick = _sampled(replace(earlier, shape=tally.by_tick.shape).plus(tally.by_tick), HOURS)
+        return History(grid, self.encoding, cells, by_tick, sums[:, :-1], sums[:, -1], first_seen)
 
     def trimmed(self) -> History:
         """With no more of the series than forecasts use."""
@@ -216,9 +235,9 @@ def _merged(old: SparseBlock, new: SparseBlock, periods: int) -> SparseBlock:
     )
 
 
-def _sampled(cells: SparseBlock) -> SparseBlock:
-    """With no bin much over its share of a sample."""
-    most = max(limits().search_entries // _BINS_A_SAMPLE, 1)
+def _sampled(cells: SparseBlock, parts: int = 1) -> SparseBlock:
+    """With no slice of the last mode over its share of a sample. So many `parts` make a bin."""
+    most = max(limits().search_entries // (_BINS_A_SAMPLE * parts), 1)
     if len(cells.values) <= most:
         return cells
     bins = np.split(cells.values, np.flatnonzero(np.diff(cells.coords[-1])) + 1)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from tensorthaw.analysis.forecasting.cells import grouped
 from tensorthaw.analysis.forecasting.forecast import Forecast
 from tensorthaw.analysis.forecasting.grid import WEEK
 from tensorthaw.granularity.regimes.activity import TINY, running
@@ -117,8 +118,7 @@ def _of_groups(forecast: Forecast, kept: Sequence[int], periods: int) -> Backtes
         places = np.full(len(shares), len(groups))
         places[groups] = np.arange(len(groups))
         seen = np.zeros((steps, len(groups) + 1))
-        group = np.ravel_multi_index(tuple(week.coords[kept]), [week.shape[k] for k in kept])
-        values = math.prod((it[week.coords[k]] for k, it in signs.items()), start=week.values)
+        group, values = grouped(week.coords, week.values, week.shape, kept, signs)
         np.add.at(seen, ((week.coords[-1] - origin) // periods, places[group]), values)
         net = forecast.shares(kept, signs, origin) if signs else shares
         errors.append((seen[:, :-1] - means @ net[groups].T).ravel())

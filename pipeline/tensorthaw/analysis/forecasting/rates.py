@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorthaw.analysis.course import TimeCourse
-from tensorthaw.analysis.forecasting.grid import WEEK
+from tensorthaw.analysis.forecasting.grid import HOURS, WEEK
 from tensorthaw.analysis.forecasting.history import History
 from tensorthaw.analysis.forecasting.stacking import decay, stack
 from tensorthaw.granularity.regimes.activity import TINY, group_sums
@@ -21,7 +21,7 @@ _TESTED_PERIODS = 8 * WEEK
 _PRIOR, _SAFE_PRIOR = 0.0003, 0.003  # of the tested events: for each predictor, and for the smoothest
 _NEARBY, _HEADROOM = 4 * WEEK, 4.0
 _PSEUDO_EVENTS = 1.0
-_HOURS, _WORKING_DAYS = 24, 5
+_WORKING_DAYS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ def _profile(
 ) -> np.ndarray:
     """The mixture of profiles that best foretold the last weeks. `expected` is without this cycle."""
     size, periods = len(fitted), len(counts) // ticks
-    length = 1 if size == _HOURS else WEEK
+    length = 1 if size == HOURS else WEEK
     origins = np.arange(periods - length, max(periods - _TESTED_PERIODS, length) - 1, -length)[: 2 * WEEK]
     if not len(origins):
         return fitted
@@ -107,9 +107,9 @@ def _estimates(counts: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
     pooled = counts.sum(axis=1, keepdims=True), expected.sum(axis=1, keepdims=True)
     phases, found = np.arange(len(counts)), []
     layouts = [[phases]]
-    if len(counts) == WEEK * _HOURS:
-        days, hours = np.divmod(phases, _HOURS)
-        layouts += [[days, hours], [days, hours + _HOURS * (days >= _WORKING_DAYS)]]
+    if len(counts) == WEEK * HOURS:
+        days, hours = np.divmod(phases, HOURS)
+        layouts += [[days, hours], [days, hours + HOURS * (days >= _WORKING_DAYS)]]
     for keys in layouts:
         common, own = np.ones((len(counts), 1)), np.ones_like(counts)
         for key in keys:
