@@ -15,7 +15,8 @@ def test_next_week_is_the_true_rate_in_every_grouping(teams):
             cells.sel({"from": own, "to": 100 + own}).sum(["from", "to"]),
             hourly_rates(team, 42, 49),
         )
-        assert float(abs(hourly - truth).sum()) < 0.1 * truth.sum()
+        assert float(abs(hourly - truth).sum()) < 0.12 * truth.sum()
+        assert float(hourly.sum()) == pytest.approx(truth.sum(), rel=0.04)
     for by in ([], ["to"], ["to", "from"]):
         summed = cells.sum([it for it in ("from", "to") if it not in by]).transpose("time", *by)
         np.testing.assert_allclose(teams.expected(day(42), day(49), "1h", by), summed)

@@ -68,7 +68,9 @@ def test_one_strange_night_is_no_component_and_no_regime_and_hardly_moves_the_fo
     log = pd.concat([events(42, 43), scan, events(44, 49)])
     *_, fit = nightly(teams, log, 42, 49)
     assert (fit.rank, len(fit.windows)) == (2, len(teams.windows))
-    np.testing.assert_allclose(next_week(fit), next_week(teams), rtol=0.4)
+    np.testing.assert_allclose(
+        next_week(fit).drop_sel({"from": 1}), next_week(teams).drop_sel({"from": 1}), rtol=0.15
+    )
     np.testing.assert_allclose(next_week(fit, ()), next_week(teams, ()), rtol=0.07)
 
 

@@ -22,7 +22,7 @@ from tensorthaw.kernels.entries import sort_order
 _CELLS, _COMPONENTS, _LABELS = (4, 16, 64, 365), (4, 32, 365), (2, 8, 64)  # half-lives, in periods
 _EVEN = 0.02  # of a mode's shares, spread evenly over its labels
 _PRIOR, _EVEN_PRIOR = 0.001, 0.01  # of the tested events, for each predictor and for the even one
-_PSEUDO_EVENTS = 2.0
+_PSEUDO_EVENTS, _COMMONLY_NEW = 2.0, 0.05
 _FITTED = 1e-3  # the weight of the fitted loadings, which a component without recent events falls back on
 
 
@@ -258,9 +258,11 @@ class CellModel:
             ]
             predictions.append(np.column_stack(columns))
             tested.append(counts[test])
-        seen = np.concatenate(tested)
-        prior = np.append(np.full(count - 1, _PRIOR), _EVEN_PRIOR) * seen.sum() + _PSEUDO_EVENTS
-        return stack(np.concatenate(predictions), seen, prior)
+        seen, foretold = np.concatenate(tested), np.concatenate(predictions)
+        # Where new cells are common, next week may bring many more of them than the last ones did.
+        caution = np.clip(seen @ (foretold[:, 0] == 0) / (seen.sum() + 1) / _COMMONLY_NEW, 0.1, 1)
+        prior = np.append(np.full(count - 1, _PRIOR), _EVEN_PRIOR) * caution * seen.sum() + _PSEUDO_EVENTS
+        return stack(foretold, seen, prior)
 
 
 def twin_modes(labels: Sequence[np.ndarray]) -> list[tuple[int, int]]:

@@ -14,9 +14,8 @@ from tensorthaw.analysis.forecasting.stacking import decay, stack
 from tensorthaw.granularity.regimes.activity import TINY, group_sums
 from tensorthaw.partition import Partition
 
-# Half-lives, in periods. The first kind of level also forgets what came before the last change point.
-_WINDOW_LEVELS, _PLAIN_LEVELS, _PROFILES = (3, 7, 14, 56), (14, 112), (14, 112)
-_SETTLING = 3  # periods after which a change is as likely to last as not
+_LEVELS, _PROFILES = (4, 7, 14, 28, 112), (14, 112)  # half-lives, in periods
+_SETTLING = 3.5  # periods after which a change is as likely to last as not
 _TESTED_PERIODS = 8 * WEEK
 _PRIOR, _SAFE_PRIOR = 0.0003, 0.003  # of the tested events: for each predictor, and for the smoothest
 _NEARBY, _HEADROOM = 4 * WEEK, 4.0
@@ -122,13 +121,15 @@ def _estimates(counts: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:
 
 
 def _levels(counts: np.ndarray, exposure: np.ndarray, changes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """For each origin, the mean of several decayed rates. Tuned weights predict real logs no better."""
+    """For each origin, the mean of several decayed rates. Tuned weights predict real logs no better.
+
+    What came before the last of the `changes` counts less and less as that change holds.
+    """
     origins, periods = np.arange(len(counts) + 1), np.arange(len(counts))
     ages = origins[:, None] - periods
     last = np.append(-np.inf, changes)[np.searchsorted(changes, origins)][:, None]
     doubt = np.where(periods + 0.5 < last, 0.5 ** (((origins[:, None] - last) / _SETTLING) ** 2), 1.0)
-    weights = [decay(ages, it) * np.maximum(doubt, 1e-9) for it in _WINDOW_LEVELS]
-    weights += [decay(ages, it) for it in _PLAIN_LEVELS]
+    weights = [decay(ages, it) * np.maximum(doubt, 1e-9) for it in _LEVELS]
     prior = sizes / sizes.sum() / 2
     # The weights are scaled to the last observed period, so that a gap doesn't leave the prior alone.
     weights = [it / (np.max(it * exposure.any(axis=1), axis=1, keepdims=True) + TINY) for it in weights]

@@ -1,9 +1,9 @@
-"""The cells' own hours of the day, which flights and scheduled programs keep and a component's profile blurs."""
+"""The cells' own hours of the day, which flights and scheduled programs keep and components blur."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.cells import CellModel, grouped
 from tensorthaw.analysis.forecasting.grid import HOURS, WEEK, Grid
+from tensorthaw.analysis.forecasting.history import damped_cells
 from tensorthaw.analysis.forecasting.rates import Rates
 from tensorthaw.analysis.forecasting.stacking import decay, stack
 from tensorthaw.granularity.regimes.activity import TINY, group_sums
@@ -22,7 +23,7 @@ _PRIOR = np.array([20.0, 1.0])  # pseudo-events of the components, and of the ti
 
 @dataclass(frozen=True, eq=False)
 class Timetable:
-    """`shares` has a row for each of the cells `coords`, and a column an hour: its share of that hour's events.
+    """`shares` has a row for each cell of `coords`, with its share of the events at each hour of the day.
 
     A column sums to the timetable's weight in the forecast, or to 0. The components have the rest.
     """
@@ -32,7 +33,7 @@ class Timetable:
 
     @classmethod
     def of(cls, cells: CellModel, rates: Rates) -> Timetable:
-        """The weight is the one that would best have foretold the last week. Without a daily cycle it is 0."""
+        """The weight is the one that best foretold the last week. Without a daily cycle it is 0."""
         history, course = cells.history, rates.course
         grid, recent = history.grid, history.by_tick
         origin = grid.periods - WEEK
@@ -45,8 +46,7 @@ class Timetable:
         cell[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(order)))
         at = (ticks - history.first * grid.ticks).clip(0)
         hours = _hours(course, history.edges[:-1])[at]
-        # A burst says no more of a cell's hours than a large count that comes every day.
-        counts = np.minimum(recent.values, np.quantile(recent.values, 0.99))
+        counts = damped_cells(replace(recent, coords=np.vstack([*labels, ticks // grid.ticks])))
 
         def shares(before: int) -> csr_array:
             weights = counts * decay(before - ticks // grid.ticks, _HALF_LIFE)
