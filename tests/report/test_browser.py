@@ -90,7 +90,7 @@ def test_a_label_is_looked_up_and_stays_text_in_results_and_tooltips(tab, thawed
     tab.settle()
     x, y, width, height = tab.box(".of-timeline .chart")
     tab.mouse((x + width / 2 + 14, y + 0.17 * height), (x + width / 2 + 16, y + 0.17 * height))
-    assert f"who {CLOSING} with where SEA" in tab.until(TOOLTIPS)
+    assert f"{CLOSING} (who) with SEA (where)" in tab.until(TOOLTIPS)
     assert tab.evaluate(f"{DEEP}(document.body).filter(it => it.matches('img')).length") == 0
     assert tab.complaints == []
 

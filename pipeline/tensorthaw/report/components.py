@@ -178,6 +178,10 @@ def short_name(model: CPModel, component: int, most: int = 3) -> str:
     """A component by its labels alone: "UA with IAH, ORD, SFO". One without labels goes by its peaks."""
     modes = [k for k, axis in enumerate(model.axes) if not axis.ordered]
     if modes:
-        return " with ".join(leading(*top(model, k, component), most) for k in modes[:3])
+        parts = [leading(*top(model, k, component), most) for k in modes[:3]]
+        mutual = (
+            len(parts) == 2 and ", " in parts[0] and len({frozenset(it.split(", ")) for it in parts}) == 1
+        )
+        return f"{parts[0]} with each other" if mutual else " with ".join(parts)
     modes = [k for k, axis in enumerate(model.axes) if axis.role != "time"] or [0]
     return "peak at " + ", ".join(f"{short(model.dims[k])} {top(model, k, component)[0][0]}" for k in modes)

@@ -47,7 +47,7 @@ class Thaw(Tables, Forecasts, Scoring, Updates, Viewable):
 
     def summary(self) -> str:
         """The groups, the rhythm, the changes and the odd events, in a few sentences."""
-        subject = Subject.of(self.analysis, findings_of(self.baseline, self.analysis.axes))
+        subject = Subject.of(self.analysis, findings_of(self.baseline, self.analysis))
         return "\n".join([repr(self), *story(subject)])
 
     def charts(self) -> list[Any]:

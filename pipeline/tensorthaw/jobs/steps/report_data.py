@@ -25,7 +25,7 @@ def subject_of(context: Context, name: str, in_full: bool) -> Subject:
     if counts and record.facts.get("night"):
         save_counts(context.folder / _file(record.id), layout, counts)
     pooled = {mode: it["pooled"] for mode, it in (record.facts.get("rare") or {}).items()}
-    findings = findings_of(fit.baseline, analysis.axes)
+    findings = findings_of(fit.baseline, analysis)
     windowed = analysis is fit.analysis
     return Subject(layout, counts, findings, _quantity(context, name), fit.zoned, pooled, windowed)
 

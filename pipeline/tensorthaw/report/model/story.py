@@ -97,7 +97,7 @@ def _rhythm(subject: Subject) -> str:
             ] * bool(busy)
         if "week" in course.cycles and days.max() > 0:
             quiet, busiest = WEEKDAYS[days.argmin()], WEEKDAYS[days.argmax()]
-            details.append(f"a {quiet} has {days.min() / days.max():.0%} as much as a {busiest}")
+            details.append(f"a {quiet} has {percent(days.min() / days.max())} as much as a {busiest}")
     elif not course.windows.has_dates:
         details.append("times count as seconds, so hours and days have no names")
     return f"{told}: {'; '.join(details)}." if details else f"{told}."
@@ -186,8 +186,10 @@ def _extremes(subject: Subject, component: int) -> str:
 
 def finding_in_words(subject: Subject, finding: Finding) -> str:
     [when] = spans_in_words(subject.layout.course.windows.base, [finding.first], [finding.after])
-    figures = f"{subject.amount(finding.observed)} against {subject.amount(finding.expected)} expected"
-    return f"{when}{_day(subject, finding.first)}, {who(finding, 2)} ({figures})"
+    negligible = finding.expected < min(1, finding.observed / 1000)
+    expected = "next to none" if negligible else subject.amount(finding.expected)
+    figures = f"{subject.amount(finding.observed)} against {expected} expected"
+    return f"{when}{_day(subject, finding.first)}, {who(finding, 2)}, {figures}"
 
 
 def who(finding: Finding, most: int) -> str:
@@ -195,5 +197,5 @@ def who(finding: Finding, most: int) -> str:
     parts = []
     for mode, (labels, count) in finding.labels.items():
         more = f" and {count - most:,} more" * (count > most)
-        parts += [f"{mode_name(mode, quoted=False)} {', '.join(labels[:most])}{more}"] * bool(count)
+        parts += [f"{', '.join(labels[:most])}{more} ({mode_name(mode, quoted=False)})"] * bool(count)
     return " with ".join(parts) or "all labels"

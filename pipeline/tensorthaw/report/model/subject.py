@@ -44,15 +44,16 @@ class Finding:
     alert: bool
 
 
-def findings_of(baseline: Baseline | None, axes: Sequence[Axis]) -> list[Finding] | None:
+def findings_of(baseline: Baseline | None, analysis: Analysis) -> list[Finding] | None:
     """Those in the fitted data that are rarer than chance makes every few days, strongest first."""
-    if baseline is None:
+    if baseline is None or analysis.course is None:
         return None
-    origin, unit, size = baseline.grid.origin, baseline.unit, len(baseline.grid.axis)
+    time, unit = analysis.course.windows.base, baseline.unit
+    origin, size = baseline.grid.start_of(time, 0), len(time)
     return [
         Finding(
             *np.clip([it.start - origin, it.stop - origin], [0, 1], [size - 1, size]).tolist(),
-            {axis.name: _named(it, k, axis) for k, axis in enumerate(axes)},
+            {axis.name: _named(it, k, axis) for k, axis in enumerate(analysis.axes)},
             it.observed * unit,
             it.expected * unit,
             it.score,

@@ -61,7 +61,10 @@ def outline(title: str, steps: Sequence[Reported], job: str = "") -> Page:
         if it.name in behind:  # the timeline has the data's course
             section["blocks"] = [block for block in section["blocks"] if block["kind"] != "course"]
         explains = it.name in behind or it.use in _PREPARING or (models and it.use == "granularity")
-        (method if explains else sections).append(section)
+        if it.use == "score":  # it is the news
+            sections.insert(0, section)
+        else:
+            (method if explains else sections).append(section)
     lead = [line for it in steps for line in _lead(it, steps, len(models) > 1)]
     if len(models) > MOST_MODELS:
         lead.append(f"The first {MOST_MODELS} of {counted(len(models), 'model')} are shown in full.")
