@@ -208,7 +208,7 @@ def add_to_series(
 
 def bucket_limits(keys: np.ndarray, limits: np.ndarray, least: float) -> np.ndarray:
     """Hash buckets, each with `least` and the `limits` of the `keys` that fall in it."""
-    buckets = np.full(16 << (len(keys) // 8).bit_length(), least, np.float32)
+    buckets = np.full(2**13 << (len(keys) >> 12).bit_length(), least, np.float32)
     np.add.at(buckets, (keys * _GOLDEN) >> _shift(buckets), limits)
     return buckets
 

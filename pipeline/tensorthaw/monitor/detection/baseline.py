@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorthaw.monitor.detection import deviations, findings, passes, scores, usual
+from tensorthaw.monitor.detection import findings, passes
 from tensorthaw.monitor.detection.batches import Log
-from tensorthaw.monitor.detection.bursts import Reference
 from tensorthaw.monitor.detection.calibration import KEPT_DAYS, Calibration
-from tensorthaw.monitor.detection.expectation import Totals
 from tensorthaw.monitor.detection.findings import Finding
 from tensorthaw.monitor.detection.grid import Grid
+from tensorthaw.monitor.detection.keys import scores, usual
+from tensorthaw.monitor.detection.keys.bursts import Reference
+from tensorthaw.monitor.detection.keys.usual import Usual
 from tensorthaw.monitor.detection.passes import Gathered, Sample
-from tensorthaw.monitor.detection.series import Series
-from tensorthaw.monitor.detection.usual import Usual
+from tensorthaw.monitor.detection.totals import deviations
+from tensorthaw.monitor.detection.totals.expectation import Totals
+from tensorthaw.monitor.detection.totals.series import Series
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.tensor import Tensor
 

@@ -11,12 +11,12 @@ from typing import TypeVar
 import numpy as np
 
 from tensorthaw.configuration import limits
-from tensorthaw.monitor.detection import bursts, usual
 from tensorthaw.monitor.detection.batches import Batch, Log
-from tensorthaw.monitor.detection.bursts import Reference
 from tensorthaw.monitor.detection.findings import Finding, strongest
-from tensorthaw.monitor.detection.series import Series
-from tensorthaw.monitor.detection.usual import Spells, Usual
+from tensorthaw.monitor.detection.keys import bursts, usual
+from tensorthaw.monitor.detection.keys.bursts import Reference
+from tensorthaw.monitor.detection.keys.usual import Spells, Usual
+from tensorthaw.monitor.detection.totals.series import Series
 
 T = TypeVar("T")
 _FEWEST_PERIODS = 12  # in a sample

@@ -21,7 +21,7 @@ WIDTHS = 3
 _HALF_LIFE = 28  # days, of the recent spells
 _FEWEST_KEYS, _MOST_KEYS = 2**15, 2**18
 _PRIOR_SPELLS = 2.0  # of a single event, which a key that is seldom active starts with
-_ACCEPTED = 4.0, 8.0  # the recent high spells between which their level becomes the usual one
+_ACCEPTED = 4.0, 7.0  # the recent high spells between which their level becomes the usual one
 _SHAPE = 2.0  # of the negative binomial distribution of a peak
 _LEAST_MEAN = 0.2  # of the events in a peak beyond its first
 

@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.monitor.detection import usual
-from tensorthaw.monitor.detection.expectation import WIDTHS, Expectation, Totals, expect
 from tensorthaw.monitor.detection.findings import SILENCE, TESTS, WHOLE_DEFICIT, Finding, best_run, strongest
 from tensorthaw.monitor.detection.grid import Grid
-from tensorthaw.monitor.detection.series import Series
+from tensorthaw.monitor.detection.keys import usual
+from tensorthaw.monitor.detection.totals.expectation import WIDTHS, Expectation, Totals, expect
+from tensorthaw.monitor.detection.totals.series import Series
 
 _REPORTED = 5.0  # evidence
 _MOST_RUNS = 60  # of each test
 _TASK_SERIES = 32
+_LAGS = np.array([*range(1, 15), 21])  # days
 # Of the evidence at each of the widths. Windows under a day are many, and their noise has heavier tails.
 _WEIGHTS = (0.75, 0.75, 0.75, 1.25, 1.25)
 
@@ -46,7 +47,7 @@ def _find(
     columns, totals, past = task
     expectation = expect(grid, totals, past, hindsight)
     observed, expected = (it.reshape(-1, 2, len(columns)) for it in (totals.sums, expectation.means))
-    evidence, silences = _evidence(observed, expected, expectation), _silences(observed[:, 0, 0], expectation)
+    evidence, silences = _evidence(totals, past, expectation), _silences(observed[:, 0, 0], expectation)
     times = (totals.days[:, None] * grid.bins_a_day + np.arange(grid.bins_a_day)).ravel() * grid.bin
     maxima, found = np.zeros((len(totals.days), TESTS)), []
 
@@ -75,26 +76,69 @@ def _find(
     return found, maxima
 
 
-def _evidence(observed: np.ndarray, expected: np.ndarray, expectation: Expectation) -> np.ndarray:
+def _evidence(judged: Totals, past: Totals, expectation: Expectation) -> np.ndarray:
     """By direction, bin and series: the greatest evidence of a window that ends there, in either measure.
 
-    A part is not blamed for what the rest of the whole does too.
+    A part is not blamed for what the rest of the whole does too, and nothing for what keeps recurring.
     """
-    count, bins_a_day = len(observed), expectation.means.shape[1]
-    evidence = np.zeros((2, count, observed.shape[2]), np.float32)
-    sums = [np.cumsum(it, axis=0, dtype=np.float64) for it in (observed * (expected > 0), expected)]
+    bins_a_day, shape = judged.sums.shape[1], (-1, *judged.sums.shape[2:])
+    observed, expected = (
+        it.reshape(shape) for it in (judged.sums * (expectation.means > 0), expectation.means)
+    )
+    evidence = np.zeros((2, len(observed), observed.shape[2]), np.float32)
+    sums = [np.cumsum(it, axis=0, dtype=np.float64) for it in (observed, expected)]
+    earlier = _Earlier(judged, past)
     for k, width in enumerate(WIDTHS):
         n, mean = (np.concatenate([it[:width], it[width:] - it[:-width]]).astype(np.float32) for it in sums)
         at, measure, series = np.nonzero(np.square(n - mean) > 4 * mean + 1)
-        own, usual_own = n[at, measure, series], mean[at, measure, series].clip(0.05)
-        rest = (n[at, measure, 0] - own + 1).clip(1) / (mean[at, measure, 0] - usual_own + 1).clip(1)
-        excess = own > usual_own
-        usual_own *= np.where(excess, np.maximum(rest, 1), np.minimum(rest, 1))
-        day = at // bins_a_day
-        size, shape = expectation.sizes[day, measure, series], expectation.shapes[day, k, measure, series]
-        values = _WEIGHTS[k] * usual.deviance(own.astype(float) / size, usual_own / size, shape)
-        np.maximum.at(evidence, (excess.astype(int), at, series), values * ((own > usual_own) == excess))
+        own, norm = n[at, measure, series].astype(float), mean[at, measure, series].clip(0.05)
+        rest = (n[at, measure, 0] - own + 1).clip(1) / (mean[at, measure, 0] - norm + 1).clip(1)
+        excess, day = own > norm, at // bins_a_day
+        norm *= np.where(excess, np.maximum(rest, 1), np.minimum(rest, 1))
+        size, shapes = expectation.sizes[day, measure, series], expectation.shapes[day, k, measure, series]
+        high = np.flatnonzero(usual.deviance(own / size, norm / size, shapes) > _REPORTED / 2)
+        least, most = earlier.recurring(at[high], width, measure[high], series[high])
+        norm[high] = np.where(
+            excess[high], np.maximum(norm[high], least), np.minimum(norm[high], most + 0.05)
+        )
+        values = _WEIGHTS[k] * usual.deviance(own / size, norm / size, shapes) * ((own > norm) == excess)
+        np.maximum.at(evidence, (excess.astype(int), at, series), values)
     return evidence
+
+
+class _Earlier:
+    """The windows of `judged` as they were on earlier days of `past`.
+
+    A profile is slow to learn a new nightly or weekly job, or the end of one. This is quicker.
+    """
+
+    def __init__(self, judged: Totals, past: Totals) -> None:
+        days, self._bins_a_day = judged.days[:, None] - _LAGS, judged.sums.shape[1]
+        self._places = np.searchsorted(past.days, days).clip(max=len(past.days) - 1)
+        self._known = (past.days[self._places] == days) & (past.covered[self._places].mean(axis=-1) > 0.5)
+        sums = np.cumsum(past.sums.reshape(-1, *past.sums.shape[2:]), axis=0, dtype=np.float64)
+        self._sums = np.pad(sums, ((1, 0), (0, 0), (0, 0)))
+
+    def recurring(
+        self, at: np.ndarray, width: int, measure: np.ndarray, series: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For the windows that end in the bins `at`: a sum that they keep reaching, and one they keep under.
+
+        That is on most days of the last fortnight, or on that day of each of the last three weeks.
+        """
+        day, phase = np.divmod(at, self._bins_a_day)
+        stops, column = (
+            self._places[day] * self._bins_a_day + phase[:, None] + 1,
+            (measure[:, None], series[:, None]),
+        )
+        sums = (
+            self._sums[stops, *column]
+            - self._sums[stops - np.minimum(width, at + 1)[:, None].clip(max=stops), *column]
+        )
+        low, high = (np.where(self._known[day], sums, unknown) for unknown in (0, np.inf))
+        weekly = _LAGS % 7 == 0
+        least = np.maximum(np.sort(low[:, :-1])[:, 6], low[:, weekly].min(axis=1))
+        return least, np.minimum(np.sort(high[:, :-1])[:, 10], high[:, weekly].max(axis=1))
 
 
 def _silences(observed: np.ndarray, expectation: Expectation) -> np.ndarray:

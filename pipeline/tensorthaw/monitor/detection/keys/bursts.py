@@ -10,7 +10,6 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from tensorthaw.kernels import peaks as kernels
-from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.findings import (
     BURST_TESTS,
@@ -18,8 +17,9 @@ from tensorthaw.monitor.detection.findings import (
     REPEATS,
     Finding,
 )
-from tensorthaw.monitor.detection.outline import outline
-from tensorthaw.monitor.detection.usual import WIDTHS, Spells, Usual
+from tensorthaw.monitor.detection.keys import usual
+from tensorthaw.monitor.detection.keys.outline import outline
+from tensorthaw.monitor.detection.keys.usual import WIDTHS, Spells, Usual
 
 MOST_BURSTS = 60  # of each test
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.kernels import peaks as kernels
-from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.findings import (
     MOST_LABELS,
 )
-from tensorthaw.monitor.detection.usual import Usual
+from tensorthaw.monitor.detection.keys import usual
+from tensorthaw.monitor.detection.keys.usual import Usual
 
 _MOST_SERIES, _MOST_BINS = 320, 2**20  # the second is of all series together
 _LEAST_A_DAY = 4.0  # occasions or amount: the silence of less proves nothing

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorthaw.monitor.detection import usual
 from tensorthaw.monitor.detection.batches import Batch
-from tensorthaw.monitor.detection.bursts import Reference, compare
+from tensorthaw.monitor.detection.keys import usual
+from tensorthaw.monitor.detection.keys.bursts import Reference, compare
 
-_NOVELTY, _BURST = 0.3, 0.2  # their weights beside the rarity of the labels
+_NOVELTY, _BURST = 0.3, 0.15  # their weights beside the rarity of the labels
+_ORDINARY_RATIO, _FLOOD = 8.0, 1.0  # beyond so many large occasions, a burst has this weight
 
 
 def mode_weights(tables: tuple[usual.Usual, ...]) -> np.ndarray:
@@ -41,11 +42,12 @@ def score_entries(
     scores, habit = np.full(len(batch.times), ceiling, np.float32), np.float32(0)
     comparisons = compare(batch, reference)
     singles = comparisons[len(comparisons) > 1 :]
-    ratios = np.ones(len(scores))
+    ordinary = np.float32(np.log(_ORDINARY_RATIO * reference.occasion))
     for it in comparisons:
-        ratios *= it.spells.runs.ratios(batch.grid.reaches, np.exp(it.usual[usual.WIDTHS :]))
+        logs = np.log(it.spells.runs.ratios(batch.grid.reaches, np.exp(it.usual[usual.WIDTHS :])))
+        scores += np.maximum(_BURST * logs, _BURST * ordinary + _FLOOD * (logs - ordinary))
     for it, weight in zip(singles, weights.astype(np.float32), strict=True):
         scores -= (weight * it.usual[-1])[it.spells.of_entry]
         habit = np.maximum(habit, (it.sums[usual.NOVELTY] / (it.sums[usual.SPELLS] + 1))[it.spells.of_entry])
     scores += _NOVELTY * (comparisons[0].novelty[comparisons[0].spells.of_entry] - habit)
-    return [np.maximum(scores + _BURST * np.log(ratios, dtype=np.float32), 0)]
+    return [np.maximum(scores, 0)]
