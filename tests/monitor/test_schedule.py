@@ -50,6 +50,12 @@ def test_a_night_ends_no_later_than_now():
     assert night([0], first=this_hour - END - 5)[1] in (5, 6)
 
 
+def test_a_day_on_which_clocks_go_forward_is_shorter():
+    midnight = int(np.datetime64("2024-03-30T23").astype(int))
+    clock = Clock(Calendar("time", END, midnight - END, Resolution(1, "h"), "Europe/Berlin"))
+    assert Schedule().night(clock, np.array([END]), np.ones(1), None)[:2] == (END, END + 23)
+
+
 def test_daily_files_with_quiet_evenings_never_run_ahead_of_midnight():
     rng, schedule, end = np.random.default_rng(0), Schedule(silence=0), END - 7
     for day in range(30, 90):

@@ -126,3 +126,11 @@ def test_a_fit_of_a_store_reads_logs_as_the_store_did(tmp_path):
     night = pd.DataFrame({"a": "p1", "sent": [300, 301], "kind": ["spam", "mail"]})
     with tt.thaw(tmp_path / "s", rank=1)._reading(night, rows=True) as new:
         assert (new.rows.kept.tolist(), new.offset) == ([False, True], 301)
+
+
+def test_a_label_that_only_the_other_mode_keeps_stays_pooled():
+    log = pd.DataFrame({"a": np.resize(PEOPLE[:7], 700), "b": np.repeat(PEOPLE[1:], 100), "t": range(700)})
+    log.loc[0, ["a", "b"]] = "p7", "p0"
+    fit = tt.thaw(log, modes=["a", "b"], time="t", top=7, rank=1)
+    with fit._reading(pd.DataFrame({"a": ["p0", "p7"], "b": ["p0", "p7"], "t": 800})) as new:
+        assert cells(new).keys() == {("p0", "(other)", "800"), ("(other)", "p7", "800")}

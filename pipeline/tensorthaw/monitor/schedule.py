@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from tensorthaw.analysis.clock import Clock
+from tensorthaw.resolution import from_wall_clock, wall_clock
 
 _HOUR, _DAY = 3600.0, 86_400.0
 _USUAL = (0, 60, 300, 900, 1800, *(_HOUR * n for n in (1, 2, 3, 4, 6, 12)), _DAY, 7 * _DAY)
@@ -19,6 +20,7 @@ FAR_SECONDS = 5 * 365 * _DAY
 """Dates this far from all others are strays."""
 _GAP, _FEW = 7, 0.05  # nights without events, after which so small a share of them has mistyped dates
 _OVERLAP = 0.1
+_NEVER = 2**62
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,11 @@ class Schedule:
         typical = statistics.median_low([prior, *self.advances])
         return max(it for it in _USUAL if it <= _SLACK * typical)
 
+    def is_unfinished(self, clock: Clock, stop: int, every: float | None) -> bool:
+        """Whether more events may come in the slice before `stop`: it is under way, or outlasts a night."""
+        length = every or self.length(len(clock.axis) * clock.slice_seconds, empty=True)
+        return _present(clock) == stop - 1 or 0 < _SLACK * length < clock.slice_seconds
+
     def night(
         self, clock: Clock, slices: np.ndarray, cells: np.ndarray, every: float | None
     ) -> tuple[int, int, Schedule]:
@@ -51,7 +58,8 @@ class Schedule:
         length.
         """
         end, second = len(clock.axis), 1 / clock.slice_seconds
-        usual = int(second * (every or self.length(end / second, empty=not len(slices))) + 1e-9)
+        length = every or self.length(end / second, empty=not len(slices))
+        usual = int(second * length + 1e-9)
         near = _without_strays(
             slices, cells, end, max(usual, int(_DAY * second), 1), max(FAR_SECONDS * second, end)
         )
@@ -61,9 +69,9 @@ class Schedule:
         # Events in the silence that ended the last night mean that this one was taken for too long.
         overlap = cells[(slices >= end - self.silence) & (slices < end)].sum()
         if not len(slices) or (latest > end and overlap <= _OVERLAP * cells.sum()):
-            stop = max(stop, min(end + max(usual, not len(slices)), _present(clock)))
+            stop = max(stop, min(end + usual, _by_the_wall_clock(clock, length), _present(clock)))
         advance = (latest - end + self.silence) / second
-        advances = [*self.advances, advance][-_REMEMBERED:] if advance else self.advances
+        advances = [*self.advances, advance][-_REMEMBERED:] if latest - 1 in slices else self.advances
         return min([end, *slices[:1].tolist()]), stop, Schedule(advances, stop - latest, self.spacing)
 
 
@@ -75,10 +83,18 @@ def _without_strays(slices: np.ndarray, cells: np.ndarray, end: int, night: int,
     return (slices >= -far) & (np.cumsum(breaks) == 0)
 
 
+def _by_the_wall_clock(clock: Clock, seconds: float) -> int:
+    """The slice that so many seconds after the axis's end fall in, on a day whose clocks may go forward."""
+    if not (clock.timezone and seconds >= _DAY):
+        return _NEVER
+    end = wall_clock(clock.starts(np.array([len(clock.axis)])), clock.timezone)
+    return int(clock.positions(from_wall_clock(end + np.timedelta64(int(seconds), "s"), clock.timezone))[0])
+
+
 def _present(clock: Clock) -> int:
     """The slice that is now under way. Times without a zone may be in UTC or on this machine's clock."""
     if not clock.axis.has_dates:
-        return np.iinfo(np.int64).max
+        return _NEVER
     now = datetime.now(UTC)
     known = clock.zoned or clock.timezone
     moments = [it.replace(tzinfo=None) for it in (now, now if known else now.astimezone())]

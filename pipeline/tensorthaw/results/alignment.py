@@ -100,14 +100,17 @@ def extend_labels(
     names = {mode: table for mode, *table in intake.names}
     labels = [named(axis[:], *names[axis.name]) if axis.name in names else axis[:] for axis in new]
     axes, places = list(known), [_places(*pair) for pair in zip(known, labels, strict=True)]
+    for k, axis in enumerate(known):
+        if (own := dict(intake.unpooled).get(axis.name)) is not None:
+            places[k] = _places(axis, own)[_places(Labels(axis.name, own), labels[k])]
     shared = [k for k, axis in enumerate(known) if axis.name in intake.shared]
     for modes in [shared, *([k] for k in range(len(known)) if k not in shared)]:
         unseen = [_as_kind(labels[k][places[k] < 0], known[k]) for k in modes]
         if not any(map(len, unseen)):
             continue
         added = np.array(list(dict.fromkeys(np.concatenate(unseen))), unseen[0].dtype)
-        for k, own in zip(modes, unseen, strict=True):
-            places[k][places[k] < 0] = len(known[k]) + label_places(added, own)
+        for k, some in zip(modes, unseen, strict=True):
+            places[k][places[k] < 0] = len(known[k]) + label_places(added, some)
             axes[k] = Labels(known[k].name, np.concatenate([known[k][:], added]))
     return axes, places
 

@@ -26,25 +26,31 @@ class Intake:
 
     `options` is the JSON of the ingest options, and `readings` says how doubtful cells such as 03/04/2024
     were settled. `names` has a mode, its ids and their names. The modes `shared` have one list of labels.
-    The last three are what the data checks did.
+    `unpooled` has a mode and the labels that it doesn't pool, if its list also has another mode's. The
+    last three are what the data checks did.
     """
 
     options: str = "{}"
     readings: tuple[tuple[str, str], ...] = ()
     names: tuple[tuple[str, np.ndarray, np.ndarray], ...] = ()
     shared: tuple[str, ...] = ()
+    unpooled: tuple[tuple[str, np.ndarray], ...] = ()
     diagonal: tuple[str, ...] = ()
     floor: float | None = None
     trim_dates: bool = True
 
     @classmethod
-    def of(cls, x: Tensor, options: EventOptions | None, screen: Screen, trim_dates: bool = True) -> Intake:
-        """Of a job's input `x`, which was ingested with `options` if it is a log, and then had `screen`."""
+    def of(
+        cls, x: Tensor, options: EventOptions | None, taken: Tensor, screen: Screen, trim_dates: bool
+    ) -> Intake:
+        """Of a job's input `x`, which was ingested with `options` if it is a log.
+
+        `taken` is `x` with its long modes pooled, which then had `screen`.
+        """
         store, manifest = manifest_of(x)
-        settings = dict(manifest.settings or {}) if manifest else {}
-        settings |= (
-            {"min_count": None, "top": None} if settings else {}
-        )  # the fit's labels say what is pooled
+        stored = manifest.settings if manifest and manifest.settings else {}
+        # The fit's own labels say what is pooled.
+        settings = {name: it for name, it in stored.items() if name not in ("min_count", "top")}
         given = options.for_new_events() if options else (manifest and manifest.options) or settings
         parts, tables = (manifest.parts.values(), manifest.names) if manifest else ((), {})
         readings = {
@@ -61,8 +67,13 @@ class Intake:
             json.dumps(given),
             tuple(sorted(readings)),
             tuple(names),
-            tuple(shared or (x.dims[k] for k in screen.aligned or ())),
-            tuple(x.dims[k] for k in screen.diagonal or ()),
+            tuple(shared or (taken.dims[k] for k in screen.aligned or ())),
+            tuple(
+                (taken.dims[k], taken.axes[k][:])
+                for k in screen.aligned or ()
+                if taken.axes[k].pool is not None
+            ),
+            tuple(taken.dims[k] for k in screen.diagonal or ()),
             screen.floor,
             trim_dates,
         )

@@ -152,12 +152,12 @@ class CP(Screening, ModelOptions):
         results = context.results
         name, *between = results.job.upto(self.of)
         x, source = results.tensor(name), results.job.steps[name]
-        first = results.job.steps[between[0]] if between else self
-        screen = (
-            first.screen(context, between[0]) if between and isinstance(first, Screening) else screened.screen
-        )
+        screening = [it for it in between if isinstance(results.job.steps[it], Screening)]
+        first = results.job.steps[screening[0]] if screening else self
+        assert isinstance(first, Screening)
+        screen = first.screen(context, screening[0]) if screening else screened.screen
         options = source if isinstance(source, EventOptions) else None
-        intake = Intake.of(x, options, screen, getattr(first, "trim_dates", True))
+        intake = Intake.of(x, options, first.pooled(context)[0], screen, first.trim_dates)
         return origin_of(x, results.record(name).facts.get("label_types")) | {"intake": intake}
 
     def cost(self, size: Size, files: list[str]) -> Cost:

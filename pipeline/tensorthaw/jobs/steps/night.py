@@ -106,6 +106,9 @@ def score_night(context: Context, of: str, fit: Thaw, state: Facts | None) -> Ni
     digest = digests.unscored(_UNSCORED)
     if fit.baseline:
         findings = fit.anomalies(new, false_alarms=alerts.false_alarms)
+        if after.is_unfinished(fit._clock, stop, every):
+            early = findings["start"] >= fit._times(np.array([stop - 1]))[0]
+            findings = findings[~(early & (findings["observed"] < findings["expected"]))]
         digest = digests.digest_of(fit, new, findings, is_night=True)
     return Night(fit, grown, after, digest, (first, stop), new, findings)
 
