@@ -12,8 +12,8 @@ from tests.deploy.network.testbed import DASK_TIMEOUT, Testbed, found_on_threads
 CORES = ("all",)
 WORKERS, DELAY = 16, 0.005
 SIZE = {"events": 2_000_000, "labels": (200, 200), "hours": 2000, "regimes": 6, "files": 32}
-# So small an input is cut into as many tasks as one of 64 million events.
-LIMITS = {"local_input_bytes": 0, "task_bytes": 2**23, "search_entries": 2**17}
+# So small an input is cut into as many tasks as one of 64 million events, and its labels are sharded.
+LIMITS = {"local_input_bytes": 0, "model_labels": 160, "task_bytes": 2**23, "search_entries": 2**17}
 LIMITS |= dict.fromkeys(["segment_entries", "block_entries"], 2**16)
 
 
