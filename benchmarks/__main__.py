@@ -73,7 +73,7 @@ def _save(suite, options, tables):
     method = ast.get_docstring(ast.parse(_HERE.joinpath(*suite.split(".")).with_suffix(".py").read_text()))
     flags = [f"--{name}={value}" for name in ("only", "cores") if (value := getattr(options, name))]
     command = shlex.join(["python", "-m", "benchmarks", suite, *flags, "--save"])
-    made = f"Made by `{command}` on {datetime.date.today()}. [Method and machine](../../docs/benchmarks.md#method)."
+    made = f"Made by `{command}` on {datetime.date.today()}, as [the method](../../docs/benchmarks.md) says."
     (_HERE / "results" / f"{suite}.md").write_text(f"# {suite}\n\n{method}\n\n{made}\n{tables}")
 
 

@@ -87,7 +87,7 @@ def real(name):
 
 
 def search(name, method, x, loss, written):
-    """The peer chooses by squared error, so it is credited with its best candidate by the judge's own loss."""
+    """The peer chooses by squared error, so it gets its best candidate by the judge's own loss."""
     ours = measure(lambda: tt.search_granularity(x, method=method).best.partition, compiles=True)
     theirs = measure(lambda: peer_search(x, method))
     peer = "pandas + pygenten" if method == "fixed" else "pandas + ruptures + pygenten"

@@ -15,7 +15,7 @@ from tensorthaw.estimate.quadratic.jackknife import Jackknife, margins
 from tensorthaw.selection.splits import mean_and_error
 
 _FOLDS = 5
-_WIDTHS = 2.0 ** np.arange(-4, 2.1, 1)  # times the median distance between a point and a centre
+_WIDTHS = 2.0 ** np.arange(-3, 2, 2)  # times the median distance between a point and a centre
 _PENALTIES = 10.0 ** np.arange(-7, 1.1, 0.5)  # times the trace of H
 _CAPPED = 0.22  # a share of its cap at which the ratio's tail is too heavy to extrapolate
 
@@ -49,7 +49,7 @@ def ridge_path(matrix: np.ndarray, vector: np.ndarray, penalties: np.ndarray) ->
     reflections, diagonal, off_diagonal, scales, _ = lapack.dsytrd(matrix, lower=True, lwork=32 * size)
 
     def reflect(columns: np.ndarray, transposed: str) -> np.ndarray:
-        rest = lapack.dormqr("L", transposed, reflections[1:, :-1], scales, columns[1:], len(penalties))[0]
+        rest = lapack.dormqr("L", transposed, reflections[1:, :-1], scales, columns[1:], 128 * size)[0]
         return np.vstack([columns[:1], rest])
 
     # The penalties' systems are the blocks of one.
@@ -85,9 +85,15 @@ def fit_ratio(
     """The divergence, its interval and notes, from squared distances to centres drawn among `pool` points."""
     points = min(map(len, scaled[0]))
     mixing = ratio.mixing(points)
-    candidates = [(distances, width) for distances in scaled for width in _WIDTHS]
-    choices = engine.map_threads(lambda each: _cross_validate(each[0], each[1], ratio, mixing), candidates)
-    choice = max(choices, key=lambda each: each.score)
+
+    def best(candidates: list[tuple[Kernels, float]]) -> _Candidate:
+        found = engine.map_threads(lambda each: _cross_validate(each[0], each[1], ratio, mixing), candidates)
+        return max(found, key=lambda each: each.score)
+
+    # The score is smooth in the width, so every other one is tried, and then the best one's neighbours.
+    rough = best([(distances, width) for distances in scaled for width in _WIDTHS])
+    finer = best([(rough.distances, rough.width * step) for step in (0.5, 2)])
+    choice = max(rough, finer, key=lambda each: each.score)
 
     kernels = _kernels(choice.distances, choice.width)
     moments = ratio.moments(ratio.sums(*kernels))
