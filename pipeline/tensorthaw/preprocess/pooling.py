@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial, reduce
-from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +16,8 @@ import numpy as np
 from tensorthaw.axes import OTHER, Axis, Labels, Steps
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.configuration import limits
-from tensorthaw.kernels.bitsets import places_in, renumbered
+from tensorthaw.kernels.bitsets import renumbered
+from tensorthaw.preprocess.relabelling import Move, Relabelled
 from tensorthaw.tensor import Tensor
 
 Heavy = Mapping[int, np.ndarray]
@@ -25,7 +25,6 @@ Heavy = Mapping[int, np.ndarray]
 _Tally = tuple[np.ndarray, np.ndarray]
 
 _SPARE = 2  # a tally keeps this many times the slices that are wanted, since its later blocks reorder them
-_SORTED_AT_ONCE = 2**16
 
 _made: WeakKeyDictionary[Tensor, dict[tuple[int, ...], tuple[Tensor | None, Heavy]]] = WeakKeyDictionary()
 
@@ -83,10 +82,8 @@ def pooled(x: Tensor, heavy: Heavy) -> Tensor:
     Blocks that cut through a slice of the last mode may each have a part of one cell of a pool.
     """
     axes = [_pooled_axis(axis, heavy[k]) if k in heavy else axis for k, axis in enumerate(x.axes)]
-    result = x.map(partial(_pool_block, heavy), axes)
-    if x.ndim - 1 in heavy:
-        result.source.spans = None
-    return result
+    moves = {mode: Move(kept=slices) for mode, slices in heavy.items()}
+    return Tensor(Relabelled(x.source, moves, tuple(map(len, axes))), axes, x.metadata, x.preprocessing)
 
 
 def pools_of(axes: Sequence[Axis], long: bool = False) -> dict[int, int]:
@@ -103,30 +100,6 @@ def without(x: Tensor, pools: Mapping[int, int]) -> Tensor:
 def in_pools(pools: Mapping[int, int], indices: Any) -> Any:
     """Which of the cells with those indices, an array a mode, lie in any of the `pools`."""
     return reduce(np.logical_or, (indices[k] == pool for k, pool in pools.items()), False)
-
-
-def _pool_block(heavy: Heavy, block: SparseBlock) -> SparseBlock:
-    coords, shape = block.coords.copy(), list(block.shape)
-    for mode, slices in heavy.items():
-        coords[mode] = places_in(slices, coords[mode], shape[mode], len(slices))
-        shape[mode] = len(slices) + 1
-    if len(shape) - 1 in heavy:
-        return SparseBlock.of(coords, block.values, shape)
-    return summed_by_slices(coords, block.values, tuple(shape))
-
-
-def summed_by_slices(coords: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> SparseBlock:
-    """`SparseBlock.of` for entries that are in order along the last mode. It overwrites `coords`."""
-    last, sums, done = coords[-1], np.empty(len(values)), 0
-    cuts = np.unique([*np.searchsorted(last, last[::_SORTED_AT_ONCE]), len(last)])
-    for start, stop in pairwise(cuts.tolist()):
-        some, first = coords[:, start:stop], int(last[start])
-        some[-1] -= first
-        part = SparseBlock.of(some, values[start:stop], (*shape[:-1], some[-1, -1] + 1))
-        part.coords[-1] += first
-        at = slice(done, done := done + len(part.values))
-        coords[:, at], sums[at] = part.coords, part.values
-    return SparseBlock(np.ascontiguousarray(coords[:, :done]), sums[:done], shape)
 
 
 def _pooled_axis(axis: Axis, slices: np.ndarray) -> Labels:

@@ -11,7 +11,8 @@ import numpy as np
 from tensorthaw.axes import Calendar, Labels, Steps, label_places
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
-from tensorthaw.preprocess.pooling import in_pools, pools_of, summed_by_slices
+from tensorthaw.preprocess.pooling import in_pools, pools_of
+from tensorthaw.preprocess.relabelling import Move, Relabelled
 from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.source import Cropped
 from tensorthaw.tensor import Tensor
@@ -86,15 +87,10 @@ def _align(x: Tensor, first: int, second: int) -> Tensor:
     labels = np.concatenate([x.axes[first][:], x.axes[second][:][new]])
     slices[new] = np.arange(x.shape[first], len(labels))
     axes = [Labels(axis.name, labels) if k in (first, second) else axis for k, axis in enumerate(x.axes)]
-    aligned = x.map(partial(_renumber, second, slices, tuple(map(len, axes))), axes)
+    source = Relabelled(x.source, {second: Move(targets=slices)}, tuple(map(len, axes)))
+    aligned = Tensor(source, axes, x.metadata, x.preprocessing)
     aligned.summary = x.summary
     return aligned
-
-
-def _renumber(mode: int, slices: np.ndarray, shape: tuple[int, ...], block: SparseBlock) -> SparseBlock:
-    coords = block.coords.copy()
-    coords[mode] = slices[coords[mode]]
-    return (SparseBlock.of if mode == len(shape) - 1 else summed_by_slices)(coords, block.values, shape)
 
 
 def _crop_time(x: Tensor, start: int, stop: int) -> Tensor:

@@ -30,6 +30,7 @@ from tensorthaw.kernels.entries import positions, sort_order
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.pooling import heaviest
 from tensorthaw.preprocess.sampling import thin_block
+from tensorthaw.preprocess.totals import block_totals, slice_totals
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.selection.merging import merge_down
 from tensorthaw.tensor import Tensor
@@ -38,7 +39,7 @@ _RANKS = (16, 11, 8, 6, 5, 4, 3, 2, 1)
 _PILOT_ENTRIES, _ENTRIES_A_LABEL, _ENTRIES_A_WINDOW = 2**17, 32, 64
 _PRIOR = 2.0  # events a row
 _COLD_SWEEPS, _WARM_SWEEPS, _TOLERANCE = 40, 10, 1e-5
-_PROBES = 4096
+_PROBES, _TOTALLED_SLICES = 4096, 2**17
 _MOST_LABELS = 2**13  # of a mode, with a row of their own
 
 
@@ -117,8 +118,13 @@ class Events(Observations):
         if sample or self.share == 1:
             tables = _project(self.sample, pilot, bins)
         else:
-            shared = self._reader, pilot, bins
+            short = [line.mode for line in self.lines if len(line.axis) <= _TOTALLED_SLICES]
+            shared = self._reader, pilot, bins, short
             tables = self.x.fold(_project_block, add_tables, *shared, label="Projecting on the components")
+            tables, slice_totals[self.x] = (
+                tables[: len(bins)],
+                dict(zip(short, tables[len(bins) :], strict=True)),
+            )
         return [
             Counts(
                 damp_spikes(sums * (line.exposure > 0)[:, None], line),
@@ -257,8 +263,12 @@ def _other_modes(entries: Entries, pilot: Pilot, k: int) -> tuple[list[np.ndarra
     return rows, [*pilot.labels, *(pilot.temporal[j] / pilot.temporal[j].sum(axis=0) for j in searched)]
 
 
-def _project_block(block: Block, reader: Reader, pilot: Pilot, bins: Sequence[Partition]) -> list[np.ndarray]:
-    return _project(reader.damp(reader.read(block.to_sparse())), pilot, bins)
+def _project_block(
+    block: Block, reader: Reader, pilot: Pilot, bins: Sequence[Partition], totalled: Sequence[int]
+) -> list[np.ndarray]:
+    """The tables, and then the sum of each slice of the modes `totalled`, which saves the report a pass."""
+    sums = [block_totals(block, k, Partition.fixed(block.shape[k], 1)) for k in totalled]
+    return _project(reader.damp(reader.read(block.to_sparse())), pilot, bins) + sums
 
 
 def _project(entries: Entries, pilot: Pilot, bins: Sequence[Partition]) -> list[np.ndarray]:

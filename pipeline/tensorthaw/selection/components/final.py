@@ -11,6 +11,7 @@ from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.pooling import pools_of
 from tensorthaw.selection.components.sample import Sample, Timeline
 from tensorthaw.selection.components.search import priors
 from tensorthaw.selection.merging import Counts, reordered
@@ -40,7 +41,8 @@ class FinalFit:
         if not sample.thinned:
             whole = _Folded.of(events, sample.line, windows)
             return cls(folded, whole, damped, whole.share(folded.factors(damped)))
-        for _ in range(1 if sample.raw.values.sum() >= _WELL_PLACED * max(sample.sizes, default=0) else 2):
+        settled = sample.raw.values.sum() >= _WELL_PLACED * max(sample.sizes, default=0)
+        for _ in range(1 if settled or pools_of(events.axes, long=True) else 2):
             raw = _share_by_blocks(events, sample.line, windows, folded.factors(raw))
         # All of the events place the labels better, and the sample says how far to damp each.
         placed = [own * kept[:, None] for own, kept in zip(raw, sample.kept_shares(), strict=False)]

@@ -18,11 +18,12 @@ from tensorthaw.selection.components.halves import MOST_ROWS
 from tensorthaw.selection.components.sample import Sample
 from tensorthaw.tensor import Tensor
 
+_DENSE_ENOUGH = 0.25  # of the sample: the search would thin a denser one again
 _LIGHT_SHARE = 0.1  # the light labels' events in a mode, beside the heavy ones'
 
 
 def focused(events: Tensor, sample: Sample, seed: int) -> Sample:
-    """That sample of the `events`, from a further pass; or `sample`, if it is whole or has few labels."""
+    """That sample of the `events`, from a further pass; or `sample`, if it is whole or dense enough."""
     raw, chances = sample.raw, {}
     for mode, axis in enumerate(events.axes):
         if sample.thinned and mode != sample.line.mode and MOST_ROWS < len(axis) <= 8 * len(raw.values):
@@ -30,9 +31,9 @@ def focused(events: Tensor, sample: Sample, seed: int) -> Sample:
             heavy = heaviest(totals * (np.arange(len(axis)) != axis.pool), MOST_ROWS - 1)
             if (light := totals[~heavy].sum()) > (wanted := _LIGHT_SHARE * totals[heavy].sum()):
                 chances[mode] = np.where(heavy, 1, wanted / light)
-    if not chances:
+    if not chances or (kept := _scaled(raw, chances).values.sum()) > _DENSE_ENOUGH * raw.values.sum():
         return sample
-    share = min(0.9 * raw.values.sum() ** 2 / _scaled(raw, chances).values.sum() / events.sum(), 1)
+    share = min(0.9 * raw.values.sum() ** 2 / kept / events.sum(), 1)
     block = events.source.collect(_thinned, chances, share, seed)
     return Sample.of(Tensor.of(block, events.axes), sample.line, seed)
 

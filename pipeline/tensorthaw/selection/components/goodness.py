@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Goodness:
     def of(cls, x: Tensor, windows: Partition, mode: int, factors: Sequence[np.ndarray]) -> Goodness:
         """Of `factors`, for the sums of `x` over the `windows` of `mode`."""
         most = max(limits().task_bytes // _BYTES_A_CELL, _LEAST_CELLS)
-        whole = x.small or math.prod(map(len, factors)) <= _CELLS_THAT_FIT * most
+        whole = x.small or x.ndim == 1 or math.prod(map(len, factors)) <= _CELLS_THAT_FIT * most
         design = None if whole else _Design.of(factors, mode, most)
         sums, seen = x.fold(_sampled_sums, _added, windows, mode, design, label="Measuring the fit")
         values, means = sums.values, products.predict(factors, sums.coords).clip(1e-300)
@@ -57,33 +58,38 @@ class Goodness:
 
 @dataclass(frozen=True, eq=False)
 class _Design:
-    """A combination of labels is drawn in proportion to its expected events, or surely if all are `heavy`."""
+    """Of `most` draws, a combination of labels gets the product of their `shares` of the events.
 
-    mode: int
-    expected: list[np.ndarray]
+    It gets at least the share of one of the `events`, and is sure to be drawn if all its labels are `heavy`.
+    """
+
+    shares: dict[int, np.ndarray]
     heavy: dict[int, np.ndarray]
-    rate: float
+    most: float
+    events: float
 
     @classmethod
     def of(cls, factors: Sequence[np.ndarray], mode: int, most: int) -> _Design:
         sizes = np.prod([it.sum(axis=0) for it in factors], axis=0)
         count = max(int((most / 4 / len(factors[mode])) ** (1 / max(len(factors) - 1, 1))), 1)
-        heavy = {k: heaviest(it @ sizes, count) for k, it in enumerate(factors) if k != mode}
-        expected = [it.sum(axis=0, keepdims=True) if k == mode else it for k, it in enumerate(factors)]
-        return cls(mode, expected, heavy, most / 2 / max(_total(factors), 1e-300))
+        labels = (k for k in range(len(factors)) if k != mode)
+        totals = {k: factors[k] @ (sizes / factors[k].sum(axis=0).clip(1e-300)) for k in labels}
+        events = max(float(sizes.sum()), 1e-300)
+        heavy = {k: heaviest(it, count) for k, it in totals.items()}
+        return cls({k: it / events for k, it in totals.items()}, heavy, most / 2, events)
 
-    def timeless(self, entries: SparseBlock) -> SparseBlock:
-        coords = entries.coords.copy()
-        coords[self.mode] = 0
-        return SparseBlock(coords, entries.values, entries.shape)
+    def drawn(self, entries: SparseBlock) -> SparseBlock:
+        labels = SparseBlock(entries.coords[list(self.shares)], entries.values, (0,) * len(self.shares))
+        return entries.where(labels.uniforms(engine.generator(0, "cells")) < self.chances(entries))
 
     def in_core(self, entries: SparseBlock) -> np.ndarray:
-        return np.all([flags[entries.coords[k]] for k, flags in self.heavy.items()], axis=0)
+        return reduce(np.logical_and, (flags[entries.coords[k]] for k, flags in self.heavy.items()))
 
     def chances(self, entries: SparseBlock) -> np.ndarray:
-        """A combination that the model hardly expects is drawn as if it had one event."""
-        expected = np.maximum(products.predict(self.expected, self.timeless(entries).coords), 1)
-        return np.where(self.in_core(entries), 1, np.minimum(self.rate * expected, 1))
+        shares = reduce(np.multiply, (own[entries.coords[k]] for k, own in self.shares.items()))
+        return np.where(
+            self.in_core(entries), 1, np.minimum(self.most * np.maximum(shares, 1 / self.events), 1)
+        )
 
 
 def _total(factors: Sequence[np.ndarray]) -> float:
@@ -94,10 +100,9 @@ def _sampled_sums(block: Block, windows: Partition, mode: int, design: _Design |
     entries, seen = block.to_sparse(), []
     if design:
         seen = [np.zeros(len(windows) if k == mode else size, bool) for k, size in enumerate(entries.shape)]
-        for k, slices in enumerate(entries.occupied()):
-            seen[k][windows.window_of(slices) if k == mode else slices] = True
-        draws = design.timeless(entries).uniforms(engine.generator(0, "cells"))
-        entries = entries.where(draws < design.chances(entries))
+        for k, index in enumerate(entries.coords):
+            seen[k][windows.window_of(index) if k == mode else index] = True
+        entries = design.drawn(entries)
     return entries.coarsen(windows, mode), seen
 
 
