@@ -20,13 +20,15 @@ class Mark:
     """A generation of a store, in a few plain values.
 
     `number` is its last part's, and `parts` a digest of all. `settings` is a digest of what gives entries
-    their meaning. `blanks` stand for the files without rows. `total` is the sum of the tensor.
+    their meaning. `blanks` stand for the files without rows. `end` is the option, and `total` the tensor's
+    sum.
     """
 
     number: int
     parts: str
     settings: str
     blanks: list[str]
+    end: str | None
     events: int
     total: float
 
@@ -40,7 +42,15 @@ class Mark:
             digest(name)[:12] for name, it in manifest.inputs.items() if it.digest not in manifest.contents
         ]
         settings = digest([manifest.settings, modes, names, rows])
-        return cls(number, _parts_digest(manifest, number), settings, blanks, manifest.events, total)
+        return cls(
+            number,
+            _parts_digest(manifest, number),
+            settings,
+            blanks,
+            manifest.period[1],
+            manifest.events,
+            total,
+        )
 
 
 def _parts_digest(manifest: Manifest, last: int) -> str:
@@ -54,7 +64,7 @@ class Growth:
     """`x` has the new events on the store's whole axis of time, with no label pooled.
 
     It is `complete` if nothing else has changed. Something has `arrived` if there are new rows, kept or not,
-    or a new file without any. `mark` is that of the store now.
+    or a new file without any, or if `end` has moved on. `mark` is that of the store now.
     """
 
     x: Tensor
@@ -81,6 +91,7 @@ def growth(store: str, manifest: Manifest, since: Mark, end: int, only_added: bo
     total = since.total + x.sum() if appended else tensor_of(store, manifest).sum()
     complete = appended or (only_added and bool(np.isclose(total, since.total + x.sum(), rtol=1e-12)))
     arrived = bool(x.nnz) or (appended and now.number > since.number) or not {*since.blanks} >= {*now.blanks}
+    arrived |= bool(now.end and since.end and now.end > since.end)
     return Growth(x, complete, arrived, Mark(**vars(now) | {"total": total}))
 
 
