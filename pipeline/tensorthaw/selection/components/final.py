@@ -18,6 +18,7 @@ from tensorthaw.selection.merging import Counts, reordered
 from tensorthaw.tensor import Tensor
 
 _TIME_SWEEPS, _SWEEPS, _TOLERANCE = 8, 20, 1e-4
+_FEW_EVENTS = 30  # a label in the sample, below which its labels would be fitted to chance
 _WELL_PLACED = 1000  # events a label in the sample, with which a second pass over all would move nothing
 
 
@@ -37,12 +38,12 @@ class FinalFit:
     def of(cls, events: Tensor, sample: Sample, windows: Partition, labels: Counts) -> FinalFit:
         """From the expected counts of the `labels`. Bursts are only shared out, so that they move nothing."""
         folded = _Folded.of(Tensor.of(sample.damped, events.axes), sample.line, windows)
-        raw = damped = folded.fit(labels)
+        per_label = sample.raw.values.sum() / max(sample.sizes, default=1)
+        raw = damped = folded.fit(labels, only_time=sample.thinned and per_label < _FEW_EVENTS)
         if not sample.thinned:
             whole = _Folded.of(events, sample.line, windows)
             return cls(folded, whole, damped, whole.share(folded.factors(damped)))
-        settled = sample.raw.values.sum() >= _WELL_PLACED * max(sample.sizes, default=0)
-        for _ in range(1 if settled or pools_of(events.axes, long=True) else 2):
+        for _ in range(1 if per_label >= _WELL_PLACED or pools_of(events.axes, long=True) else 2):
             raw = _share_by_blocks(events, sample.line, windows, folded.factors(raw))
         # All of the events place the labels better, and the sample says how far to damp each.
         placed = [own * kept[:, None] for own, kept in zip(raw, sample.kept_shares(), strict=False)]
@@ -78,7 +79,7 @@ class _Folded:
     def model(self, counts: Counts) -> CPModel:
         return self.solver.model(self.factors(counts))
 
-    def fit(self, labels: Counts) -> list[np.ndarray]:
+    def fit(self, labels: Counts, only_time: bool) -> list[np.ndarray]:
         """The expected counts of the optimum near those of the `labels`. Time is fitted to them first."""
         masses, modes = labels[0].sum(axis=0) if labels else np.ones(1), range(self.exposure.ndim)
         steady = [
@@ -86,6 +87,8 @@ class _Folded:
         ]
         factors = self.factors([*labels, *(np.outer(shares, masses) for shares in steady)])
         timed = self.solver.sweeps(factors, _TIME_SWEEPS, _TOLERANCE, self.prior, range(len(labels)))
+        if only_time:
+            return [*labels, *timed.counts[len(labels) :]]
         return self.solver.sweeps(timed.factors, _SWEEPS, _TOLERANCE, self.prior).counts
 
     def share(self, factors: Sequence[np.ndarray]) -> list[np.ndarray]:
