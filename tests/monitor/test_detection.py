@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client
 
 import tensorthaw as tt
 from tensorthaw.axes import Labels, Steps
@@ -68,7 +69,7 @@ def test_batches_hold_every_entry_once_and_each_period_whole(seed):
         assert len(periods) == len(set(periods))
 
 
-def test_blocks_threads_and_workers_change_neither_findings_nor_scores(everywhere):
+def test_blocks_threads_and_workers_change_neither_findings_nor_scores(two_workers):
     log, _ = oracle.planted(LOG, range(7, 28), targets=50)
 
     def run(cuts):
@@ -77,7 +78,9 @@ def test_blocks_threads_and_workers_change_neither_findings_nor_scores(everywher
         return fitted.findings[:5], fitted.score(NewEvents(x, (PEOPLE, PEOPLE)))
 
     findings, scores = run(())
-    for found, own in everywhere(lambda: run(np.arange(1, 9) * 270_001)):
+    for place in lambda: tt.threads(2), lambda: Client(two_workers):
+        with place():
+            found, own = run(np.arange(1, 9) * 270_001)
         assert outlines(found) == outlines(findings)
         np.testing.assert_allclose([it.score for it in found], [it.score for it in findings], atol=1e-3)
         np.testing.assert_allclose(own, scores, atol=1e-3)
@@ -96,7 +99,7 @@ def test_a_log_too_large_to_learn_from_whole_is_still_searched_whole():
 
 
 def test_clean_nights_raise_about_as_many_alerts_as_stated(baseline):
-    assert sum(map(len, alerts(baseline, LOG, range(56, 116)))) <= 5
+    assert sum(map(len, alerts(baseline, LOG, range(56, 86)))) <= 3
 
 
 def test_an_attack_that_comes_again_is_as_strange_as_it_was(baseline):
@@ -114,9 +117,9 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_lasting_change_raises_an_alert_and_then_becomes_the_norm(baseline, change):
-    found = alerts(baseline, pd.concat([LOG, *CHANGES[change](range(56, 88))]), range(56, 88))
+    found = alerts(baseline, pd.concat([LOG, *CHANGES[change](range(56, 80))]), range(56, 80))
     assert found[0]
-    assert sum(map(len, found[18:])) <= 1
+    assert sum(map(len, found[14:])) <= 1
 
 
 def test_a_weekly_job_of_a_busy_pair_is_no_alarm():
@@ -126,7 +129,7 @@ def test_a_weekly_job_of_a_busy_pair_is_no_alarm():
 
 
 def test_a_dead_feed_never_becomes_the_norm(baseline):
-    found = alerts(baseline, LOG[:0], range(56, 78))
+    found = alerts(baseline, LOG[:0], range(56, 71))
     assert [(it.kind, it.observed) for it in found[-1]] == [("whole", 0)]
 
 

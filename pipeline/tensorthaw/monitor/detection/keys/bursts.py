@@ -30,7 +30,7 @@ _REPORTED = 8.0
 _STRANGE = 30.0  # it is not learnt as ordinary
 
 _OUTSTANDING = 2.0, 12.0  # times the usual amount, and more
-_HIGHEST_BAR = 8.0  # times that
+_MANY_ENTRIES, _HIGHEST_BAR = 2**12, 8.0  # if more stand out in a period, that bar rises up to so many times
 _MOST = 0.6  # of a spell's entries
 _PEELINGS = 4
 _CELL_SHAPE = 50.0
@@ -138,7 +138,8 @@ def stands_out(batch: Batch, reference: Reference) -> np.ndarray:
     for own in starmap(slice, pairwise(np.unique(edges).tolist())):
         for family, limits in zip(keys, reference.limits, strict=True):
             kernels.raise_to_loads(family[own], batch.amounts[own], limits, loads[own])
-        bar = np.clip(1.5 * np.quantile(loads[own][::16], 0.9), 1, _HIGHEST_BAR)
+        many = np.count_nonzero(loads[own] > 1) > _MANY_ENTRIES
+        bar = np.clip(1.5 * np.quantile(loads[own][::16], 0.9), 1, _HIGHEST_BAR) if many else 1
         found.append(own.start + np.flatnonzero(loads[own] > bar))
     return np.concatenate(found)
 

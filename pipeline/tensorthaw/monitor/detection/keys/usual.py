@@ -18,10 +18,11 @@ from tensorthaw.kernels import peaks as kernels
 from tensorthaw.monitor.detection.batches import Batch
 
 WIDTHS = 3
-_HALF_LIFE = 28  # days, of the recent spells
+_HALF_LIFE = 84  # days, of the recent spells: long enough for weekly ones to add up
 _FEWEST_KEYS, _MOST_KEYS = 2**15, 2**18
+_KEYS_A_SPELL = 0.4
 _PRIOR_SPELLS = 2.0  # of a single event, which a key that is seldom active starts with
-_ACCEPTED = 4.0, 7.0  # the recent high spells between which their level becomes the usual one
+_ACCEPTED = 5.5, 7.5  # the recent high spells between which their level becomes the usual one
 _SHAPE = 2.0  # of the negative binomial distribution of a peak
 _LEAST_MEAN = 0.2  # of the events in a peak beyond its first
 
@@ -131,9 +132,9 @@ class Usual:
     def joined(cls, parts: Sequence[Usual], lasting: bool = False) -> Usual:
         """Their sum. Of too many keys, those stay that have been active most, and most recently.
 
-        A `lasting` table has no more keys than recent spells, so that its size doesn't follow the history.
+        A `lasting` table has fewer keys than recent spells, so that its size doesn't follow the history.
         """
-        recent = int(sum(it.sums[RECENT].sum() for it in parts))
+        recent = int(sum(it.sums[RECENT].sum() for it in parts) * _KEYS_A_SPELL)
         most = min(max(recent, _FEWEST_KEYS), _MOST_KEYS) if lasting else _MOST_KEYS
         labels = np.concatenate([it.labels for it in parts], axis=1, dtype=np.int32)
         numbers, firsts, _ = kernels.number_keys(kernels.keys_of(labels))
