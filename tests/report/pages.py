@@ -1,6 +1,7 @@
 """What a report holds, read without a browser."""
 
 import json
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -12,7 +13,7 @@ class Parsed(HTMLParser):
     def __init__(self, page):
         super().__init__()
         self.tags, self.attributes, self.pieces, self.scripts, self._inside = set(), set(), [], {}, None
-        self.feed(page if isinstance(page, str) else page.read_text("utf-8"))
+        self.feed(re.sub("</?time>", "", page if isinstance(page, str) else page.read_text("utf-8")))
         self.text = " ".join(self.pieces)
         self.data = {name: json.loads(text) for name, text in self.scripts.items() if name}
 

@@ -61,10 +61,10 @@ def test_every_label_has_its_own_history(page, trips):
 
 def test_the_page_opens_with_the_story_that_the_terminal_tells_in_ten_lines(page, thawed):
     out, printed = thawed
-    lead = page.pieces[2:7]
     assert len(printed) <= 10
-    assert all(any(sentence in line for line in printed) for sentence in lead)
-    scope, groups, rhythm, changes, odd = lead
+    scope, groups, rhythm, changes, odd = printed[:5]
+    lead = page.pieces[2 : page.pieces.index("Rows used")]
+    assert re.search(".{1,2}".join(map(re.escape, lead)), " ".join(printed))
     assert "from 2024-02-05 through 2024-04-21" in scope
     assert "America/New_York" in scope
     assert all(label in groups for label in ("SEA", "PDX", "YVR"))
@@ -172,7 +172,7 @@ def test_a_night_reads_only_its_own_events_and_gives_the_totals_of_all(trips, tm
             tally(own.when.dt.day_of_year - 36, 32),
             tally(own.when.dt.hour, 24),
         ]
-    assert "1 new label of who (stork)." in page.pieces[:8]
+    assert "1 new label of who (stork)." in page.pieces[: page.pieces.index("Rows used")]
 
 
 def test_a_fields_patterns_are_maps_in_its_units_with_land_left_blank(tmp_path):

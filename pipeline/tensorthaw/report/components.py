@@ -20,7 +20,8 @@ TOP = 8
 ALIKE = 0.85
 """The congruence from which two components count as the same."""
 MOST_CARDS = 64
-_NAMED = 4
+_NAMED, _LETTERS = 4, 11  # labels in a name, and the room for each
+_SPREAD = 0.12  # of a component, below which its top labels don't speak for it
 _NAMED_SHARE = 0.25  # of the largest loading
 _MOST = 0.5  # of the variance in time, which a rhythm or a step must explain to name a component
 _BULK = np.array([0.15, 0.85])  # of a course that has no single hill
@@ -174,11 +175,24 @@ def _hill(heights: np.ndarray) -> tuple[int, int]:
     return int(low[at - 1]) + 1, int(low[at])
 
 
+def _few_labels(model: CPModel, mode: int, component: int, most: int) -> str:
+    """The leading labels that fit in a few words, and whether they are only a small part of the component."""
+    labels, loadings = top(model, mode, component)
+    count = max(
+        int(np.searchsorted(np.cumsum([len(it) + 2 for it in labels[:most]]), _LETTERS * most, "right")), 1
+    )
+    spread = (
+        most > 1
+        and np.abs(loadings[:most]).sum() < _SPREAD * np.abs(model.loadings[mode][:, component]).sum()
+    )
+    return leading(labels, loadings, count) + " and many more" * bool(spread)
+
+
 def short_name(model: CPModel, component: int, most: int = 3) -> str:
     """A component by its labels alone: "UA with IAH, ORD, SFO". One without labels goes by its peaks."""
     modes = [k for k, axis in enumerate(model.axes) if not axis.ordered]
     if modes:
-        parts = [leading(*top(model, k, component), most) for k in modes[:3]]
+        parts = [_few_labels(model, k, component, most) for k in modes[:3]]
         mutual = (
             len(parts) == 2 and ", " in parts[0] and len({frozenset(it.split(", ")) for it in parts}) == 1
         )

@@ -22,7 +22,7 @@ def model_section(
     model, facts = analysis.model, facts or {}
     news = [describe_changes(facts["since_last"])] if facts.get("since_last") else []
     scores = _scores(facts["scores"], facts["rank"]) if facts.get("scores") else []
-    told = story(Subject.of(analysis))
+    told = list(map(str, story(Subject.of(analysis))))
     if model is None:
         text = [analysis.reason, "So there are no components.", *news]
         return Section("No structure", text, scores, listing=told[1:])

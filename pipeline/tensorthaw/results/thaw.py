@@ -48,7 +48,7 @@ class Thaw(Tables, Forecasts, Scoring, Updates, Viewable):
     def summary(self) -> str:
         """The groups, the rhythm, the changes and the odd events, in a few sentences."""
         subject = Subject.of(self.analysis, findings_of(self.baseline, self.analysis))
-        return "\n".join([repr(self), *story(subject)])
+        return "\n".join([repr(self), *map(str, story(subject))])
 
     def charts(self) -> list[Any]:
         """The report's figures that `plot` draws."""

@@ -24,8 +24,10 @@ from tensorthaw.report.components import (
 from tensorthaw.report.model.story import mode_name, percent
 from tensorthaw.report.model.subject import Subject
 from tensorthaw.report.sections import Bars, Branch, Card, Chart, Columns, Course, Section, Tree
+from tensorthaw.report.spans import names
 
 _MAP_CELLS, _ALL_MAPS_CELLS = 65_000, 400_000
+_FEW = 31  # slices, which get a column each
 _LEADING = 4  # columns of a Tucker factor
 _OPEN_BRANCHES, _BRANCHES = 40, 400
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -91,7 +93,12 @@ def _charts(subject: Subject, k: int) -> Iterator[Chart]:
         if axis.name == time or mapped & {it.name for it in unstacked([axis])}:
             continue
         column = loadings[:, k]
-        if axis.ordered:
+        if axis.ordered and len(axis) <= _FEW:
+            values = np.bincount(slices, column, len(axis))
+            yield Columns(
+                f"Loading by {short(axis.name)}", names(axis, np.arange(len(axis))), rounded(values, 3)
+            )
+        elif axis.ordered:
             yield along(axis, slices, column, f"Loading by {short(axis.name)}")
         elif analysis.positive:
             labels, shares = largest(axis, slices, column / (column.sum() or 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,10 +19,22 @@ _TOLD = 3  # of each kind
 _NOTABLE, _DRASTIC = 1.15, 10  # the ratios from which a total has changed, and from which all else has too
 
 
-def story(subject: Subject) -> list[str]:
-    """A line for each subject on which there is something to say."""
+@dataclass(frozen=True)
+class Told:
+    """Words that lead to some `items`: a list on the page, and one line elsewhere."""
+
+    words: str
+    items: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return f"{self.words} {'; '.join(self.items)}." if self.items else self.words
+
+
+def story(subject: Subject) -> list[Told]:
+    """The groups, the rhythm, the changes and the odd events, as far as there is something to say."""
     parts = (_groups, _rhythm, _changes, _odd_events) if subject.windowed else (_groups,)
-    return list(filter(None, (tell(subject) for tell in parts)))
+    told = (tell(subject) for tell in parts)
+    return [Told(it) if isinstance(it, str) else it for it in told if it]
 
 
 def scope(subject: Subject) -> str:
@@ -40,6 +53,8 @@ def scope(subject: Subject) -> str:
         sizes[0] = sizes[0].replace(" of ", f" {'labels' if subject.labels_in(0) > 1 else 'label'} of ", 1)
         told.append(f"with {_listed(sizes)}")
     clock = f" Times are on the clock of {subject.zone}." if subject.zone else ""
+    if analysis.course and not clock and analysis.course.windows.has_dates and subject.layout.has_hours:
+        clock = " Times are as the data writes them, and epochs are in UTC."
     return f"The model covers {'' if subject.counts else 'data '}{' '.join(told).rstrip(',')}.{clock}"
 
 
@@ -52,7 +67,7 @@ def _listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def _groups(subject: Subject) -> str:
+def _groups(subject: Subject) -> Told | str:
     analysis, model = subject.analysis, subject.analysis.model
     if model is None:
         return analysis.reason
@@ -69,9 +84,10 @@ def _groups(subject: Subject) -> str:
     cautions = "".join(f" {it}" for it in sentences if re.search("degenerate|not converged", it))
     if field:
         kind = f"{counted(model.rank, 'pattern')} in the variance that is left without {field.removed}"
-    if model.rank <= _TOLD:
-        return f"There {'is' if model.rank == 1 else 'are'} {kind}: {'; '.join(named)}.{cautions}"
-    return f"There are {kind}. The largest are {'; '.join(named)}.{cautions}"
+    count = f"There {'is' if model.rank == 1 else 'are'} {kind}"
+    if model.rank <= _TOLD and not cautions:
+        return Told(f"{count}:", named)
+    return Told(f"{count}.{cautions} The largest:", named)
 
 
 def percent(share: float) -> str:
@@ -97,7 +113,9 @@ def _rhythm(subject: Subject) -> str:
             ] * bool(busy)
         if "week" in course.cycles and days.max() > 0:
             quiet, busiest = WEEKDAYS[days.argmin()], WEEKDAYS[days.argmax()]
-            details.append(f"a {quiet} has {percent(days.min() / days.max())} as much as a {busiest}")
+            details.append(
+                f"an average {quiet} has {percent(days.min() / days.max())} as much as a {busiest}"
+            )
     elif not course.windows.has_dates:
         details.append("times count as seconds, so hours and days have no names")
     return f"{told}: {'; '.join(details)}." if details else f"{told}."
@@ -113,7 +131,7 @@ def _mean_days(subject: Subject, week: np.ndarray) -> np.ndarray:
     return week.sum(axis=1) / hours.reshape(7, 24).sum(axis=1).clip(1)
 
 
-def _changes(subject: Subject) -> str:
+def _changes(subject: Subject) -> Told | str:
     analysis, course = subject.analysis, subject.analysis.course
     if not course:
         return ""
@@ -128,7 +146,7 @@ def _changes(subject: Subject) -> str:
     ]
     regimes = counted(len(set(course.regimes.tolist())), "regime")
     largest = "The change" if len(partition) == 2 else "The largest lasting changes"
-    return f"Time falls into {counted(len(partition), 'window')} in {regimes}. {largest}: {'; '.join(told)}."
+    return Told(f"Time falls into {counted(len(partition), 'window')} in {regimes}. {largest}:", told)
 
 
 def _day(subject: Subject, at: int) -> str:
@@ -159,7 +177,7 @@ def _change(subject: Subject, change: Change) -> str:
     return " and ".join(parts)
 
 
-def _odd_events(subject: Subject) -> str:
+def _odd_events(subject: Subject) -> Told | str:
     if subject.analysis.field and subject.order:
         return " ".join(_extremes(subject, k) for k in subject.order[:2])
     if (findings := subject.findings) is None:
@@ -168,10 +186,10 @@ def _odd_events(subject: Subject) -> str:
     if not alerts:
         strongest = "".join(f" The oddest: {finding_in_words(subject, it)}." for it in findings[:1])
         return f"No event is odd enough for an alert.{strongest}"
-    told = "; ".join(finding_in_words(subject, it) for it in alerts[:_TOLD])
+    told = [finding_in_words(subject, it) for it in alerts[:_TOLD]]
     if len(alerts) <= _TOLD:
-        return f"{counted(len(alerts), 'odd event')} stand{'s' * (len(alerts) == 1)} out: {told}."
-    return f"The oddest events: {told}."
+        return Told(f"{counted(len(alerts), 'odd event')} stand{'s' * (len(alerts) == 1)} out:", told)
+    return Told(f"The oddest of {len(alerts):,} alerts:", told)
 
 
 def _extremes(subject: Subject, component: int) -> str:

@@ -10,16 +10,18 @@ import dataclasses
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata, resources
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from tensorthaw.formatting import number, visible
 from tensorthaw.report.model.lookup import left_out, lookup
+from tensorthaw.report.model.story import Told
 from tensorthaw.report.model.subject import Subject
 from tensorthaw.report.page.terms import Glossary
 from tensorthaw.report.page.tiles import Tile
@@ -37,7 +39,7 @@ class Page:
 
     title: str
     sections: Sequence[Any]
-    lead: Sequence[str] = ()
+    lead: Sequence[Told | str] = ()
     tiles: Sequence[Tile] = ()
     notices: Sequence[str] = ()
     subjects: Sequence[tuple[str, Subject]] = ()
@@ -109,6 +111,11 @@ def _embed(value: Any) -> Markup:
     return Markup(text.encode(errors="backslashreplace").decode().replace("<", "\\u003c"))
 
 
+def _prose(text: str) -> Markup:
+    """Escaped text, in which no line ends inside a date."""
+    return Markup(re.sub(r"\d{4}-\d\d-\d\d(T[\d:]{5,8})?", r"<time>\g<0></time>", str(escape(visible(text)))))
+
+
 @functools.cache
 def _scripts() -> dict[str, Any]:
     """The library and the page's own code, and their hashes: the browser runs no other script."""
@@ -130,5 +137,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "visible": visible}
+    environment.filters |= {"number": number, "visible": visible, "prose": _prose}
     return environment.get_template("report.html")

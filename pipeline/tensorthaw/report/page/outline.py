@@ -11,7 +11,7 @@ from tensorthaw.formatting import counted
 from tensorthaw.monitor.nights import describe_changes
 from tensorthaw.report.components import MOST_CARDS
 from tensorthaw.report.model.cards import components_section
-from tensorthaw.report.model.story import scope, story
+from tensorthaw.report.model.story import Told, scope, story
 from tensorthaw.report.model.subject import Subject
 from tensorthaw.report.model.timeline import timeline_section
 from tensorthaw.report.page import Page
@@ -75,7 +75,7 @@ def _named(section: Mapping[str, Any], step: str, ambiguous: bool) -> dict[str, 
     return {**section, "title": section["title"] + f" ({step})" * ambiguous}
 
 
-def _lead(step: Reported, steps: Sequence[Reported], several: bool) -> list[str]:
+def _lead(step: Reported, steps: Sequence[Reported], several: bool) -> list[Told | str]:
     """A model's story. Any other step that is an end in itself has its first sentence."""
     if step.subject:
         digest = step.facts.get("digest") or {}
@@ -85,9 +85,9 @@ def _lead(step: Reported, steps: Sequence[Reported], several: bool) -> list[str]
     return [] if built_on or aside else list(step.section["text"][:1])
 
 
-def _story(step: Reported, several: bool) -> list[str]:
+def _story(step: Reported, several: bool) -> list[Told | str]:
     assert step.subject
-    lines = list(filter(None, [scope(step.subject), *story(step.subject)]))
+    lines: list[Told | str] = [scope(step.subject), *story(step.subject)]
     if step.facts.get("since_last") and not step.facts.get("digest"):  # which has the news of a log
         lines.append(describe_changes(step.facts["since_last"]))
     return [f"{step.name}: {lines[0]}", *lines[1:]] if several else lines
@@ -119,9 +119,8 @@ def _own_tiles(step: Reported) -> Iterator[Tile]:
         yield from tiles(step.use, step.facts)
     if step.subject and (findings := step.subject.findings) is not None:
         alerts = sum(it.alert for it in findings)
-        yield Tile(
-            "findings", "Odd events", counted(alerts, "alert"), f"among {counted(len(findings), 'finding')}"
-        )
+        among = f"among {counted(len(findings), 'finding')}" if findings else "nothing was found"
+        yield Tile("findings", "Odd events", counted(alerts, "alert"), among)
 
 
 def _brief_lines(steps: Sequence[Reported]) -> list[str]:
@@ -142,6 +141,6 @@ def terminal_lines(steps: Sequence[Reported]) -> tuple[list[str], list[str]]:
     lines = [it.section["text"][0] for it in told if it.use in _READING]
     notes = [*(note for it in told for note in it.facts.get("notes", ())), *_notices(told)]
     for it in models:
-        first, *rest = _story(it, len(models) > 1)
+        first, *rest = map(str, _story(it, len(models) > 1))
         lines = [f"{lines[0]} {first}", *rest] if len(lines) == len(models) == 1 else [*lines, first, *rest]
     return [*lines, *[" ".join(notes)] * bool(notes)], [it.name for it in told]

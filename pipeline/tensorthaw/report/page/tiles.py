@@ -90,13 +90,10 @@ def _tucker(use: str, facts: Mapping[str, Any]) -> Iterator[Tile]:
         yield Tile("residual", "Estimated residual", number(facts["value"]), _interval(facts))
     elif use == "tucker":
         yield Tile("residual", "Exact residual", number(facts["residual"]), "the mean squared error")
+        if passes := facts.get("passes"):
+            yield Tile("cost", "Passes", str(passes), "over the data, for the fit")
     if ratio := facts.get("compression"):
-        yield Tile(
-            "ratio",
-            "Compression",
-            _ratio(ratio),
-            "the data's size over the model's",
-        )
+        yield Tile("ratio", "Compression", _ratio(ratio), "the data's size over the model's")
 
 
 def _ratio(ratio: float) -> str:

@@ -142,6 +142,13 @@ function withScale(course) {
   return course.scale ? course : { ...course, scale: { mode: Math.random(), edges, names: course.values.map(() => "") } };
 }
 
+// A finding's mark is in the middle of what shows of it. Its number makes way for that of a stronger one.
+function marksOf(findings, [start, end], pixels) {
+  const x = findings.map(it => it.end < start || it.start > end ? it.start : (Math.max(it.start, start) + Math.min(it.end, end)) / 2);
+  const free = k => x.slice(0, k).every(it => Math.abs(it - x[k]) * pixels / (end - start) > 18);
+  return { x, number: findings.map((it, k) => free(k) ? `${it.group}` : "") };
+}
+
 function isoTicks() {
   const minute = "%FT%H:%M", second = "%FT%T";
   return new Bokeh.DatetimeTickFormatter({
@@ -181,10 +188,10 @@ function drawCourse(host, chart) {
     tooltip(plot, plot.quad({ ...spanning, bottom: 0.94, top: 1, source: data, fill_color: field("colour") }));
     plot.segment({ x0: field("left"), x1: field("left"), y0: 0.92, y1: 1, source: data, line_color: GREY, ...framed });
   }
+  const marks = source({ ...periods(findings), x: findings.map(() => 0), number: findings.map(() => "") });
   if (findings.length) {
-    const data = source({ ...periods(findings), x: findings.map(it => (it.start + it.end) / 2), number: findings.map(it => `${it.group}`) });
-    const common = { x: xy.x, source: data, ...framed };
-    plot.quad({ ...spanning, bottom: 0, top: ceiling + 0.02, source: data, fill_color: FINDING, fill_alpha: 0.18 });
+    const common = { x: xy.x, source: marks, ...framed };
+    plot.quad({ ...spanning, bottom: 0, top: ceiling + 0.02, source: marks, fill_color: FINDING, fill_alpha: 0.18 });
     tooltip(plot, plot.scatter({ ...common, y: ceiling + 0.025, marker: "inverted_triangle", size: 11, color: FINDING }));
     plot.text({ ...common, y: ceiling + 0.045, text: field("number"), text_align: "center", text_color: FINDING, text_font_size: "12px" });
   }
@@ -205,6 +212,7 @@ function drawCourse(host, chart) {
       updating = false;
       ys.setv({ start: foot, end: foot + ((high - foot) * 1.05 || 1) / ceiling });
       for (const name in sources) sources[name].data = shown[name];
+      marks.data = { ...periods(findings), ...marksOf(findings, link.range, host.clientWidth) };
       caption.firstChild.textContent = course.caption;
       host.dataset.range = `${start} ${end}`;
     },
@@ -240,13 +248,16 @@ function drawPlot(host, { series, log }) {
   const plot = figure({ x_axis_type: log ? "log" : "linear", x_range: padded(0.15), y_range: padded(0.4) });
   const all = series.flatMap(it => it.points);
   plot.xaxes[0].formatter = new Bokeh.NumeralTickFormatter({ format: "0,0" });
-  if (!log) plot.xaxes[0].ticker.min_interval = 1;
+  const wide = Math.max(...all.map(it => it.x)) > 100 * Math.min(...all.map(it => it.x));
+  const round = [...Array(19).keys()].flatMap(power => (wide ? [1] : [1, 2, 5]).map(it => it * 10 ** power));
+  if (log) plot.xaxes[0].ticker = new Bokeh.FixedTicker({ ticks: round });
+  else plot.xaxes[0].ticker.min_interval = 1;
   withCommas(plot.yaxes[0], extent(all.map(it => it.y))[1]);
   series.forEach((one, k) => {
     const points = one.points.filter(it => it.y !== null), color = [DATA, MODEL, GREY][k % 3];
     const [x, y] = [points.map(it => it.x), points.map(it => it.y)];
-    const wide = points.filter(it => it.interval && !it.interval.includes(null)), at = wide.map(it => it.x);
-    plot.segment({ x0: at, x1: at, y0: wide.map(it => it.interval[0]), y1: wide.map(it => it.interval[1]), color, line_width: 6, line_alpha: 0.4 });
+    const ranged = points.filter(it => it.interval && !it.interval.includes(null)), at = ranged.map(it => it.x);
+    plot.segment({ x0: at, x1: at, y0: ranged.map(it => it.interval[0]), y1: ranged.map(it => it.interval[1]), color, line_width: 6, line_alpha: 0.4 });
     if (one.joined) plot.line({ x, y, color, line_width: 1.5 });
     const text = points.map(it => `${written(it.x)}: ${written(it.y)}${it.label && ` (${it.label})`}`);
     tooltip(plot, plot.scatter({ x: field("x"), y: field("y"), source: source({ x, y, text }), size: 7, color }));
