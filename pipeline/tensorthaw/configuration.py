@@ -35,6 +35,7 @@ class Config(NamedTuple):
     label_task_bytes: int = 2**26
     shuffle_fan_out: int = 512
     max_labels: int = 50_000_000
+    kept_bytes: int = 2**62
     model_labels: int = 2**17
     scratch: str | None = None
     max_files: int = 100_000
@@ -47,7 +48,7 @@ class Config(NamedTuple):
 
 # For a threshold, 0 means that everything is above it.
 _LEAST = dict.fromkeys(
-    ["task_bytes", "sample_bytes", "local_input_bytes", "label_task_bytes", "hashed_bytes"], 0
+    ["task_bytes", "sample_bytes", "local_input_bytes", "label_task_bytes", "hashed_bytes", "kept_bytes"], 0
 )
 _LEAST |= {"shuffle_fan_out": 2, "model_labels": 2}
 _DEFAULT = Config()

@@ -30,6 +30,10 @@ class Size:
     sparse: bool = True
     chunks: tuple[int, ...] | None = None
     blocks: int = 1
+    labels: tuple[int, ...] = ()
+    """Without a `shape`: about how many labels each mode but time has, if the first rows tell."""
+    windowed: bool = False
+    """Whether a step before has cut its time into windows."""
 
     @classmethod
     def of(cls, x: Tensor) -> Size:
@@ -57,17 +61,37 @@ class Size:
             return 8 * ((len(self.dims) or 3) + 1)
         return self.nbytes / max(math.prod(self.shape), 1)
 
+    @property
+    def rows(self) -> list[int]:
+        """For each mode that is known, at most the slices that hold data."""
+        return [min(side, self.nbytes // 32) for side in self.shape or self.labels]
+
+    @property
+    def label_rows(self) -> int:
+        """The labels that a job models, in the sparse modes but the last. Aligned modes list each other's."""
+        most, sides = limits().model_labels, self.rows[:-1] if self.shape else self.rows
+        return sum(side if side <= most else min(side, most * 3 // 2) for side in sides) if self.sparse else 0
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a job pools the rare labels of a mode."""
+        return (
+            self.sparse
+            and max(self.rows[:-1] if self.shape else self.rows, default=0) > limits().model_labels
+        )
+
     def of_entries(self, count: int) -> int:
         """The bytes of a sample of up to that many entries."""
         return min(self.nbytes, int(count * self.itemsize))
 
-    def a_pass(self, holding: float) -> Cost:
-        """The price of reading all of it, for a step whose tasks hold that many bytes."""
+    def a_pass(self, holding: float, client: float = 0, kept: int = 0) -> Cost:
+        """The price of reading all of it, for a step whose tasks hold that many bytes. See `Cost`."""
         from tensorthaw.engine.work import MAX_TASKS
 
         batch = -(-self.blocks // MAX_TASKS)
         memory = ANY_STEP_BYTES + int(holding) + (0 if self.small else _READING * self.block)
-        return Cost(self.nbytes, memory, 1 if self.small else -(-self.blocks // batch))
+        tasks = 1 if self.small else -(-self.blocks // batch)
+        return Cost(self.nbytes, memory + int(client), tasks, int(client), 0 if self.small else kept)
 
     def a_gather(self, read: int, holding: float) -> Cost:
         """The price of reading that many of its bytes."""
@@ -95,8 +119,14 @@ class Size:
 
 @dataclass(frozen=True)
 class Cost:
-    """The bytes and the tasks of one pass of a step, and a bound on what it holds on one thread."""
+    """The bytes and the tasks of one pass of a step, and a bound on what it holds on one thread.
+
+    Of that, only the calling process holds `client`. Beyond it, a step keeps blocks of `kept` bytes in all,
+    if there is room for them.
+    """
 
     bytes_read: int = 0
     peak_memory: int = 0
     tasks: int = 0
+    client: int = 0
+    kept: int = 0

@@ -22,7 +22,7 @@ from tensorthaw.jobs.outputs.output import PAGE, Output
 from tensorthaw.jobs.plain_yaml import YamlReader
 from tensorthaw.jobs.planning import plan as planning
 from tensorthaw.jobs.planning.compression import expect_compression
-from tensorthaw.jobs.planning.costs import check_fit, costs
+from tensorthaw.jobs.planning.costs import allot, check_fit, costs
 from tensorthaw.jobs.record import plain
 from tensorthaw.jobs.running import cleaning, run_log, runner
 from tensorthaw.jobs.spec import draft, usual
@@ -134,16 +134,18 @@ def plan(arguments: Namespace) -> Reply:
     output.check({item.name for item in planned} - stores.find_moved(job, output).keys(), [])
     stores.check_renamed(job, output, {item.name: item.files for item in planned})
     prices = costs(job, planned, {item.name: item.result for item in planned if item.result})
-    check_fit(job, prices, cluster.choose(arguments.cluster))
+    check_fit(job, prices, chosen := cluster.choose(arguments.cluster))
     ratios = expect_compression(job, {item.name: item for item in planned})
     rows = [["step", "use", "action", "reads a pass", "tasks", "peak memory", "because"]]
     result: dict[str, Any] = {"output": shown(job.output), "inputs": [], "steps": []}
     for item in planned:
         action, cost = "skip" if item.result else "run", prices.get(item.name, Cost())
-        figures = size(cost.bytes_read), f"{cost.tasks:,}", size(cost.peak_memory)
+        peak = allot(job, cost, chosen).peak_memory
+        figures = size(cost.bytes_read), f"{cost.tasks:,}", size(peak)
+        price = {"bytes_read": cost.bytes_read, "peak_memory": peak, "tasks": cost.tasks}
         rows.append([item.name, item.step.use, action, *figures, item.why])
         expected = {"compression": plain(ratios[item.name])} if item.name in ratios else {}
-        result[job.place(item.name)[0]].append(_state(item) | {"action": action} | plain(cost) | expected)
+        result[job.place(item.name)[0]].append(_state(item) | {"action": action} | price | expected)
     return result, [*align_columns(rows), *(f"{name}: {it['text']}" for name, it in ratios.items())]
 
 

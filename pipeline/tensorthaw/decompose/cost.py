@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from tensorthaw.configuration import limits
 from tensorthaw.sizes import Cost, Size
 
 _FACTOR_COPIES = 6
 _SPARSE_COPIES = 5
 _BYTES_A_DENSE_ENTRY, _WITH_FOLDS = 16, 40
 _SAMPLE_ENTRIES, _ENTRIES_A_ROW = (2**19, 2**22), 32
+_LABEL_BYTES, _LABEL_COPIES = (
+    400,
+    14,
+)  # its text in tables and files; its rows in the search and in the results
+_SAMPLE_COPIES, _SHARD_COPIES = 1.5, 2  # of `task_bytes`
 _DENSE_DISCOUNT = 8  # a dense entry costs that much less to multiply
 
 
@@ -17,16 +23,30 @@ def sample_entries(rows: int, sparse: bool) -> int:
     return min(max(_ENTRIES_A_ROW * rows, least), most) * (1 if sparse else _DENSE_DISCOUNT)
 
 
+def kept_bytes(nbytes: int, sparse: bool) -> int:
+    """Of a tensor's blocks with their layouts; or if it is dense, widened to float64 and with a mask."""
+    return nbytes * 5 // 2 if sparse else nbytes * 4
+
+
 def cp_cost(size: Size, rank: int, *, cross_validated: bool = False) -> Cost:
-    """Of `cp` at that rank or, if `cross_validated`, of `select_rank` up to it."""
-    # Only occupied slices have rows, and there are no more of them than entries.
-    rows = sum(min(side, size.nbytes // 32) for side in size.shape or ())
+    """Of a job's `cp` at that rank or, if `cross_validated`, of its choice of a rank up to that."""
+    labels, windowed = size.label_rows, size.windowed
+    rows = labels + sum(size.rows[-1:] * bool(size.shape and not windowed)) if size.sparse else sum(size.rows)
     held = max(size.held, size.of_entries(sample_entries(rows, size.sparse)))
     entry = _WITH_FOLDS if cross_validated else _BYTES_A_DENSE_ENTRY
     copies = _SPARSE_COPIES if size.sparse else entry / size.itemsize
-    return size.a_pass(copies * held + _FACTOR_COPIES * 8 * rank * rows)
+    task, client = copies * held + _FACTOR_COPIES * 8 * rank * rows, 0.0
+    if size.sparse:
+        client = labels * (_LABEL_BYTES + (_LABEL_COPIES - _FACTOR_COPIES) * 8 * rank)
+    if size.sparse and not size.small:  # the sample is fitted by one task, or by the calling process
+        task = copies * size.block + _FACTOR_COPIES * 8 * rank * rows
+        task = max(task, _SAMPLE_COPIES * limits().task_bytes if windowed else copies * held)
+    if size.is_long:
+        task = max(task, 3 * size.block + _SHARD_COPIES * min(limits().task_bytes, 8 * rank * sum(size.rows)))
+    return size.a_pass(task, client, kept_bytes(size.nbytes, size.sparse))
 
 
 def tucker_cost(size: Size) -> Cost:
     """Of `tucker`."""
-    return size.a_pass((_SPARSE_COPIES if size.sparse else 2) * size.held)
+    holding = (_SPARSE_COPIES if size.sparse else 2) * size.held
+    return size.a_pass(holding, kept=kept_bytes(size.nbytes, size.sparse))

@@ -1,12 +1,21 @@
 """`plan`'s figures against real runs. `python -m benchmarks accuracy.plan` does this on larger data."""
 
+import json
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import tensorthaw as tt
+from tensorthaw.jobs.cluster.base import Capacity, Cluster
+from tensorthaw.jobs.planning.costs import allot, check_fit, costs
+from tensorthaw.jobs.planning.plan import locate, plan
+from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.steps import Residual
-from tensorthaw.sizes import ANY_STEP_BYTES, Size
+from tensorthaw.sizes import ANY_STEP_BYTES, Cost, Size
 from tests.oracles.costs import of_an_array, of_events, of_points, priced_and_real
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -42,3 +51,39 @@ def test_a_pass_has_the_tasks_that_were_planned(tmp_path):
     [(_, price, real)] = priced_and_real(job)
     assert (price.tasks, price.bytes_read) == (real.tasks, 4 * 200**3)
     assert real.tasks > 1
+
+
+class Four(Cluster):
+    """Four workers of 2 GB."""
+
+    def capacity(self):
+        return Capacity(4, 2 * 10**9)
+
+
+def test_kept_blocks_and_threads_are_counted_and_give_way_to_the_memory(monkeypatch):
+    cost, mb = Cost(peak_memory=700 * 10**6, tasks=50, client=200 * 10**6, kept=2 * 10**9), 10**6
+
+    def allotted(cluster, budget=None):
+        peak, threads, kept = allot(SimpleNamespace(budget=SimpleNamespace(memory=budget)), cost, cluster)
+        return peak // mb, threads, kept // mb
+
+    monkeypatch.setattr(Cluster, "capacity", Four.capacity)
+    assert allotted(Cluster()) == (4200, 4, 2000)
+    assert allotted(Cluster(), 3000 * mb) == (2200, 4, 0)
+    assert allotted(Cluster(), 1300 * mb) == (1200, 2, 0)
+    assert allotted(Four())[::2] == (1000, 2000)
+    assert allotted(Four(), 900 * mb)[::2] == (700, 0)
+
+
+@pytest.mark.parametrize(("labels", "fits"), [(300, True), (10**6, False)])
+def test_a_rank_too_high_for_the_labels_is_refused_before_the_log_is_read(tmp_path, labels, fits):
+    tt.config(local_input_bytes=0)
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame((labels ** rng.random((400_000, 3))).astype(int), columns=["a", "b", "time"])
+    log.to_parquet(tmp_path / "log.parquet", compression=None, use_dictionary=False)
+    inputs = {"x": {"events": "log.parquet", "modes": ["a", "b"], "time": "time"}}
+    steps = {"levels": {"use": "granularity", "of": "x"}, "cp": {"use": "cp", "of": "levels", "rank": 300}}
+    (tmp_path / "job.yaml").write_text(json.dumps({"output": "out", "inputs": inputs, "steps": steps}))
+    job = Job.read(tmp_path / "job.yaml")
+    with nullcontext() if fits else pytest.raises(tt.BudgetError, match="lower the step's rank"):
+        check_fit(job, costs(job, plan(job, locate(job)), {}), Four())

@@ -263,12 +263,6 @@ def test_a_job_beyond_its_budget_is_refused_before_it_starts(job, out, limit):
     assert not out.exists()
 
 
-def test_a_tns_file_that_is_too_large_is_sent_to_ingest(job, tmp_path):
-    (tmp_path / "x.tns").write_text("1 1 1 2\n" * 100)
-    with pytest.raises(tt.BudgetError, match="tensorthaw ingest"):
-        ran(job, "inputs.data={tensor: x.tns}", "budget.memory=1kB")
-
-
 def test_a_store_of_ten_million_chunks_is_priced_by_its_blocks_and_fits_small_workers(job, tmp_path):
     class Small(Cluster):
         def capacity(self):

@@ -12,16 +12,14 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import Block, DenseBlock
+from tensorthaw.configuration import limits
+from tensorthaw.decompose.cost import kept_bytes
 from tensorthaw.decompose.operands.passes import Pass
 from tensorthaw.source import Source
 
 Box = tuple[slice, ...]
 Views = Callable[[Hashable], Any]
 Prepare = Callable[[Block, Box], Views]
-
-# Blocks may fill half of the workers' memory. A sparse one takes 2.5 times its size with its layouts, and a
-# dense one may be widened to float64 and have a mask.
-_SPARSE_ROOM, _DENSE_ROOM = 5, 8
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,8 @@ class Parts:
             self._kept = self._kept or [_part(0, source, self._prepare)]
             return _on_part(self._kept[0], passes)
         self._passes += 1
-        room = _SPARSE_ROOM if source.sparse else _DENSE_ROOM
-        if self._passes == self._keep_from and room * source.nbytes <= engine.memory():
+        kept = kept_bytes(source.nbytes, source.sparse)
+        if self._passes == self._keep_from and kept <= min(engine.memory() // 2, limits().kept_bytes):
             self._kept = engine.keep(_part, indices, source, self._prepare)
         if self._kept is None:
             return engine.fold(_on_read, _added, indices, source, self._prepare, passes)

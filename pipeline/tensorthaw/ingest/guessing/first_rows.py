@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -55,6 +56,12 @@ class SampledColumn:
     @cached_property
     def distinct(self) -> int:
         return len(set(self.cells))
+
+    @property
+    def likely_labels(self) -> int:
+        """In the whole log, erring high: for long tails, Chao's bound on those unseen is far too low."""
+        seen = Counter(Counter(self.cells).values())
+        return self.distinct + 4 * seen[1] * (seen[1] - 1) // (2 * (seen[2] + 1))
 
     def is_mostly(self, pattern: re.Pattern[str]) -> bool:
         return sum(bool(pattern.fullmatch(cell)) for cell in self.filled) > 0.9 * len(self.filled)

@@ -17,13 +17,13 @@ from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 
 from tensorthaw import engine
-from tensorthaw.configuration import limits
+from tensorthaw.configuration import config, limits
 from tensorthaw.engine.cluster import ClusterError, current_client
 from tensorthaw.engine.cluster import explained as cluster_faults
 from tensorthaw.engine.context import peak_memory
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.cluster.base import Distributed
-from tensorthaw.jobs.planning.costs import check_fit, costs
+from tensorthaw.jobs.planning.costs import Allotment, allot, check_fit, costs
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.running import preloading, shutdown
 from tensorthaw.jobs.running.results import RunResults
@@ -57,7 +57,7 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
                     if not _starts_at_once(item, prices[item.name]):
                         cluster.join()
                     waiting.remove(item)
-                    steps.start(item)
+                    steps.start(item, allot(results.job, prices[item.name], cluster))
             ingesting = any(it.step.keeps_history and it.name in steps.running for it in planned)
             if preloads := cluster.client and ingesting and any(not it.step.publishes for it in waiting):
                 preloading.preload_client()
@@ -128,9 +128,11 @@ class _StepThreads:
             thread.join(max(deadline - time.monotonic(), 0))
         self._results.checkpoint()
 
-    def start(self, item: Planned) -> None:
+    def start(self, item: Planned, allotted: Allotment) -> None:
         log.info("%s: running, as %s", item.name, item.why)
-        thread = threading.Thread(target=self._context.copy().run, args=(self._run, item), daemon=True)
+        thread = threading.Thread(
+            target=self._context.copy().run, args=(self._run, item, allotted), daemon=True
+        )
         self.running[item.name] = thread
         thread.start()
 
@@ -142,9 +144,10 @@ class _StepThreads:
     def checkpoint(self) -> None:
         self._results.checkpoint()
 
-    def _run(self, item: Planned) -> None:
+    def _run(self, item: Planned, allotted: Allotment) -> None:
+        kept = config(kept_bytes=min(allotted.kept, limits().kept_bytes))
         try:
-            with engine.watching(self._on_progress), cluster_faults():
+            with kept, engine.threads(allotted.threads), engine.watching(self._on_progress), cluster_faults():
                 self._results.make(item)
         except BaseException as error:
             self._ended.put((item, error))

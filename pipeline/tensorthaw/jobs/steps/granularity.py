@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tensorthaw.preprocess.checks import Screened
     from tensorthaw.tensor import Tensor
 
+_LABEL_BYTES = 300  # its text, and the tables that match it with another mode's
 _LEVEL = ("name", "method", "mode", "rank", "utility", "score", "score_error", "heldout", "cycles", "width")
 
 
@@ -63,7 +64,7 @@ class Granularity(Screening, GranularityOptions):
     def sized(self, size: Size) -> Size:
         for mode in self.mode or () if size.dims else ():
             _position(mode, size.dims)
-        return size
+        return dataclasses.replace(size, windowed=True)
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.jobs.steps.night import input_of, mark_of
@@ -211,7 +212,11 @@ class Granularity(Screening, GranularityOptions):
         from tensorthaw.configuration import limits
 
         sample = size.of_entries(limits().search_entries)
-        return size.a_pass(3 * size.held + (8 * sample if size.sparse else 200 * sample / size.itemsize))
+        task = (3 if size.small or not size.sparse else 4) * size.held
+        client = (
+            8 * sample if size.sparse else 200 * sample / size.itemsize
+        ) + _LABEL_BYTES * size.label_rows
+        return size.a_pass(task, client)
 
 
 class Cycle(Screening):

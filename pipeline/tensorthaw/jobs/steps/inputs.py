@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
 from tensorthaw import formatting
-from tensorthaw.errors import DataError
+from tensorthaw.configuration import limits
+from tensorthaw.errors import DataError, TensorthawError
 from tensorthaw.filesystem.changes import digest
 from tensorthaw.filesystem.location import absolute, shown
 from tensorthaw.ingest.lake.input_file import InputFile
@@ -131,7 +133,21 @@ class EventsInput(Step, EventOptions):
 
     def size(self, files: list[str]) -> Size:
         nbytes = guessed_rows(files) * 8 * (len(self.modes) + 2)
-        return Size(nbytes, (*self.modes, "time"), blocks=nbytes // _BLOCK_BYTES + 1)
+        size = Size(nbytes, (*self.modes, "time"), blocks=nbytes // _BLOCK_BYTES + 1)
+        return size if nbytes <= limits().local_input_bytes else replace(size, labels=self._labels(files))
+
+    def _labels(self, files: list[str]) -> tuple[int, ...]:
+        """About how many each mode has. What keeps the first rows from being read is the ingest's to tell."""
+        from tensorthaw.ingest.guessing.first_rows import sample
+
+        reading = self.given("format", "pattern", "separator", "encoding", "sheet")
+        try:
+            columns = {
+                it.name: it for it in sample([it for it in files if isinstance(it, InputFile)], **reading)
+            }
+        except (TensorthawError, IndexError):
+            return ()
+        return tuple(columns[mode].likely_labels if mode in columns else 0 for mode in self.modes)
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         from tensorthaw.ingest.staging.pieces import range_count

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import Field
 
+from tensorthaw.configuration import limits
 from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Results, Step
 from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
@@ -23,6 +24,7 @@ TENSOR_OPTIONS = ("variable", "zeros", "allow_gaps")
 """The settings that `open_tensor` takes."""
 
 
+_BLOCK_BYTES = 2**26
 _opened: WeakKeyDictionary[Results, dict[tuple[str, ...], Tensor]] = WeakKeyDictionary()
 
 
@@ -72,12 +74,15 @@ class TensorInput(Preprocessing, Step):
     def size(self, files: list[str]) -> Size:
         # A .tns file has no metadata: to open it is to read it.
         if files and files[0].lower().endswith(SPARSE_FILES):
-            return Size(guessed_rows(files) * 96)
+            nbytes = guessed_rows(files) * 96
+            return Size(nbytes, blocks=1 if nbytes <= limits().task_bytes else nbytes // _BLOCK_BYTES + 1)
         return Size.of(self.open(files, shape_only=True))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         if not size.shape:
-            return Cost(sum(map(file_bytes, files)), ANY_STEP_BYTES + 3 * size.nbytes, 1)
+            return Cost(
+                sum(map(file_bytes, files)), ANY_STEP_BYTES + 3 * min(size.nbytes, limits().task_bytes), 1
+            )
         return size.a_pass(4 * size.block) if self.needs_statistics else Cost()
 
 
