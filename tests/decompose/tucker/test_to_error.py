@@ -107,6 +107,14 @@ def test_what_a_stores_sample_misses_costs_two_more_passes():
     assert model.passes == int(passes_made(x)) == 3
 
 
+def test_a_long_mode_is_not_sampled():
+    data = oracle.bumps((40, 140_000)).astype("f4")
+    model = tt.tucker(x := beyond_memory(data, (1, 140_000)), target_error=0.01)
+    assert error_of(model, data) <= 0.01
+    assert model.ranks == tt.tucker(data, target_error=0.01).ranks
+    assert model.passes == passes_made(x) == 2
+
+
 def test_noise_is_not_paid_for_in_every_mode():
     data = oracle.planted((90, 80, 70), (3, 4, 5), 0.08)
     assert tt.tucker(beyond_memory(data), target_error=0.085).ranks == (3, 4, 5)

@@ -18,6 +18,7 @@ from tensorthaw.tensor import Tensor
 _SHARE, _MOST_SHARE = 0.02, 0.25  # of a store that one mode's pencils read: as a rule, and at most
 _LEAST_PENCILS, _USUAL_PENCILS, _MOST_PENCILS = 4, 8, 64
 _LEAST_FIBRES = 64  # of a pencil
+_LONGEST = 2**17  # slices of a mode, beyond which even those would be too much for a task
 
 Condense = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
 
@@ -53,7 +54,7 @@ class Pencils:
             across = grown(_put(unit, k, 1), _put(x.shape, k, 1), fibres)
             self._sides[k] = _put(list(map(min, across, x.shape)), k, size)
             share = self.share(k)
-            if _LEAST_PENCILS * share <= _MOST_SHARE:
+            if _LEAST_PENCILS * share <= _MOST_SHARE and size <= _LONGEST:
                 usual = min(_USUAL_PENCILS, int(_MOST_SHARE / share))
                 self.counts[k] = min(max(int(_SHARE / share), usual), _MOST_PENCILS)
 

@@ -124,7 +124,7 @@ def tucker(
         float(fit.error / count) * divisor * divisor,
         1 - math.sqrt(fit.error / total),
         fit.n_iter,
-        converged=fit.converged,
+        converged=bool(fit.converged),
         passes=1 if x.small else fit.passes,
         data_bytes=data_bytes,
         target_error=None if target_error is None else float(target_error),
@@ -217,7 +217,9 @@ def solve(
         if x.small:
             fit = fit_observed(x, first, *limits)
         else:
-            fit = fit_observed(x, first, *limits, partial(streaming.streamed_sweep, generator=generator))
+            fit = fit_observed(
+                x, first, *limits, partial(streaming.streamed_sweep, seed=int(generator.integers(2**32)))
+            )
         return Solution(
             replace(fit, passes=fit.passes + 2, masks=survey.masks), survey.total, survey.observed
         )

@@ -54,13 +54,14 @@ def fit_streamed(
     ), total
 
 
-def streamed_sweep(x: Tensor, fit: Fit, generator: np.random.Generator) -> tuple[Fit, float]:
+def streamed_sweep(x: Tensor, fit: Fit, seed: int) -> tuple[Fit, float]:
     """`hooi.sweep_once` in one pass. Each basis is a factor, and what the last such pass would add to it."""
-    ranks = fit.core.shape
+    ranks, generator = fit.core.shape, engine.generator(seed)
     widths, spare = _widths(x.shape, ranks), fit.spare or [it[:, :0] for it in fit.factors]
     vectors = [np.hstack(pair) for pair in zip(fit.factors, spare, strict=True)]
     bases = [completed(it[:, :width], width, generator) for it, width in zip(vectors, widths, strict=True)]
-    total, products = project(x, bases, range(x.ndim))
+    with engine.journalling(None):  # the caller keeps the model, which is all that the next pass needs
+        total, products = project(x, bases, range(x.ndim))
     spare = [leading(unfolded(it, k), ranks[k]) for k, it in enumerate(products)]
     return replace(_best_model(products, bases, ranks, total, generator)[0], spare=spare), total
 
