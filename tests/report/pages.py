@@ -1,10 +1,15 @@
 """What a report holds, read without a browser."""
 
+import base64
 import json
 import re
 from html.parser import HTMLParser
 
 import numpy as np
+
+
+def unpacked(packed):
+    return np.frombuffer(base64.b64decode(packed[1]), packed[0].lower()).tolist()
 
 
 class Parsed(HTMLParser):
@@ -44,6 +49,7 @@ class Parsed(HTMLParser):
         model = self.data["labels"][0]
         table, size = model["modes"][mode]["history"], len(model["scale"]["names"])
         row = model["modes"][mode]["labels"].index(label)
-        own = slice(first := sum(table["counts"][:row]), first + table["counts"][row])
-        values = np.bincount(table["columns"][own], table["values"][own], size + 31)
+        counts, columns, values = (unpacked(table[name]) for name in ("counts", "columns", "values"))
+        own = slice(first := sum(counts[:row]), first + counts[row])
+        values = np.bincount(columns[own], values[own], size + 31)
         return [part.tolist() for part in np.split(values, [size, size + 24])]

@@ -11,7 +11,7 @@ from tensorthaw.report.sections import Bars, Columns, Course, Plot, Point, Secti
 from tensorthaw.source import Memory
 from tests.report.conftest import CLOSING, MARKUP
 from tests.report.large import log_and_analysis
-from tests.report.pages import Parsed
+from tests.report.pages import Parsed, unpacked
 
 
 def test_text_stays_text_in_every_kind_of_figure():
@@ -45,11 +45,9 @@ def test_a_million_labels_and_ten_years_stay_under_10_mb_and_the_page_says_what_
     who, what = parsed.data["labels"][0]["modes"]
     assert len(who["labels"]) > 20_000
     assert f"the {len(who['labels']):,} heaviest of the 1,000,000 labels of who" in parsed.text
-    assert (
-        f"The {len(who['history']['counts']):,} heaviest labels of who have their own history" in parsed.text
-    )
+    assert f"The {who['history']['rows']:,} heaviest labels of who have their own history" in parsed.text
     assert "the 400 that open with the largest changes" in parsed.text
-    assert sum(what["totals"]) == sum(parsed.charts("Events by week")[0]["values"]) == 500_000
+    assert sum(unpacked(what["totals"])) == sum(parsed.charts("Events by week")[0]["values"]) == 500_000
 
 
 def test_counts_do_not_depend_on_the_blocks_or_on_where_time_stands():

@@ -12,6 +12,7 @@ from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.blocks.products import expected_counts
 from tensorthaw.kernels.entries import positions
+from tensorthaw.kernels.histories import add_histories
 from tensorthaw.report.charts.series import Bins
 from tensorthaw.resolution import wall_clock
 from tensorthaw.tensor import Tensor
@@ -158,7 +159,10 @@ class _Time:
         hours = clock.phase_starts(first, stop) if self.weekly else []
         cuts = np.concatenate([*self.edges.values(), hours]).astype(np.int64)
         starts = np.unique(np.append(first, cuts[(first < cuts) & (cuts < stop)]))
-        return starts, np.searchsorted(starts, slices, "right") - 1
+        if np.any(slices[1:] < slices[:-1]):
+            return starts, np.searchsorted(starts, slices, "right") - 1
+        lengths = np.diff(np.searchsorted(slices, np.append(starts, stop)))
+        return starts, np.repeat(np.arange(len(starts)), lengths)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,29 +177,28 @@ class _Mode:
 
 
 def _count_block(block: Block, time: _Time, modes: list[_Mode]) -> Counts:
-    block, course = block.to_sparse(), time.course
+    block, course, size = block.to_sparse(), time.course, len(time.edges["bins"]) - 1
     slices = block.coords[time.position] + time.offset
-    if not (inside := (slices >= 0) & (slices < course.windows.partition.size)).all():
-        block, slices = block.where(inside), slices[inside]
-    values, size = np.nan_to_num(block.values), len(time.edges["bins"]) - 1
+    if not (kept := (slices >= 0) & (slices < time.edges["bins"][-1]) & ~np.isnan(block.values)).all():
+        block, slices = block.where(kept), slices[kept]
+    values = np.require(block.values, requirements=["C", "W"])
     starts, pieces = time.pieces(slices)
     keys = {name: (np.searchsorted(it, starts, "right") - 1, len(it) - 1) for name, it in time.edges.items()}
     keys["week"] = hours_of_week(course, starts) if time.weekly else np.zeros_like(starts), 168
     totals = np.bincount(pieces, values, len(starts))
     counts = {name: np.bincount(key, totals, length) for name, (key, length) in keys.items()}
     columns = [keys["bins"][0], size + keys["week"][0] % 24, size + 24 + keys["week"][0] // 24]
-    rows = [it.rows[positions(block.coords[it.position], it.slices)] for it in modes]
-    for k, (mode, own) in enumerate(zip(modes, rows, strict=True)):
-        counts[f"labels_{k}"] = np.bincount(own, values, len(mode.rows))[:-1]
-        kept = np.flatnonzero(own < mode.detailed)
-        cells, at, amounts = own[kept] * (size + PHASES), pieces[kept], values[kept]
-        history = np.zeros(mode.detailed * (size + PHASES))
-        for column in columns if time.weekly else columns[:1]:
-            np.add.at(history, cells + column[at], amounts)
-        counts[f"history_{k}"] = history.reshape(mode.detailed, size + PHASES)
+    bins = np.stack(columns if time.weekly else columns[:1], axis=1)
+    coords = np.empty((len(modes) + 1, len(values)), np.int64)
+    coords[-1] = pieces
+    for k, (mode, rows) in enumerate(zip(modes, coords, strict=False)):
+        mode.rows.take(positions(block.coords[mode.position], mode.slices), out=rows, mode="wrap")
+        labels, counts[f"history_{k}"] = np.zeros(len(mode.rows)), np.zeros((mode.detailed, size + PHASES))
+        add_histories(rows, coords[-1], values, bins, labels, counts[f"history_{k}"])
+        counts[f"labels_{k}"] = labels[:-1]
     if factors := [it.factor for it in modes if it.factor is not None]:
         factors.append(course.at(starts).clip(1e-30))
-        shared = SparseBlock(np.stack([*rows, pieces]), values, tuple(map(len, factors)))
+        shared = SparseBlock(coords, values, tuple(map(len, factors)))
         [by_piece], _ = expected_counts(shared, factors, -1)
         for name in "bins", "week":
             key, length = keys[name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 from typing import Any
 
@@ -21,6 +22,7 @@ def lookup(subject: Subject, share: float = 1.0) -> dict[str, Any]:
     """In JSON's types, with every mode cut to that `share` of the layout's most labels and histories.
 
     Tables with a row a label are sparse: `counts` says how many of the `columns` and `values` each row has.
+    Labels are plain text, and long lists of numbers are `_packed`.
     """
     analysis, layout, model = subject.analysis, subject.layout, subject.analysis.model
     labels = math.ceil(share * max(map(len, layout.listed), default=0))
@@ -74,20 +76,35 @@ def _mode(subject: Subject, k: int, labels: int, histories: int) -> dict[str, An
         "name": mode_name(axis.name, quoted=False),
         "size": subject.labels_in(k),
         "labels": texts,
-        "loadings": _sparse(rows * (parts >= least[:, None]), 3),
+        "loadings": _sparse(rows * (parts >= least[:, None])),
         "others": rounded(subject.over_labels(k)),
     }
     if counts:
         history = counts[f"history_{k}"]
-        mode["totals"] = rounded(counts[f"labels_{k}"][: len(listed)], 6)
-        mode["history"] = _sparse(history[:histories], 6)
+        mode["totals"] = _packed(counts[f"labels_{k}"][: len(listed)])
+        mode["history"] = _sparse(history[:histories])
     return mode
 
 
-def _sparse(table: np.ndarray, figures: int) -> dict[str, list]:
-    rows, columns = np.nonzero(table)
-    counts = np.bincount(rows, minlength=len(table)).tolist()
-    return {"counts": counts, "columns": columns.tolist(), "values": rounded(table[rows, columns], figures)}
+def _sparse(table: np.ndarray) -> dict[str, Any]:
+    cells = np.flatnonzero(table)
+    rows, columns = np.divmod(cells, table.shape[1])
+    arrays = {
+        "counts": np.bincount(rows, minlength=len(table)),
+        "columns": columns,
+        "values": table.flat[cells],
+    }
+    return {"rows": len(table)} | {name: _packed(it) for name, it in arrays.items()}
+
+
+def _packed(values: np.ndarray) -> list[str]:
+    """A typed array of JavaScript's, as its type and its bytes in base 64. Whole numbers stay exact."""
+    sizes = np.abs(values)
+    if np.array_equal(sizes, values.round()) and sizes.max(initial=0) < 2**32:
+        kind = np.min_scalar_type(int(sizes.max(initial=0)))
+    else:
+        kind = np.dtype(np.float32 if sizes.max() < 2**24 and sizes.max() > 1e-20 else np.float64)
+    return [kind.name.title(), base64.b64encode(values.astype(kind.newbyteorder("<"))).decode()]
 
 
 def left_out(data: dict[str, Any]) -> list[str]:
@@ -100,7 +117,7 @@ def left_out(data: dict[str, Any]) -> list[str]:
                 f"The look-up has the {listed:,} heaviest of the {mode['size']:,} labels of {name}. "
                 "The others are left out to keep this page small, and are in the model's tables."
             )
-        if "history" in mode and (detailed := len(mode["history"]["counts"])) < listed:
+        if "history" in mode and (detailed := mode["history"]["rows"]) < listed:
             told.append(
                 f"The {detailed:,} heaviest labels of {name} have their own history. "
                 "The others have the one that the model expects."

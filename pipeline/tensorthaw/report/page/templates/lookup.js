@@ -3,8 +3,20 @@ const search = document.getElementById("search"), matches = document.getElementB
 const SHOWN = 2, OFFERED = 24; // of the labels that match
 let modes = null;
 
+function unpacked([type, base64]) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let k = 0; k < text.length; k++) bytes[k] = text.charCodeAt(k);
+  return new globalThis[`${type}Array`](bytes.buffer);
+}
+
 function loadModes() {
   const models = JSON.parse(document.getElementById("labels").textContent);
+  for (const mode of models.flatMap(it => it.modes)) {
+    mode.totals &&= unpacked(mode.totals);
+    for (const table of [mode.loadings, mode.history].filter(Boolean)) {
+      for (const name of ["counts", "columns", "values"]) table[name] = unpacked(table[name]);
+    }
+  }
   return models.flatMap(model => model.modes.map(mode => ({
     ...mode, model, several: models.length > 1, folded: mode.labels.map(it => it.toLowerCase()),
   })));
@@ -12,7 +24,7 @@ function loadModes() {
 
 // A row of a sparse table as pairs of a column and a value, or null if the table is shorter.
 function rowOf(table, row) {
-  if (!table || row >= table.counts.length) return null;
+  if (!table || row >= table.rows) return null;
   const first = table.counts.slice(0, row).reduce((sum, it) => sum + it, 0);
   return Array.from({ length: table.counts[row] }, (_, k) => [table.columns[first + k], table.values[first + k]]);
 }
