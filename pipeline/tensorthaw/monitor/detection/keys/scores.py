@@ -6,9 +6,11 @@ import numpy as np
 
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.keys import usual
-from tensorthaw.monitor.detection.keys.bursts import Reference, compare
+from tensorthaw.monitor.detection.keys.bursts import Comparison, Reference, compare
 
 _NOVELTY, _BURST = 0.3, 0.15  # their weights beside the rarity of the labels
+_IDLE, _MOST_IDLE = 0.3, 15.0  # the share of a key's idle periods that count, and their most
+_PATIENCE = 2  # times that of findings with a lasting change: a score wakes nobody
 _ORDINARY_RATIO, _FLOOD = 8.0, 1.0  # beyond so many large occasions, a burst has this weight
 
 
@@ -41,13 +43,27 @@ def score_entries(
     """
     scores, habit = np.full(len(batch.times), ceiling, np.float32), np.float32(0)
     comparisons = compare(batch, reference)
-    singles = comparisons[len(comparisons) > 1 :]
     ordinary = np.float32(np.log(_ORDINARY_RATIO * reference.occasion))
-    for it in comparisons:
-        logs = np.log(it.spells.runs.ratios(batch.grid.reaches, np.exp(it.usual[usual.WIDTHS :])))
+    labels = [0.0] * (len(comparisons) > 1) + weights.tolist()  # the cells come first, and are no label
+    for it, weight in zip(comparisons, labels, strict=True):
+        amounts, of_entry = _usual_amounts(it), it.spells.of_entry
+        logs = np.log(it.spells.runs.ratios(batch.grid.reaches, np.exp(amounts)))
         scores += np.maximum(_BURST * logs, _BURST * ordinary + _FLOOD * (logs - ordinary))
-    for it, weight in zip(singles, weights.astype(np.float32), strict=True):
-        scores -= (weight * it.usual[-1])[it.spells.of_entry]
-        habit = np.maximum(habit, (it.sums[usual.NOVELTY] / (it.sums[usual.SPELLS] + 1))[it.spells.of_entry])
+        if len(it.spells.modes) == 1:
+            scores -= (weight * amounts[-1])[of_entry]
+            habit = np.maximum(habit, (it.sums[usual.NOVELTY] / (it.sums[usual.SPELLS] + 1))[of_entry])
     scores += _NOVELTY * (comparisons[0].novelty[comparisons[0].spells.of_entry] - habit)
     return [np.maximum(scores, 0)]
+
+
+def _usual_amounts(comparison: Comparison) -> np.ndarray:
+    """The logarithms of the usual peaks in amount, where some idle periods count as spells of one event.
+
+    So a key that came late in the log is still strange in hindsight, as it was at the time. For the same
+    reason, a lasting change counts only for the events that follow it.
+    """
+    spells, sums, reference = comparison.spells, comparison.sums, comparison.reference
+    idle = np.clip(_IDLE * (np.float32(reference.periods) - sums[usual.SPELLS]), 0.01, _MOST_IDLE)
+    logs = sums[usual.PEAKS] / (sums[usual.SPELLS] + idle)
+    grid, later = spells.batch.grid, spells.batch.times[spells.firsts] >= reference.seen
+    return usual.accept(logs, sums, _PATIENCE * grid.day / grid.period, later)[usual.WIDTHS :]
