@@ -141,3 +141,21 @@ def front(shape):
     depth = sum(others)
     edge = np.tanh(12 * (across - 0.2 - 0.6 * time - 0.1 * np.sin(7 * along + 3 * time + 2 * depth)))
     return edge + 2 * np.exp(-150 * ((across - 0.8 + 0.5 * time) ** 2 + (along - time) ** 2 + depth**2 / 9))
+
+
+def seasonal_field(months=720, shape=(180, 360)):
+    """Twenty patterns of falling strength under a seasonal cycle and noise. A third of the cells is land."""
+    import xarray as xr
+
+    rng = np.random.default_rng(0)
+    series = (rng.normal(size=(months, 20)) * 0.8 ** np.arange(20)).astype("f4")
+    values = np.tensordot(series, rng.standard_normal((20, *shape), "f4"), 1)
+    values += rng.standard_normal(values.shape, "f4")
+    values += (285 + 5 * np.sin(np.arange(months) * np.pi / 6)).astype("f4")[:, None, None]
+    values[:, :, : shape[1] // 3] = np.nan
+    coords = {
+        "time": xr.date_range("1950", periods=months, freq="MS"),
+        "lat": np.linspace(-89.5, 89.5, shape[0]),
+        "lon": np.arange(shape[1]) * 360 / shape[1],
+    }
+    return xr.DataArray(values, coords, list(coords), "sst")

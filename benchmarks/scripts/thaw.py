@@ -9,13 +9,18 @@ from granularity import edges_of
 from ingest import counts
 from report import draw
 
-*source, max_rank, out = sys.argv[1:]
-cells = counts(*source)
-edges = edges_of(cells)
-windows = np.searchsorted(edges, cells.index.get_level_values(-1), "right") - 1
-shape = (*cells.index.levshape[:-1], len(edges) - 1)
-places = np.ravel_multi_index((*cells.index.codes[:-1], windows), shape)
-rates = np.bincount(places, cells, np.prod(shape)).reshape(shape) / np.diff(edges)
-_, model = chosen(rates, int(max_rank))
-draw(model, out)
-print(json.dumps({"edges": edges, "rank": len(model[0])}))
+
+def analyse(cells, max_rank, out):
+    edges = edges_of(cells)
+    windows = np.searchsorted(edges, cells.index.get_level_values(-1), "right") - 1
+    shape = (*cells.index.levshape[:-1], len(edges) - 1)
+    places = np.ravel_multi_index((*cells.index.codes[:-1], windows), shape)
+    rates = np.bincount(places, cells, np.prod(shape)).reshape(shape) / np.diff(edges)
+    _, model = chosen(rates, int(max_rank))
+    draw(model, out)
+    return {"edges": edges, "rank": len(model[0])}
+
+
+if __name__ == "__main__":
+    *source, max_rank, out = sys.argv[1:]
+    print(json.dumps(analyse(counts(*source), max_rank, out)))

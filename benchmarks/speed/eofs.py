@@ -9,31 +9,16 @@ import xeofs
 
 import tensorthaw as tt
 from benchmarks.harness import SHARED, chosen, compare, measure, section
+from benchmarks.tensors import seasonal_field
 
 CORES = ("one", "all")
 RANK = 5
 
 
-def synthetic(months=720, shape=(180, 360)):
-    """Twenty patterns of falling strength under a seasonal cycle and noise. A third of the cells is land."""
-    rng = np.random.default_rng(0)
-    series = (rng.normal(size=(months, 20)) * 0.8 ** np.arange(20)).astype("f4")
-    values = np.tensordot(series, rng.standard_normal((20, *shape), "f4"), 1)
-    values += rng.standard_normal(values.shape, "f4")
-    values += (285 + 5 * np.sin(np.arange(months) * np.pi / 6)).astype("f4")[:, None, None]
-    values[:, :, : shape[1] // 3] = np.nan
-    coords = {
-        "time": xr.date_range("1950", periods=months, freq="MS"),
-        "lat": np.linspace(-89.5, 89.5, shape[0]),
-        "lon": np.arange(shape[1]) * 360 / shape[1],
-    }
-    return xr.DataArray(values, coords, list(coords), "sst")
-
-
 FIELDS = {
     "ERSST": lambda: xr.load_dataset(SHARED / "ersstv5_2010-2020.nc").sst,
     "Pacific winters": lambda: xr.load_dataset(SHARED / "pacific_sst_ndjfm_anom.nc").sst,
-    "720 months of 180 x 360, 187 MB": synthetic,
+    "720 months of 180 x 360, 187 MB": seasonal_field,
 }
 
 
