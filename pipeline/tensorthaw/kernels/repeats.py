@@ -13,7 +13,6 @@ _ORDINARY = 4.0  # times a cell's usual rate
 _TAIL = 0.3  # the weight of the logarithm of a quiet cell's excess
 
 
-@kernel
 def limit_rates(
     cells: ndarray, values: ndarray, firsts: ndarray, times: ndarray, usual: ndarray, reach: float
 ) -> ndarray:
@@ -26,6 +25,15 @@ def limit_rates(
     """
     weights = values.copy()
     keys, seen = np.zeros(_SLOTS, np.int64), np.full(_SLOTS, -np.inf)
+    _limit_rates(cells, values, firsts, times, usual, reach, keys, seen, weights)
+    return weights
+
+
+@kernel
+def _limit_rates(
+    cells: ndarray, values: ndarray, firsts: ndarray, times: ndarray, usual: ndarray, reach: float,
+    keys: ndarray, seen: ndarray, weights: ndarray,
+) -> None:  # fmt: skip
     for k in range(len(firsts) - 1):
         start, end = times[0, k], times[1, k]
         for entry in range(firsts[k], firsts[k + 1]):
@@ -41,7 +49,6 @@ def limit_rates(
                 if value > allowed:
                     unit = max(due, _TAIL * allowed)
                     weights[entry] = allowed + unit * math.log1p((value - allowed) / unit)
-    return weights
 
 
 @kernel

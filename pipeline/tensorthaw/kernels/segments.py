@@ -67,25 +67,32 @@ def thin(
     return count
 
 
-@kernel
 def cluster(windows: ndarray, order: ndarray, mixture: float, penalty: float, apart: bool) -> ndarray:
     """A group for each row of `windows`, which are sums over neighbouring windows, taken in that `order`.
 
     Each joins the group that it costs least to join, which if they are kept `apart` is no neighbour's. If
     that costs `penalty` or more, it starts a new one.
     """
-    groups, sums, count = np.full(len(windows) + 1, -1), np.zeros(windows.shape), 0
-    pair = np.zeros((3, windows.shape[1]))
+    groups, pair = np.full(len(windows) + 1, -1), np.zeros((3, windows.shape[1]))
+    _cluster(windows, order, mixture, penalty, apart, np.zeros(windows.shape), pair, groups)
+    return groups[:-1]
+
+
+@kernel
+def _cluster(
+    windows: ndarray, order: ndarray, mixture: float, penalty: float, apart: bool, sums: ndarray,
+    pair: ndarray, groups: ndarray,
+) -> None:  # fmt: skip
+    count = 0
     for k in order:
         groups[k], least = count, penalty
         for group in range(count):
             for column in range(windows.shape[1]):
                 pair[1, column] = sums[group, column]
                 pair[2, column] = sums[group, column] + windows[k, column]
-            cost = score(pair, 0, 1, mixture) + score(pair, 1, 2, mixture) - score(pair, 0, 2, mixture)
-            if cost < least and not (apart and group in (groups[k - 1], groups[k + 1])):
+            cost = gain(pair, np.intp(0), np.intp(1), np.intp(2), mixture)
+            if cost < least and not (apart and (group == groups[k - 1] or group == groups[k + 1])):
                 groups[k], least = group, cost
         for column in range(windows.shape[1]):
             sums[groups[k], column] += windows[k, column]
-        count = max(count, groups[k] + 1)
-    return groups[:-1]
+        count += groups[k] == count

@@ -36,7 +36,6 @@ def group(rows: ndarray, size: int) -> tuple[ndarray, ndarray]:
     return starts[:-1], order
 
 
-@kernel
 def tiled(
     coords: ndarray, values: ndarray, mode: int, size: int, cut: int, step: int, tiles: int,
     indices: ndarray, moved: ndarray,
@@ -46,10 +45,19 @@ def tiled(
     Fills `indices` with the other modes' and `moved` with the values, and returns where each run starts.
     """
     starts, runs = np.zeros(tiles * size + 2, np.int64), np.empty(len(values), np.uint32)
+    _tile(coords, values, mode, size, cut, step, runs, starts, indices, moved)
+    return starts
+
+
+@kernel
+def _tile(
+    coords: ndarray, values: ndarray, mode: int, size: int, cut: int, step: int, runs: ndarray,
+    starts: ndarray, indices: ndarray, moved: ndarray,
+) -> None:  # fmt: skip
     for entry in range(len(values)):
         runs[entry] = np.uint32(coords[cut, entry]) // np.uint32(step) * size + coords[mode, entry]
         starts[runs[entry] + 2] += 1
-    for run in range(tiles * size):
+    for run in range(len(starts) - 2):
         starts[run + 2] += starts[run + 1]
     for entry in range(len(values)):
         soon = starts[runs[min(entry + 16, len(values) - 1)] + 1]
@@ -61,7 +69,6 @@ def tiled(
         moved[place] = values[entry]
         for k in range(indices.shape[1]):
             indices[place, k] = coords[k + (k >= mode), entry]
-    return starts
 
 
 @kernel
@@ -119,15 +126,22 @@ def row_ratios(
             store(out, row, total)
 
 
-@kernel
 def row_krons(
     first: int, last: int, starts: ndarray, indices: ndarray, values: ndarray, tables: Tables, out: ndarray
 ) -> None:
     """As `row_products`, but adds to `out` the Kronecker products of rows, which may differ in width."""
+    scratch = np.empty(out.shape[1] // tables[-1].shape[1])
+    _row_krons(first, last, starts, indices, values, tables, scratch, out)
+
+
+@kernel
+def _row_krons(
+    first: int, last: int, starts: ndarray, indices: ndarray, values: ndarray, tables: Tables,
+    scratch: ndarray, out: ndarray,
+) -> None:  # fmt: skip
     final = len(tables) - 1
     closing = tables[final]
     span = closing.shape[1]
-    scratch = np.empty(out.shape[1] // span)
     for tile in range(len(starts)):
         for row in range(first, last):
             for entry in range(starts[tile, row], starts[tile, row + 1]):
@@ -163,14 +177,21 @@ def cell_rates(coords: ndarray, stacked: ndarray, offsets: tuple, rates: ndarray
         rates[entry] = dot(total, ones)
 
 
-@kernel
 def share_counts(
     coords: ndarray, values: ndarray, stacked: ndarray, offsets: tuple, first_mode: int, rates: ndarray,
     counts: ndarray,
 ) -> None:  # fmt: skip
     """As `cell_rates`, and adds each component's share of each value to the cell's rows of `counts`."""
-    panels, ones = stacked.shape[1] // PANEL, splat(1.0, _PANEL)
     shares = np.empty((_BATCH, stacked.shape[1]))
+    _share_counts(coords, values, stacked, offsets, first_mode, shares, rates, counts)
+
+
+@kernel
+def _share_counts(
+    coords: ndarray, values: ndarray, stacked: ndarray, offsets: tuple, first_mode: int, shares: ndarray,
+    rates: ndarray, counts: ndarray,
+) -> None:  # fmt: skip
+    panels, ones = stacked.shape[1] // PANEL, splat(1.0, _PANEL)
     for first in range(0, len(values), _BATCH):
         count = min(_BATCH, len(values) - first)
         for i in range(count):

@@ -119,7 +119,6 @@ def solve_classes(
     return out
 
 
-@kernel
 def poisson_prior(
     rows: ndarray, counted: bool, exposures: ndarray, classes: ndarray, rank: int, counts: float
 ) -> ndarray:
@@ -128,7 +127,15 @@ def poisson_prior(
     Shares follow the components' sizes, so that adding an empty one, or splitting one, changes nothing.
     `rows` are the factor's or, if `counted`, its expected counts.
     """
-    prior, total = np.zeros((2, rank)), 1e-300
+    _fill_prior(rows, counted, exposures, classes, counts, prior := np.zeros((2, rank)))
+    return prior
+
+
+@kernel
+def _fill_prior(
+    rows: ndarray, counted: bool, exposures: ndarray, classes: ndarray, counts: float, prior: ndarray
+) -> None:
+    rank, total = prior.shape[1], 1e-300
     for i in range(len(rows)):
         for r in range(rank):
             prior[0, r] += rows[i, r] * (1.0 if counted else exposures[classes[i], r])
@@ -138,10 +145,8 @@ def poisson_prior(
     for r in range(rank):
         prior[0, r] *= counts / total
         prior[1, r] *= counts / total
-    return prior
 
 
-@kernel
 def poisson_rates(
     factor: ndarray, ratios: ndarray | None, exposures: ndarray, classes: ndarray, prior: ndarray,
     floor: float,
@@ -152,9 +157,17 @@ def poisson_rates(
     that isn't zero draws each row toward the mean mixture of components, at about the row's own size.
     Without `ratios`, `factor` holds the counts themselves.
     """
-    out, rank = table(len(factor), factor.shape[1]), prior.shape[1]
-    out.fill(0.0)
-    counts = 0.0
+    out, given = table(*factor.shape), ratios is not None
+    _fill_rates(factor, ratios if given else factor, given, exposures, classes, prior, floor, out)
+    return out
+
+
+@kernel
+def _fill_rates(
+    factor: ndarray, ratios: ndarray, scaled: bool, exposures: ndarray, classes: ndarray, prior: ndarray,
+    floor: float, out: ndarray,
+) -> None:  # fmt: skip
+    rank, counts = prior.shape[1], 0.0
     for r in range(rank):
         counts += prior[0, r]
     for i in range(len(factor)):
@@ -162,14 +175,15 @@ def poisson_rates(
         if counts > 0:
             seen = expected = counts
             for r in range(rank):
-                seen += factor[i, r] * (1.0 if ratios is None else ratios[i, r])
+                seen += factor[i, r] * (ratios[i, r] if scaled else 1.0)
                 expected += exposures[c, r] * prior[0, r] / (prior[1, r] + 1e-300)
             smallness = expected / seen
         for r in range(rank):
             exposure = exposures[c, r] + smallness * prior[1, r]
-            count = max(factor[i, r] * (1.0 if ratios is None else ratios[i, r]), floor) + prior[0, r]
+            count = max(factor[i, r] * (ratios[i, r] if scaled else 1.0), floor) + prior[0, r]
             out[i, r] = count / exposure if exposure > 0 else 0.0
-    return out
+        for r in range(rank, out.shape[1]):
+            out[i, r] = 0.0
 
 
 @kernel
