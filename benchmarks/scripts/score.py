@@ -27,7 +27,9 @@ def findings(past, new):
         usual = rates.groupby(by).sum().rename("expected")
         table = new.groupby([*by, time]).sum().reset_index(name="observed").join(usual, on=by)
         seen = table["observed"]
-        table["expected"] = mean = (table["expected"].fillna(0) + usual.median()) * profile[table[time] % WEEK]
+        table["expected"] = mean = (table["expected"].fillna(0) + usual.median()) * profile[
+            table[time] % WEEK
+        ]
         tables.append(table.assign(score=xlogy(seen, seen / mean) - seen + mean).nlargest(SHOWN, "score"))
     return pd.concat(tables).nlargest(SHOWN, "score").convert_dtypes()
 

@@ -171,7 +171,9 @@ def field(path):
 
     inputs = {"x": {"tensor": str(path), "variable": "sst", "weights": "area"}}
     command = ["thaw", path, "--variable", "sst", "--weights", "area", "--rank", PATTERNS, "--out", OUT]
-    return Case(inputs, thaw_steps(rank=PATTERNS), command, "xarray + xeofs", ["field", path, PATTERNS], judge)
+    return Case(
+        inputs, thaw_steps(rank=PATTERNS), command, "xarray + xeofs", ["field", path, PATTERNS], judge
+    )
 
 
 def planted_field():
@@ -241,7 +243,9 @@ def compress(store):
 def ratio(store):
     job, script = on(store, use="compression", target_error=ERROR), ["ratio", store, ERROR]
     command, exact = ["estimate", store, "--target-error", ERROR], tt.tucker(store, target_error=ERROR)
-    return Case(*job, command, "tensorstore + NumPy", script, lambda it: error(it["value"], exact.compression))
+    return Case(
+        *job, command, "tensorstore + NumPy", script, lambda it: error(it["value"], exact.compression)
+    )
 
 
 def quadratic(size):
@@ -316,7 +320,7 @@ def clear_output():
 
 
 def whole(words, judge, command=COMMAND, earlier=None):
-    """A process that starts with no output but `earlier`, and the judgement of the JSON that it prints last."""
+    """A process that starts from no output or `earlier`, and the judgement of the JSON that it prints."""
 
     def once():
         clear_output()

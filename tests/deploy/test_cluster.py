@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster, Security, get_worker
 import tensorthaw as tt
 from tensorthaw import engine
 from tensorthaw.engine.cluster import ClusterError, current_client
-from tensorthaw.engine.memory import cgroup_limits, machine_memory
+from tensorthaw.engine.machine import cgroup_limits, machine_memory
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs import cluster
 from tensorthaw.jobs.running.results import RunResults

@@ -27,9 +27,11 @@ def match(factors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> tuple[
 
 def pair_up(table: np.ndarray) -> tuple[np.ndarray, ...]:
     """`match`, from a table of congruences."""
-    from scipy.optimize import linear_sum_assignment
+    ours, theirs = np.arange(len(table)), table.argmax(axis=1) if table.size else np.zeros(0, int)
+    if len(set(theirs)) < len(ours):  # only rivals for a partner need the solver, which is slow to import
+        from scipy.optimize import linear_sum_assignment
 
-    ours, theirs = linear_sum_assignment(table, maximize=True)
+        ours, theirs = linear_sum_assignment(table, maximize=True)
     return ours, theirs, table[ours, theirs]
 
 

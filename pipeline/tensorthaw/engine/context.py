@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorthaw import configuration
+from tensorthaw.engine.machine import machine_cores
 from tensorthaw.errors import whole_number
 
 T = TypeVar("T")
@@ -78,14 +79,7 @@ def report(label: str | None, done: int, total: int) -> None:
 
 def thread_count() -> int:
     """How many threads the calling code may keep busy."""
-    return 1 if in_task.get() else _threads.get() or _cores()
-
-
-@functools.cache
-def _cores() -> int:
-    from dask.system import CPU_COUNT  # honours affinity and cgroup quotas
-
-    return CPU_COUNT
+    return 1 if in_task.get() else _threads.get() or machine_cores()
 
 
 def peak_memory() -> int:

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from tensorthaw.engine import cluster, local
 from tensorthaw.engine.checkpoints import Checkpoint, journalling
 from tensorthaw.engine.context import in_task, report, serial_blas
-from tensorthaw.engine.memory import machine_memory
+from tensorthaw.engine.machine import machine_memory
 from tensorthaw.errors import BudgetError
 
 T = TypeVar("T")

@@ -81,6 +81,9 @@ class Results(Protocol):
 
     def tensor(self, name: str) -> Tensor: ...
 
+    def resident(self, name: str) -> Tensor:
+        """`tensor(name).resident()`, which is read once for all steps."""
+
     def record(self, name: str) -> Record: ...
 
     def folder(self, name: str) -> Path:

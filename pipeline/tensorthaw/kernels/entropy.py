@@ -26,7 +26,8 @@ def _add_gains(counts: ndarray, least: ndarray, present: ndarray, own: ndarray, 
     for row in range(len(counts)):
         used = 0
         for column in range(len(own)):
-            if (count := counts[row, column]) > least[row]:
+            count = counts[row, column]
+            if count > least[row]:
                 present[used], own[used] = column, count * math.log(count)
                 used += 1
         for first in range(used):

@@ -1,7 +1,7 @@
 """How every kernel is compiled: on first use, cached on disk, and free of the GIL.
 
-An array made inside a kernel, or an integer literal passed from one kernel to another, adds a compilation of its
-own. So the kernels that most jobs need are plain loops over arrays that their callers make.
+An array made inside a kernel, or an integer literal passed from one kernel to another, adds a compilation of
+its own. So the kernels that most jobs need are plain loops over arrays that their callers make.
 
 Kernels are plain `numba.njit(cache=True)` functions. What this adds rests on these behaviours of Numba, which
 its manual doesn't promise, and which tests/kernels/test_jit.py names:

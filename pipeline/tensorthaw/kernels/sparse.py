@@ -10,7 +10,17 @@ from numpy import ndarray
 
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.kernels.simd import (
-    UNIT, dot, load, log, multiply_add, prefetch, prefetch_product, product, splat, store, widened,
+    UNIT,
+    dot,
+    load,
+    log,
+    multiply_add,
+    prefetch,
+    prefetch_product,
+    product,
+    splat,
+    store,
+    widened,
 )  # fmt: skip
 
 Tables = tuple[ndarray, ...]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,11 +25,15 @@ from tensorthaw.granularity.regimes.pilot import (
     usable_ranks,
 )
 from tensorthaw.granularity.timeline import Timeline
+from tensorthaw.grid import Box, Grid, grown
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.sampling import choose_slices
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.tensor import Tensor
 
+T = TypeVar("T")
+
+_SLAB = 2**17  # entries, whose working copies stay in the cache
 _RANKS = (1, 2, 4, 8, 16)
 _PILOT_ENTRIES, _FEWEST_WINDOWS, _FEWEST_LABELS = 2**20, 16, 16
 _STRETCHES, _FADING = 64, 0.3  # of time, and the nats by which one counts less for each that lies between
@@ -44,13 +49,34 @@ class _Reader:
     lines: Sequence[Timeline]
     unit: float
 
-    def read(self, block: Block) -> tuple[np.ndarray, tuple[slice, ...]]:
-        """The values in the data's own unit, and the box that they fill."""
+    def select(self, block: Block) -> tuple[np.ndarray, Box]:
+        """The values, and the box that they fill."""
         if any(len(own) < block.shape[mode] for mode, own in self.labels.items()):
             block = block.select([self.labels.get(k, np.arange(size)) for k, size in enumerate(block.shape)])
         modes = [*self.labels, *(line.mode for line in self.lines)]
         values = block.alone().to_dense() if isinstance(block, SparseBlock) else block.data
-        return np.divide(values, self.unit, dtype=float).transpose(modes), tuple(block.box[k] for k in modes)
+        return values.transpose(modes), tuple(block.box[k] for k in modes)
+
+    def map_slabs(
+        self, function: Callable[[np.ndarray, Box], T], values: np.ndarray, box: Box, result: int = 0
+    ) -> list[T]:
+        """`function` of some cells' values at a time, as a copy in the data's own unit, and of their box.
+
+        If each result has `result` numbers, they are so few that together they are smaller than the values.
+        """
+
+        def on_slab(part: Box) -> T:
+            cells = (
+                slice(it.start + own.start, it.start + own.stop) for it, own in zip(box, part, strict=False)
+            )
+            return function(np.divide(values[part], self.unit, dtype=float), tuple(cells))
+
+        shape = values.shape[: len(self.labels)]
+        series = math.prod(values.shape[len(shape) :])
+        if not values.size:
+            return []
+        grid = Grid(shape, grown((1,) * len(shape), shape, max(_SLAB, 4 * result) // series))
+        return engine.map_threads(on_slab, list(map(grid.box, range(len(grid)))))
 
 
 class Measurements(Observations):
@@ -213,26 +239,36 @@ def _spans(lines: Sequence[Timeline], box: Sequence[slice]) -> np.ndarray:
     return functools.reduce(np.multiply.outer, map(_lengths, lines, box[-len(lines) :]))
 
 
-def _fold_block(block: Block, reader: _Reader, adders: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _fold_block(block: Block, reader: _Reader, adders: Sequence[Any]) -> list[np.ndarray]:
     """The sums and the missing slices in each of the pilot's cells, and each cell's sum of squares."""
-    values, box = reader.read(block)
+    values, box = reader.select(block)
     shape, labelled = tuple(map(len, reader.labels.values())), len(reader.labels)
+    adders = [adder[:, side] for adder, side in zip(adders, box[labelled:], strict=True)]
+    # Untouched pages cost nothing, so data without gaps doesn't pay for the second table.
+    sums, lost = (np.zeros(shape + tuple(adder.shape[0] for adder in adders)) for _ in range(2))
+    spans, squares, modes = _spans(reader.lines, box), np.zeros(shape), list(range(values.ndim))
+    weights = 1 / spans
 
     def fold(data: np.ndarray) -> np.ndarray:
-        for adder, side in zip(adders, box[labelled:], strict=True):
+        for adder in adders:
             moved = np.moveaxis(data, labelled, 0)
-            sums = adder[:, side] @ moved.reshape(len(moved), math.prod(moved.shape[1:]))
-            data = np.moveaxis(sums.reshape(len(sums), *moved.shape[1:]), 0, -1)
-        whole = np.zeros(shape + data.shape[labelled:])
-        whole[box[:labelled]] = data
-        return whole
+            rows = adder @ moved.reshape(len(moved), -1)
+            data = np.moveaxis(rows.reshape(len(rows), *moved.shape[1:]), 0, -1)
+        return data
 
-    missing, spans, squares = np.isnan(values), _spans(reader.lines, box), np.zeros(shape)
-    values[missing] = 0
-    for first, end in reader.lines[-1].gaps:
-        values[..., max(first - box[-1].start, 0) : max(end - box[-1].start, 0)] = 0
-    squares[box[:labelled]] = np.sum(values**2 / spans, tuple(range(labelled, values.ndim)))
-    return [fold(values), fold(missing * spans) if missing.any() else np.zeros(()), squares]
+    def add(slab: np.ndarray, cells: Box) -> bool:
+        if gappy := bool((missing := np.isnan(slab)).any()):
+            np.copyto(slab, 0, where=missing)
+            lost[cells] = fold(missing * spans)
+        for first, end in reader.lines[-1].gaps:
+            slab[..., max(first - box[-1].start, 0) : max(end - box[-1].start, 0)] = 0
+        sums[cells] = fold(slab)
+        squares[cells] = np.einsum(
+            np.square(slab, out=slab), modes, weights, modes[labelled:], modes[:labelled]
+        )
+        return gappy
+
+    return [sums, lost if any(reader.map_slabs(add, values, box)) else np.zeros(()), squares]
 
 
 def _project_block(
@@ -247,17 +283,24 @@ def _project_block(
     def columns(factor: np.ndarray) -> np.ndarray:
         return np.hstack([factor, _khatri_rao([factor.T, factor.T]).T]) if gappy else factor
 
-    values, box = reader.read(block)
-    labelled, spans = len(reader.labels), _spans(reader.lines, box)
-    missing, cells = np.isnan(values), (*box[:labelled], *(None,) * len(reader.lines))
-    values = np.where(missing, means[cells] * spans, values) if missing.any() else values
-    rows = (factor[side] for factor, side in zip(pilot.labels, box, strict=False))
-    patterns = _khatri_rao([np.ones((1, pilot.rank)), *rows])
-    products = values.reshape(len(patterns), spans.size).T @ patterns
-    if gappy:
-        lost = (missing * (seen[cells] * spans)).reshape(len(patterns), spans.size)
+    def multiply(slab: np.ndarray, cells: Box) -> np.ndarray:
+        missing, each = np.isnan(slab), (*cells, *(None,) * len(reader.lines))
+        if missing.any():
+            np.copyto(slab, means[each] * spans, where=missing)
+        rows = (factor[side] for factor, side in zip(pilot.labels, cells, strict=True))
+        patterns = _khatri_rao([np.ones((1, pilot.rank)), *rows])
+        products = slab.reshape(len(patterns), spans.size).T @ patterns
+        if not gappy:
+            return products
+        lost = (missing & seen[each]).reshape(len(patterns), spans.size)
         some = lost.any(axis=1)
-        products = np.hstack([products, lost[some].T @ columns(patterns[some])[:, pilot.rank :]])
+        grams = lost[some].T @ columns(patterns[some])[:, pilot.rank :]
+        return np.hstack([products, grams * spans.reshape(-1, 1)])
+
+    values, box = reader.select(block)
+    labelled, spans = len(reader.labels), _spans(reader.lines, box)
+    none = np.zeros((spans.size, pilot.rank + gappy * pilot.rank**2))
+    products = sum(reader.map_slabs(multiply, values, box, none.size), none)
     slices, tables = [np.arange(side.start, side.stop) for side in box[labelled:]], []
     for k, line in enumerate(reader.lines):
         table = np.moveaxis(products.reshape(*spans.shape, products.shape[1]), k, 0)

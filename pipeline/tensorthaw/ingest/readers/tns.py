@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.configuration import limits
-from tensorthaw.engine.memory import machine_memory
+from tensorthaw.engine.machine import machine_memory
 from tensorthaw.errors import DataError
 from tensorthaw.filesystem.location import Location, details, shown
 from tensorthaw.ingest.options import SPARSE_FILES

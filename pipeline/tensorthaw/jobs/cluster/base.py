@@ -23,7 +23,7 @@ from tensorthaw.engine.cluster import (
     workers_of,
 )
 from tensorthaw.engine.context import setting
-from tensorthaw.engine.memory import machine_memory
+from tensorthaw.engine.machine import machine_memory
 from tensorthaw.errors import ConfigError
 from tensorthaw.formatting import counted
 from tensorthaw.jobs.cluster.watch import Watch

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import connect
-from tensorthaw.engine.memory import machine_memory
+from tensorthaw.engine.machine import machine_memory
 from tensorthaw.errors import RetryableError
 from tensorthaw.jobs.cluster.base import (
     TUNING,

@@ -39,6 +39,7 @@ class RunResults:
         self.changes: dict[str, Changes] = {}
         self._planned = {item.name: item for item in planned}
         self._tensors: dict[str, Tensor] = {}
+        self._resident: dict[str, Tensor] = {}
         self._loading = threading.RLock()
         self._journals: dict[str, FolderJournal] = {}
 
@@ -49,6 +50,12 @@ class RunResults:
                 store = Store(self._output.path(name, record.store)) if record.store else None
                 self._tensors[name] = item.step.load(self._context(item, self._output.fetch(record), store))
             return self._tensors[name]
+
+    def resident(self, name: str) -> Tensor:
+        with self._loading:
+            if name not in self._resident:
+                self._resident[name] = self.tensor(name).resident()
+            return self._resident[name]
 
     def record(self, name: str) -> Record:
         record = self.records[name]

@@ -54,6 +54,7 @@ class Screening(Step):
         x = context.results.tensor(self.of)
         if self.gives == TENSOR or context.results.job.steps[self.of].gives != TENSOR:
             return x, {}
+        x = x if x.sparse else context.results.resident(self.of)  # a night reads only the end of a log
         return pool_rare(x, self._ordered_modes(x))
 
     def _ordered_modes(self, x: Tensor) -> list[int]:
