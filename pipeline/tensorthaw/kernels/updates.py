@@ -14,9 +14,14 @@ _SINGULAR = 1e-9
 @kernel
 def _inverse(gram: ndarray, rank: int, ridge: float, out: ndarray) -> bool:
     """The inverse of gram + ridge diag(gram), leaving out zero columns. False if it is nearly singular."""
-    lower = np.zeros((rank, rank))  # the inverse of the Cholesky factor, a row at a time
-    shadow = np.empty(rank)
+    # The inverse of the Cholesky factor, a row at a time, and then a row for its products with gram's.
+    lower = np.empty((rank + 1, rank))
+    for i in range(len(out)):
+        for j in range(out.shape[1]):
+            out[i, j] = 0.0
     for i in range(rank):
+        for j in range(i + 1):
+            lower[i, j] = 0.0
         if gram[i, i] <= 0:
             continue
         pivot = gram[i, i] * (1 + ridge)
@@ -24,15 +29,14 @@ def _inverse(gram: ndarray, rank: int, ridge: float, out: ndarray) -> bool:
             total = 0.0
             for k in range(j + 1):
                 total += lower[j, k] * gram[i, k]
-            shadow[j] = total
+            lower[rank, j] = total
             pivot -= total * total
         if ridge == 0 and pivot < _SINGULAR * gram[i, i]:
             return False
         lower[i, i] = scale = 1 / np.sqrt(max(pivot, ridge * gram[i, i]))
         for j in range(i):
             for k in range(j + 1):
-                lower[i, k] -= scale * shadow[j] * lower[j, k]
-    out.fill(0.0)
+                lower[i, k] -= scale * lower[rank, j] * lower[j, k]
     for k in range(rank):
         for i in range(k + 1):
             for j in range(k + 1):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -34,8 +33,8 @@ def find(
     tasks = []
     for first in range(1, max(len(series), 2), _TASK_SERIES):
         columns = np.append(0, np.arange(first, min(first + _TASK_SERIES, len(series))))
-        own = replace(judged, sums=judged.sums[..., columns])
-        tasks.append((columns, own, own if past is judged else replace(past, sums=past.sums[..., columns])))
+        own = judged.of_series(columns)
+        tasks.append((columns, own, own if past is judged else past.of_series(columns)))
     found, maxima = zip(*engine.map(_find, tasks, grid, series, hindsight), strict=True)
     return strongest((it for own in found for it in own), _MOST_RUNS), np.max(maxima, axis=0)
 

@@ -7,6 +7,7 @@ nothing, while a change that lasts for over half of the level's days becomes the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -64,6 +65,10 @@ class Totals:
     def where(self, days: np.ndarray | slice) -> Totals:
         return Totals(self.days[days], self.sums[days], self.covered[days])
 
+    def of_series(self, series: np.ndarray) -> Totals:
+        # An index would put the series outermost in memory, and leave NumPy with inner loops of two.
+        return Totals(self.days, self.sums.take(series, axis=-1), self.covered)
+
     def plus(self, other: Totals) -> Totals:
         days = np.union1d(self.days, other.days)
         sums, covered = (np.zeros((len(days), *it.shape[1:]), np.float32) for it in (self.sums, self.covered))
@@ -120,12 +125,13 @@ def expect(grid: Grid, judged: Totals, past: Totals, hindsight: bool) -> Expecta
             continue
         profile = _Profile.fit(grid, training)
         known = past.where(usable[start : max(stop, before[days][-1])])
-        levels = _levels(known, profile.at(grid, known))
+        shares = profile.at(grid, known)
+        levels = _levels(known, shares)
         own = levels[np.searchsorted(known.days, judged.days[days])]
         daily[days] = own * grid.bins_a_day
         own = own * (daily[days].max(axis=1, keepdims=True) >= _LEAST_LEVEL)
         means[days] = profile.at(grid, judged.where(days)) * own[:, None]
-        fitted = profile.at(grid, training) * levels[: len(training.days), None]
+        fitted = shares[: len(training.days)] * levels[: len(training.days), None]
         sizes[days], shapes[days] = _dispersion(training.sums, fitted)
     return Expectation(means, sizes, shapes, daily)
 
@@ -167,10 +173,14 @@ class _Profile:
 
     def at(self, grid: Grid, totals: Totals) -> np.ndarray:
         """The profile in the observed part of each bin of `totals`."""
-        shares = np.broadcast_to(totals.covered[:, :, None, None], totals.sums.shape)
-        for key, factor in zip(grid.phases(totals.days), self.factors, strict=True):
-            shares = shares * factor[key]
-        return shares
+        covered, keys = totals.covered[:, :, None, None], grid.phases(totals.days)
+        if not keys:
+            return np.broadcast_to(covered, totals.sums.shape)
+        # The last key tells the others.
+        hours = np.arange(168)
+        rows = [hours // 24, hours % 24, hours] if len(keys) > 1 else [hours]
+        table = math.prod(factor[at] for factor, at in zip(self.factors, rows, strict=True))
+        return covered * table[keys[-1]]  # type: ignore[index]
 
 
 def _backfit(keys: list[np.ndarray], counts: np.ndarray, exposure: np.ndarray) -> list[np.ndarray]:
@@ -204,6 +214,15 @@ def _levels(totals: Totals, shares: np.ndarray) -> np.ndarray:
     return medians[(np.searchsorted(full, np.arange(len(daily) + 1)) - width).clip(0)]
 
 
+def _window_sums(values: np.ndarray, width: int) -> np.ndarray:
+    """Over each `width` rows, and then over the rest."""
+    if width == 1:
+        return values
+    whole, rest = np.split(values, [len(values) - len(values) % width])
+    sums = whole.reshape(-1, width, *values.shape[1:]).sum(axis=1)
+    return np.concatenate([sums, rest.sum(axis=0, keepdims=True)]) if len(rest) else sums
+
+
 def _dispersion(observed: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `sizes` and `shapes` of an `Expectation`, by moments of residuals that are clipped."""
     observed, means = (it.reshape(-1, *it.shape[2:]) for it in (observed, means))
@@ -211,18 +230,20 @@ def _dispersion(observed: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np
     squares, sizes = np.square(observed - means), np.ones(means.shape[1:], np.float32)
     # Batches show where the mean is small. Where it is large, so does noise in the rate.
     weights = 1 / (1 + means)
+    expected = np.sum(means * weights, axis=0) + 1
     for _ in range(3):
         clipped = np.minimum(squares, _CLIP * sizes * (means + sizes))
-        sizes = np.maximum(np.sum(clipped * weights, axis=0) / (np.sum(means * weights, axis=0) + 1), 1)
+        sizes = np.maximum(np.einsum("b...,b...->...", clipped, weights) / expected, 1)
     shapes = []
     for width in WIDTHS:
-        starts = np.arange(0, len(means), width)
-        n, mean = np.add.reduceat(observed, starts), np.add.reduceat(means, starts)
+        n, mean = _window_sums(observed, width), _window_sums(means, width)
         squares, counting, noise = np.square(n - mean), sizes * mean, np.float32(0.01)
+        rates = np.square(mean)
+        usual, scale = counting.sum(axis=0, dtype=float), rates.sum(axis=0).clip(1e-9)
         for _ in range(3):
-            clipped = np.minimum(squares, _CLIP * (counting + noise * np.square(mean)))
-            noise = (np.sum(clipped - counting, axis=0) / np.sum(np.square(mean), axis=0).clip(1e-9)).clip(0)
+            clipped = np.minimum(squares, _CLIP * (counting + noise * rates))
+            noise = ((clipped.sum(axis=0, dtype=float) - usual) / scale).clip(0).astype(np.float32)
             noise += 1 / _MOST_SHAPE
         # Few windows can't show that the rate is steady.
-        shapes.append(1 / (noise + 0.1 / len(starts) ** 2))
+        shapes.append(1 / (noise + 0.1 / len(n) ** 2))
     return sizes, np.array(shapes)
