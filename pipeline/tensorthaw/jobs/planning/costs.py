@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import current_client
-from tensorthaw.engine.memory import machine_memory
+from tensorthaw.engine.machine import machine_memory
 from tensorthaw.errors import BudgetError
 from tensorthaw.formatting import size as written
 from tensorthaw.jobs.cluster import Cluster
