@@ -124,6 +124,8 @@ def weeks_ahead(table, fits):
     baseline, ours, hits = Baseline(), [], []
     for fit, end in fits:
         for start in pd.date_range(end, periods=WEEKS, freq=WEEK):
+            if start + WEEK > table.time.iloc[-1]:
+                break
             baseline.add(fit, table, start)
             ours.append(loss(fit, table, start))
             hits.append([covered(fit, table, start, *it) for it in (("24h",), ("1h",), ("24h", ["a"]))])
@@ -141,8 +143,8 @@ def weeks_ahead(table, fits):
 def ahead():
     covers = "90% intervals cover: daily totals (target 85% to 95%)"
     header("log", "loss an event", "tuned baseline", "weeks won", covers, "hourly totals", "a label's days")
-    for name in LOGS:
-        table = events(name)
+    for name in ("planted", *LOGS):
+        table = planted(9001) if name == "planted" else events(name)
         ends = [table.time[int(share * len(table))].normalize() for share in FITTED_SHARES]
         row(name, *weeks_ahead(table, [(thaw(table, end), end) for end in ends]))
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,6 +67,11 @@ def test_intervals_hold_their_share_of_what_comes(teams, every, by):
         )
         held.append((frame.lower <= counts) & (counts <= frame.upper))
     assert 0.7 < np.mean(held) < 0.95
+
+
+def test_a_fit_that_has_forecast_can_be_pickled(teams):
+    week = teams.forecast(by="from")
+    assert pickle.loads(pickle.dumps(teams)).forecast(by="from").equals(week)
 
 
 def test_the_default_is_next_week_by_the_day_and_a_higher_level_is_wider(teams):

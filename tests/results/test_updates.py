@@ -41,7 +41,8 @@ def test_a_new_team_becomes_a_component_on_its_third_night(teams):
     )
     assert fits[-1].loadings("from")[3].sum() == pytest.approx((log["from"] >= 2 * TEAM).sum(), rel=0.03)
     assert float(next_week(fits[-1])[12:].sum()) == pytest.approx((log["from"] >= 2 * TEAM).sum(), rel=0.2)
-    assert "3 components" in fits[-1].summary()
+    assert fits[-1].profiles["hour_of_week"][3].to_numpy().reshape(7, 24)[:, 9:17].mean() < 0.5
+    assert "3 components" in repr(fits[-1])
 
 
 def test_a_newcomer_joins_the_team_that_it_writes_to(teams):
@@ -95,6 +96,7 @@ def test_a_silence_counts_only_in_a_stated_period(teams):
     assert 0 < next_week(silent).sum() < 0.05 * next_week(teams).sum()
     for skipping in (teams.update(events(70, 77), day(70), day(77)), teams.update(events(70, 77))):
         np.testing.assert_allclose(next_week(skipping, ()), next_week(teams, ()), rtol=0.07)
+    np.testing.assert_allclose(next_week(teams.update(events(700, 702)), ()), next_week(teams, ()), rtol=0.15)
     filled = skipping.update(events(42, 70))
     np.testing.assert_allclose(next_week(filled, ()), next_week(teams, ()), rtol=0.07)
 

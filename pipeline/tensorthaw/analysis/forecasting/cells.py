@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -135,6 +135,7 @@ class CellModel:
     fitted: Sequence[np.ndarray]
     self_links: SelfLinks
     twins: Sequence[tuple[int, int]]
+    _spreads: dict[int, Spread] = field(default_factory=dict, init=False)
 
     def past(self) -> Spread:
         """The fitted factors, and the self-links of all time."""
@@ -145,12 +146,13 @@ class CellModel:
             self.fitted, np.empty((modes, 0), np.int64), np.empty(0), own.coords[:-1], shares, [term]
         )
 
-    @cached_property
-    def future(self) -> Callable[[int], Spread]:
-        """For an origin, the mixture of the predictors that the periods before it give."""
-        return cache(self._future)
+    def future(self, origin: int) -> Spread:
+        """The mixture of the predictors that the periods before `origin` give."""
+        if origin not in self._spreads:
+            self._spreads[origin] = self._mixture(origin)
+        return self._spreads[origin]
 
-    def _future(self, origin: int) -> Spread:
+    def _mixture(self, origin: int) -> Spread:
         (coords, _), own, rank = self._table, self._own, self.fitted[-1].shape[1]
         cells, terms, broad = self._predictors(origin)
         of_cells, of_terms, of_broad = np.split(self._weights, np.cumsum([len(_CELLS), len(terms)]))

@@ -24,7 +24,7 @@ FINE_PERIODS = 4 * WEEK
 """Cells are counted period by period for at least so long."""
 # A width of bins, the least age up to which it is used, and the width that takes over. The rest is one bin.
 _BINS = ((1, FINE_PERIODS, 2 * WEEK), (2 * WEEK, 12 * WEEK, 8 * WEEK), (8 * WEEK, 52 * WEEK, 8 * WEEK))
-_TICK_PERIODS = 3 * WEEK
+TICK_PERIODS = 3 * WEEK
 _BINS_A_SAMPLE = 16
 _NEVER = np.iinfo(np.int32).max
 
@@ -113,7 +113,7 @@ def _tally_block(block: Block, reader: Reader, edges: np.ndarray, factors: Seque
 
 def _first_tick(grid: Grid) -> int:
     """From which cells are counted tick by tick. Where a period has one tick, none is."""
-    return max(grid.periods - _TICK_PERIODS, 0) * grid.ticks if grid.ticks > 1 else grid.periods
+    return max(grid.periods - TICK_PERIODS, 0) * grid.ticks if grid.ticks > 1 else grid.periods
 
 
 def _tally_sample(block: Block, reader: Reader, edges: np.ndarray, factors: Sequence[np.ndarray]) -> Tally:

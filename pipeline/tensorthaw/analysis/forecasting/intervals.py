@@ -18,10 +18,11 @@ from tensorthaw.analysis.forecasting.grid import WEEK
 from tensorthaw.granularity.regimes.activity import TINY, running
 
 _LEAST_PERIODS = 3  # before an origin
-_STRATUM = 50  # independent errors
+_STRATUM = 80  # independent errors
 _GROUPS = 2000
 _LEAST_MEAN = 0.02
-_PSEUDO_ERRORS = 8
+_PSEUDO_ERRORS = 25
+_WIDENING = 3  # so many errors further into the tails, since a log's habits drift
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Backtest:
         if not count:
             return normal
         weight = count / (count + _PSEUDO_ERRORS * 0.1 / (1 - level))
-        widened = (0.5 + (tails - 0.5) * (1 + 1 / count)).clip(0, 1)
+        widened = (0.5 + (tails - 0.5) * (1 + _WIDENING / count)).clip(0, 1)
         return weight * np.quantile(residuals, widened) + (1 - weight) * normal
 
 

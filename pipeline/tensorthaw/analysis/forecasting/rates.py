@@ -58,14 +58,18 @@ class Rates:
 
 def without_bursts(history: History) -> np.ndarray:
     """The series, with a period scaled down if its total is far above the third largest of those nearby."""
-    totals = history.grid.by_period(history.series).sum(axis=1)
-    if len(totals) <= WEEK:
-        return history.series
-    nearby = sliding_window_view(np.pad(totals, _NEARBY, constant_values=-1), 2 * _NEARBY + 1)
+    grid = history.grid
+    totals = grid.by_period(history.series).sum(axis=1)
+    observed = np.where(grid.by_period(grid.observed(history.edges)) > 0, totals, -1)
+    nearby = sliding_window_view(np.pad(observed, _NEARBY, constant_values=-1), 2 * _NEARBY + 1)
     nearby = -np.sort(-nearby, axis=1)
-    high, middle = nearby[:, 2], nearby[np.arange(len(totals)), np.sum(nearby > 0, axis=1) // 3].clip(0)
+    high, middle = (
+        nearby[:, 2].clip(0),
+        nearby[np.arange(len(totals)), np.sum(nearby > 0, axis=1) // 3].clip(0),
+    )
     ceiling = high + _HEADROOM * (np.maximum(high - middle, 0) + np.sqrt(high + 1))
-    return history.series * np.repeat(ceiling / np.maximum(totals, ceiling), history.grid.ticks)[:, None]
+    kept = np.where(nearby[:, WEEK] < 0, 1, ceiling / np.maximum(totals, ceiling))  # a few days are no norm
+    return history.series * np.repeat(kept, grid.ticks)[:, None]
 
 
 def _profile(
@@ -75,7 +79,8 @@ def _profile(
     size, periods = len(fitted), len(counts) // ticks
     length = 1 if size == HOURS else WEEK
     origins = np.arange(periods - length, max(periods - _TESTED_PERIODS, length) - 1, -length)[: 2 * WEEK]
-    if not len(origins):
+    observed = expected.any(axis=1)
+    if not len(origins) or observed.sum() < 2 * length * ticks:
         return fitted
     period = np.arange(len(counts)) // ticks
 
@@ -89,15 +94,15 @@ def _profile(
     predictions, tested = [], []
     for origin in origins.tolist():
         test = slice(origin * ticks, (origin + length) * ticks)
-        shares = candidates(origin)[phases[test]] * expected[test].any(axis=1)[:, None, None]
+        shares = candidates(origin)[phases[test]] * observed[test, None, None]
         predictions.append((shares / (shares.sum(axis=0) + TINY)).reshape(-1, shares.shape[-1]))
         tested.append(counts[test].ravel())
     seen, last = np.concatenate(tested), candidates(periods)
     prior = np.full(last.shape[-1], _PRIOR)
     prior[[0, -1]] = _SAFE_PRIOR
     weights = stack(np.concatenate(predictions), seen, prior * seen.sum() + 1)
-    covered = np.bincount(phases, expected.any(axis=1), size) > 0
-    return last / last[covered].mean(axis=0) @ weights if covered.any() else fitted
+    covered = np.bincount(phases, observed, size) > 0
+    return last / last[covered].mean(axis=0) @ weights
 
 
 def _estimates(counts: np.ndarray, expected: np.ndarray) -> list[np.ndarray]:

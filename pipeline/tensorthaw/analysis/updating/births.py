@@ -20,36 +20,51 @@ _SEED_LABELS = 0.1  # of the start, spread over all labels
 
 @dataclass(frozen=True, eq=False)
 class Birth:
-    """The `shares` of the entries that a new component takes from the others."""
+    """A new component: each mode's `loadings`, and its share in the `mix` of each period.
 
-    shares: np.ndarray
+    The model's `factors` have the periods last, with the components' counts in each.
+    """
+
+    loadings: Sequence[np.ndarray]
+    mix: np.ndarray
+    factors: Sequence[np.ndarray]
+
+    def shares(self, coords: np.ndarray) -> np.ndarray:
+        """What it takes from the others in those cells."""
+        mixed = self.mix[coords[-1]]
+        own = mixed * _density(self.loadings, coords)
+        return own / (own + (1 - mixed) * _usual(self.factors, coords))
 
     @classmethod
     def among(cls, events: SparseBlock, factors: Sequence[np.ndarray]) -> Birth | None:
         """The component that adds most to the model of those `factors`, if it replicates.
 
-        The last mode is the periods, whose factor has the components' counts. A component is fitted to every
-        other period and must predict the rest, both ways round. It must also show in several periods.
+        It is fitted to every other period and must predict the rest, both ways round. It must also show in
+        several periods.
         """
         periods, counts = events.coords[-1], events.values
         totals = np.bincount(periods, counts, events.shape[-1])
         if np.count_nonzero(totals) < LASTING:
             return None
-        usual = products.predict(factors, events.coords) / (factors[-1].sum(axis=1) + TINY)[periods] + TINY
-        seed = _seed(events, usual * totals[periods])
-        odd = (np.cumsum(totals > 0) % 2 == 1)[periods]
-        for hidden in (odd, ~odd):
-            density = _fit(events, usual, seed * ~hidden, ~hidden)
-            mixed = _mix(events, usual, density)[periods]
-            gain = (counts * np.log1p(mixed * (density / usual - 1)))[hidden].sum()
-            if gain < _LEAST_NATS:
-                return None
-        density = _fit(events, usual, seed, np.ones(len(counts), bool))
-        mixed = _mix(events, usual, density)[periods]
-        gains = np.bincount(periods, counts * np.log1p(mixed * (density / usual - 1)), len(totals))
-        if np.count_nonzero(gains > _LEAST_GAIN * totals + _LEAST_NATS / LASTING) < LASTING:
+        usual = _usual(factors, events.coords)
+
+        def judged(start: np.ndarray, seen: np.ndarray) -> tuple[Birth, np.ndarray]:
+            """The component that the entries `seen` give, and its gain in each period."""
+            density = _density(loadings := _fit(events, usual, start * seen, seen), events.coords)
+            mix = _mix(events, usual, density)
+            gains = counts * np.log1p(mix[periods] * (density / usual - 1))
+            return cls(loadings, mix, factors), np.bincount(periods, gains, len(totals))
+
+        seed, odd = _seed(events, usual * totals[periods]), np.cumsum(totals > 0) % 2 == 1
+        if any(judged(seed, ~hidden[periods])[1][hidden].sum() < _LEAST_NATS for hidden in (odd, ~odd)):
             return None
-        return cls(mixed * density / (mixed * density + (1 - mixed) * usual))
+        birth, gains = judged(seed, np.ones(len(counts), bool))
+        return birth if np.sum(gains > _LEAST_GAIN * totals + _LEAST_NATS / LASTING) >= LASTING else None
+
+
+def _usual(factors: Sequence[np.ndarray], coords: np.ndarray) -> np.ndarray:
+    """Each cell's probability in its period, under the model as it is."""
+    return products.predict(factors, coords) / (factors[-1].sum(axis=1) + TINY)[coords[-1]] + TINY
 
 
 def _seed(events: SparseBlock, expected: np.ndarray) -> np.ndarray:
@@ -66,28 +81,33 @@ def _seed(events: SparseBlock, expected: np.ndarray) -> np.ndarray:
     return excess * (chosen / (sums[mode].max() + TINY) + _SEED_LABELS / (excess.sum() + TINY))
 
 
-def _density(events: SparseBlock, counts: np.ndarray) -> np.ndarray:
-    """Each entry's probability under the one component that has those of the events."""
-    shares = counts / (counts.sum() + TINY)
-    return math.prod((np.bincount(index, shares)[index] for index in events.coords[:-1]), start=np.ones(1))
+def _density(loadings: Sequence[np.ndarray], coords: np.ndarray) -> np.ndarray:
+    return math.prod((it[index] for it, index in zip(loadings, coords, strict=False)), start=np.ones(1))
 
 
-def _fit(events: SparseBlock, usual: np.ndarray, start: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """The density of a component, by EM on the entries `seen`, beside the `usual` density."""
-    periods, counts = events.coords[-1], events.values * seen
-    density, totals, mixed = _density(events, start), np.bincount(periods, counts) + TINY, 0.1
+def _fit(events: SparseBlock, usual: np.ndarray, taken: np.ndarray, seen: np.ndarray) -> list[np.ndarray]:
+    """The loadings of a component that has `taken` those counts, after EM on the entries `seen`."""
+    (*labels, periods), counts = events.coords, events.values * seen
+    totals, mixed = np.bincount(periods, counts) + TINY, np.array(0.1)
     for _ in range(_SWEEPS):
-        taken = counts * mixed * density / (mixed * density + (1 - mixed) * usual + TINY)
-        density, mixed = _density(events, taken), (np.bincount(periods, taken) / totals)[periods]
-    return density
+        shares = taken / (taken.sum() + TINY)
+        loadings = [
+            np.bincount(index, shares, size) for index, size in zip(labels, events.shape, strict=False)
+        ]
+        own = mixed * _density(loadings, events.coords)
+        taken = counts * own / (own + (1 - mixed) * usual + TINY)
+        mixed = (np.bincount(periods, taken) / totals)[periods]
+    return loadings
 
 
 def _mix(events: SparseBlock, usual: np.ndarray, density: np.ndarray) -> np.ndarray:
     """The component's share of each period's events."""
     periods, counts = events.coords[-1], events.values
-    totals = np.bincount(periods, counts) + 1
+    totals = np.bincount(periods, counts, events.shape[-1]) + 1
     mixed = np.full(len(totals), 0.1)
     for _ in range(_SWEEPS // 2):
         own = mixed[periods] * density
-        mixed = np.bincount(periods, counts * own / (own + (1 - mixed[periods]) * usual)) / totals
+        mixed = (
+            np.bincount(periods, counts * own / (own + (1 - mixed[periods]) * usual), len(totals)) / totals
+        )
     return mixed

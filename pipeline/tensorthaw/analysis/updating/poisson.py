@@ -32,6 +32,7 @@ from tensorthaw.selection.components.groups import assign_groups
 from tensorthaw.tensor import Tensor
 
 _LEAST_EVENTS = 1e-6  # of a component in a window, so that no expected count is 0
+_LEAST_LEFT = 0.05  # of a profile, when a new component has taken its part
 _PROFILE_PRIOR = 1.0  # pseudo-events a phase
 
 
@@ -119,39 +120,51 @@ class Statistics:
         history, grid = self.history, self.history.grid
         raw = history.cells.cropped(since, grid.periods)
         raw = raw.where(~self_links.among(raw.coords))
-        events = replace(raw, values=damped_cells(raw))
-        ticks = slice((since - history.first) * grid.ticks, None)
-        by_period = grid.by_period(history.series[ticks, :-1]) + TINY
-        factors = [*map(smoothed, self.labels.damped), by_period]
-        if not (birth := Birth.among(events, factors)):
+        events, first = replace(raw, values=damped_cells(raw)), (since - history.first) * grid.ticks
+        series = history.series[first:, :-1] + TINY
+        loadings = list(map(smoothed, self.labels.damped))
+        if not (birth := Birth.among(events, [*loadings, grid.by_period(series)])):
             return None
-        *from_raw, taken = products.expected_counts(replace(raw, values=raw.values * birth.shares), factors)[
-            0
-        ]
-        *from_damped, _ = products.expected_counts(
-            replace(raw, values=events.values * birth.shares), factors
-        )[0]
-        labels = LabelCounts(
-            *(
-                tuple(map(_moved, *it))
-                for it in ((self.labels.raw, from_raw), (self.labels.damped, from_damped))
-            )
-        )
 
-        moved = np.zeros_like(history.series[:, :-1])
-        moved[ticks] = history.series[ticks, :-1] * np.repeat(
-            np.minimum(taken / by_period, 1), grid.ticks, axis=0
+        def taken(cells: SparseBlock, time: np.ndarray, ticks: int = 1) -> list[np.ndarray]:
+            """From each component, by label and by slice of time, of which so many `ticks` make a period."""
+            shares = birth.shares(np.vstack([cells.coords[:-1], cells.coords[-1] // ticks]))
+            shares *= ~self_links.among(cells.coords)
+            return products.expected_counts(replace(cells, values=cells.values * shares), [*loadings, time])[
+                0
+            ]
+
+        labels = LabelCounts(
+            tuple(map(_moved, self.labels.raw, taken(raw, birth.factors[-1]))),
+            tuple(map(_moved, self.labels.damped, taken(events, birth.factors[-1]))),
         )
-        table, mix = self.windows, moved.sum(axis=0) / moved.sum()
-        window = np.searchsorted(table.edges, history.edges[:-1].clip(0, grid.size - 1), "right") - 1
+        by_tick = (
+            history.by_tick.cropped(since * grid.ticks, grid.periods * grid.ticks) if grid.ticks > 1 else raw
+        )
+        moved = np.minimum(taken(by_tick, series, grid.ticks)[-1], series)
+        edges, table = history.edges[first:], self.windows
+        window = np.searchsorted(table.edges, edges[:-1].clip(0, grid.size - 1), "right") - 1
         table = replace(
             table,
             counts=_moved(table.counts, group_sums(moved, window, len(table.counts))),
-            exposure=np.insert(table.exposure, -1, table.exposure[:, :-1] @ mix, axis=1),
+            exposure=np.insert(table.exposure, -1, grid.observed(table.edges), axis=1),
         )
-        profiles = tuple(np.column_stack([it, it @ mix]) for it in self.course.profiles)
-        history = replace(history, series=_moved(history.series, moved))
-        return Statistics(history, labels, table, replace(self.course, profiles=profiles))
+        history = replace(history, series=_moved(history.series, np.pad(moved, ((first, 0), (0, 0)))))
+        return Statistics(history, labels, table, self._course_with_component(edges, moved))
+
+    def _course_with_component(self, edges: np.ndarray, moved: np.ndarray) -> TimeCourse:
+        """With a profile for a component that takes the counts `moved` between each two `edges`."""
+        course, observed, profiles = self.course, self.history.grid.observed(edges), []
+        usual = observed * moved.sum() / (observed.sum() + TINY)
+        for cycle, profile in zip(course.phases, course.profiles, strict=True):
+            phases = cycle.phases(course.clock.instants(edges[:-1]))
+            taken = group_sums(moved, phases, len(cycle))
+            left = np.maximum(profile - taken * len(cycle) / self.sizes, _LEAST_LEFT * profile)
+            own = (taken.sum(axis=1) + _PROFILE_PRIOR) / (
+                np.bincount(phases, usual, len(cycle)) + _PROFILE_PRIOR
+            )
+            profiles.append(np.column_stack([left / left.mean(axis=0), own / own.mean()]))
+        return replace(course, profiles=tuple(profiles))
 
     def analysis(self, old: Analysis, axes: Sequence[Axis], time: Axis, numbers: Sequence[int]) -> Analysis:
         """The model that follows `old`. Its new components have those `numbers`."""

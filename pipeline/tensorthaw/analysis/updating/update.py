@@ -9,7 +9,7 @@ import numpy as np
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.encoding import SIGN
 from tensorthaw.analysis.forecasting.grid import WEEK, Grid
-from tensorthaw.analysis.forecasting.history import FINE_PERIODS, Reader
+from tensorthaw.analysis.forecasting.history import FINE_PERIODS, TICK_PERIODS, Reader
 from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.analysis.updating.loadings import LabelCounts
@@ -55,7 +55,7 @@ def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
 
     unplaced = False
     if axes and (rates.model or not state.stand_in) and tally.pieces.any():
-        since = max(min(grid.periods - WEEK, old.periods), grid.periods - FINE_PERIODS, 0)
+        since = max(min(grid.periods - WEEK, old.periods), grid.periods - TICK_PERIODS, found.history.first)
         most = 1 if state.stand_in or not rates.model else state.max_rank or np.inf
         for _ in range(_MOST_BIRTHS):
             grown = found.with_new_component(since, reader.self_links)
