@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -76,8 +77,6 @@ class Baseline:
     def score(self, new: NewEvents) -> np.ndarray:
         """How strange each entry of `new.x` is, in its order."""
         log, tables = self._log(new), self.reference.tables
-        if not tables:
-            return np.zeros(new.x.nnz, np.float32)
         shared = self.reference, scores.mode_weights(tables), scores.ceiling(self.reference)
         return np.concatenate(log.fold(scores.score_entries, passes.chained, *shared, label="scoring"))
 
@@ -88,13 +87,18 @@ class Baseline:
         before the end of the earlier data is that time again, unless it is said to be `additional`.
         """
         found, totals = self._read(new, learning=False)
-        fresh, occasions = self._fresh(new, totals), totals.sums[..., 0, 0]
-        mostly_past = not fresh.covered.any() or occasions[fresh.covered == 0].sum() > 2 / 3 * occasions.sum()
+        if not len(totals.days):
+            return []
+        occasions = totals.sums[..., 0, 0].ravel()
+        late = occasions[
+            : max((self.reference.seen - totals.days[0] * self.grid.day) // self.grid.bin, 0)
+        ].sum()
+        mostly_past = self._period(new)[1] <= self.reference.seen or late > 2 / 3 * occasions.sum()
         if mostly_past and not new.additional:
             others = self.totals.where(~np.isin(self.totals.days, totals.days))
             candidates, _ = self._candidates(found, totals, others.plus(totals), hindsight=True)
         else:
-            candidates, _ = self._candidates(found, fresh, self.totals.plus(fresh))
+            candidates, _ = self._candidates(found, *self._fresh(new, totals))
         return self._ranked(candidates, *self._period(new))
 
     def advance(self, new: NewEvents) -> Baseline:
@@ -103,8 +107,7 @@ class Baseline:
             return self
         old, grid = self.reference, self.grid
         found, totals = self._read(new, learning=True)
-        fresh = self._fresh(new, totals)
-        past = self.totals.plus(fresh)
+        fresh, past = self._fresh(new, totals)
         candidates, maxima = self._candidates(found, fresh, past)
         seen = max(old.seen, self._log(new).stop)
         faded = [it.faded(usual.fading((seen - old.seen) / grid.day)) for it in old.tables]
@@ -140,10 +143,13 @@ class Baseline:
         found = self._log(new).fold(passes.review, Gathered.joined, *shared, label="anomalies")
         return found, Totals.of(self.grid, start, stop, found.pieces, len(self.series))
 
-    def _fresh(self, new: NewEvents, totals: Totals) -> Totals:
-        """The totals as observed from the end of the earlier data on. Late events add to their bins' sums."""
+    def _fresh(self, new: NewEvents, totals: Totals) -> tuple[Totals, Totals]:
+        """The totals from the end of the earlier data on; and all that are kept, with any late events."""
         start, stop = self._period(new)
-        return totals.covering(self.grid, max(start, self.reference.seen), stop)
+        totals = totals.covering(self.grid, max(start, self.reference.seen), stop)
+        observed = totals.covered.any(axis=1)
+        past = self.totals.plus(totals.where(observed | np.isin(totals.days, self.totals.days)))
+        return totals.where(observed), past
 
     def _candidates(
         self, found: Gathered, totals: Totals, past: Totals, hindsight: bool = False
@@ -151,7 +157,9 @@ class Baseline:
         """What each test finds, and its greatest evidence on each day of `totals`, which are in `past`."""
         candidates, maxima = deviations.find(self.grid, self.series, totals, past, hindsight)
         for days, evidence in found.maxima:
-            np.maximum.at(maxima[:, : findings.BURST_TESTS], np.searchsorted(totals.days, days), evidence)
+            judged = np.isin(days, totals.days)
+            places = np.searchsorted(totals.days, days[judged])
+            np.maximum.at(maxima[:, : findings.BURST_TESTS], places, evidence[judged])
         return candidates + found.bursts, maxima
 
     def _with_maxima(self, totals: Totals, maxima: np.ndarray) -> Baseline:
@@ -181,7 +189,19 @@ class Baseline:
             named[list(labels) or slice(None)] = True
             columns = columns[named.take(row if len(columns) == len(row) else row[columns], mode="clip")]
         amount = float(cells.sums[usual.AMOUNT, columns].sum()) + 0.5
-        return amount / max(self.reference.periods, 1) * (burst.stop - burst.start) / self.grid.period
+        grid, bins = self.grid, len(self._hours)
+        days, phases = np.divmod([burst.start, burst.stop], grid.day)
+        shares = days + np.interp(
+            phases / grid.bin, np.arange(bins + 1), np.append(0, np.cumsum(self._hours))
+        )
+        return float(amount / max(self.reference.periods, 1) * grid.day / grid.period * np.diff(shares)[0])
+
+    @cached_property
+    def _hours(self) -> np.ndarray:
+        """Each bin's share of a typical day's amount."""
+        amounts = np.quantile(self.totals.sums[..., 1, 0], 0.75, axis=0) if len(self.totals.days) else 0
+        amounts = amounts + np.full(self.grid.bins_a_day, 0.01 * np.mean(amounts) + 0.1)
+        return np.asarray(amounts / amounts.sum())
 
 
 SAVED_KINDS = {

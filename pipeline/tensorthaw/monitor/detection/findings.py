@@ -153,12 +153,8 @@ def _accounts_for(narrow: Finding, wide: Finding) -> bool:
 
 def _is_twin(old: Finding, new: Finding) -> bool:
     """Whether both are cells, or labels of one mode, that deviate at the same time and about as strongly."""
-    if (
-        old.is_burst
-        or old.grouped
-        or new.grouped
-        or list(map(bool, old.labels)) != list(map(bool, new.labels))
-    ):
+    same_modes = list(map(bool, old.labels)) == list(map(bool, new.labels))
+    if old.is_burst or old.grouped or new.grouped or not same_modes:
         return False
     together = max(old.stop, new.stop) - min(old.start, new.start)
     return any(old.labels) and old.overlap(new) >= 0.7 * together and new.evidence >= old.evidence / 4
@@ -166,12 +162,8 @@ def _is_twin(old: Finding, new: Finding) -> bool:
 
 def _is_part(narrow: Finding, wide: Finding) -> bool:
     """Whether most of the narrow one lies in the wide one's time, and it is not far the more extreme."""
-    if wide.overlap(narrow) < 0.5 * (narrow.stop - narrow.start):
-        return (
-            wide.excess < 0
-            and wide.score > narrow.score
-            and wide.overlap(narrow) > 0.5 * (wide.stop - wide.start)
-        )
+    if (shared := wide.overlap(narrow)) < 0.5 * (narrow.stop - narrow.start):
+        return wide.excess < 0 and wide.score > narrow.score and shared > 0.5 * (wide.stop - wide.start)
     if not any(narrow.labels):
         return True
     if wide.excess < 0 or wide.is_burst:

@@ -11,12 +11,7 @@ import numpy as np
 
 from tensorthaw.kernels import peaks as kernels
 from tensorthaw.monitor.detection.batches import Batch
-from tensorthaw.monitor.detection.findings import (
-    BURST_TESTS,
-    OCCASIONS,
-    REPEATS,
-    Finding,
-)
+from tensorthaw.monitor.detection.findings import BURST_TESTS, OCCASIONS, REPEATS, Finding
 from tensorthaw.monitor.detection.keys import usual
 from tensorthaw.monitor.detection.keys.outline import outline
 from tensorthaw.monitor.detection.keys.usual import WIDTHS, Spells, Usual
@@ -56,9 +51,8 @@ class Reference:
     def unscreened(cls, tables: Sequence[Usual], periods: float, seen: int) -> Reference:
         sums = tables[0].sums if tables else np.ones((usual.PEAKS.stop, 1))
         sizes = (sums[usual.PEAKS][WIDTHS] - sums[usual.PEAKS][0]) / sums[usual.SPELLS]
-        return cls(
-            tuple(tables), periods, seen, float(np.exp(max(np.quantile(sizes, 0.8), 0))), screened=False
-        )
+        occasion = float(np.exp(max(np.quantile(sizes, 0.8), 0)))
+        return cls(tuple(tables), periods, seen, occasion, screened=False)
 
     @cached_property
     def limits(self) -> list[np.ndarray]:
@@ -71,10 +65,8 @@ class Reference:
         return limits
 
     def is_strange(self, evidence: np.ndarray) -> np.ndarray:
-        return (
-            np.maximum(evidence[:WIDTHS].max(axis=0), evidence[WIDTHS:].max(axis=0) / self.occasion)
-            > _STRANGE
-        )
+        occasions, amounts = evidence.reshape(2, WIDTHS, -1).max(axis=1)
+        return np.asarray(np.maximum(occasions, amounts / self.occasion) > _STRANGE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,15 +21,13 @@ def mode_weights(tables: tuple[usual.Usual, ...]) -> np.ndarray:
         shares = table.sums[usual.AMOUNT] / max(table.sums[usual.AMOUNT].sum(), 1e-9)
         entropies.append(-shares @ np.log(shares.clip(1e-30)))
     weights = np.exp(-2 * np.array(entropies))
-    return weights / weights.sum()
+    return np.asarray(weights / weights.sum())
 
 
 def ceiling(reference: Reference) -> float:
     """The logarithm of the largest usual amount of a key, and a margin that keeps scores above 0."""
-    largest = max(
-        usual.ordinary_peaks(it.sums, 1)[-1].max(initial=0)
-        for it in reference.tables[len(reference.tables) > 1 :]
-    )
+    labels = reference.tables[len(reference.tables) > 1 :]
+    largest = max((usual.ordinary_peaks(it.sums, 1)[-1].max(initial=0) for it in labels), default=0)
     return float(largest + 1 + _NOVELTY * np.log1p(4 * reference.periods))
 
 
@@ -42,7 +40,8 @@ def score_entries(
     cells tend to be; and how far its cell and its labels are above their usual peaks at its time.
     """
     scores, habit = np.full(len(batch.times), ceiling, np.float32), np.float32(0)
-    comparisons = compare(batch, reference)
+    if not (comparisons := compare(batch, reference)):  # a single series
+        return [np.log1p(batch.amounts, dtype=np.float32)]
     ordinary = np.float32(np.log(_ORDINARY_RATIO * reference.occasion))
     labels = [0.0] * (len(comparisons) > 1) + weights.tolist()  # the cells come first, and are no label
     for it, weight in zip(comparisons, labels, strict=True):

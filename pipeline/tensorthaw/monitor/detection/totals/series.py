@@ -12,9 +12,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.kernels import peaks as kernels
 from tensorthaw.monitor.detection.batches import Batch
-from tensorthaw.monitor.detection.findings import (
-    MOST_LABELS,
-)
+from tensorthaw.monitor.detection.findings import MOST_LABELS
 from tensorthaw.monitor.detection.keys import usual
 from tensorthaw.monitor.detection.keys.usual import Usual
 
