@@ -80,7 +80,7 @@ class Gaps:
         for k, pieces in self.fibres.items() if missing else ():
             mask = pieces.assemble([*shape[:k], 1, *shape[k + 1 :]], np.uint32) == shape[k]
             length = len(kept[k])
-            found = int(mask[np.ix_(*kept[:k], [0], *kept[k + 1 :])].sum())
+            found = int(mask[np.ix_(*kept[:k], np.zeros(1, int), *kept[k + 1 :])].sum())
             by_chance = cells / length * ((missing - found * length) / (cells - found * length)) ** length
             if found > by_chance + _DEVIATIONS * math.sqrt(by_chance) and found * length > masked:
                 best, masked = [mask], found * length

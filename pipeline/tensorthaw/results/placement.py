@@ -120,12 +120,12 @@ def _cp_loadings(
     design = replace(design, core=model.weights * math.prod(typical))
     if model.loss != "gaussian" and not model.own_transform and model.rates:
         # Counts stay counts: a window's length is its exposure.
-        own = (
+        occupied = (
             model.axes[k].lengths(model.occupied[k]) / it
             for k, it in zip(modes[1:], typical[1:], strict=True)
         )
         rows = [it * span[:, None] for it, span in zip(design.rows, spans[1:], strict=True)]
-        whole = [it * span[:, None] for it, span in zip(design.whole, own, strict=True)]
+        whole = [it * span[:, None] for it, span in zip(design.whole, occupied, strict=True)]
         return _poisson(x, replace(design, rows=rows, whole=whole)) / spans[0][:, None]
 
     def change(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:

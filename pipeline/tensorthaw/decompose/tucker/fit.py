@@ -104,7 +104,7 @@ def tucker(
             whole_number("max_iter", max_iter, most=MAX_ITERATIONS)
         if tol is not None and (not isinstance(tol, numbers.Real) or not 0 <= tol < 1):
             raise ConfigError(f"tol is {tol!r}, but must be at least 0 and below 1.")
-        method = partial(solve, ranks=checked_ranks(x, ranks), max_iter=max_iter, tol=tol)  # type: ignore[arg-type]
+        method = partial(solve, ranks=checked_ranks(x, ranks), max_iter=max_iter, tol=tol)
     x, divisor, generator = x.resident(), 1.0, engine.generator(seed, "tucker")
     try:
         fit, total, count = method(x, generator=generator)

@@ -67,7 +67,8 @@ class Survey:
             factors.append(np.stack([np.ones(size), (sums[k] - counts * mean) / np.maximum(counts, 1)], 1))
             core[tuple(int(j == k) for j in range(x.ndim))] = 1
         spread = max(total - observed * mean**2, 0.0)
-        return cls(total, spread, observed, *gaps.masks(x.shape), Fit(core, factors))
+        masks, scattered = gaps.masks(x.shape)
+        return cls(total, spread, observed, masks, scattered, Fit(core, factors))
 
 
 def _survey_block(block: DenseBlock, time_mode: int | None) -> list[object]:
@@ -150,7 +151,7 @@ def _masked_difference(first: Fit, second: Fit, masks: Masks) -> float:
     both = combination(first, replace(second, core=-second.core), 0.5)
     # Along a mode in which no mask varies, only the factor's Gram matrix counts.
     factors = [
-        np.linalg.qr(factor, "r") if all(mask.shape[k] == 1 for mask in masks) else factor
+        np.asarray(np.linalg.qr(factor, "r")) if all(mask.shape[k] == 1 for mask in masks) else factor
         for k, factor in enumerate(both.factors)
     ]
     values = partial(values_at, Fit(2 * both.core, factors))

@@ -28,7 +28,7 @@ class Spectrum:
     def __init__(self, matrix: np.ndarray, exact: bool = False) -> None:
         self.shape, self._tall = matrix.shape, None
         if exact:
-            square = np.linalg.qr(matrix.T, "r").T if len(matrix) < matrix.shape[1] else matrix
+            square = np.transpose(np.linalg.qr(matrix.T, "r")) if len(matrix) < matrix.shape[1] else matrix
             self._vectors, singular, _ = np.linalg.svd(square, full_matrices=False)
             self.values = np.square(singular)
             return
