@@ -9,6 +9,7 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.axes.stored import StoredLabels
 from tensorthaw.blocks import SparseBlock
+from tensorthaw.store.events.manifest import newest
 
 SMALL = {
     "block_entries": 1000,
@@ -68,3 +69,21 @@ def test_a_long_mode_reads_only_the_labels_that_are_asked_for(tmp_path):
     assert axis[some].tolist() == labels[some].tolist()
     assert (axis[7], axis.role, "values" in vars(axis)) == (labels[7], "labels", False)
     assert pickle.loads(pickle.dumps(axis))[:].tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize("spell", [int, lambda k: f"{k}" if k % 3 else f"é{k}x"])
+def test_labels_that_are_numbered_in_shards_get_the_same_places(tmp_path, spell):
+    def ingested(store):
+        for seed in range(2):
+            rows = log(4000, [seed], seed).assign(who=lambda it: it["who"].map(spell))
+            x = tt.ingest_events(
+                rows, store, modes=["kind", "who"], time="time", resolution="1d", append=True
+            )
+        return x
+
+    whole = ingested(tmp_path / "whole")
+    with tt.config(label_task_bytes=0, **SMALL):
+        x = ingested(tmp_path / "shards")
+    assert len(newest(tmp_path / "shards").labels["who"]) > 4
+    assert x.axes[1][:].tolist() == whole.axes[1][:].tolist()
+    np.testing.assert_array_equal(x.block().to_dense(), whole.block().to_dense())

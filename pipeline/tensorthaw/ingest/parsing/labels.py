@@ -19,7 +19,7 @@ _WHOLE = r"-?(?:0|[1-9]\d*)"
 _NUMERAL = r"[+-]?\d+(\.\d+)?"
 _MANY, _SHORT = 1000, 40
 _TRIED = 1024
-_MAX_COMPARED = 10_000  # among more, as among random ids, lookalikes are chance
+MAX_COMPARED = 10_000  # among more, as among random ids, lookalikes are chance
 
 
 class Ids(ColumnParser):
@@ -138,7 +138,7 @@ def among(column: pa.ChunkedArray, wanted: Sequence[str]) -> np.ndarray:
 
 def lookalikes(labels: pa.Array) -> list[str]:
     """Two labels that differ only in case, spacing, kind of quote or dash, or a final point."""
-    if len(labels) > _MAX_COMPARED:
+    if len(labels) > MAX_COMPARED:
         return []
     keys = pc.utf8_lower(pc.utf8_normalize(labels, "NFKC"))
     for pattern, plain in ((r"\s+", " "), ("[\u2018\u2019]", "'"), ("[\u2010-\u2014]", "-"), (r"\.$", "")):
@@ -151,13 +151,13 @@ def lookalikes(labels: pa.Array) -> list[str]:
 def union(name: str, pieces: Sequence[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
     """The different labels among several runs' of the mode `name`, and which of them each of theirs is."""
     words, codes = used(*_coded(_joined(pieces)))
-    _check_count(name, len(words))
+    check_count(name, len(words))
     return words, codes
 
 
 def order(name: str, labels: pa.Array, before: int) -> np.ndarray:
     """Of new labels, to follow so many old ones: numerals by their value, and then the rest by code point."""
-    _check_count(name, before + len(labels))
+    check_count(name, before + len(labels))
     numeric = pc.match_substring_regex(labels, f"^{_NUMERAL}$").to_numpy(zero_copy_only=False)
     numerals, others = labels.filter(numeric), labels.filter(~numeric)
     keys = pa.table({"value": floats(numerals), "text": numerals})
@@ -177,7 +177,7 @@ def _text_order(labels: pa.Array) -> np.ndarray:
     return entries.sort_order(columns, [int(column.max()) + 1 for column in columns])[0]
 
 
-def _check_count(name: str, count: int) -> None:
+def check_count(name: str, count: int) -> None:
     if count > limits().max_labels:
         raise DataError(
             f"{quoted(name)} has over {limits().max_labels:,} labels, which is the limit. A column that "
