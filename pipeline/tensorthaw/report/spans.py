@@ -108,6 +108,8 @@ def starts_in_words(base: Axis, slices: np.ndarray, offsets: bool = False) -> li
         return iso_times(base, slices, offsets)
     if isinstance(base, Steps):
         return [f"{it:,.12g}" if isinstance(it, float) else f"{it:,}" for it in base.take(slices).tolist()]
+    if (labels := base.take(slices)).dtype.kind == "m":
+        return list(map(str, labels.astype("m8[us]").tolist()))
     return [it.replace(" ", "T") if it[:1].isdigit() and base.has_dates else it for it in names(base, slices)]
 
 
@@ -133,8 +135,10 @@ def spans_in_words(base: Axis, first: ArrayLike, after: ArrayLike, rough: bool =
     first, after = np.asarray(first), np.asarray(after)
     starts = starts_in_words(base, first)
     if not isinstance(base, Calendar | Steps):
-        texts = list(map(_through, starts, starts_in_words(base, after - 1)))
-        daily = rough and base.has_dates and abs(Clock(base).slice_seconds) * 1e9 >= _DAY
+        ends = [starts, starts_in_words(base, after - 1)]
+        step = Clock(base).slice_seconds * 1e9 if base.has_dates else 0
+        texts = list(map(_through, *(ends[::-1] if step < 0 else ends)))
+        daily = rough and abs(step) * len(base) > 7 * _DAY and np.all(abs(step) * (after - first) >= _DAY)
         return [re.sub(r"T\S+", "", it) for it in texts] if daily else texts
     texts = [f"{start} to {end}" for start, end in zip(starts, starts_in_words(base, after), strict=True)]
     if isinstance(base, Steps):

@@ -112,8 +112,11 @@ def label_weights(analysis: Analysis, mode: int) -> np.ndarray:
     """
     factor = np.abs(analysis.factors[mode])
     weights = (factor / factor.sum(axis=0).clip(1e-300)) @ np.abs(analysis.sizes)
-    weights[weights <= _NO_DATA * weights.mean()] = 0
-    if (pool := analysis.axes[mode].pool) is not None:
+    axis, model, least = analysis.axes[mode], analysis.model, _NO_DATA * weights.mean()
+    weights[weights <= least] = 0
+    if model and model.shape[own := model.dims.index(axis.name)] == len(axis):
+        weights[model.occupied[own]] += least  # a label may have data, and yet be in no component
+    if (pool := axis.pool) is not None:
         weights[pool] = 0
     return weights
 

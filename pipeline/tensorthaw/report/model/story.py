@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorthaw.axes import Calendar
 from tensorthaw.formatting import counted, short
 from tensorthaw.report.components import busy_hours
 from tensorthaw.report.model.changes import Change, change_in_words, lasting_changes
@@ -43,8 +44,8 @@ def scope(subject: Subject) -> str:
     if subject.counts:
         total = subject.amount(subject.counts["bins"].sum())
         told.append(f"{total} events" if subject.quantity == "events" else f"values that total {total}")
-    if analysis.course:
-        base = analysis.course.windows.base
+    if (base := analysis.course.windows.base if analysis.course else None) is not None:
+        told += [f"over {mode_name(base.name)}"] * (base.role != "time")
         [span] = spans_in_words(base, [0], [len(base)], rough=True)
         told.append(f"from {span}," if " " in span else f"at {span},")
     if analysis.field and (grid := analysis.field.grid):
@@ -53,8 +54,8 @@ def scope(subject: Subject) -> str:
         sizes[0] = sizes[0].replace(" of ", f" {'labels' if subject.labels_in(0) > 1 else 'label'} of ", 1)
         told.append(f"with {_listed(sizes)}")
     clock = f" Times are on the clock of {subject.zone}." if subject.zone else ""
-    if analysis.course and not clock and analysis.course.windows.has_dates and subject.layout.has_hours:
-        clock = " Times are as the data writes them, and epochs are in UTC."
+    if not clock and isinstance(base, Calendar) and base.resolution.nanoseconds < 86_400e9:
+        clock = " The data names no time zone: times are as it writes them, or in UTC if they are epochs."
     return f"The model covers {'' if subject.counts else 'data '}{' '.join(told).rstrip(',')}.{clock}"
 
 
@@ -135,10 +136,13 @@ def _changes(subject: Subject) -> Told | str:
     analysis, course = subject.analysis, subject.analysis.course
     if not course:
         return ""
+    mode = "Time" if course.windows.role == "time" else f"The mode {mode_name(course.windows.name)}"
     if len(course.windows) == 1:
-        return "Time is one window, without a lasting change."
+        return f"{mode} is one window, without a lasting change."
     partition = course.windows.partition
     found = lasting_changes(course.activity, partition.lengths, _TOLD, analysis.positive)
+    if course.windows.has_dates and course.clock.slice_seconds < 0:  # the newest slice comes first
+        found = [Change(it.at, it.after, it.before) for it in reversed(found)]
     starts = partition.edges[[it.at for it in found]].tolist()
     told = [
         f"{start_in_words(course.windows.base, at)}{_day(subject, at)}, {_change(subject, it)}"
@@ -146,7 +150,7 @@ def _changes(subject: Subject) -> Told | str:
     ]
     regimes = counted(len(set(course.regimes.tolist())), "regime")
     largest = "The change" if len(partition) == 2 else "The largest lasting changes"
-    return Told(f"Time falls into {counted(len(partition), 'window')} in {regimes}. {largest}:", told)
+    return Told(f"{mode} falls into {counted(len(partition), 'window')} in {regimes}. {largest}:", told)
 
 
 def _day(subject: Subject, at: int) -> str:

@@ -64,7 +64,8 @@ def rows_tile(facts: Mapping[str, Any], screened: int | None) -> Tile:
 def _granularity(facts: Mapping[str, Any]) -> Iterator[Tile]:
     name, counts = facts["best"]["name"], describe(tuple(facts["windows"].values()))
     paper, cycles = facts["method"] == "icebreaker", facts["best"].get("cycles")
-    note = f"of {USUAL[name]}" if name in USUAL else f"{name} of IceBreaker++" if paper else name
+    note = f"of {USUAL[name]}" if name in USUAL else f"{name} of IceBreaker++" if paper else ""
+    note = note or f"of {' x '.join(map(short, facts['windows']))}"
     yield Tile("windows", "Windows", counts, note)
     if cycles and not paper:
         yield Tile("cycles", "Cycles", ", ".join(cycles).capitalize(), "in the model")
