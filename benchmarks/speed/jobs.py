@@ -1,6 +1,7 @@
 """Whole jobs through the real command against their targets, and the report alone beside TLViz's picture."""
 
 import io
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -79,9 +80,30 @@ def report(name, shape, rank):
     compare(name, ours, {"TLViz": theirs}, result=f"{len(ours.result) / 1e3:.0f} kB of HTML")
 
 
+def opening(scratch):
+    """From the request until the timeline is drawn, in Chromium, for a million labels over ten years."""
+    from playwright.sync_api import sync_playwright
+
+    from tests.report.large import log_and_analysis, page_of
+
+    path = scratch / "report.html"
+    path.write_bytes(page_of(*log_and_analysis(10**6, 87_660, 2 * 10**6, rank=20, windows=5000)))
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(path.as_uri())
+        page.wait_for_selector(".of-timeline .chart hr", state="attached")
+        seconds = page.evaluate("performance.now()") / 1000
+    print("\n### Opening the report")
+    header("page", "MB", "s", "target")
+    row("a million labels, ten years", path.stat().st_size / 1e6, seconds, "10 MB, 2 s")
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         jobs(Path(scratch))
     section("The report")
     for name, (shape, rank) in chosen(MODELS):
         report(name, shape, rank)
+    for _ in chosen({"opening": None} if shutil.which("chromium") else {}):
+        with tempfile.TemporaryDirectory() as scratch:
+            opening(Path(scratch))

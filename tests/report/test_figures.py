@@ -73,6 +73,7 @@ def test_the_page_opens_with_the_story_that_the_terminal_tells_in_ten_lines(page
     assert re.search(rf"2024-04-09T14:0\S* to 2024-04-09T1[45]:\S*, {re.escape(CLOSING)}", odd)
     summary = tt.load(out / "model" / "fit.npz").summary().splitlines()
     assert (summary[1], *summary[3:]) == (groups, changes, odd)
+    assert json.loads((out / "summary.json").read_text())["results"]["model"]["text"][-1] == odd
 
 
 def test_windows_have_a_start_an_end_an_offset_and_their_own_count(page, trips):

@@ -43,7 +43,7 @@ def overview(x: Tensor) -> list[Chart]:
     return charts(x.axes, *margins(x)) if x.nnz else []
 
 
-def activity(axis: Axis, partition: Partition, windows: np.ndarray, totals: np.ndarray) -> list[Course]:
+def activity(axis: Axis, partition: Partition, totals: np.ndarray) -> Course:
     """A chart of the `totals` in `columns(axis)`, with a line where a window starts unless there are many."""
     bins, cuts = Bins.of(axis), partition.edges[1:-1] if len(partition) <= _MOST_CUTS else []
     caption = f"Total over {short(axis.name)} by {bins.width}" + ", with a line where a window starts" * bool(
@@ -52,7 +52,7 @@ def activity(axis: Axis, partition: Partition, windows: np.ndarray, totals: np.n
     if axis is not bins.axis:
         cuts = bounds(axis, np.asarray(cuts, np.int64))[0]
     at = places(bins.axis, np.asarray(cuts)).tolist() if len(cuts) else []
-    return [Course(caption, rounded(totals, 6), cuts=at, scale=bins.scale)]
+    return Course(caption, rounded(totals, 6), cuts=at, scale=bins.scale)
 
 
 def plots(search: Search) -> Iterator[Plot]:

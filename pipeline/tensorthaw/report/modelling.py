@@ -8,21 +8,22 @@ from typing import Any
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.formatting import counted
 from tensorthaw.model import CPModel
+from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.nights import describe_changes
 from tensorthaw.report import fits
 from tensorthaw.report.model.story import story
-from tensorthaw.report.model.subject import Subject
+from tensorthaw.report.model.subject import Subject, findings_of
 from tensorthaw.report.sections import Figure, Section, Table
 
 
 def model_section(
-    analysis: Analysis, facts: dict[str, Any] | None = None, findings: Sequence[Figure] = ()
+    analysis: Analysis, facts: dict[str, Any], figures: Sequence[Figure], baseline: Baseline | None
 ) -> Section:
     """`facts` are those of the fit, with its `scores` and what is new `since_last`."""
-    model, facts = analysis.model, facts or {}
+    model = analysis.model
     news = [describe_changes(facts["since_last"])] if facts.get("since_last") else []
     scores = _scores(facts["scores"], facts["rank"]) if facts.get("scores") else []
-    told = list(map(str, story(Subject.of(analysis))))
+    told = list(map(str, story(Subject.of(analysis, findings_of(baseline, analysis)))))
     if model is None:
         text = [analysis.reason, "So there are no components.", *news]
         return Section("No structure", text, scores, listing=told[1:])
@@ -30,7 +31,7 @@ def model_section(
     orthogonal = analysis.field and analysis.field.method == "orthogonal"
     method = [] if orthogonal else [_method(model, analysis), *doubts]
     text = [analysis.reason, *method, *_checks(model), *news]
-    return Section("The rank", text, [*scores, *findings], listing=told)
+    return Section("The rank", text, [*scores, *figures], listing=told)
 
 
 def _checks(model: CPModel) -> list[str]:

@@ -172,7 +172,7 @@ class Heading:
 
 @dataclass(frozen=True)
 class Card:
-    """One component."""
+    """One component. A terminal shows its title."""
 
     title: str
     note: str
@@ -207,4 +207,5 @@ class Section:
     @property
     def lines(self) -> list[str]:
         """The section without its figures, for a terminal."""
-        return [*self.notices, *self.text, *self.listing]
+        cards = (f"  {it.title}" for it in self.blocks if isinstance(it, Card))
+        return [*self.notices, *self.text, *cards, *self.listing]

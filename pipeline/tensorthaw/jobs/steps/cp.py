@@ -205,7 +205,7 @@ def _save(
             write_rows(folder / f"{name}.csv", rows)
     (folder / archive.FILE).write_bytes(fit.encode())
     figures = list(findings.figures(model, **found)) if model else []
-    return Outcome(facts | found, model_section(analysis, facts, figures))
+    return Outcome(facts | found, model_section(analysis, facts, figures, fit.baseline))
 
 
 def _last(previous: Path | None, x: Tensor) -> tuple[LastModel | None, Analysis | None]:

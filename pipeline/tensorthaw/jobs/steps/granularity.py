@@ -150,7 +150,7 @@ class Granularity(Screening, GranularityOptions):
             totals = window_totals(x, mode, partition, columns(axis))
             stem = context.folder / ("windows" if own else f"windows_{mode}")
             save_windows(stem, axis.coarsen(partition), totals[0], partition.edges, best.regimes * own)
-            blocks += levels.activity(axis, partition, *totals)
+            blocks.append(levels.activity(axis, partition, totals[1]))
         chosen = {name: getattr(best, name) for name in _LEVEL} | levels.diagnostics(best)
         facts = {
             "windows": {x.dims[mode]: len(partition) for mode, partition in best.partitions.items()},

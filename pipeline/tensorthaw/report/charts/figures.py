@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from tensorthaw.formatting import visible
 from tensorthaw.report.components import TOP
 from tensorthaw.report.sections import Bars, Card, Chart, Columns, Course, Map, Plot
 
-_WIDTH, _HEIGHT = 3.6, 2.3
+_WIDTH, _HEIGHT, _TITLE_LETTERS = 3.6, 2.3, 48
 # Between two dollar signs, matplotlib would read a label as mathematics.
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 8, "axes.titlesize": 8}
 
@@ -30,7 +31,7 @@ def draw(rows: Sequence[Card | Chart]) -> Any:
             if isinstance(row, Card):
                 panel.suptitle(visible(row.title), x=0.01, ha="left", weight="bold")
             for axes, chart in zip(panel.subplots(1, len(charts), squeeze=False)[0], charts, strict=True):
-                axes.set_title(visible(chart.caption), loc="left")
+                axes.set_title(textwrap.fill(visible(chart.caption), _TITLE_LETTERS), loc="left")
                 axes.spines[["top", "right"]].set_visible(False)
                 _DRAWERS[chart.kind](axes, chart)
     return figure

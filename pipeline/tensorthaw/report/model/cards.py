@@ -26,7 +26,7 @@ from tensorthaw.report.model.subject import Subject
 from tensorthaw.report.sections import Bars, Branch, Card, Chart, Columns, Course, Section, Tree
 from tensorthaw.report.spans import names
 
-_MAP_CELLS, _ALL_MAPS_CELLS = 65_000, 400_000
+_MAP_CELLS, _CARD_CELLS = 65_000, 6_000  # of one map, and for each card that a page has room for
 _FEW = 31  # slices, which get a column each
 _LEADING = 4  # columns of a Tucker factor
 _OPEN_BRANCHES, _BRANCHES = 40, 400
@@ -51,8 +51,9 @@ def cards(subject: Subject, most: int = MOST_CARDS) -> list[Card]:
     """A card for each of the heaviest components."""
     model = subject.analysis.model
     assert model
+    cells = min(_MAP_CELLS, _CARD_CELLS * most // min(model.rank, most))
     return [
-        Card(f"{model.numbers[k]}. {subject.name(k, 4)}", _note(subject, k), list(_charts(subject, k)))
+        Card(f"{model.numbers[k]}. {subject.name(k, 4)}", _note(subject, k), list(_charts(subject, k, cells)))
         for k in subject.order[:most]
     ]
 
@@ -78,7 +79,7 @@ def _note(subject: Subject, k: int) -> str:
     return "; ".join(parts)
 
 
-def _charts(subject: Subject, k: int) -> Iterator[Chart]:
+def _charts(subject: Subject, k: int, cells: int) -> Iterator[Chart]:
     analysis, model = subject.analysis, subject.analysis.model
     assert model
     time = analysis.course.windows.name if analysis.course else None
@@ -87,7 +88,6 @@ def _charts(subject: Subject, k: int) -> Iterator[Chart]:
     if field and field.grid:
         mapped, unit = set(field.grid_names), short(field.units or "the data's units")
         caption = f"The pattern in {unit}, when its series is one standard deviation over its mean"
-        cells = min(_MAP_CELLS, _ALL_MAPS_CELLS // min(model.rank, MOST_CARDS))
         yield map_of(caption, field.map(model, k), field.grid, unit, cells)
     for axis, slices, loadings in modes:
         if axis.name == time or mapped & {it.name for it in unstacked([axis])}:
