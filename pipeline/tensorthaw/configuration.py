@@ -36,7 +36,7 @@ class Config(NamedTuple):
     shuffle_fan_out: int = 512
     max_labels: int = 50_000_000
     kept_bytes: int = 2**62
-    model_labels: int = 2**17
+    model_labels: int = 2**16
     scratch: str | None = None
     max_files: int = 100_000
     hashed_bytes: int = 2**28

@@ -13,7 +13,7 @@ _LABEL_BYTES, _LABEL_COPIES = (
     400,
     14,
 )  # its text in tables and files; its rows in the search and in the results
-_SAMPLE_COPIES, _SHARD_COPIES = 1.5, 2  # of `task_bytes`
+_SAMPLE_COPIES = _SHARD_COPIES = 2  # of `task_bytes`
 _DENSE_DISCOUNT = 8  # a dense entry costs that much less to multiply
 
 
@@ -38,9 +38,9 @@ def cp_cost(size: Size, rank: int, *, cross_validated: bool = False) -> Cost:
     task, client = copies * held + _FACTOR_COPIES * 8 * rank * rows, 0.0
     if size.sparse:
         client = labels * (_LABEL_BYTES + (_LABEL_COPIES - _FACTOR_COPIES) * 8 * rank)
-    if size.sparse and not size.small:  # the sample is fitted by one task, or by the calling process
+    if size.sparse and windowed and not size.small:  # the calling process prepares the sample, and fits it
         task = copies * size.block + _FACTOR_COPIES * 8 * rank * rows
-        task = max(task, _SAMPLE_COPIES * limits().task_bytes if windowed else copies * held)
+        client += _SAMPLE_COPIES * limits().task_bytes
     if size.is_long:
         task = max(task, 3 * size.block + _SHARD_COPIES * min(limits().task_bytes, 8 * rank * sum(size.rows)))
     return size.a_pass(task, client, kept_bytes(size.nbytes, size.sparse))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -57,3 +59,10 @@ def _numbers(*files: Path) -> list[int]:
         with suppress(OSError, ValueError):  # a container sees only some; "max" is no limit
             numbers += list(map(int, file.read_text().split()))
     return numbers
+
+
+def release_memory() -> None:
+    """Hand the heap's free pages back. glibc keeps those of a large step, which later arrays seldom fit."""
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):  # other C libraries have no such call
+        ctypes.CDLL(None).malloc_trim(0)

@@ -21,6 +21,7 @@ from tensorthaw.configuration import config, limits
 from tensorthaw.engine.cluster import ClusterError, current_client
 from tensorthaw.engine.cluster import explained as cluster_faults
 from tensorthaw.engine.context import peak_memory
+from tensorthaw.engine.machine import release_memory
 from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.cluster.base import Distributed
 from tensorthaw.jobs.planning.costs import Allotment, allot, check_fit, costs
@@ -149,6 +150,8 @@ class _StepThreads:
         try:
             with kept, engine.threads(allotted.threads), engine.watching(self._on_progress), cluster_faults():
                 self._results.make(item)
+            if allotted.peak_memory > _SHARED_MEMORY:
+                release_memory()
         except BaseException as error:
             self._ended.put((item, error))
         else:

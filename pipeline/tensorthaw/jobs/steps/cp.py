@@ -110,12 +110,14 @@ class CP(Screening, ModelOptions):
     ) -> tuple[Modelled, RareLabels | None]:
         """With the labels that this step or the one before has pooled, which are saved in the folder."""
         from tensorthaw.analysis.rare import folded_in
+        from tensorthaw.engine.machine import release_memory
         from tensorthaw.results.rare import RareLabels
 
         before = context.results.job.steps[self.of]
         first = before if isinstance(before, Screening) and before.gives == LEVELS else self
         if not (heavy := first.pooled(context)[1]):
             return modelled, None
+        release_memory()  # that of the search's samples
         screen = screened.screen if first is self else first.screen(context, self.of)
         # Labels keep their own lists, and a rare one's link to itself says nothing of its group.
         whole = replace(screen, aligned=None, diagonal=None).apply(context.results.tensor(first.of))
