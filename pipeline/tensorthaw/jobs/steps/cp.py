@@ -52,7 +52,7 @@ class CP(Screening, ModelOptions):
             fit, outcome = self._update(context, night, last)
             return nights.with_digest(context, self.of, fit, outcome, night, after=last)
         outcome = super().run(context)
-        fit = Thaw.read(context.folder) if nights.is_log(context, self.of) else None
+        fit = Thaw.read(context.folder) if nights.log_of(context, self.of) else None
         return nights.with_digest(context, self.of, fit, outcome, night) if fit else outcome
 
     def added(self, context: Context, name: str) -> NewEvents | None:

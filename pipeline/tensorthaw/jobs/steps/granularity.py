@@ -67,14 +67,14 @@ class Granularity(Screening, GranularityOptions):
         return dataclasses.replace(size, windowed=True)
 
     def run(self, context: Context) -> Outcome:
-        from tensorthaw.jobs.steps.night import input_of, mark_of
+        from tensorthaw.jobs.steps.night import mark_of
         from tensorthaw.monitor.nights import has_outgrown
 
         if carried := self._carry(context):
             return carried
         outcome = super().run(context)
         if state := outcome.facts.get("timeline"):
-            state["mark"] = mark = mark_of(context.results.tensor(input_of(context, self.of)))
+            state["mark"] = mark = mark_of(context, self.of)
             if mark and has_outgrown(mark["events"], state["chosen"].get("events", 0)):
                 state["chosen"]["events"] = mark["events"]
         return outcome

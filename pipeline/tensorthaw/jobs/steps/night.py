@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorthaw.axes import Calendar, Steps
+from tensorthaw.jobs.step import LEVELS
 from tensorthaw.monitor.nights import describe_changes, first_tick
 from tensorthaw.monitor.schedule import Schedule
 from tensorthaw.resolution import Resolution
@@ -16,7 +17,8 @@ from tensorthaw.results import digest as digests
 from tensorthaw.results.intake import manifest_of
 from tensorthaw.results.thaw import Thaw
 from tensorthaw.store.events.growth import Growth, Mark, growth
-from tensorthaw.store.events.manifest import Manifest
+from tensorthaw.store.events.manifest import Manifest, newest
+from tensorthaw.store.events.segments import Segments
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,40 +34,35 @@ _FIRST = "The model is new, so nothing was scored. Later runs will score their n
 _UNSCORED = "New events are scored only if the model follows a granularity step that cuts time alone."
 
 
-def input_of(context: Context, of: str) -> str:
-    """The name of the input that the step `of` derives from."""
-    return context.results.job.upto(of)[0]
+def log_of(context: Context, of: str) -> tuple[str, Manifest] | None:
+    """The input that `of` is, or is the granularity of, and its manifest, if it is a plain log in time."""
+    name, *between = context.results.job.upto(of)
+    if any(context.results.job.steps[it].gives != LEVELS for it in between):
+        return None
+    source = context.results.tensor(name).source
+    manifest = newest(source.store) if isinstance(source, Segments) else None
+    return (name, manifest) if manifest and manifest.parts else None
 
 
-def is_log(context: Context, of: str) -> bool:
-    """Whether the step `of` derives from a store of events in time."""
-    return _is_timed(manifest_of(context.results.tensor(input_of(context, of)))[1])
-
-
-def _is_timed(manifest: Manifest | None) -> bool:
-    return bool(manifest and manifest.parts and not manifest.modes[-1].is_timeless)
-
-
-def mark_of(x: Tensor) -> Facts | None:
-    """What a later run needs to tell the events that the input `x` gains, if it is a log in time."""
-    _, manifest = manifest_of(x)
-    return asdict(Mark.of(manifest, x.sum())) if manifest and _is_timed(manifest) else None
+def mark_of(context: Context, of: str) -> Facts | None:
+    """What a later run needs to tell the events that the log gains."""
+    log = log_of(context, of)
+    return asdict(Mark.of(log[1], context.results.tensor(log[0]).sum())) if log else None
 
 
 def growth_since(context: Context, of: str, mark: Facts | None, end: int) -> Growth | None:
     """What the input has gained since that mark, when its events came before the tick `end`."""
-    name = input_of(context, of)
-    store, manifest = manifest_of(context.results.tensor(name))
-    if manifest is None or mark is None or not _is_timed(manifest):
+    if not (mark and (log := log_of(context, of))):
         return None
+    name, manifest = log
+    store = manifest_of(context.results.tensor(name))[0]
     last = context.results.record(name).facts.get("last_read")
     changes = last and (last["added"], last["replaced"], last["dropped"])
     return growth(store, manifest, Mark(**mark), end, changes == (manifest.events - mark["events"], 0, 0))
 
 
-def _first_schedule(x: Tensor, fit: Thaw) -> Schedule:
-    _, manifest = manifest_of(x)
-    starts = sorted({it.extent["time"][0] for it in manifest.parts.values() if it.extent} if manifest else ())
+def _first_schedule(manifest: Manifest, fit: Thaw) -> Schedule:
+    starts = sorted({it.extent["time"][0] for it in manifest.parts.values() if it.extent})
     steps = np.diff(starts[-_LAST_FILES:]).tolist()
     return Schedule(spacing=statistics.median_low(steps) * fit._clock.slice_seconds if steps[1:] else None)
 
@@ -147,11 +144,10 @@ def added_events(context: Context, of: str, name: str) -> NewEvents | None:
 
 def _state_after(context: Context, of: str, fit: Thaw, night: Night | None) -> Facts | None:
     """What the next run needs beside `fit`, if the input is a log in time. `until` is the night's end."""
-    x = context.results.tensor(input_of(context, of))
-    mark = asdict(night.growth.mark) if night else mark_of(x)
-    if not (mark and fit.analysis.course and isinstance(fit._clock.axis, Calendar | Steps)):
+    log, mark = log_of(context, of), asdict(night.growth.mark) if night else mark_of(context, of)
+    if not (log and fit.analysis.course and isinstance(fit._clock.axis, Calendar | Steps)):
         return None
-    until, schedule = sum(_ticks(fit)), night.schedule if night else _first_schedule(x, fit)
+    until, schedule = sum(_ticks(fit)), night.schedule if night else _first_schedule(log[1], fit)
     if night:
         origin, size = _ticks(night.fit)
         ended = origin + (night.period[1] if night.period else size)
