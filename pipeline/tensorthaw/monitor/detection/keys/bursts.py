@@ -95,7 +95,7 @@ class Comparison:
 
     def _usual(self, sums: np.ndarray) -> np.ndarray:
         grid = self.spells.batch.grid
-        return usual.accept(usual.ordinary_peaks(sums, self.reference.periods), sums, grid.day / grid.period)
+        return usual.usual_peaks(sums, self.reference.periods, grid.day / grid.period)
 
     @cached_property
     def usual(self) -> np.ndarray:

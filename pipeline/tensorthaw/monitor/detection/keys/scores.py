@@ -10,7 +10,6 @@ from tensorthaw.monitor.detection.keys.bursts import Comparison, Reference, comp
 
 _NOVELTY, _BURST = 0.3, 0.15  # their weights beside the rarity of the labels
 _IDLE, _MOST_IDLE = 0.3, 15.0  # the share of a key's idle periods that count, and their most
-_PATIENCE = 2  # times that of findings with a lasting change: a score wakes nobody
 _ORDINARY_RATIO, _FLOOD = 8.0, 1.0  # beyond so many large occasions, a burst has this weight
 
 
@@ -56,13 +55,14 @@ def score_entries(
 
 
 def _usual_amounts(comparison: Comparison) -> np.ndarray:
-    """The logarithms of the usual peaks in amount, where some idle periods count as spells of one event.
+    """The logarithms of the usual peaks in amount.
 
-    So a key that came late in the log is still strange in hindsight, as it was at the time. For the same
-    reason, a lasting change counts only for the events that follow it.
+    In hindsight no change is accepted, and some idle periods count as spells of one event. So a key that
+    came late in the log stays strange, as it was at the time.
     """
     spells, sums, reference = comparison.spells, comparison.sums, comparison.reference
     idle = np.clip(_IDLE * (np.float32(reference.periods) - sums[usual.SPELLS]), 0.01, _MOST_IDLE)
-    logs = sums[usual.PEAKS] / (sums[usual.SPELLS] + idle)
-    grid, later = spells.batch.grid, spells.batch.times[spells.firsts] >= reference.seen
-    return usual.accept(logs, sums, _PATIENCE * grid.day / grid.period, later)[usual.WIDTHS :]
+    in_hindsight = sums[usual.PEAKS][usual.WIDTHS :] / (sums[usual.SPELLS] + idle)
+    if (seen := spells.batch.times[spells.firsts] < reference.seen).all():
+        return np.asarray(in_hindsight)
+    return np.where(seen, in_hindsight, comparison.usual[usual.WIDTHS :])

@@ -192,12 +192,10 @@ def ordinary_peaks(sums: np.ndarray, periods: float) -> np.ndarray:
     return sums[PEAKS] / (spells + _PRIOR_SPELLS * idle)
 
 
-def accept(
-    logs: np.ndarray, sums: np.ndarray, periods_a_day: float, where: np.ndarray | bool = True
-) -> np.ndarray:
-    """Raise `logs` of peaks, in place, to the level of the high spells where those have gone on for long."""
-    least, most = _ACCEPTED
-    lasting = np.flatnonzero((sums[HIGH] > least * periods_a_day) & where)
+def usual_peaks(sums: np.ndarray, periods: float, periods_a_day: float) -> np.ndarray:
+    """Likewise, but raised to the level of the high spells where those have gone on for long enough."""
+    logs, (least, most) = ordinary_peaks(sums, periods), _ACCEPTED
+    lasting = np.flatnonzero(sums[HIGH] > least * periods_a_day)
     high = sums[:, lasting]
     accepted = np.minimum((high[HIGH] / periods_a_day - least) / (most - least), 1)
     logs[:, lasting] += accepted * np.maximum(high[HIGH_PEAKS] / high[HIGH] - logs[:, lasting], 0)
