@@ -10,7 +10,10 @@ from benchmarks.harness import chosen, duration, header, measure, row
 
 CORES = ("one",)
 START, DAY = pd.Timestamp("2015-01-05"), pd.Timedelta(days=1)
-CASES = {"1,000 events a day, 100 x 100 labels": (1000, 100), "1,000 events a day, 2,000 x 2,000": (1000, 2000)}
+CASES = {
+    "1,000 events a day, 100 x 100 labels": (1000, 100),
+    "1,000 events a day, 2,000 x 2,000": (1000, 2000),
+}
 GROUPS = 5
 
 

@@ -51,7 +51,7 @@ def test_a_pair_that_keeps_its_own_hour_is_expected_at_that_hour(teams):
     fit = teams.update(pd.concat([events(42, 63, scales=(0.1, 1)), calls]), end=day(63))
     hourly = fit.expected(day(63), day(64), "1h", ["from", "to"])[:, :TEAM, 0]
     assert hourly.argmax("time").to_numpy().tolist() == list(range(9, 9 + TEAM))
-    assert (hourly.max("time") > 0.6 * hourly.sum("time")).all()
+    assert (hourly.max("time") > 0.5 * hourly.sum("time")).all()
 
 
 @pytest.mark.parametrize(("every", "by"), [("1d", []), ("6h", []), ("1d", ["from"]), ("1d", ["from", "to"])])

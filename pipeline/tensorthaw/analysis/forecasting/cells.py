@@ -158,8 +158,8 @@ class CellModel:
         of_cells, of_terms, of_broad = np.split(self._weights, np.cumsum([len(_CELLS), len(terms)]))
         values = cells[~own] / (cells[~own].sum(axis=0) + TINY) @ of_cells
         links = cells[own] @ (of_cells / (cells[own].sum(axis=0) + TINY))
-        terms, of_terms = [*terms, self.fitted[:-1]], [*of_terms, _FITTED * self.fitted[-1] + TINY]
-        terms = [[term[0] * weight, *term[1:]] for term, weight in zip(terms, of_terms, strict=True)]
+        weighted = [*zip(terms, of_terms, strict=True), (self.fitted[:-1], _FITTED * self.fitted[-1] + TINY)]
+        terms = [[term[0] * weight, *term[1:]] for term, weight in weighted]
         spread = Spread(
             self.fitted, coords[:, ~own], values, coords[:, own], links / (links.sum() + TINY), terms
         )

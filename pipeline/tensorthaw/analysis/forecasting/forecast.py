@@ -82,7 +82,7 @@ class Forecast:
             shares = self.cells.past().by(kept, weights) if kept or weights else self.shares((), {})
             np.matmul(self.past.sums(np.minimum(edges[: before + 1], end)), shares.T, out=values[:before])
         if after < len(edges):
-            first = max(after - 1, 0)
+            first = max(int(after) - 1, 0)
             straddling = values[first].copy() if first < before else 0
             self._fill_future(values[first:], np.maximum(edges[first:], end), kept, weights)
             values[first] += straddling

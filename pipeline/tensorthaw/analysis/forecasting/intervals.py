@@ -86,7 +86,7 @@ def interval(
 
 def _origins(forecast: Forecast) -> np.ndarray:
     """The periods of the series that have enough before them."""
-    observed = forecast.state.history.grid.by_period(forecast.rates.exposure).any(axis=1)
+    observed = forecast.state.history.grid.by_period(forecast.rates.exposure).sum(axis=1) > 0
     return np.flatnonzero(running(observed)[:-1] >= _LEAST_PERIODS)
 
 

@@ -79,7 +79,7 @@ def _profile(
     size, periods = len(fitted), len(counts) // ticks
     length = 1 if size == HOURS else WEEK
     origins = np.arange(periods - length, max(periods - _TESTED_PERIODS, length) - 1, -length)[: 2 * WEEK]
-    observed = expected.any(axis=1)
+    observed = expected.sum(axis=1) > 0
     if not len(origins) or observed.sum() < 2 * length * ticks:
         return fitted
     period = np.arange(len(counts)) // ticks

@@ -60,9 +60,9 @@ class Statistics:
     def with_events(self, x: Tensor, reader: Reader, span: tuple[int, int]) -> tuple[Statistics, Tally]:
         """With the events of `x`, which lie in that `span` of slices. The reader's grid has the new time."""
         old, grid, table = self.history.grid, reader.grid, self.windows
-        ticks = np.arange(grid.tick_of(span[0]), grid.tick_of(span[1] - 1) + 2)
-        cuts = [grid.starts(ticks), table.edges, old.gaps.ravel(), grid.gaps.ravel(), [old.size]]
-        edges = np.unique(np.concatenate(cuts).clip(*span))
+        first, last = grid.tick_of(np.array([span[0], span[1] - 1])).tolist()
+        cuts = grid.starts(np.arange(first, last + 2)), table.edges, old.gaps, grid.gaps, old.size
+        edges = np.unique(np.concatenate(list(map(np.ravel, cuts))).clip(*span))
         periods = grid.tick_of(edges[:-1]) // grid.ticks
         window = np.searchsorted(table.edges, edges[:-1], "right") - 1
         whole = replace(grid, gaps=grid.gaps[:0])

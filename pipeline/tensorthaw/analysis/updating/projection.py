@@ -86,9 +86,9 @@ def _fold_in(
     roots = np.sqrt(weights)
     weighted = replace(events, values=events.values * roots[events.coords[-1]])
     for mode, factor in enumerate(factors[:-1]):
-        if (new := ~factor.any(axis=1)).any():
+        if (new := np.all(factor == 0, axis=1, keepdims=True)).any():
             rows = _solved([*factors[:-1], factors[-1] * roots[:, None]], weighted, mode)
-            factors[mode] = np.where(new[:, None], rows.clip(0) if positive else rows, factor)
+            factors[mode] = np.where(new, rows.clip(0) if positive else rows, factor)
     return factors
 
 

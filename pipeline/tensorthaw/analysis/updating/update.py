@@ -40,10 +40,8 @@ def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
     shift, axes = max(-new.offset, 0), x.axes[:-1]
     span = new.offset + shift, new.offset + shift + x.shape[-1]
     history = replace(state.history, grid=state.history.grid.shifted(shift)) if shift else state.history
-    old, grid = (
-        history.grid,
-        _observed(history.grid, new, span, rates.course.activity[-1].sum() / encoding.unit),
-    )
+    old, rate = history.grid, rates.course.activity[-1].sum() / encoding.unit
+    grid = _observed(old, new, span, rate)
     time = rates.course.clock.extended(shift, grid.size)
     table = _windows(state, rates.course, time, shift)
     poisson_axes = (*axes, *[SIGN] * encoding.signed)
@@ -54,7 +52,7 @@ def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
     found, tally = found.with_events(x, reader, span)
 
     unplaced = False
-    if axes and (rates.model or not state.stand_in) and tally.pieces.any():
+    if axes and (analysis.model or not state.stand_in) and tally.pieces.any():
         since = max(min(grid.periods - WEEK, old.periods), grid.periods - TICK_PERIODS, found.history.first)
         most = 1 if state.stand_in or not rates.model else state.max_rank or np.inf
         for _ in range(_MOST_BIRTHS):

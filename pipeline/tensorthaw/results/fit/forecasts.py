@@ -179,8 +179,8 @@ class Forecasts(FitBase):
             )
         else:
             timeless = self.analysis.course is None and start is None and end is None
-            edges = None if timeless else self._clock.positions(self._steps(start, end, None)[[0, -1]])
-            sizes = np.abs(values := self._fitted(edges, others[:1], weights)[0])
+            ends = None if timeless else self._clock.positions(self._steps(start, end, None)[[0, -1]])
+            sizes = np.abs(values := self._fitted(ends, others[:1], weights)[0])
         itself = (partners == texts[chosen][0]) & np.array_equal(texts, partners)
         order = np.argsort(-sizes, kind="stable")
         order = order[~(itself | (partners == OTHER))[order]][:top]
