@@ -20,4 +20,4 @@ for (left, right), pattern, course in zip(rows, patterns, series, strict=True):
     left.imshow(pattern)
     right.plot(course.time, course)
 figure.savefig(Path(out, "model.png"))
-print(json.dumps({"shares": model.explained_variance_ratio().values.tolist()}))
+print(json.dumps({"components": [{"share": float(it)} for it in model.explained_variance_ratio()]}))

@@ -117,6 +117,10 @@ class History:
     usual: int  # the last day's events, less the planted scan
 
     @property
+    def inputs(self):
+        return events(self.night, *self.columns)[0]
+
+    @property
     def script(self):
         return [self.cells, self.start, self.night, *self.columns]
 
@@ -147,9 +151,9 @@ def first_finding(facts):
 
 
 def score(past):
-    steps = {"step": {"use": "score", "fit": str(past.output), "events": str(past.night)}}
+    steps = {"step": {"use": "score", "fit": str(past.output), "input": "x"}}
     command = ["score", past.output, past.night, "--out", OUT]
-    return Case({}, steps, command, "pandas + SciPy", ["score", *past.script], first_finding)
+    return Case(past.inputs, steps, command, "pandas + SciPy", ["score", *past.script], first_finding)
 
 
 def night(past):
@@ -162,12 +166,12 @@ def forecast(past):
         return f"the first day {error(facts['totals'][0]['expected'], past.usual)}"
 
     steps = {"step": {"use": "forecast", "fit": str(past.output), "by": "mode_0"}}
-    return Case({}, steps, None, "pandas + SciPy", ["forecast", past.cells], judge)
+    return Case(past.inputs, steps, None, "pandas + SciPy", ["forecast", past.cells], judge)
 
 
 def field(path):
     def judge(facts):
-        return f"the first pattern has {facts['shares'][0]:.1%}"
+        return f"the first pattern has {facts['components'][0]['share']:.1%}"
 
     inputs = {"x": {"tensor": str(path), "variable": "sst", "weights": "area"}}
     command = ["thaw", path, "--variable", "sst", "--weights", "area", "--rank", PATTERNS, "--out", OUT]

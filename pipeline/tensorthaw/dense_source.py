@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.blocks import DenseBlock, Summary
+from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.configuration import limits
+from tensorthaw.engine.cluster import current_client
 from tensorthaw.grid import Box, Grid, edges, grown, ranges
 from tensorthaw.source import Source
 
@@ -42,6 +43,18 @@ class DenseSource(Source):
     def read(self, index: int) -> DenseBlock:
         box = self.grid.box(index)
         return DenseBlock(self.box(box), tuple(side.start for side in box), self.shape)
+
+    def whole(self) -> Block:
+        """On a cluster the workers read it, since a block may be the sum of far more data."""
+        return super().whole() if len(self) == 1 or current_client() else self.read_on_threads()
+
+    def read_on_threads(self) -> DenseBlock:
+        """`whole`, filled in place, so that its blocks are never all held beside it."""
+        data = np.empty(self.shape, self.dtype)
+        boxes = list(map(self.grid.box, range(len(self))))
+        with engine.serial_blas:
+            engine.map_threads(lambda box: np.copyto(data[box], self.box(box)), boxes)
+        return DenseBlock.of(data)
 
     def summary(self) -> Summary:
         return self.statistics or super().summary()

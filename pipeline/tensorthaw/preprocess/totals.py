@@ -55,5 +55,5 @@ def _amounts(block: Block, mode: int) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(block, SparseBlock):
         return block.coords[mode], block.values
     others = tuple(k for k in range(block.data.ndim) if k != mode)
-    sums = np.asarray(np.nansum(block.data, others, np.float64))
+    sums = np.asarray(np.sum(block.data, others, np.float64, where=~np.isnan(block.data)))
     return block.origin[mode] + np.arange(len(sums)), sums

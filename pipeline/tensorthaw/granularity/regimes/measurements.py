@@ -25,7 +25,7 @@ from tensorthaw.granularity.regimes.pilot import (
     usable_ranks,
 )
 from tensorthaw.granularity.timeline import Timeline
-from tensorthaw.grid import Box, Grid, grown
+from tensorthaw.grid import Box, Grid, trailing
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.sampling import choose_slices
 from tensorthaw.preprocess.values import ValueScale
@@ -75,7 +75,7 @@ class _Reader:
         series = math.prod(values.shape[len(shape) :])
         if not values.size:
             return []
-        grid = Grid(shape, grown((1,) * len(shape), shape, max(_SLAB, 4 * result) // series))
+        grid = Grid(shape, trailing(shape, max(_SLAB, 4 * result) // series))
         return engine.map_threads(on_slab, list(map(grid.box, range(len(grid)))))
 
 

@@ -89,10 +89,7 @@ class ZarrSource(DenseSource):
         return super().take(indices)
 
     def whole(self) -> DenseBlock:
-        data = np.empty(self.shape, self.dtype)
-        boxes = list(map(self.grid.box, range(len(self))))
-        engine.map_threads(lambda box: np.copyto(data[box], self.box(box)), boxes)
-        return DenseBlock.of(data)
+        return self.read_on_threads()
 
     def damaged(self, key: str, reason: object) -> DataError:
         return DataError(
