@@ -149,4 +149,6 @@ def test_steps_score_and_forecast_with_another_jobs_fit(trained, tmp_path):
     wanted = tt.load(trained / "out/model/fit.npz").forecast(**ahead)["upper"].values.ravel()
     assert [float(row["upper"]) for row in read_csv(tmp_path / "out/ahead/forecast.csv")] == wanted.tolist()
     assert {row["partner"][:6] for row in read_csv(tmp_path / "out/ahead/partners.csv")} == {"10.1.1"}
+    del job["inputs"], job["steps"]["input"]
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
     assert not tt.run_job(tmp_path / "job.yaml")["alert"]

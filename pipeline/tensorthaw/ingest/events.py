@@ -200,7 +200,7 @@ def _next_manifest(
         labels={name: labels.pieces for name, labels in written.labels.items()},
         segments=written.segments,
         settings=shaping_options(options),
-        options=options.for_new_events(),
+        options=options.for_new_events(feed.masks if feed else {}),
         anchor=survey.anchor,
         parts=written.parts,
         **facts,

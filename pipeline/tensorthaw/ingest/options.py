@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
+from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -236,10 +237,14 @@ class EventOptions(Options):
         wanted = dict.fromkeys([*self.time, *self.modes, *self.numeric, *self.where])
         return [name for name in wanted if name not in (SERIES, self.file_column)]
 
-    def for_new_events(self) -> dict[str, Any]:
-        """As JSON, those that read later events of the same log. They have no path, and no end of time."""
+    def for_new_events(self, masks: Mapping[str, Any]) -> dict[str, Any]:
+        """As JSON, those that read later events of the same log. They have no path, and no end of time.
+
+        `masks` stand for the options that a job takes from the environment, which may be secrets.
+        """
         of_the_store = {"end", "min_count", "top", "names", "append", "overwrite", "on_conflict"}
-        return self.model_dump(mode="json", include=EventOptions.model_fields.keys() - of_the_store)
+        given = self.model_dump(mode="json", include=EventOptions.model_fields.keys() - of_the_store)
+        return {name: masks.get(name, value) for name, value in given.items()}
 
     def file_label(self, path: str) -> str | None:
         """What `file_column` holds for that file. Rotating or compressing the file doesn't change it."""

@@ -66,6 +66,10 @@ class JobView(Protocol):
     @property
     def alerts(self) -> Alerts: ...
 
+    @property
+    def masks(self) -> Mapping[str, Mapping[str, Any]]:
+        """For each step, what is shown of the settings that come from the environment."""
+
     def upto(self, *last: str) -> list[str]:
         """Those steps and all that they need, in order."""
 

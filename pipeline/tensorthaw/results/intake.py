@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from tensorthaw.axes import Axis, Calendar, Steps, Windows
+from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.options import SERIES, EventOptions
 from tensorthaw.preprocess.screening import Screen
+from tensorthaw.redaction import Secrets
 from tensorthaw.resolution import wall_clock
 from tensorthaw.source import Mapped
 from tensorthaw.store.events import chunks
@@ -19,10 +23,12 @@ from tensorthaw.store.events.manifest import Manifest, Mode, Part, Rows, newest
 from tensorthaw.store.events.segments import Segments
 from tensorthaw.tensor import Tensor
 
+_VARIABLE = re.compile(r"\$\{env\.(\w+)\}")
+
 
 @dataclass(frozen=True, eq=False)
 class Intake:
-    """Plain values, with no path or URL among them.
+    """Plain values, with no path, URL or value from the environment among them.
 
     `options` is the JSON of the ingest options, and `readings` says how doubtful cells such as 03/04/2024
     were settled. `names` has a mode, its ids and their names. The modes `shared` have one list of labels.
@@ -41,7 +47,7 @@ class Intake:
 
     @classmethod
     def of(
-        cls, x: Tensor, options: EventOptions | None, taken: Tensor, screen: Screen, trim_dates: bool
+        cls, x: Tensor, options: dict[str, Any] | None, taken: Tensor, screen: Screen, trim_dates: bool
     ) -> Intake:
         """Of a job's input `x`, which was ingested with `options` if it is a log.
 
@@ -51,7 +57,7 @@ class Intake:
         stored = manifest.settings if manifest and manifest.settings else {}
         # The fit's own labels say what is pooled.
         settings = {name: it for name, it in stored.items() if name not in ("min_count", "top")}
-        given = options.for_new_events() if options else (manifest and manifest.options) or settings
+        given = options or (manifest and manifest.options) or settings
         parts, tables = (manifest.parts.values(), manifest.names) if manifest else ((), {})
         readings = {
             (key, it) for part in parts for key, it in part.readings.items() if not key.endswith("day")
@@ -80,11 +86,18 @@ class Intake:
 
     def event_options(self, axes: Sequence[Axis], time: Axis | None) -> EventOptions:
         """For logs of a fit with those modes. Without options of its own, columns are named as the modes."""
-        given: dict[str, Any] = json.loads(self.options)
+        given: dict[str, Any] = json.loads(_VARIABLE.sub(_from_environment, self.options))
         timed = time or next((axis for axis in axes if axis.name == "time"), None)
         given.setdefault("modes", [axis.name for axis in axes if axis is not timed] or [SERIES])
         given.setdefault("time", [timed.name] if timed else [])
-        return EventOptions.model_validate(given)
+        return EventOptions.of(**given)
+
+    def secrets(self) -> Secrets:
+        """The values of the environment's variables that the options name."""
+        secrets = Secrets()
+        for variable in _VARIABLE.finditer(self.options):
+            secrets.add(os.environ.get(variable[1], ""), variable[0])
+        return secrets
 
     def like(self, options: EventOptions, axes: Sequence[Axis], time: Axis | None) -> Manifest:
         """A store with no events, whose modes and readings are the fitted data's."""
@@ -106,6 +119,16 @@ class Intake:
             for k, (key, it) in enumerate(readings)
         }
         return Manifest(generation=0, modes=[*modes, _time_mode(time)], labels={}, segments=[], parts=parts)
+
+
+def _from_environment(variable: re.Match[str]) -> str:
+    """As the inside of a string of JSON."""
+    if not (value := os.environ.get(variable[1])):
+        raise ConfigError(
+            f"The fit's job took a setting from the environment variable {variable[1]}, whose value the fit "
+            "doesn't keep. Set it, to read new events alike."
+        )
+    return json.dumps(value)[1:-1]
 
 
 def _time_mode(time: Axis | None) -> Mode:

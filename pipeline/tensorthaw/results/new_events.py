@@ -68,14 +68,14 @@ def reading(
             else:
                 yield target.align(x, period)
             return
-        with _naming_the_fit():
+        with _naming_the_fit(target.intake):
             logs, options, like = target.logs(events)
             if rows:
                 read, numbers, count = one_off.read_rows(logs, options, like)
             else:
                 read = stack.enter_context(one_off.read_events(logs, options, like))
         for note in read.notes:
-            _log.warning("%s", note)
+            _log.warning("%s", target.intake.secrets().redact(note))
         yield target.align_rows(read.x, numbers, count) if rows else target.align(read.x, period)
 
 
@@ -100,16 +100,18 @@ def _is_tensor(events: Any) -> bool:
 
 
 @contextmanager
-def _naming_the_fit() -> Iterator[None]:
+def _naming_the_fit(intake: Intake) -> Iterator[None]:
+    """Errors of reading speak of a store, and may quote what the options take from the environment."""
     try:
         yield
-    except MissingColumnError as error:
-        raise DataError(f"{error} New events need the columns that the fit was made from.") from None
-    except DataError as error:
-        if "those of the store" not in str(error) and "of the store have" not in str(error):
-            raise
-        said = str(error).partition(". Set")[0].replace("of the store", "of the fit")
-        raise DataError(f"{said}. Write the new times as the fitted ones were written.") from None
+    except (ConfigError, DataError) as error:
+        message = intake.secrets().redact(str(error))
+        if isinstance(error, MissingColumnError):
+            message += " New events need the columns that the fit was made from."
+        elif "those of the store" in message or "of the store have" in message:
+            said = message.partition(". Set")[0].replace("of the store", "of the fit")
+            message = f"{said}. Write the new times as the fitted ones were written."
+        raise (ConfigError if isinstance(error, ConfigError) else DataError)(message) from None
 
 
 @dataclass(frozen=True)

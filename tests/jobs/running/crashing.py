@@ -41,6 +41,10 @@ steps:
   least: {use: quadratic, A: square, d: 2, b: 1, samples: 10}
   apart: {use: divergence, p: points, q: points, samples: 10}
   shared: {use: mutual_information, a: points, b: points, samples: 10}
+  odd: {use: score, of: model}
+  ahead: {use: forecast, of: model}
+  centred: {use: preprocess, of: cube, centre: true}
+  ratio: {use: compression, of: copy, target_error: 0.1}
   report: {use: report, of: [model, exact]}
 """
 NIGHTS = [{"a": 1, "b": 2}, {"c": 3, "a": 4}, {"b": None, "d": 5}]

@@ -203,7 +203,7 @@ def test_failed_checks_keep_the_last_good_outputs_and_fail_again_on_a_rerun(job,
     assert ran(job) == ()
 
 
-def test_a_step_sees_its_last_published_result_if_only_data_has_changed(job, monkeypatch):
+def test_a_step_sees_its_last_published_or_held_result_if_only_data_has_changed(job, monkeypatch):
     seen, run = [], CP.run
 
     def watched(step, context):
@@ -216,10 +216,12 @@ def test_a_step_sees_its_last_published_result_if_only_data_has_changed(job, mon
     np.save(job.with_name("x.npy"), low_rank(seed=1))
     with pytest.raises(tt.DataError):
         ran(job, "checks.min_fit=2")
+    output = Output(job.parent / "out")
+    held = (output.fetch(output.held("model")) / "components.csv").read_bytes()
     for seed, options in ((2, {}), (3, {"force": True}), (4, {"overrides": ["seed=1"]})):
         np.save(job.with_name("x.npy"), low_rank(seed=seed))
         tt.run_job(job, **options)
-    assert seen == [None, first, first, None, None]
+    assert seen == [None, first, held, None, None]
 
 
 def test_a_sweep_runs_side_by_side_and_a_further_value_runs_alone(job, out, monkeypatch):
@@ -373,6 +375,12 @@ def test_credentials_and_variables_reach_no_file(job, out, monkeypatch):
         ran(job, source, "inputs.data.time=${env.TOKEN}")
     files = [path for path in out.rglob("*") if path.is_file()]
     assert [path for path in files if re.search(b"hunter2|swordfish", path.read_bytes())] == []
+    fit, log = tt.load(out / "model/fit.npz"), f"{os.environ['FEED']}/log.csv"
+    with fit._reading(log) as new:
+        assert new.x.sum() == summary["results"]["data"]["rows_kept"]
+    monkeypatch.delenv("TOKEN")
+    with pytest.raises(tt.ConfigError, match="variable TOKEN"), fit._reading(log):
+        pass
 
 
 def test_the_result_is_the_same_on_threads_and_on_the_current_client(job, out, two_workers):

@@ -273,4 +273,5 @@ def test_any_names_survive_one_line_of_yaml(names):
 def test_the_example_jobs_are_sound(path, flights_csv):
     job = Job.read(path)
     assert Path(job.output) == path.parents[1] / "out" / path.stem
-    assert all(Path(file).exists() for files in locate(job).values() for file in files)
+    if path.stem != "zeek":  # its logs are the user's own
+        assert all(Path(file).exists() for files in locate(job).values() for file in files)

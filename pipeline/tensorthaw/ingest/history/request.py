@@ -1,6 +1,6 @@
 """What an ingest is asked to do, and whether that suits the settings of the store."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,8 @@ class Feed:
     folder: str
     forced: bool = False
     """Whether to read every file again."""
+    masks: Mapping[str, Any] = field(default_factory=dict)
+    """What may be recorded of the options that come from the environment."""
 
     @property
     def origin(self) -> Origin:

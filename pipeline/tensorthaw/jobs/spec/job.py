@@ -38,7 +38,7 @@ class Outline(Options):
     )
     params: dict[str, Any] | None = Field(None, description="Values for ${params.NAME}.")
     sweep: dict[str, Any] | None = Field(None, description="For some parameters, a list of values to try.")
-    inputs: dict[str, Any] = Field(min_length=1, description="The data, by name.")
+    inputs: dict[str, Any] = Field(default_factory=dict, description="The data, by name.")
     steps: dict[str, Any] | None = None
     checks: dict[str, Any] | None = None
     alerts: dict[str, Any] | None = None
@@ -102,6 +102,8 @@ class Job:
         outline = document.validate(Outline, document.data)
         if "\0" in outline.output or (is_url(outline.output) and "?" in outline.output):
             raise document.error(("output",), "The output must be a folder, or a URL without a query.")
+        if not (outline.inputs or outline.steps):
+            raise document.error(("inputs",), "A job needs inputs, or steps that use a saved fit.")
         steps: dict[str, Step] = {}
         for section, entries in (("inputs", outline.inputs), ("steps", outline.steps or {})):
             for name, settings in entries.items():

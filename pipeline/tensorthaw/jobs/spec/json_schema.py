@@ -24,7 +24,7 @@ def json_schema() -> dict[str, Any]:
         kind["properties"] = {name: _setting(it) for name, it in kind["properties"].items()}
     for use, step in STEPS.items():
         kinds[step.__name__]["properties"]["use"] = {"const": use}
-        kinds[step.__name__]["required"].append("use")
+        kinds[step.__name__].setdefault("required", []).append("use")
     sections = outline["properties"]
     for name, choices in (("inputs", INPUTS), ("steps", STEPS)):
         each = {"anyOf": [_link(model) for model in choices.values()]}

@@ -158,7 +158,8 @@ class CP(Screening, ModelOptions):
         first = results.job.steps[screening[0]] if screening else self
         assert isinstance(first, Screening)
         screen = first.screen(context, screening[0]) if screening else screened.screen
-        options = source if isinstance(source, EventOptions) else None
+        masks = results.job.masks.get(name, {})
+        options = source.for_new_events(masks) if isinstance(source, EventOptions) else None
         intake = Intake.of(x, options, first.pooled(context)[0], screen, first.trim_dates)
         return origin_of(x, results.record(name).facts.get("label_types")) | {"intake": intake}
 

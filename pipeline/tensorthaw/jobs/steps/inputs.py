@@ -121,6 +121,7 @@ class EventsInput(Step, EventOptions):
         assert context.store
         logs, options = self._logs_and_options(context)
         feed = self._feed(context.results.job.base, context.store.forced)
+        feed = replace(feed, masks=context.results.job.masks.get(context.folder.name, {}))
         ingested = ingest(logs, context.store.path, options, feed)
         stored = describe(context.store.path)
         return _outcome(ingested, {name: stored[name] for name in _ROWS}, stored["inputs"])
