@@ -97,7 +97,7 @@ def _totals(fit: Thaw, new: NewEvents, is_night: bool, judged: bool) -> tuple[di
     if skipped:
         late = float(window_totals(new.x, new.x.ndim - 1, Partition(np.unique([0, skipped, size])))[0][0])
     start, end = fit._times(new.offset + np.array([skipped, size]))
-    expected = float(fit.expected(start, end).sum()) if skipped < size else 0.0
+    expected = float(fit._expected(start, end)[0].sum()) if skipped < size else 0.0
     facts = {"start": _time(start), "end": _time(end), "observed": observed - late, "expected": expected}
     is_count = not (fit.intake and json.loads(fit.intake.options).get("value"))
 

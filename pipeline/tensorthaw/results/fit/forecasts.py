@@ -56,6 +56,11 @@ class Forecasts(FitBase):
             steps, clock = self._steps(start, end, every), self._clock
             times = clock.shown(steps[:-1]).rename(self._time_name)
             return expected_field(field, clock, clock.positions(steps), times, self._named(by))
+        values, coords = self._expected(start, end, every, by)
+        return xr.DataArray(values, coords, list(coords), "expected")
+
+    def _expected(self, start: Any, end: Any, every: Any = None, by: Modes = ()) -> tuple[np.ndarray, Any]:
+        """The values and coordinates of `expected`, but for a field's. xarray is slow to import."""
         timeless = self.analysis.course is None and all(it is None for it in (start, end, every))
         moments, kept = None if timeless else self._steps(start, end, every), self._kept(by)
         every_label = self._with_every_label(*kept) if self.rare and kept else self
@@ -67,9 +72,7 @@ class Forecasts(FitBase):
             values = self._fitted(edges, kept)
         if every_label is not self:
             values = self._unpooled(values, every_label, edges, kept)
-        return xr.DataArray(
-            values.reshape(tuple(map(len, coords.values()))), coords, list(coords), "expected"
-        )
+        return values.reshape(tuple(map(len, coords.values()))), coords
 
     def forecast(
         self, start: Any = None, end: Any = None, every: Any = None, by: Modes = (), level: float = 0.9
