@@ -13,6 +13,8 @@ from tensorthaw.report.model.changes import lasting_changes
 from tensorthaw.report.spans import iso_times, spans_in_words
 from tensorthaw.resolution import Resolution
 
+pytestmark = pytest.mark.quick
+
 DAY, HOUR = Resolution(1, "d"), Resolution(1, "h")
 
 

@@ -45,14 +45,12 @@ def overview(x: Tensor) -> list[Chart]:
 
 def activity(axis: Axis, partition: Partition, totals: np.ndarray) -> Course:
     """A chart of the `totals` in `columns(axis)`, with a line where a window starts unless there are many."""
-    bins, cuts = Bins.of(axis), partition.edges[1:-1] if len(partition) <= _MOST_CUTS else []
-    caption = f"Total over {short(axis.name)} by {bins.width}" + ", with a line where a window starts" * bool(
-        len(cuts)
-    )
-    if axis is not bins.axis:
-        cuts = bounds(axis, np.asarray(cuts, np.int64))[0]
-    at = places(bins.axis, np.asarray(cuts)).tolist() if len(cuts) else []
-    return Course(caption, rounded(totals, 6), cuts=at, scale=bins.scale)
+    bins = Bins.of(axis)
+    caption, cuts = f"Total over {short(axis.name)} by {bins.width}", []
+    if 1 < len(partition) <= _MOST_CUTS:
+        cuts = places(bins.axis, bounds(axis, partition.edges[1:-1])[0]).tolist()
+        caption += ", with a line where a window starts"
+    return Course(caption, rounded(totals, 6), cuts=cuts, scale=bins.scale)
 
 
 def plots(search: Search) -> Iterator[Plot]:

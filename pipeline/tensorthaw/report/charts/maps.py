@@ -23,8 +23,9 @@ def map_of(caption: str, values: np.ndarray, grid: Sequence[Axis], unit: str, ce
         places = np.unwrap(places, period=360) if geographic and k else places
         order = np.argsort(places)
         half = np.ptp(places) / (2 * (len(axis) - 1)) if len(axis) > 1 else 0.5
-        edges = np.linspace(places.min() - half, places.max() + half, math.ceil(len(axis) / thinning) + 1)
-        edges = np.linspace(*edges[[0, -1]].clip(-90, 90), len(edges)) if geographic and not k else edges
+        pole = 90 if geographic and not k else math.inf
+        low, high = max(places.min() - half, -pole), min(places.max() + half, pole)
+        edges = np.linspace(low, high, math.ceil(len(axis) / thinning) + 1)
         at = np.interp((edges[1:] + edges[:-1]) / 2, places[order], np.arange(len(axis)))
         nearest.append(order[at.round().astype(int)])
         ends.append(edges[[0, -1]].tolist())

@@ -214,6 +214,6 @@ def tucker_cards(model: TuckerModel) -> list[Card]:
 def charts(axes: Sequence[Axis], slices: Sequence[np.ndarray], values: Sequence[np.ndarray]) -> list[Chart]:
     """For each mode, `values` at `slices`: as a line if it is ordered, and as the top bars if not."""
     return [
-        along(axis, *column) if axis.ordered else Bars(axis.name, *largest(axis, *column))
-        for axis, *column in zip(axes, slices, values, strict=True)
+        along(axis, rows, column) if axis.ordered else Bars(axis.name, *largest(axis, rows, column))
+        for axis, rows, column in zip(axes, slices, values, strict=True)
     ]

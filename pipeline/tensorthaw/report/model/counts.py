@@ -159,7 +159,7 @@ class _Time:
         first, stop = (int(slices.min()), int(slices.max()) + 1) if len(slices) else (0, 1)
         if self.weekly and (stop - first) * min(clock.slice_seconds / _HOUR, 1) > len(slices) > 0:
             return np.unique(slices, return_inverse=True)
-        hours = clock.phase_starts(first, stop) if self.weekly else []
+        hours = clock.phase_starts(first, stop) if self.weekly else np.zeros(0)
         cuts = np.concatenate([*self.edges.values(), hours]).astype(np.int64)
         starts = np.unique(np.append(first, cuts[(first < cuts) & (cuts < stop)]))
         if np.any(slices[1:] < slices[:-1]):
@@ -189,7 +189,7 @@ def _count_block(block: Block, time: _Time, modes: list[_Mode]) -> Counts:
     keys = {name: (np.searchsorted(it, starts, "right") - 1, len(it) - 1) for name, it in time.edges.items()}
     keys["week"] = hours_of_week(course, starts) if time.weekly else np.zeros_like(starts), 168
     totals = np.bincount(pieces, values, len(starts))
-    counts = {name: np.bincount(key, totals, length) for name, (key, length) in keys.items()}
+    counts: Counts = {name: np.bincount(key, totals, length) for name, (key, length) in keys.items()}
     columns = [keys["bins"][0], size + keys["week"][0] % 24, size + 24 + keys["week"][0] // 24]
     bins = np.stack(columns if time.weekly else columns[:1], axis=1)
     coords = np.empty((len(modes) + 1, len(values)), np.int64)

@@ -104,7 +104,7 @@ def _packed(values: np.ndarray) -> list[str]:
         kind = np.min_scalar_type(int(sizes.max(initial=0)))
     else:
         kind = np.dtype(np.float32 if sizes.max() < 2**24 and sizes.max() > 1e-20 else np.float64)
-    return [kind.name.title(), base64.b64encode(values.astype(kind.newbyteorder("<"))).decode()]
+    return [kind.name.title(), base64.b64encode(values.astype(kind.newbyteorder("<")).tobytes()).decode()]
 
 
 def left_out(data: dict[str, Any]) -> list[str]:

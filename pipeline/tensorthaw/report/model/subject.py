@@ -52,7 +52,8 @@ def findings_of(baseline: Baseline | None, analysis: Analysis) -> list[Finding] 
     origin, size = baseline.grid.start_of(time, 0), len(time)
     return [
         Finding(
-            *np.clip([it.start - origin, it.stop - origin], [0, 1], [size - 1, size]).tolist(),
+            min(max(int(it.start) - origin, 0), size - 1),
+            min(max(int(it.stop) - origin, 1), size),
             {axis.name: _named(it, k, axis) for k, axis in enumerate(analysis.axes)},
             it.observed * unit,
             it.expected * unit,

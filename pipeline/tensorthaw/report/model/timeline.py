@@ -31,9 +31,9 @@ def timeline_section(subject: Subject) -> Section | None:
     texts = spans_in_words(base, edges[shown], edges[shown + 1])
     texts = [f"Regime {regime}: {text}" for regime, text in zip(regimes, texts, strict=True)]
     windows = _periods(base, edges[shown], edges[shown + 1], regimes, texts)
-    spans = np.array([[it.first, it.after] for it in findings], np.int64).reshape(-1, 2).T
+    first, after = np.array([[it.first, it.after] for it in findings], np.int64).reshape(-1, 2).T
     texts = [f"{k}. {finding_in_words(subject, it)}" for k, it in enumerate(findings, 1)]
-    marks = _periods(base, *spans, range(1, len(findings) + 1), texts) if findings else []
+    marks = _periods(base, first, after, range(1, len(findings) + 1), texts) if findings else []
     detailed = len(layout.fine) > len(layout.bins) and not subject.analysis.field
     finer = _course(subject, layout.fine, "fine") if detailed else None
     blocks: list[Figure] = [

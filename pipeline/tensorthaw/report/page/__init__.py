@@ -14,6 +14,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata, resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -120,7 +121,7 @@ def _prose(text: str) -> Markup:
 def _scripts() -> dict[str, Any]:
     """The library and the page's own code, and their hashes: the browser runs no other script."""
     bokeh, own = metadata.distribution("bokeh"), resources.files(__name__) / "templates"
-    library = "\n".join(bokeh.locate_file(path).read_text("utf-8") for path in _LIBRARY)
+    library = "\n".join(Path(str(bokeh.locate_file(path))).read_text("utf-8") for path in _LIBRARY)
     texts = {
         "library": library,
         "own": "\n".join((own / it).read_text("utf-8") for it in ("charts.js", "lookup.js")),

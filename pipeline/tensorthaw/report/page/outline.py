@@ -54,7 +54,7 @@ def outline(title: str, steps: Sequence[Reported], job: str = "") -> Page:
         )
         own = [it and _named(vars(it), name, len(models) > 1) for it in parts]
         sections += filter(None, [own[0], _LOOKUP if k == 0 and subject.layout.listed else None, own[1]])
-    method = []
+    method: list[Any] = []
     titles = Counter(it.section["title"] for it in steps)
     for it in steps:
         section = _named(it.section, it.name, titles[it.section["title"]] > 1)
@@ -125,7 +125,8 @@ def _own_tiles(step: Reported) -> Iterator[Tile]:
 
 def _brief_lines(steps: Sequence[Reported]) -> list[str]:
     """The steps' own lines. Of many, a step that leads to another keeps its first and its notes."""
-    many, lines = sum(len(it.facts["text"]) for it in steps) > _MOST_LINES, []
+    many = sum(len(it.facts["text"]) for it in steps) > _MOST_LINES
+    lines: list[str] = []
     for step in steps:
         brief = many and any(step.name in it.needs for it in steps)
         own = [*step.section["notices"], *step.section["text"][:1], *step.facts.get("notes", ())]
