@@ -59,10 +59,20 @@ def jobs(scratch):
     }
     print("\n### Whole jobs")
     header("job", "s", "PSS, MB", "RSS, MB", "target")
-    cache = None
+    cache, seconds = None, {}
     for name, (target, make, runs) in chosen(cases):
         cache, words = scratch / "kernels" if "first run" in name else cache, make()
-        row(name, *min(measured(words, cache) for _ in range(runs))[:3], target)
+        used = min(measured(words, cache) for _ in range(runs))
+        seconds[name.removeprefix("the README's job, ")] = used.seconds
+        row(name, *used[:3], target)
+    if {"first run", "compiled"} <= seconds.keys():
+        row(
+            "what compilation adds to the first run",
+            seconds["first run"] - seconds["compiled"],
+            "",
+            "",
+            "8 s",
+        )
 
 
 def report(name, shape, rank):
