@@ -135,7 +135,8 @@ def test_rejected_rows_fail_only_their_own_night(history):
     with pytest.raises(tt.DataError, match=r"max_rejected is 0\. .*40\.csv: 1 of"):
         night(history, checks={"max_rejected": 0})
     write_days(history, 41, 42, {"a": 30, "b": 100})
-    assert night(history, checks={"max_rejected": 0})[0]["log"]["rows_rejected"] == 1
+    for _ in range(2):
+        assert night(history, checks={"max_rejected": 0})[0]["log"]["rows_rejected"] == 1
 
 
 @pytest.mark.parametrize(

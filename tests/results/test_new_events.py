@@ -134,3 +134,9 @@ def test_a_label_that_only_the_other_mode_keeps_stays_pooled():
     fit = tt.thaw(log, modes=["a", "b"], time="t", top=7, rank=1)
     with fit._reading(pd.DataFrame({"a": ["p0", "p7"], "b": ["p0", "p7"], "t": 800})) as new:
         assert cells(new).keys() == {("p0", "(other)", "800"), ("(other)", "p7", "800")}
+
+
+def test_rows_with_more_labels_than_are_loaded_at_once(fit):
+    night = pd.DataFrame({"from": [f"n{k}" for k in range(20)], "to": "p1", "sent": "14/03/2024 01:00"})
+    with tt.config(model_labels=10), fit._reading(night.assign(kind="mail"), rows=True) as new:
+        assert new.x.axes[0].take(new.rows.coords[0]).tolist() == night["from"].tolist()

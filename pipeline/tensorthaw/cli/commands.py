@@ -233,7 +233,8 @@ def _run(job: Job, arguments: Namespace, once: bool = False) -> dict[str, Any]:
 
 def _lines(summary: dict[str, Any]) -> list[str]:
     """What the steps of this run have found. A report's lines replace those of the steps it tells of."""
-    lines, results = [], {name: summary["results"][name] for name in _steps_of_the_run(summary)}
+    lines: list[str] = []
+    results = {name: summary["results"][name] for name in _steps_of_the_run(summary)}
     told = {name for facts in results.values() for name in facts.get("tells_of", ())}
     for name, facts in sorted(results.items(), key=lambda it: "tells_of" not in it[1]):
         lines += [] if name in told else facts["text"]

@@ -54,7 +54,7 @@ def read_rows(logs: Sequence[Log], options: EventOptions, like: Manifest) -> tup
     excluded = ruled_out([log.source for log in logs if log.is_file], options)
     logs = identify(logs, options, None)
     numbered = [
-        _Numbered(**vars(log) | {"pieces": [WHOLE], "digest": digest([log.digest, k])}, number=k)
+        _Numbered(**vars(replace(log, pieces=[WHOLE], digest=digest([log.digest, k]))), number=k)
         for k, log in enumerate(logs)
         if not (log.is_file and log.source in excluded)
     ]
@@ -71,6 +71,7 @@ def read_rows(logs: Sequence[Log], options: EventOptions, like: Manifest) -> tup
         survey = Survey(list(numbered), with_rows, like, Receipts(writer))
         read = _tensor(survey, with_rows, writer)
         block = read.x.block().to_sparse() if read.x else None
+        axes = [axis.loaded() for axis in read.x.axes] if read.x else []
     counts = {log.number: it.rows.read for log, it in zip(numbered, survey.readings, strict=True)}
     starts = np.cumsum([0, *(counts[k] if k in counts else _count(it, options) for k, it in enumerate(logs))])
     if read.x is None or block is None:
@@ -78,7 +79,7 @@ def read_rows(logs: Sequence[Log], options: EventOptions, like: Manifest) -> tup
     log, row = (
         axis.take(at).astype(np.int64) for axis, at in zip(read.x.axes[:2], block.coords, strict=False)
     )
-    return replace(read, x=Tensor.of(block, read.x.axes)), starts[log] + row, int(starts[-1])
+    return replace(read, x=Tensor.of(block, axes)), starts[log] + row, int(starts[-1])
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,10 @@ class Results(Protocol):
     @property
     def job(self) -> JobView: ...
 
+    @property
+    def changes(self) -> Mapping[str, Changes]:
+        """Those of the inputs that this run has ingested."""
+
     def tensor(self, name: str) -> Tensor: ...
 
     def resident(self, name: str) -> Tensor:

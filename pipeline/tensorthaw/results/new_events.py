@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -294,7 +295,7 @@ def _pruned(new: NewEvents, shared: Sequence[str]) -> NewEvents:
     if tuple(map(len, used)) == x.shape[: len(used)]:
         return new
     linked = [k for k, name in enumerate(x.dims) if name in shared]
-    together = np.unique(np.concatenate([used[k] for k in linked] or [[]])).astype(np.int64)
+    together = reduce(np.union1d, (used[k] for k in linked), np.zeros(0, np.int64))
     coords, axes = block.coords.copy(), list(x.axes)
     for k, slices in enumerate(together if k in linked else it for k, it in enumerate(used)):
         if len(slices) < x.shape[k]:

@@ -43,7 +43,7 @@ steps:
   shared: {use: mutual_information, a: points, b: points, samples: 10}
   odd: {use: score, of: model}
   ahead: {use: forecast, of: model}
-  centred: {use: preprocess, of: cube, centre: true}
+  centred: {use: preprocess, of: cube, centre: mode_0}
   ratio: {use: compression, of: copy, target_error: 0.1}
   report: {use: report, of: [model, exact]}
 """

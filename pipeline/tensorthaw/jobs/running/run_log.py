@@ -50,6 +50,7 @@ class RunLog:
         return statuses | {
             "changes": unchanged | self.changes,
             "seed": job.seed,
+            "checks": job.checks.model_dump(exclude_none=True),
             "settings": {it.name: {"use": it.step.use, **job.settings(it.name)} for it in self.planned},
             "ran_on": self.ran_on,
             "finished": now(),

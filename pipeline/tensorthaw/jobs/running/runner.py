@@ -96,9 +96,11 @@ def run(
                 records = {item.name: results.records[item.name] for item in run_log.planned}
                 paged = {page: records[name] for page, name in pages.items()}
                 digests = _new_digests(output, records)
-                if failures := checks.failures(
-                    job.checks, {name: it.facts for name, it in records.items()}, results.tensor
-                ):
+                facts, earlier = (
+                    {name: it.facts for name, it in records.items()},
+                    _earlier_facts(job, output, records),
+                )
+                if failures := checks.failures(job.checks, facts, results.tensor, earlier):
                     run_log.failed_checks = failures
                     raise _hold_back(output, records, paged, failures, digests)
                 alert = any(it["alert"] for it in digests.values())
@@ -130,6 +132,22 @@ def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster) -> Ru
         run_log.save("running")
         run_log.ran_on, run_log.worker_memory = execute(run_log.planned, results, cluster)
     return results
+
+
+def _earlier_facts(job: Job, output: Output, records: dict[str, Record]) -> dict[str, dict[str, Any]]:
+    """For each input of events, those of the last result whose rows have been checked.
+
+    A result that is checked again, having failed or under another limit, doesn't count.
+    """
+    same_limit = (output.summary() or {}).get("checks", {}).get("max_rejected") == job.checks.max_rejected
+    found = {}
+    for name in (name for name, it in records.items() if "rows_read" in it.facts):
+        held, published = output.held(name), output.published(name)
+        if held and held.id != records[name].id:
+            found[name] = held.facts
+        elif published and (same_limit or published.id != records[name].id):
+            found[name] = published.facts
+    return found
 
 
 def _new_digests(output: Output, records: dict[str, Record]) -> dict[str, dict[str, Any]]:

@@ -49,26 +49,33 @@ def _duration(text: str) -> timedelta:
 
 
 def failures(
-    checks: Checks, results: Mapping[str, Mapping[str, Any]], tensor: Callable[[str], Tensor]
+    checks: Checks,
+    results: Mapping[str, Mapping[str, Any]],
+    tensor: Callable[[str], Tensor],
+    earlier: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> list[str]:
-    """A sentence for each check that fails. `results` are those of summary.json, and `tensor` opens one."""
+    """A sentence for each check that fails. `results` are those of summary.json, and `tensor` opens one.
+
+    `earlier` has the results that these go on from.
+    """
     return [
         f'"{name}": {failure}'
         for name, facts in results.items()
-        for failure in _failures(checks, facts, partial(tensor, name))
+        for failure in _failures(checks, facts, (earlier or {}).get(name, {}), partial(tensor, name))
     ]
 
 
-def _failures(checks: Checks, facts: Mapping[str, Any], tensor: Callable[[], Tensor]) -> Iterator[str]:
-    rows = facts.get("last_read", facts)
-    if checks.max_rejected is not None and rows.get("rows_read"):
-        share = rows["rows_rejected"] / rows["rows_read"]
+def _failures(
+    checks: Checks, facts: Mapping[str, Any], earlier: Mapping[str, Any], tensor: Callable[[], Tensor]
+) -> Iterator[str]:
+    if checks.max_rejected is not None and facts.get("rows_read"):
+        share = _rejected_share(facts, earlier)
         if share > checks.max_rejected:
             files = "".join(
                 f" {note}" for note in [it for it in facts.get("notes", ()) if "rejected" in it][:3]
             )
             limit = f"max_rejected is {checks.max_rejected:g}"
-            yield f"{share:.3%} of its rows were rejected in this run, and {limit}.{files}"
+            yield f"{share:.3%} of its {'new ' * bool(earlier)}rows were rejected, and {limit}.{files}"
     if checks.min_fit is not None:
         fit = (
             1 - facts["relative_error"]
@@ -94,6 +101,14 @@ def _failures(checks: Checks, facts: Mapping[str, Any], tensor: Callable[[], Ten
                 yield "its times are on no calendar, so max_age can't be checked."
         else:
             yield from _too_old(checks.max_age, facts["ends"], tensor)
+
+
+def _rejected_share(facts: Mapping[str, Any], earlier: Mapping[str, Any]) -> float:
+    """Among the rows that an input has gained, or if it has had some replaced among all."""
+    read, rejected = (facts[name] - earlier.get(name, 0) for name in ("rows_read", "rows_rejected"))
+    if rejected <= 0:
+        return 0.0
+    return rejected / read if read >= rejected else facts["rows_rejected"] / facts["rows_read"]
 
 
 def _listed(labels: Mapping[str, list[str]]) -> str:

@@ -44,16 +44,16 @@ class CP(Screening, ModelOptions):
         from tensorthaw.results.thaw import Thaw
 
         last = Record.read(context.previous) if context.previous else None
-        state = last and last.facts.get("night")
+        state = last.facts.get("night") if last else None
         old = Thaw.read(context.previous) if context.previous and state else None
-        night = old and nights.score_night(context, self.of, old, state)
+        night = nights.score_night(context, self.of, old, state) if old else None
         windows = context.results.record(self.of).facts.get("timeline") or {}
         if last and night and night.fit.log and night.growth.complete and windows.get("carried"):
             fit, outcome = self._update(context, night, last)
             return nights.with_digest(context, self.of, fit, outcome, night, after=last)
         outcome = super().run(context)
-        fit = Thaw.read(context.folder) if nights.log_of(context, self.of) else None
-        return nights.with_digest(context, self.of, fit, outcome, night) if fit else outcome
+        saved = Thaw.read(context.folder) if nights.log_of(context, self.of) else None
+        return nights.with_digest(context, self.of, saved, outcome, night) if saved else outcome
 
     def added(self, context: Context, name: str) -> NewEvents | None:
         """The events that this step, whose name is `name`, has taken in, if it updated its last fit."""
@@ -67,7 +67,7 @@ class CP(Screening, ModelOptions):
         from tensorthaw.report import findings
 
         old, fit = night.fit, night.fit.update(night.new)
-        model, facts = fit.model, last.facts | {"since_last": fit.changes}
+        model, facts = fit.model, dict(last.facts, since_last=fit.changes)
         facts["lineage"]["highest"] = max([facts["lineage"]["highest"], *fit._numbers])
         facts |= {"rank": fit.rank or None} | ({"shape": model.shape} if model else {})
         found = findings.tables(model, Findings(largest_steps(model), [])) if model else {}

@@ -113,7 +113,7 @@ class Granularity(Screening, GranularityOptions):
         save_windows(
             windows, axis.coarsen(best.partition), carried.totals, best.partition.edges, best.regimes
         )
-        state = carried.state | {"mark": dataclasses.asdict(grown.mark), "carried": True}
+        state: dict[str, Any] = carried.state | {"mark": dataclasses.asdict(grown.mark), "carried": True}
         facts = record.facts | {
             "windows": {time.name: len(best.partition)},
             "timeline": state,

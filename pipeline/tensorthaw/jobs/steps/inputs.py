@@ -181,8 +181,7 @@ def _outcome(ingested: Ingested, rows: dict[str, int], files: list[str]) -> Outc
     facts, lines, table = about(ingested.tensor)
     section = Section("What was read", [summary, *lines, *ingested.notes], [table])
     changes = Changes(ingested.added, ingested.replaced, ingested.dropped)
-    last = {name: getattr(ingested, name) for name in _ROWS} | vars(changes)
-    return Outcome(rows | facts | {"notes": ingested.notes, "last_read": last}, section, changes)
+    return Outcome(rows | facts | {"notes": ingested.notes}, section, changes)
 
 
 def about(x: Tensor) -> tuple[dict[str, Any], list[str], Table]:

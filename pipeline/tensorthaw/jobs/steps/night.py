@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorthaw.axes import Calendar, Steps
-from tensorthaw.jobs.step import LEVELS
+from tensorthaw.jobs.step import LEVELS, Changes
 from tensorthaw.monitor.nights import describe_changes, first_tick
 from tensorthaw.monitor.schedule import Schedule
 from tensorthaw.resolution import Resolution
@@ -56,9 +56,8 @@ def growth_since(context: Context, of: str, mark: Facts | None, end: int) -> Gro
         return None
     name, manifest = log
     store = manifest_of(context.results.tensor(name))[0]
-    last = context.results.record(name).facts.get("last_read")
-    changes = last and (last["added"], last["replaced"], last["dropped"])
-    return growth(store, manifest, Mark(**mark), end, changes == (manifest.events - mark["events"], 0, 0))
+    only_added = context.results.changes.get(name) == Changes(added=manifest.events - mark["events"])
+    return growth(store, manifest, Mark(**mark), end, only_added)
 
 
 def _first_schedule(manifest: Manifest, fit: Thaw) -> Schedule:

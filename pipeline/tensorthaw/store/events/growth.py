@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def growth(store: str, manifest: Manifest, since: Mark, end: int, only_added: bo
     complete = appended or (only_added and bool(np.isclose(total, since.total + x.sum(), rtol=1e-12)))
     arrived = bool(x.nnz) or (appended and now.number > since.number) or not {*since.blanks} >= {*now.blanks}
     arrived |= bool(now.end and since.end and now.end > since.end)
-    return Growth(x, complete, arrived, Mark(**vars(now) | {"total": total}))
+    return Growth(x, complete, arrived, replace(now, total=total))
 
 
 class _Added(Source):
