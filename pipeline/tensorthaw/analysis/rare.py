@@ -87,7 +87,7 @@ def _fitted(
     analysis, method, scale = modelled.analysis, modelled.method, modelled.method.scale
     modes, level, course = method.label_modes, method.level, analysis.course
     tables, rank = list(analysis.factors), len(analysis.sizes)
-    rows: list[Partition | np.ndarray | None] = [level and level.partitions.get(mode) for mode in modes]
+    rows: list[Partition | np.ndarray | None] = [level.partitions.get(it) if level else None for it in modes]
     for k, mode in enumerate(modes):
         if len(tables[k]) < method.x.shape[mode]:
             rows[k] = method.x.occupied[mode]

@@ -30,7 +30,7 @@ class StoredLabels(Labels):
         return self.size
 
     @cached_property
-    def values(self) -> np.ndarray:  # type: ignore[override]
+    def values(self) -> np.ndarray:
         return self.read(np.arange(self.size))
 
     def take(self, indices: np.ndarray) -> np.ndarray:

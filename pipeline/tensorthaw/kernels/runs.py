@@ -76,7 +76,7 @@ def _radix_sort(keys: np.ndarray, values: np.ndarray, bits: int) -> None:
             places[digit] = before
             before += count
         for at, key in enumerate(given[0]):
-            digit = (key >> min(shift, 63)) & mask
-            others[0][places[digit]], others[1][places[digit]] = key, given[1][at]
-            places[digit] += 1
+            own = (key >> min(shift, 63)) & mask
+            others[0][places[own]], others[1][places[own]] = key, given[1][at]
+            places[own] += 1
         given, others = others, given

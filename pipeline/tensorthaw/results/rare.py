@@ -100,6 +100,7 @@ class RareLabels:
     def places(self, k: int, axis: Axis) -> np.ndarray:
         """For every label of mode `k`, its slice of the analysis's `axis`: for a rare one, the pool."""
         places = self.held[self.modes.index(k)][1] if self.held else self._open()[f"places_{k}"][...]
+        assert axis.pool is not None
         return np.where(places < 0, axis.pool, places)
 
     def widened(self, analysis: Analysis, k: int) -> Analysis:
@@ -155,13 +156,13 @@ class RareLabels:
             mode = model.dims.index(analysis.axes[k].name)
             dim, labels = dims[mode], self._open()[f"labels_{k}"]
             shape[mode] = size = labels.shape[0]
-            for group, name, index in (
-                (saved, dim, f"{dim}_index"),
-                (beside, f"labels_{mode}", f"occupied_{mode}"),
+            for store, group, name, index in (
+                (MODEL, saved, dim, f"{dim}_index"),
+                (AXES, beside, f"labels_{mode}", f"occupied_{mode}"),
             ):
                 along = {dim if group is saved else f"{name}_axis_0": size}
                 _create(group, name, labels.dtype, along)
-                shutil.copytree(Path(self.folder, STORE, labels.path, "c"), Path(group.store.root, name, "c"))
+                shutil.copytree(Path(self.folder, STORE, labels.path, "c"), folder / store / name / "c")
                 slices = _create(group, index, np.int64, along)
                 for first in range(0, size, _RUN):
                     slices[first : first + _RUN] = np.arange(first, min(first + _RUN, size))

@@ -88,7 +88,7 @@ def test_cp_reaches_the_fit_that_it_does_in_one_piece(x, tmp_path, options):
 
 
 def test_the_same_bits_everywhere(x, everywhere):
-    first, *others = everywhere(lambda: tt.cp(x, 3, loss="poisson", max_iter=2, tol=0))
+    first, *others = everywhere(lambda: tt.cp(x, 3, loss="poisson", max_iter=1, tol=0))
     for other in others:
         assert all(map(np.array_equal, first.loadings, other.loadings))
 

@@ -88,9 +88,9 @@ def _model(problem: Problem, sweeps: Sweeps, n_iter: int, converged: bool) -> CP
     loadings, weights = [], sweeps.weights * problem.divisor
     for factor, scales in zip(sweeps.factors, problem.scales, strict=True):
         rows = np.empty((len(scales), len(weights)))
-        for first, some in (
-            factor.read(sweeps.passes.scratch) if isinstance(factor, Sharded) else [(0, factor)]
-        ):
+        assert not isinstance(factor, Pooled)
+        shards = factor.read(sweeps.passes.scratch) if isinstance(factor, Sharded) else iter([(0, factor)])
+        for first, some in shards:
             np.divide(some, scales[first : first + len(some), None], out=rows[first : first + len(some)])
         lengths = np.sqrt(np.einsum("ir,ir->r", rows, rows))
         rows /= np.where(lengths > 0, lengths, 1)
@@ -110,4 +110,5 @@ def _model(problem: Problem, sweeps: Sweeps, n_iter: int, converged: bool) -> CP
         n_iter=n_iter,
         converged=converged,
         loss=problem.loss.name,
+        nonnegative=tuple(np.flatnonzero(problem.nonnegative).tolist()),
     )

@@ -97,7 +97,7 @@ class ShardedPasses:
             old = [factor.between(*ends) for ends in pairwise(edges.tolist())]
         done = self.scratch.map(_update, zip(old, sums.long[mode], strict=True), rule, self._dtype)
         self.scratch.remove(it for it in (*old, *sums.long[mode]) if isinstance(it, Stored))
-        return Sharded(edges, [shard for shard, _ in done], sum(gram for _, gram in done))
+        return Sharded(edges, [shard for shard, _ in done], np.sum([gram for _, gram in done], axis=0))
 
     def _handed_out(self, wave: range, factors: Sequence[Factor]) -> dict[int, list[_ByShard]]:
         """For each piece of each block, its rows of the factors that are in shards."""

@@ -66,7 +66,7 @@ class Scratch:
             return engine.map(function, items, self, *shared, label=label, where="here")
         return engine.map(function, items, self, *shared, label=label)
 
-    def put(self, array: np.ndarray, edges: Sequence[int] = ()) -> list[Stored]:
+    def put(self, array: np.ndarray, edges: Sequence[int] | np.ndarray = ()) -> list[Stored]:
         """Write an array, to be read whole, or in the runs of rows between `edges`."""
         files, key, array = Files(self.location), secrets.token_hex(8), np.ascontiguousarray(array)
         if files.local and not os.path.exists(f"{files.root}/{_MARKER}"):

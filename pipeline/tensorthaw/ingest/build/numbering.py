@@ -62,9 +62,9 @@ def number(
     """Add to each `stored` set the new labels among those `found`."""
     for name, blobs in found.items():
         if _shard_count(blobs) > 1:
-            labels, own = _extend_in_shards(name, blobs, stored.get(name, []), writer, here)
+            large, own = _extend_in_shards(name, blobs, stored.get(name, []), writer, here)
             sets, places = number({it: found[it] for it in found if it != name}, stored, writer, here)
-            return {it: sets.get(it, labels) for it in found}, places | dict(zip(blobs, own, strict=True))
+            return {it: sets.get(it, large) for it in found}, places | dict(zip(blobs, own, strict=True))
     jobs = [(name, group) for name, blobs in found.items() for group in _groups(blobs)]
     if len(jobs) == len(found):
         extended = tasks.run(

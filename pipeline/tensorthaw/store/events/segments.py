@@ -146,7 +146,7 @@ def _apart(segments: Iterable[Segment]) -> bool:
 
 def _large_slices(segments: list[Segment]) -> dict[int, list[Cells]]:
     """For each tick with too many entries for one block, ranges of its cells that each make one."""
-    chunks_of = defaultdict(list)
+    chunks_of = defaultdict[int, list[tuple[list[int], int]]](list)
     for segment in segments:
         chunks_of[segment.first] += [(corner, segment.values.chunk) for corner in segment.corners[:-1]]
     large = {}
