@@ -61,8 +61,8 @@ class Statistics:
         """With the events of `x`, which lie in that `span` of slices. The reader's grid has the new time."""
         old, grid, table = self.history.grid, reader.grid, self.windows
         first, last = grid.tick_of(np.array([span[0], span[1] - 1])).tolist()
-        cuts = grid.starts(np.arange(first, last + 2)), table.edges, old.gaps, grid.gaps, old.size
-        edges = np.unique(np.concatenate(list(map(np.ravel, cuts))).clip(*span))
+        cuts = grid.starts(np.arange(first, last + 2)), table.edges, old.gaps, grid.gaps, np.array(old.size)
+        edges = np.unique(np.concatenate(cuts, axis=None).clip(*span))
         periods = grid.tick_of(edges[:-1]) // grid.ticks
         window = np.searchsorted(table.edges, edges[:-1], "right") - 1
         whole = replace(grid, gaps=grid.gaps[:0])
