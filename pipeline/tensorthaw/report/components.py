@@ -20,7 +20,7 @@ TOP = 8
 ALIKE = 0.85
 """The congruence from which two components count as the same."""
 MOST_CARDS = 64
-_NAMED, _LETTERS = 4, 11  # labels in a name, and the room for each
+_NAMED, _LETTERS = 4, 14  # labels in a name, and the room for each
 _SPREAD = 0.12  # of a component, below which its top labels don't speak for it
 _NAMED_SHARE = 0.25  # of the largest loading
 _MOST = 0.5  # of the variance in time, which a rhythm or a step must explain to name a component
