@@ -37,7 +37,7 @@ def describe_finding(finding: Finding, baseline: Baseline, axes: Sequence[Axis])
     start, end = _span(finding, baseline)
     observed, expected = finding.observed * baseline.unit, float(f"{finding.expected * baseline.unit:.3g}")
     what = "too much" if finding.excess > 0 else "too little" if observed else "silence"
-    figures = f"{number(observed)} against {number(expected)} expected"
+    figures = f"{number(observed)} against {number(expected) if expected >= 0.01 else 'under 0.01'} expected"
     return f"{start} to {end}, {what} in {' | '.join(who) or everyone}: {figures}."
 
 
