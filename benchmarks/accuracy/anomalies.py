@@ -1,7 +1,7 @@
-"""Scores, findings and alerts on real logs. The parts, for --only, are darpa, planted, flights, nights, rates.
+"""Scores, findings and alerts on real logs. The parts, for --only: darpa, planted, flights, nights, rates.
 
-The weights of the score were set on the first three weeks of DARPA, so the rest is reported apart. The
-calibration's settings were chosen on the other logs, with other seeds than those here.
+The weights of the score were set on the first three weeks of DARPA, so the rest is reported apart.
+docs/anomalies.md says what else was chosen on these logs.
 """
 
 import numpy as np

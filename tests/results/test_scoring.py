@@ -53,10 +53,13 @@ def test_each_planted_incident_is_one_finding_with_its_labels_span_and_amount(fi
             if it.name == "outage"
             else 0 < row["expected"] < 2
         )
-    assert (
-        found["kind"][[it[0] - 1 for it in places.values()]].tolist()
-        == "label block label cell whole".split()
-    )
+    assert found["kind"][[it[0] - 1 for it in places.values()]].tolist() == [
+        "label",
+        "block",
+        "label",
+        "cell",
+        "whole",
+    ]
 
 
 def test_a_period_picks_among_the_fitted_findings(fit):
