@@ -67,7 +67,9 @@ def main():
         resumed = bed.log("client").count("is resumed")
 
     header("events", "tasks", "workers used", "steps resumed", "windows (6)", "rank (4)", "as on threads")
-    same = "the same bytes" if found == expected else "**different**"
+    ours, theirs = (it["model"] | {"levels": it["levels"]} for it in (found, expected))
+    different = sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key))
+    same = f"**different**: {', '.join(different)}" if found != expected else "the same bytes"
     counts = bed.tasks.total(), len(+bed.tasks), resumed, found["windows"], found["rank"]
     row(f"{found['events']:,}", *counts, same)
     header("host", "sent, MB", "received, MB")

@@ -8,7 +8,7 @@ from tests.deploy.network import hosts
 from tests.deploy.network.testbed import DASK_TIMEOUT, Testbed, found_on_threads
 
 SIZE = {"events": 60_000, "labels": (40, 40), "hours": 400, "regimes": 3, "files": 4}
-LIMITS = {"local_input_bytes": 0, "task_bytes": 2**20, "search_entries": 2**15}
+LIMITS = {"local_input_bytes": 0, "model_labels": 32, "task_bytes": 2**20, "search_entries": 2**15}
 LIMITS |= dict.fromkeys(["segment_entries", "block_entries"], 2**14)
 
 
