@@ -36,6 +36,7 @@ def night(hours, schedule=None, every=None, end=END, first=400_000):
         ([], {"schedule": Schedule(spacing=3600)}, (0, 24)),
         ([], {"schedule": Schedule([3600] * 3)}, (0, 1)),
         ([], {"schedule": Schedule([7 * 86_400] * 3)}, (0, 168)),
+        ([], {"schedule": Schedule([7 * 86_400] * 2)}, (0, 24)),
         ([], {"end": 48}, (0, 6)),
         # The last night was taken for 23 hours longer than it was.
         (range(-23, 1), {"schedule": Schedule([86_400] * 3, silence=23)}, (-23, 1)),

@@ -15,7 +15,7 @@ from tensorthaw.resolution import from_wall_clock, wall_clock
 _HOUR, _DAY = 3600.0, 86_400.0
 _USUAL = (0, 60, 300, 900, 1800, *(_HOUR * n for n in (1, 2, 3, 4, 6, 12)), _DAY, 7 * _DAY)
 _SLACK = 1.25  # a quiet evening ends a day's file early
-_REMEMBERED = 9
+_REMEMBERED, _IN_A_ROW = 9, 3
 FAR_SECONDS = 5 * 365 * _DAY
 """Dates this far from all others are strays."""
 _GAP, _FEW = 7, 0.05  # nights without events, after which so small a share of them has mistyped dates
@@ -41,6 +41,8 @@ class Schedule:
         if self.spacing and not (self.advances or empty):
             prior = min(prior, self.spacing)
         typical = statistics.median_low([prior, *self.advances])
+        if typical > _DAY:  # a few runs that catch up don't make a job weekly
+            typical = max(_DAY, min(self.advances[-_IN_A_ROW:])) if self.advances[_IN_A_ROW - 1 :] else _DAY
         return max(it for it in _USUAL if it <= _SLACK * typical)
 
     def is_unfinished(self, clock: Clock, stop: int, every: float | None) -> bool:
