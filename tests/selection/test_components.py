@@ -189,3 +189,10 @@ def test_a_thinned_log_in_many_blocks_gives_the_same_bits_on_any_scheduler(every
     labels, partners, phases, windows = found.rates.factors
     totals = found.rates.weights * labels.sum(0) * partners.sum(0) * (phases * (exposure @ windows)).sum(0)
     assert totals.sum() == pytest.approx(x.sum(), rel=1e-3)
+
+
+def test_the_search_ends_on_a_log_of_three_events():
+    import pandas as pd
+
+    log = pd.DataFrame({"from": [1, 2, 3], "to": [2, 3, 1], "time": [5, 9, 100]})
+    assert tt.thaw(log, modes=["from", "to"], time="time").rank == 0

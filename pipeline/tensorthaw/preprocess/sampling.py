@@ -43,7 +43,7 @@ def thin_block(block: Block, share: float, seed: int, events: bool = False) -> S
 def sketch_entries(x: Tensor, count: int, seed: int) -> Tensor:
     """About `count` non-zeros of a sparse tensor, scaled up so that the sketch's mean is the tensor.
 
-    Least squares is ruled by large values in heavy slices, whose leverage is high, so those are the likeliest.
+    Least squares is ruled by large values in heavy slices, whose leverage is high, so those are likeliest.
     """
     step = max(x.nnz // _PILOT, 1)
     pilot = x.source.collect(_every_nth, step).to_sparse()

@@ -43,7 +43,8 @@ class HalfFits:
             fits = engine.map(_grow, zip(searches, fits, strict=True))
             gain, added = _held_out(halves, fits).sum() - baseline, rank_of(fits[0]) - top
             top += added
-            pays = top < _FIRST_STAGE or (gain > 0 and gain - lower > 0.75 * _WORTH * added * gain)
+            needed = max(0.75 * _WORTH * added * gain, 1.0)  # in nats, or a gain near 0 could rise for ever
+            pays = top < _FIRST_STAGE or (gain > 0 and gain - lower > needed)
             worthwhile = top < 1.25 * rank if rank else pays and top <= (max_rank or MAX_RANK)
         paths = engine.map(_path, zip(searches, fits, strict=True), label="Choosing the rank")
         return cls(halves, tuple(paths))
