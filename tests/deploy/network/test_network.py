@@ -15,7 +15,7 @@ LIMITS |= dict.fromkeys(["segment_entries", "block_entries"], 2**14)
 def test_the_result_is_the_same_when_workers_come_and_go_and_the_network_is_cut(tmp_path):
     if not hosts.is_possible():
         lacking("root, Debian's iproute2 and /dev/net/tun")
-    with Testbed(tmp_path, delay=0.002) as bed, ThreadPoolExecutor(1) as background:
+    with Testbed(tmp_path, delay=0.002, patience=300) as bed, ThreadPoolExecutor(1) as background:
         bed.start_servers()
         bed.add_workers(2)
         bed.start_job(SIZE, LIMITS)

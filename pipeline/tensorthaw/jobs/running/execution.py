@@ -147,8 +147,11 @@ class _StepThreads:
 
     def _run(self, item: Planned, allotted: Allotment) -> None:
         kept = config(kept_bytes=min(allotted.kept, limits().kept_bytes))
+        # A sum that BLAS shares among threads rounds by their number, which differs between hosts.
+        blas = nullcontext() if item.step.is_input else engine.serial_blas
+        threads = engine.threads(allotted.threads)
         try:
-            with kept, engine.threads(allotted.threads), engine.watching(self._on_progress), cluster_faults():
+            with kept, threads, blas, engine.watching(self._on_progress), cluster_faults():
                 self._results.make(item)
             if allotted.peak_memory > _SHARED_MEMORY:
                 release_memory()
