@@ -80,6 +80,7 @@ class CP(Screening, ModelOptions):
         from tensorthaw.analysis.findings import find, fit_baseline
         from tensorthaw.analysis.forecasting.state import LogState
         from tensorthaw.analysis.modelling import analyse
+        from tensorthaw.engine.machine import release_memory
         from tensorthaw.report import findings
         from tensorthaw.results.thaw import Thaw
 
@@ -103,6 +104,8 @@ class CP(Screening, ModelOptions):
         baseline = fit_baseline(modelled, raw) if raw else None
         log = LogState.of(modelled, windowed, raw)
         fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline, rare=rare)
+        if rare:
+            release_memory()  # that of the passes' sums
         return _save(folder, fit, facts, found, last.model if last else None)
 
     def _folded_in(
