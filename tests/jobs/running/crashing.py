@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -95,6 +96,11 @@ def is_killed(target=None, left=0):
     return bool(code)
 
 
+def without_id(name):
+    """A report names its counts after the result of the model, whose id is random."""
+    return re.sub(r"counts-\w+", "counts", str(name))
+
+
 def published(out):
     """The results and the files of the last good run, after a check that every copy is whole or absent."""
     output = Output(out)
@@ -106,13 +112,17 @@ def published(out):
     found = {"results": summary["results"]}
     for name, key in summary["folders"].items():
         files = (path for path in (out / key).rglob("*") if path.is_file() and path.name != "step.json")
-        found[name] = {path.relative_to(out / key): path.read_bytes() for path in files}
+        found[name] = {without_id(path.relative_to(out / key)): path.read_bytes() for path in files}
     return found
 
 
 def visible(out):
     varying = ("step.json", "summary.json", "events.zarr")
-    return {name: it for name, it in contents(out).items() if not any(part in name for part in varying)}
+    return {
+        without_id(name): it
+        for name, it in contents(out).items()
+        if not any(part in name for part in varying)
+    }
 
 
 def ledger():
