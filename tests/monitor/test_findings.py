@@ -8,6 +8,7 @@ from tensorthaw.decompose.matching import best_matches
 from tensorthaw.model import CPModel
 from tensorthaw.monitor import persistence
 from tensorthaw.monitor.steps import Shift, largest_steps
+from tensorthaw.monitor.surprises import surprises
 from tensorthaw.report.rank_path import rank_path
 from tensorthaw.source import Memory
 from tests.oracles.jobs import low_rank
@@ -33,6 +34,28 @@ def test_true_components_are_stable_and_a_spare_one_is_not():
     assert stability[:2].min() > 0.8 > 0.6 > stability[2]
     assert tt.cp(x, 2).stability.min() > 0.99
     assert tt.cp(x, 2, restarts=1).stability is None
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.COO])
+@pytest.mark.parametrize(
+    "options", [{"loss": "poisson"}, {}, {"loss": "poisson", "transform": "log1p"}], ids=str
+)
+def test_a_planted_event_is_the_least_expected_among_uneven_windows(form, options):
+    counts = groups()
+    counts[0, 7, 100] = 40
+    x = tt.open_tensor(form(counts)).coarsen([0, 60, *range(80, 240, 4), 240])
+    first = surprises(x, tt.cp(x, 2, rates=True, restarts=1, **options))[0]
+    assert first.cell == (0, 7, 7)
+    assert first.expected < 1 < 40 <= first.observed
+
+
+def test_expected_values_are_those_of_the_model_written_out():
+    x = tt.open_tensor(groups()).coarsen([0, 60, 70, 200, 240])
+    model = tt.cp(x, 2, loss="poisson", rates=True, restarts=1)
+    full = np.einsum("r,ir,jr,kr,k->ijk", model.weights, *model.factors, [60, 10, 130, 40])
+    found = surprises(x, model)
+    assert len(found) == 10
+    np.testing.assert_allclose([it.expected for it in found], [full[it.cell] for it in found])
 
 
 def test_a_step_is_found_where_it_is_and_a_flat_course_has_none():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from tensorthaw.granularity.levels import Level
 from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.persistence import persistence
 from tensorthaw.monitor.steps import Shift, largest_steps
+from tensorthaw.monitor.surprises import Surprise, surprises
 from tensorthaw.preprocess.screening import as_sparse
 from tensorthaw.tensor import Tensor
 
@@ -21,9 +23,10 @@ from tensorthaw.tensor import Tensor
 class Findings:
     steps: list[Shift]
     persistence: list[tuple[Level, np.ndarray]]
+    surprises: Sequence[Surprise] = ()
 
 
-def find(modelled: Modelled, windowed: AtLevel | None) -> Findings:
+def find(modelled: Modelled, windowed: AtLevel | None, has_baseline: bool) -> Findings:
     """Only a plain CP of the windows' sums is refitted at other levels: no other depends much on them."""
     model, method, levels = modelled.analysis.model, modelled.method, []
     assert model
@@ -32,7 +35,8 @@ def find(modelled: Modelled, windowed: AtLevel | None) -> Findings:
         levels = persistence(
             windowed.searched, windowed.search, model, nonnegative=nonnegative, seed=method.seed
         )
-    return Findings(largest_steps(model), levels)
+    cells = surprises(method.x, model) if isinstance(method, Plain) and not has_baseline else []
+    return Findings(largest_steps(model), levels, cells)
 
 
 def fit_baseline(modelled: Modelled, x: Tensor) -> Baseline | None:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from tensorthaw.blocks.summary import Summary
 from tensorthaw.kernels import entries
-from tensorthaw.kernels.hashing import hash_cells
+from tensorthaw.kernels.hashing import hash_cells, multipliers
 from tensorthaw.partition import Partition
 
 
@@ -79,8 +79,7 @@ class SparseBlock:
 
     def uniforms(self, generator: np.random.Generator) -> np.ndarray:
         """A random number in [0, 1) for each entry: a hash of its cell, whichever block holds it."""
-        odd = generator.integers(2**64, size=len(self.shape) + 2, dtype=np.uint64) | np.uint64(1)
-        return hash_cells(np.ascontiguousarray(self.coords), odd)
+        return hash_cells(np.ascontiguousarray(self.coords), multipliers(generator, len(self.shape)))
 
     def apply(self, function: Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]) -> SparseBlock:
         """With `function(values, indices)` for values. It must take zero to zero."""

@@ -1,4 +1,4 @@
-"""What a CP model shows beyond its components: changes, and what holds at other levels."""
+"""What a CP model shows beyond its components: changes, outlying cells, and what holds at other levels."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from tensorthaw.analysis.findings import Findings
 from tensorthaw.decompose.losses import as_loss
-from tensorthaw.formatting import counted
+from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.steps import Shift
+from tensorthaw.monitor.surprises import Surprise
 from tensorthaw.report.components import ALIKE, MOST_CARDS
 from tensorthaw.report.fits import tag
 from tensorthaw.report.levels import USUAL
@@ -27,6 +28,7 @@ def tables(model: CPModel, found: Findings) -> dict[str, Rows]:
     """The rows of each kind of finding, by the name of its table."""
     return {
         "changes": _changes(found.steps),
+        "surprises": _unexpected(model, found.surprises),
         "persistence": _persisting(model, found.persistence),
     }
 
@@ -40,6 +42,17 @@ def _changes(steps: Sequence[Shift]) -> Rows:
     ]
 
 
+def _unexpected(model: CPModel, surprises: Sequence[Surprise]) -> Rows:
+    """A row for each surprise, with a column of labels for each mode."""
+    rows = []
+    for it in surprises:
+        labels = [names(axis, np.array([at]))[0] for axis, at in zip(model.axes, it.cell, strict=True)]
+        figures = {"observed": it.observed, "expected": it.expected, "score": it.score}
+        dims = [f"{dim}_" if dim in figures else dim for dim in model.dims]
+        rows.append(dict(zip(dims, labels, strict=True)) | figures)
+    return rows
+
+
 def _persisting(model: CPModel, levels: Sequence[tuple[Level, np.ndarray]]) -> Rows:
     return [
         {"level": level.name, "windows": level.cells}
@@ -48,7 +61,7 @@ def _persisting(model: CPModel, levels: Sequence[tuple[Level, np.ndarray]]) -> R
     ]
 
 
-def figures(model: CPModel, changes: Rows, persistence: Rows) -> Iterator[Figure]:
+def figures(model: CPModel, changes: Rows, surprises: Rows, persistence: Rows) -> Iterator[Figure]:
     if changes and as_loss(model.loss).nonnegative:
         told = "Where each component's course steps most, with its level on either side over its mean"
         rows = [
@@ -56,6 +69,11 @@ def figures(model: CPModel, changes: Rows, persistence: Rows) -> Iterator[Figure
             for it in changes
         ]
         yield Table(told, list(changes[0]), rows, folded=True)
+    if surprises:
+        score = "the deviance" if as_loss(model.loss).nonnegative else "the size of the error"
+        rows = [list(row.values()) for row in surprises]
+        columns = list(map(short, surprises[0]))
+        yield Table(f"The cells that the model explains worst, by {score}", columns, rows, folded=True)
     if persistence:
         table = np.array([list(row.values())[2:] for row in persistence]).T
         told = (

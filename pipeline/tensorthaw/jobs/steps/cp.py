@@ -99,9 +99,9 @@ class CP(Screening, ModelOptions):
         )
         modelled, rare = self._folded_in(context, screened, modelled)
         analysis, model, facts = modelled.analysis, modelled.analysis.model, dict(modelled.facts)
-        found = findings.tables(model, find(modelled, windowed)) if model else {}
         raw = windowed and self._raw(context)
         baseline = fit_baseline(modelled, raw) if raw else None
+        found = findings.tables(model, find(modelled, windowed, baseline is not None)) if model else {}
         log = LogState.of(modelled, windowed, raw)
         fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline, rare=rare)
         if rare:
