@@ -8,6 +8,9 @@ import numpy as np
 
 from tensorthaw.tensor import Tensor
 
+FAR_SECONDS = 5 * 365 * 86_400
+"""Dates this far from all others are strays."""
+
 
 @dataclass(frozen=True, eq=False)
 class InputRows:

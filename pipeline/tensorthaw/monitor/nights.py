@@ -13,7 +13,7 @@ from tensorthaw.formatting import counted, short
 from tensorthaw.granularity.levels import Search
 from tensorthaw.model import CPModel
 from tensorthaw.monitor.continuation import extend_level
-from tensorthaw.monitor.schedule import FAR_SECONDS
+from tensorthaw.monitor.new_events import FAR_SECONDS
 from tensorthaw.monitor.tracking import Comparison, compare, label_changes
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.pooling import pools_of

@@ -23,8 +23,7 @@ from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.paths import expand
 from tensorthaw.ingest.readers.columns import MissingColumnError
 from tensorthaw.ingest.readers.dispatch import is_frame
-from tensorthaw.monitor.new_events import InputRows, NewEvents
-from tensorthaw.monitor.schedule import FAR_SECONDS
+from tensorthaw.monitor.new_events import FAR_SECONDS, InputRows, NewEvents
 from tensorthaw.preprocess.screening import as_sparse
 from tensorthaw.results.alignment import Renumbered, Renumbering, extend_labels, on_grid, period_axis
 from tensorthaw.results.intake import Intake

@@ -7,17 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tensorthaw.errors import ConfigError, DataError
+from tensorthaw.errors import DataError
 from tensorthaw.estimate.tucker.compression import CompressionEstimate
 from tensorthaw.estimate.tucker.ranks import RankSearch
 from tensorthaw.estimate.tucker.residual import ResidualEstimate
-from tensorthaw.filesystem.location import Location, absolute, details, is_url, shown
+from tensorthaw.filesystem.location import Location, absolute, shown
 from tensorthaw.ingest.arrays import open_tensor
 from tensorthaw.ingest.arrays.locations import find_models
-from tensorthaw.jobs.outputs.output import SUMMARY, Output
+from tensorthaw.jobs.outputs.output import SUMMARY
 from tensorthaw.jobs.record import Record
 from tensorthaw.model import Estimate
-from tensorthaw.results import archive
 from tensorthaw.results.models import read_model, read_rank_grid
 from tensorthaw.results.searches import read_search
 from tensorthaw.results.thaw import Thaw
@@ -67,31 +66,6 @@ def load(folder: Location) -> Any:
     if not found:
         raise DataError(f"{shown(folder)} is neither a job's output folder, nor a step's, nor a saved fit.")
     return {name: result for name, result in found.items() if result is not None}
-
-
-def find_fit(location: str) -> str:
-    """The file of a saved fit, of a `cp` step's, or of the one fit in a job's output."""
-    location = absolute(location).rstrip("/")
-    if shown(location).endswith(".npz"):
-        found = [location] if details(location) else []
-    elif (entry := details(location)) and entry["type"] == "file" and not is_url(location):
-        found = []
-    elif summary := Output(location).summary():
-        models = [name for name, facts in summary["results"].items() if "components" in facts]
-        found = [it for name in models if details(it := f"{location}/{name}/{archive.FILE}")]
-        if len(found) > 1:
-            raise ConfigError(
-                f"{shown(location)} has several models: {', '.join(models)}. Give the folder of one."
-            )
-        if not found:
-            raise DataError(f"{shown(location)} holds no fit. Run its job again, with a cp step.")
-    else:
-        found = [it for it in [f"{location}/{archive.FILE}"] if details(it)]
-    if not found:
-        raise DataError(
-            f"{shown(location)} is neither a saved fit nor a job's output folder. Check the path."
-        )
-    return found[0]
 
 
 def _result(folder: Path, record: Record) -> Any:

@@ -67,7 +67,8 @@ class CP(Screening, ModelOptions):
         from tensorthaw.report import findings
 
         old, fit = night.fit, night.fit.update(night.new)
-        model, facts = fit.model, dict(last.facts, since_last=fit.changes)
+        model = fit.model
+        facts: dict[str, Any] = last.facts | {"since_last": fit.changes}
         facts["lineage"]["highest"] = max([facts["lineage"]["highest"], *fit._numbers])
         facts |= {"rank": fit.rank or None} | ({"shape": model.shape} if model else {})
         found = findings.tables(model, Findings(largest_steps(model), [])) if model else {}

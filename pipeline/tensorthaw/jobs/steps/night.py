@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorthaw.analysis.schedule import Schedule
 from tensorthaw.axes import Calendar, Steps
 from tensorthaw.jobs.step import LEVELS, Changes
 from tensorthaw.monitor.nights import describe_changes, first_tick
-from tensorthaw.monitor.schedule import Schedule
 from tensorthaw.resolution import Resolution
 from tensorthaw.results import digest as digests
 from tensorthaw.results.intake import manifest_of

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.filesystem.location import absolute, is_url, shown
+from tensorthaw.filesystem.location import absolute, details, is_url, shown
 from tensorthaw.formatting import number, short
 from tensorthaw.jobs.alerts import Alerts, FalseAlarms
 from tensorthaw.jobs.record import RECORD
@@ -36,6 +36,30 @@ def _path(base: Path, path: str) -> str:
     return path if is_url(path) else absolute(base / Path(path).expanduser())
 
 
+def _find_fit(location: str) -> str:
+    """The file of a saved fit, of a `cp` step's, or of the one fit in a job's output."""
+    from tensorthaw.filesystem.folder import STATE, Folder
+    from tensorthaw.results.archive import FILE
+
+    location = location.rstrip("/")
+    entry = details(location)
+    if shown(location).endswith(".npz") and entry:
+        return location
+    if is_url(location) or (entry and entry["type"] != "file"):
+        if details(f"{location}/{FILE}"):
+            return f"{location}/{FILE}"
+        if steps := Folder(location).names(f"{STATE}/results"):
+            models = [name for name in sorted(steps) if details(f"{location}/{name}/{FILE}")]
+            if models[1:]:
+                raise ConfigError(
+                    f"{shown(location)} has the models {', '.join(models)}. Give the folder of one."
+                )
+            if not models:
+                raise DataError(f"{shown(location)} holds no fit. Run its job again, with a cp step.")
+            return f"{location}/{models[0]}/{FILE}"
+    raise DataError(f"{shown(location)} is neither a saved fit nor a job's output folder. Check the path.")
+
+
 class _UsesFit(Step):
     takes: ClassVar = {"of": (MODEL,)}
 
@@ -51,9 +75,7 @@ class _UsesFit(Step):
         return self
 
     def locate(self, base: Path) -> list[str]:
-        from tensorthaw.jobs.outputs.loading import find_fit
-
-        return [find_fit(_path(base, self.fit))] if self.fit else []
+        return [_find_fit(_path(base, self.fit))] if self.fit else []
 
     def _fit(self, context: Context) -> Thaw:
         from tensorthaw.results.thaw import Thaw

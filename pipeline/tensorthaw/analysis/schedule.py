@@ -10,14 +10,13 @@ from datetime import UTC, datetime
 import numpy as np
 
 from tensorthaw.analysis.clock import Clock
+from tensorthaw.monitor.new_events import FAR_SECONDS
 from tensorthaw.resolution import from_wall_clock, wall_clock
 
 _HOUR, _DAY = 3600.0, 86_400.0
 _USUAL = (0, 60, 300, 900, 1800, *(_HOUR * n for n in (1, 2, 3, 4, 6, 12)), _DAY, 7 * _DAY)
 _SLACK = 1.25  # a quiet evening ends a day's file early
 _REMEMBERED, _IN_A_ROW = 9, 3
-FAR_SECONDS = 5 * 365 * _DAY
-"""Dates this far from all others are strays."""
 _GAP, _FEW = 7, 0.05  # nights without events, after which so small a share of them has mistyped dates
 _OVERLAP = 0.1
 _NEVER = 2**62

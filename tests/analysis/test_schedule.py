@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tensorthaw.analysis.clock import Clock
+from tensorthaw.analysis.schedule import Schedule
 from tensorthaw.axes import Calendar
-from tensorthaw.monitor.schedule import Schedule
 from tensorthaw.resolution import Resolution
 
 pytestmark = pytest.mark.quick
