@@ -147,3 +147,19 @@ def test_the_flights_and_chicago_have_none(flights, shared, tmp_path):
     for x in flights, tt.ingest_events(path, tmp_path / "s", modes=modes, time="Date", resolution="1h"):
         for width in 1, 24, x.shape[-1]:
             assert not tt.screen(x.coarsen(tt.Partition.fixed(x.shape[-1], width))).traps
+
+
+def test_a_mistyped_date_in_the_future_is_stray_but_a_timetable_is_not():
+    today = int(np.datetime64("now").astype("M8[D]").astype(int))
+
+    def traps(*days):
+        time = Calendar("when", size=1000, first=today - 200, resolution=Resolution(1, "d"))
+        cells = [np.arange(len(days)) % 7, np.add(days, 200)]
+        block = SparseBlock.of(cells, np.ones(len(days)), (7, 1000))
+        return [
+            trap.setting
+            for trap in tt.screen(tt.Tensor.of(block, [Labels("who", np.array([*"abcdefg"])), time])).traps
+        ]
+
+    assert traps(*range(-200, 0), 365) == ["trim_dates"]
+    assert traps(*range(-200, 5)) == traps(*range(-200, 100), 365) == []

@@ -136,7 +136,7 @@ class Labels(Axis):
 
     @cached_property
     def pool(self) -> int | None:
-        found = np.flatnonzero(self.values == OTHER) if self.values.dtype.kind in "OU" else ()
+        found = np.flatnonzero(self.values.dtype.kind in "OU" and self.values == OTHER)
         return int(found[0]) if len(found) else None
 
 

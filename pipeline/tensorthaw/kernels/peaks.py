@@ -147,7 +147,7 @@ def _window_peaks(
             first, stop = np.int64(starts[group]), np.int64(starts[group + 1])
             if at[stop - 1] - at[first] <= reaches[width]:
                 continue
-            low, high, most, largest = first, first, 0, 0.0
+            low, high, most, largest = first, first, np.int64(0), 0.0
             for k in range(first, stop):
                 while at[low] < at[k] - reaches[width]:
                     low += 1

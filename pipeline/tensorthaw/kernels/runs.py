@@ -71,7 +71,7 @@ def _radix_sort(keys: np.ndarray, values: np.ndarray, bits: int) -> None:
         places[:] = 0
         for key in given[0]:
             places[(key >> min(shift, 63)) & mask] += 1
-        before = 0
+        before = np.int64(0)
         for digit, count in enumerate(places):
             places[digit] = before
             before += count

@@ -18,6 +18,7 @@ from tensorthaw.resolution import wall_clock
 from tensorthaw.tensor import Tensor
 
 _FEW = 0.05  # of the cells or of the occupied slices, at either end of time
+_WEEK = 7 * 86_400 * 10**9
 _FAR = 5 * 365 * 86_400 * 10**9
 _FEWEST_LABELS, _FEWEST_CELLS = 5, 50
 _SAME_NAMES, _SAME_NUMBERS = 0.5, 0.75  # of all labels; unrelated things are often both numbered from 1
@@ -137,7 +138,10 @@ def screen(
 
 
 def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tuple[int, int], Trap] | None:
-    """From the middle of the data outwards, until a gap is longer than five years and than all so far."""
+    """From the middle of the data outwards, until a gap is longer than five years and than all so far.
+
+    Where the data ends in the past, a gap of a week before a date in the future is enough.
+    """
     used = dates.cells > 0
     if not used.any():
         return None
@@ -145,11 +149,13 @@ def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tup
     # A placeholder such as 1970-01-01 may be on many rows, but is one slice.
     shares = np.cumsum(np.minimum(dates.cells / dates.cells.sum(), dates.slices / dates.slices.sum())[used])
     low, high = np.searchsorted(shares, [_FEW * shares[-1], (1 - _FEW) * shares[-1]])
+    future = time.take(first) > np.datetime64("now") + np.timedelta64(1, "D")
+    mistyped = future & ~future[high] & (first - np.roll(last, 1) > _WEEK / time.resolution.nanoseconds)
     while True:
         reach = max(_FAR / time.resolution.nanoseconds, last[high] - first[low])
         if low > 0 and first[low] - last[low - 1] <= reach:
             low -= 1
-        elif high + 1 < len(first) and first[high + 1] - last[high] <= reach:
+        elif high + 1 < len(first) and first[high + 1] - last[high] <= reach and not mistyped[high + 1]:
             high += 1
         else:
             break
@@ -158,8 +164,9 @@ def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tup
         return None
     when = " and ".join(_days(time, first[side[0]], last[side[-1]]) for side in sides)
     cells, amount = (sum(part[side].sum() for side in sides) for part in (dates.cells[used], total))
+    apart = "in the future, apart from" if mistyped[high + 1 :].any() else "years from"
     found = (
-        f"Stray dates: {_amount(amount, cells)} at {when}, years from the rest "
+        f"Stray dates: {_amount(amount, cells)} at {when}, {apart} the rest "
         f"({_days(time, first[low], last[high])})."
     )
     return (int(first[low]), int(last[high]) + 1), Trap("trim_dates", found, "They were left out.")

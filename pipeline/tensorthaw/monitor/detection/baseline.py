@@ -147,7 +147,7 @@ class Baseline:
         """The totals from the end of the earlier data on; and all that are kept, with any late events."""
         start, stop = self._period(new)
         totals = totals.covering(self.grid, max(start, self.reference.seen), stop)
-        observed = totals.covered.any(axis=1)
+        observed = np.asarray(totals.covered.any(axis=1))
         past = self.totals.plus(totals.where(observed | np.isin(totals.days, self.totals.days)))
         return totals.where(observed), past
 

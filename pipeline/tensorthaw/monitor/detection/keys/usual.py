@@ -34,7 +34,7 @@ SPELLS, AMOUNT, NOVELTY, PEAKS = _FADING, _FADING + 1, _FADING + 2, slice(_FADIN
 
 def families(modes: int) -> list[tuple[int, ...]]:
     """The modes that make each kind of key: the cell, and then each mode by itself."""
-    singles = [(k,) for k in range(modes)]
+    singles: list[tuple[int, ...]] = [(k,) for k in range(modes)]
     return [tuple(range(modes)), *singles] if modes > 1 else singles
 
 
