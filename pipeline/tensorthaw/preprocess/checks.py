@@ -112,8 +112,7 @@ def screen(
     if link and not x.sparse and (x.summary.missing or not value_scale(x).poisson):
         link = None
     time = None if x.time_mode is None else x.axes[x.time_mode]
-    long = isinstance(time, Calendar) and len(time) * time.resolution.nanoseconds > _FAR
-    dated = trim_dates and long and x.sparse
+    dated = trim_dates and x.sparse and isinstance(time, Calendar) and _may_have_strays(time)
     if dated or (link and drop_diagonal):
         scaled, divisor = as_sparse(x).within_range()
         same = (link[0], link[1], self_links(x, *link[:2])) if link and drop_diagonal else None
@@ -137,6 +136,15 @@ def screen(
     return Screened(x, plan, tuple(traps))
 
 
+def _may_have_strays(time: Calendar) -> bool:
+    long = len(time) * time.resolution.nanoseconds > _FAR
+    return long or bool(len(time) and _in_future(time, np.array([len(time) - 1]))[0])
+
+
+def _in_future(time: Calendar, slices: np.ndarray) -> np.ndarray:
+    return time.take(slices) > np.datetime64("now") + np.timedelta64(1, "D")
+
+
 def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tuple[int, int], Trap] | None:
     """From the middle of the data outwards, until a gap is longer than five years and than all so far.
 
@@ -149,7 +157,7 @@ def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tup
     # A placeholder such as 1970-01-01 may be on many rows, but is one slice.
     shares = np.cumsum(np.minimum(dates.cells / dates.cells.sum(), dates.slices / dates.slices.sum())[used])
     low, high = np.searchsorted(shares, [_FEW * shares[-1], (1 - _FEW) * shares[-1]])
-    future = time.take(first) > np.datetime64("now") + np.timedelta64(1, "D")
+    future = _in_future(time, first)
     mistyped = future & ~future[high] & (first - np.roll(last, 1) > _WEEK / time.resolution.nanoseconds)
     while True:
         reach = max(_FAR / time.resolution.nanoseconds, last[high] - first[low])
