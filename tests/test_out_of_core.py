@@ -41,7 +41,7 @@ def test_memory_follows_the_block_on_data_three_times_a_worker_s_limit(cluster, 
         x = tt.open_tensor(tmp_path / "x.zarr")
         assert x.source.nbytes > 2.9 * LIMIT
         assert x.sum() == x.size + 2 * 100 * 200 * 100
-        assert tt.tucker(x, 2, max_iter=1).fit > 0.999
+        assert tt.tucker(x, 2).fit > 0.999
         assert workers_of(client) == before
 
 

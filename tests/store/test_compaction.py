@@ -50,7 +50,7 @@ def test_nightly_appends_leave_few_segments_and_rewrite_little(tmp_path, monkeyp
     assert len(manifest.labels["a"]) < 7
 
 
-def test_a_slice_with_more_than_a_segment_holds_is_one_block(tmp_path, monkeypatch):
+def test_a_slice_with_more_than_a_segment_holds_is_read_in_pieces(tmp_path, monkeypatch):
     shrink(monkeypatch, 20)
     files = [rows(k, 20, 0, 2, labels=6) for k in range(20)]
     paths = [saved(tmp_path / f"{k}.csv", some) for k, some in enumerate(files)]
@@ -60,7 +60,8 @@ def test_a_slice_with_more_than_a_segment_holds_is_one_block(tmp_path, monkeypat
         max(segment.shares.values.length for segment in newest(tmp_path / "s").segments if segment.shares)
         <= 60
     )
-    assert (cells(x), x.nnz, x.source.spans.tolist()) == (expected, len(expected), [0, 1, 2])
+    assert (cells(x), x.nnz, x.shape[-1]) == (expected, len(expected), 2)
+    assert len(x.source) > 2
 
 
 def test_the_manifest_gives_the_summary_and_the_occupied_slices(tmp_path, monkeypatch):

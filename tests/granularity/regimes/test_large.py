@@ -29,14 +29,14 @@ def faint():
     return chunked(two_groups(0.4 + step, 0.4 - step), range(0, 1000, 300))
 
 
-def test_a_change_too_faint_for_the_sample_is_found_in_three_passes(monkeypatch):
+def test_a_change_too_faint_for_the_sample_is_found_in_two_passes(monkeypatch):
     x, reads = faint(), []
     assert x.nnz > 80 * 3000
     read = x.source.read
     monkeypatch.setattr(x.source, "read", lambda index: reads.append(index) or read(index))
     found = tt.search_granularity(x)
     assert found.best.partition.edges == pytest.approx([0, 400, 1000], abs=25)
-    assert len(reads) == 3 * len(x.source)  # for the unit, the sample and the projection
+    assert len(reads) == 2 * len(x.source)  # for the sample and the projection
 
 
 def test_a_faint_change_is_the_same_everywhere(everywhere):
