@@ -103,10 +103,14 @@ def read_spectra(
     """
     samples, generator = fibre_shapes(Size.of(x), ranks, max_bytes), engine.generator(seed, "fibres")
     draws = [fibres.draw_fibres(x.shape, sample, mode, generator) for mode, sample in enumerate(samples)]
-    spare = math.inf if max_bytes is None else max_bytes - sum(map(x.source.cost, draws))
+    known = getattr(x.source, "statistics", None)
+    planned, whole = sum(map(x.source.cost, draws)), x.source.nbytes
+    if once := x.small and whole <= min(planned, max_bytes or whole):  # the modes' fibres would overlap
+        x = x.resident()
+    spare = math.inf if max_bytes is None or once else max_bytes - planned
     if spare < 0:
         raise BudgetError(
-            f"The least sample of each mode's fibres may read {sum(map(x.source.cost, draws)):,} bytes, but "
+            f"The least sample of each mode's fibres may read {planned:,} bytes, but "
             f"max_bytes is {max_bytes:,}. Raise it, or convert the store to smaller chunks."
         )
     modes: list[_Mode] = []
@@ -114,7 +118,6 @@ def read_spectra(
         modes.append(_read_mode(x, mode, sample, indices, error or ranks[mode], spare, inspect))
         spare -= sum(map(x.source.cost, modes[-1].gathers[1:]))
     spectra, gathers = [it.spectrum for it in modes], [gather for it in modes for gather in it.gathers]
-    known = getattr(x.source, "statistics", None)
     mean_square = known.sqnorm / (x.size - known.missing) if known else np.mean([it.low[0] for it in spectra])
     noise, tails = min(it.noise for it in modes), [it.tail for it in spectra]
     level = error**2 * mean_square if error else max(map(np.take, tails, ranks))
@@ -125,7 +128,7 @@ def read_spectra(
         float(mean_square),
         tuple(it.counts[mode] for mode, it in enumerate(samples)),
         sum(math.prod(map(len, gather)) for gather in gathers),
-        sum(map(x.source.cost, gathers)),
+        whole if once else sum(map(x.source.cost, gathers)),
         tuple(it.inspected for it in modes),
     )
 
