@@ -24,10 +24,10 @@ def subject_of(context: Context, name: str, in_full: bool) -> Subject:
     layout, counts = _counted(context, name, analysis) if in_full else (Layout(analysis, (), ()), {})
     if counts and record.facts.get("night"):
         save_counts(context.folder / _file(record.id), layout, counts)
-    pooled = {mode: it["pooled"] for mode, it in (record.facts.get("rare") or {}).items()}
+    labels = {mode: it["labels"] for mode, it in (record.facts.get("rare") or {}).items()}
     findings = findings_of(fit.baseline, analysis)
     windowed = analysis is fit.analysis
-    return Subject(layout, counts, findings, _quantity(context, name), fit.zoned, pooled, windowed)
+    return Subject(layout, counts, findings, _quantity(context, name), fit.zoned, labels, windowed)
 
 
 def _file(model_id: str) -> str:

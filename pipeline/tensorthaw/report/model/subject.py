@@ -96,8 +96,8 @@ class Subject:
     """`counts` follow the `layout`, and are empty if the data has not been counted.
 
     `findings` are None if none were looked for. `quantity` says what the values are, and `zoned` that times
-    came with an offset from UTC. `pooled` has the number of rare labels that a mode's pool
-    stands for. Unless it is `windowed`, time was not searched for cycles and changes.
+    came with an offset from UTC. `long_modes` has the number of labels of each mode
+    whose rare ones are pooled. Unless it is `windowed`, time was not searched for cycles and changes.
     """
 
     layout: Layout
@@ -105,7 +105,7 @@ class Subject:
     findings: Sequence[Finding] | None = None
     quantity: str = "total"
     zoned: bool = False
-    pooled: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    long_modes: Mapping[str, int] = dataclasses.field(default_factory=dict)
     windowed: bool = True
 
     @classmethod
@@ -159,7 +159,7 @@ class Subject:
         """How many labels of a mode have data."""
         axis = self.analysis.axes[mode]
         own = int(np.count_nonzero(label_weights(self.analysis, mode))) or len(axis)
-        return own + self.pooled.get(axis.name, 0)
+        return self.long_modes.get(axis.name, own)
 
     @property
     def noun(self) -> str:
