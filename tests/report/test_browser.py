@@ -42,7 +42,6 @@ def ticks(tab, selector):
 
 def shown_days(tab):
     tab.settle()
-    tab.until(f"{RANGES}.length === 1")  # the charts follow one after another
     [shared] = tab.evaluate(RANGES)
     start, end = map(float, shared.split())
     return (end - start) / DAY

@@ -35,7 +35,9 @@ def find(modelled: Modelled, windowed: AtLevel | None, has_baseline: bool) -> Fi
         levels = persistence(
             windowed.searched, windowed.search, model, nonnegative=nonnegative, seed=method.seed
         )
-    cells = surprises(method.x, model) if isinstance(method, Plain) and not has_baseline else []
+    cells = []
+    if isinstance(method, Plain) and not has_baseline and model.shape == method.x.shape:  # or it was stacked
+        cells = surprises(method.x, model)
     return Findings(largest_steps(model), levels, cells)
 
 

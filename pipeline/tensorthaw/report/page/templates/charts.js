@@ -310,7 +310,7 @@ let working = false;
 function schedule(host, work) {
   waiting.set(host, work);
   if (!working) setTimeout(workOff);
-  working = true;
+  document.querySelector("main").ariaBusy = working = true;
 }
 
 async function workOff() {
