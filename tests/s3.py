@@ -10,6 +10,15 @@ from dataclasses import dataclass, field
 
 import pytest
 
+DUMMY_ACCOUNT = {
+    "AWS_ACCESS_KEY_ID": "dummy-key-id",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+"""Settings under which a process finds no real credentials."""
 _CODES = {403: "AccessDenied", 500: "InternalError", 503: "ServiceUnavailable"}
 
 
@@ -43,12 +52,7 @@ class S3:
         return {
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ENDPOINT_URL_S3": self.endpoint,
-            "AWS_ACCESS_KEY_ID": "dummy-key-id",
-            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            **DUMMY_ACCOUNT,
             "AWS_MAX_ATTEMPTS": "1",  # so that the retries under test are ours, not botocore's
             "NO_PROXY": "127.0.0.1",
         }

@@ -14,6 +14,7 @@ from collections import Counter
 from tensorthaw.jobs.cluster.base import WORKER_ENVIRONMENT
 from tests.deploy.network.hosts import ROLES, ROOT, Network
 from tests.deploy.support import until
+from tests.s3 import DUMMY_ACCOUNT
 
 DASK_TIMEOUT = 11
 """The seconds after which Dask gives up a silent connection. It takes no less, and its default is 30."""
@@ -37,12 +38,7 @@ class Testbed(Network):
         self._environment = WORKER_ENVIRONMENT | {
             "AWS_ENDPOINT_URL": f"https://{storage}:{_S3_PORT}",
             "AWS_CA_BUNDLE": str(self._cert),
-            "AWS_ACCESS_KEY_ID": "dummy-key-id",
-            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            **DUMMY_ACCOUNT,
             "NO_PROXY": "*",
             "no_proxy": "*",
             "DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": f"{DASK_TIMEOUT}s",
