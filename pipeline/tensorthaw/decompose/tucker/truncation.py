@@ -39,12 +39,16 @@ class Spectrum:
 
     @functools.cached_property
     def tails(self) -> np.ndarray:
-        """The sum of the values past each rank, from 0 to all."""
-        return np.append(np.cumsum(self.values[::-1])[::-1], 0)
+        return tail_sums(self.values)
 
     def vectors(self, rank: int) -> np.ndarray:
         vectors = self._vectors[:, :rank]
         return np.ascontiguousarray(vectors if self._tall is None else np.linalg.qr(self._tall @ vectors)[0])
+
+
+def tail_sums(energies: np.ndarray) -> np.ndarray:
+    """The sum past each rank, from 0 to all. An energy below zero is rounding, and counts as none."""
+    return np.append(np.cumsum(np.maximum(energies[::-1], 0))[::-1], 0.0)
 
 
 def least_rank(tails: np.ndarray, allowed: float) -> int:
@@ -67,7 +71,7 @@ def smallest_corner(core: np.ndarray, shape: Sequence[int], allowed: float) -> t
     squares, modes, least = np.square(core), range(core.ndim), []
     for k in modes:
         slices = squares.sum(tuple(j for j in modes if j != k))
-        least.append(least_rank(np.append(np.cumsum(slices[::-1])[::-1], 0), allowed))
+        least.append(least_rank(tail_sums(slices), allowed))
         # No corner is smaller in this mode, so those slices count as one.
         squares = np.add.reduceat(squares, [0, *range(least[k], core.shape[k])], k)
     squares.flat[0] = 0  # what every corner keeps would only round the sums

@@ -14,10 +14,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw.decompose.tucker.hooi import expanded, leading, unfolded
+from tensorthaw.decompose.tucker.truncation import tail_sums
 from tensorthaw.errors import DataError
 from tensorthaw.estimate.costs import Shape
 from tensorthaw.estimate.tucker.design import stratified_indices
 from tensorthaw.estimate.tucker.diagnostics import mostly_zeros, mostly_zeros_error
+from tensorthaw.kernels.dense import mode_product
 from tensorthaw.tensor import Tensor
 
 _FILL_SWEEPS = 3
@@ -47,7 +49,7 @@ class Spectrum:
         for own, other in (grams, grams[::-1]):
             directions = np.linalg.eigh(own)[1][:, ::-1]
             held_out += np.einsum("ij,ij->j", directions, other @ directions)
-        return cls(low, np.maximum(tails(held_out), low))
+        return cls(low, np.maximum(tail_sums(held_out), low))
 
     def of_whole_mode(self, size: int, ranks: np.ndarray | None = None) -> Spectrum:
         """For a mode of that size, which needs these `ranks` where the sample needs 0, 1, 2 and so on.
@@ -73,7 +75,7 @@ class Spectrum:
 
 
 def _tails_of(gram: np.ndarray) -> np.ndarray:
-    return tails(np.linalg.eigvalsh(gram)[::-1])
+    return tail_sums(np.linalg.eigvalsh(gram)[::-1])
 
 
 def extrapolate(grams: np.ndarray, share: float, size: int) -> Spectrum:
@@ -130,7 +132,7 @@ def fill_gaps(data: np.ndarray) -> np.ndarray:
         core, factors = data, []
         for mode in np.argsort(data.shape):
             factor = leading(unfolded(core, mode), min(int(rank), data.shape[mode]))
-            core = expanded(core, [factor.T if k == mode else None for k in range(data.ndim)])
+            core = mode_product(core, factor, int(mode))
             factors.append((mode, factor))
         np.copyto(data, expanded(core, [factor for _, factor in sorted(factors)]), where=gaps)
     return data
@@ -142,8 +144,3 @@ def half_grams(data: np.ndarray, mode: int, slabs: Sequence[int]) -> np.ndarray:
     odd = functools.reduce(np.add.outer, groups[:mode] + groups[mode + 1 :]).ravel() % 2 == 1
     fibres = unfolded(data, mode)
     return np.stack([(half := fibres[:, kept]) @ half.T for kept in (odd, ~odd)]) / data.size
-
-
-def tails(energies: np.ndarray) -> np.ndarray:
-    """The sums of all, of all but the first, and so on to none."""
-    return np.append(np.cumsum(np.maximum(energies[::-1], 0))[::-1], 0.0)

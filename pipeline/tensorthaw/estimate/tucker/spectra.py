@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.decompose.tucker.hooi import expanded, leading, unfolded
+from tensorthaw.decompose.tucker.truncation import least_rank, parameters, tail_sums
 from tensorthaw.errors import BudgetError
 from tensorthaw.estimate.costs import Shape, fibre_shapes
 from tensorthaw.estimate.tucker import fibres
@@ -80,12 +81,12 @@ class Spectra:
 def _convex(tail: np.ndarray) -> np.ndarray:
     """With its components in falling order, as those of a true spectrum are."""
     falling = np.minimum.accumulate(tail.clip(0))
-    return fibres.tails(np.sort(-np.diff(falling))[::-1]) + falling[-1]
+    return tail_sums(np.sort(-np.diff(falling))[::-1]) + falling[-1]
 
 
 def model_size(shape: Sequence[int], ranks: Sequence[Any] | np.ndarray) -> Any:
-    """The numbers in a Tucker model's core and factors."""
-    return math.prod(np.multiply(rank, 1.0) for rank in ranks) + sum(map(np.multiply, shape, ranks))
+    """`parameters` of one model or of a row of them, in floats, since high orders would overflow."""
+    return parameters(shape, list(np.asarray(ranks, float)))
 
 
 def read_spectra(
@@ -201,7 +202,7 @@ class _Core(NamedTuple):
         data = np.ascontiguousarray(data[tuple(slice(None, None, step) for step in steps)])
         factors = [leading(unfolded(data, mode), size) for mode, size in enumerate(data.shape)]
         energies = np.square(expanded(data, [factor.T for factor in factors])) / data.size
-        tails = [fibres.tails(unfolded(energies, mode).sum(axis=1)) for mode in range(data.ndim)]
+        tails = [tail_sums(unfolded(energies, mode).sum(axis=1)) for mode in range(data.ndim)]
         kept = functools.reduce(np.cumsum, range(data.ndim), energies[(slice(_CORE_SIDE),) * data.ndim])
         return cls(energies.sum() - kept, tails, data.shape)
 
@@ -213,7 +214,7 @@ def _exponent(cores: Sequence[_Core], noise: float, level: float) -> float:
         own = Tails.of(shape, tails, noise, 1.0)
         most = [min(max(size // 2, 1), side) for size, side in zip(shape, errors.shape, strict=True)]
         floor = max((level - noise) / len(shape), *(it[k] for it, k in zip(own.signals, most, strict=True)))
-        ranks = [max(int(np.argmax(signal <= floor)), 1) for signal in own.signals]
+        ranks = [least_rank(signal, floor) for signal in own.signals]
         if (actual := errors[tuple(rank - 1 for rank in ranks)]) > 0:
             misses += [abs(replace(own, exponent=p).residual(ranks) / actual - 1) for p in _EXPONENTS]
     return float(_EXPONENTS[np.argmin(misses)])

@@ -10,6 +10,7 @@ from tensorthaw.errors import DataError
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.steps import Convert, TensorInput, Tucker
+from tensorthaw.sizes import Size
 
 
 def expect_compression(job: Job, planned: Mapping[str, Planned]) -> dict[str, dict[str, Any]]:
@@ -21,15 +22,15 @@ def expect_compression(job: Job, planned: Mapping[str, Planned]) -> dict[str, di
         source = planned[step.of]
         while isinstance(source.step, Convert):
             source = planned[source.step.of]
-        if isinstance(source.step, TensorInput) and source.step.size(source.files).shape:
-            found[name] = _estimate(source.step, source.files, step.target_error, job.seed)
+        if isinstance(source.step, TensorInput) and (size := source.step.size(source.files)).shape:
+            found[name] = _estimate(source.step, source.files, size, step.target_error, job.seed)
     return found
 
 
-def _estimate(source: TensorInput, files: list[str], error: float, seed: int) -> dict[str, Any]:
+def _estimate(source: TensorInput, files: list[str], size: Size, error: float, seed: int) -> dict[str, Any]:
     from tensorthaw.estimate.tucker.compression import estimate_compression
 
-    if source.needs_statistics and not source.size(files).small:
+    if source.needs_statistics and not size.small:
         return {"text": 'The preprocessing takes a pass, so only "tensorthaw estimate" gives the ratio.'}
     try:
         estimate = estimate_compression(source.open(files), error, seed=seed)
