@@ -159,7 +159,7 @@ class Problem:
     @property
     def large(self) -> bool:
         """Whether it is too large for the hundreds of sweeps that fits from random starts take."""
-        return self.x.source.nbytes > limits().task_bytes
+        return self.x.source.nbytes > limits().task_bytes or not self.x.small
 
     @property
     def in_one_block(self) -> bool:
