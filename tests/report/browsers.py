@@ -30,25 +30,35 @@ class Tab:
     def settle(self):
         self.until("document.querySelector('main').ariaBusy === 'false'")
 
-    def until(self, expression):
-        """The expression's value, as soon as it is true."""
-        deadline = time.monotonic() + 120
-        while not (value := self.evaluate(expression)):
+    def until(self, expression, *moves):
+        """The expression's value, as soon as it is true. The mouse makes the moves before each try."""
+        deadline = time.monotonic() + 60
+        while True:
+            if moves:
+                self.mouse(*moves)
+            if value := self.evaluate(expression):
+                return value
             assert time.monotonic() < deadline, (expression, self.complaints)
-            time.sleep(0.1)
-        return value
+            time.sleep(0.05)
 
-    def box(self, selector):
-        """Brings the element onto the screen, and gives its left, top, width and height."""
-        return self.evaluate(f"""(it => {{
-          it.scrollIntoView({{block: 'center'}});
-          const {{x, y, width, height}} = it.getBoundingClientRect();
-          return [x, y, width, height];
-        }})(document.querySelector({json.dumps(selector)}))""")
+    def hover(self, selector, down=0.5, shift=0, shows="true"):
+        """Rests the mouse near an element's middle until `shows` is true. Gives that place, and that value.
+
+        Firefox scrolls apart from the page, and aims the mouse by the last frame that it painted. So the
+        first moves after a scroll can land on whatever stood there before.
+        """
+        it = f"document.querySelector({json.dumps(selector)})"
+        self.evaluate(f"void {it}.scrollIntoView({{block: 'center'}})")
+        box = self.evaluate(f"{it}.getBoundingClientRect().toJSON()")
+        x, y = round(box["x"] + box["width"] / 2 + shift), round(box["y"] + down * box["height"])
+        self.evaluate(f"""void (window.landed = false, {it}.addEventListener('pointermove', event => {{
+          landed = Math.hypot(event.clientX - {x}, event.clientY - {y}) < 2;
+        }}))""")
+        return (x, y), self.until(f"landed && {shows}", (x - 1, y), (x, y))
 
     def click(self, selector):
-        x, y, width, height = self.box(selector)
-        self.mouse((x + width / 2, y + height / 2), "down", "up")
+        self.hover(selector)
+        self.mouse("down", "up")
 
     def search(self, text):
         self.evaluate("document.querySelector('input').select()")

@@ -50,16 +50,14 @@ def shown_days(tab):
 def test_time_charts_have_axes_and_share_their_tooltips_and_their_zoom(tab, thawed, trips):
     tab.open(thawed[0] / "report.html", 1100)
     assert {"2024-03-01", "2024-04-01"} <= set(ticks(tab, ".of-timeline"))
-    x, y, width, height = tab.box(".of-timeline .chart")
-    middle = y + 0.7 * height
-    tab.mouse((x + width / 2 - 3, middle), (x + width / 2, middle))
-    day, count = tab.until(TOOLTIPS).split(" (")[0].split(": ")
+    (x, y), tooltips = tab.hover(".of-timeline .chart", down=0.7, shows=TOOLTIPS)
+    day, count = tooltips.split(" (")[0].split(": ")
     assert int(count) == (trips.when.dt.strftime("%Y-%m-%d") == day).sum()
     readouts = tab.evaluate("[...document.querySelectorAll('.of-course output')].map(it => it.textContent)")
     assert len(readouts) >= 2
     assert {it.split(":")[0] for it in readouts} == {day}
 
-    tab.mouse("down", (x + width / 2 + 20, middle), (x + width / 2 + 50, middle), "up")
+    tab.mouse("down", (x + 20, y), (x + 50, y), "up")
     tab.until("document.querySelector('.of-timeline figcaption span').textContent === 'Events by 15 minutes'")
     assert 3 < shown_days(tab) < 6
     tab.click("[data-zoom=all]")
@@ -86,11 +84,10 @@ def test_a_label_is_looked_up_and_stays_text_in_results_and_tooltips(tab, thawed
     tab.search("nobody")
     assert "No label" in tab.evaluate("document.querySelector('#matches').innerText")
 
-    tab.click("tr[data-period]")  # the finding is now in the middle of the timeline
-    tab.settle()
-    x, y, width, height = tab.box(".of-timeline .chart")
-    tab.mouse((x + width / 2 + 14, y + 0.17 * height), (x + width / 2 + 16, y + 0.17 * height))
-    assert f"{CLOSING} (who) with SEA (where)" in tab.until(TOOLTIPS)
+    tab.click("tr[data-period]")
+    assert shown_days(tab) < 1  # with the finding in the middle
+    _, tooltips = tab.hover(".of-timeline .chart", down=0.175, shift=16, shows=TOOLTIPS)
+    assert f"{CLOSING} (who) with SEA (where)" in tooltips
     assert tab.evaluate(f"{DEEP}(document.body).filter(it => it.matches('img')).length") == 0
     assert tab.complaints == []
 

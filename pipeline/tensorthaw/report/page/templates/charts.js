@@ -215,6 +215,7 @@ function drawCourse(host, chart) {
       marks.data = { ...periods(findings), ...marksOf(findings, link.range, host.clientWidth) };
       caption.firstChild.textContent = course.caption;
       host.dataset.range = `${start} ${end}`;
+      return views.get(host)?.ready; // the page is busy until the chart is painted
     },
     point(x) {
       const [start, end] = link.range, { edges } = course.scale, inside = x !== null && (x - edges[0]) * (x - edges.at(-1)) <= 0;
