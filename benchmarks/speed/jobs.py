@@ -90,8 +90,15 @@ def report(name, shape, rank):
     compare(name, ours, {"TLViz": theirs}, result=f"{len(ours.result) / 1e3:.0f} kB of HTML")
 
 
+# The page's own clock, in seconds, when its timeline is drawn and when every chart is.
+DRAWN = """window.drawn = Promise.all(['.of-timeline .chart hr', 'main[aria-busy=false]'].map(sign =>
+  new Promise(resolve => new MutationObserver(() => {
+    if (document.querySelector(sign)) resolve(performance.now() / 1000);
+  }).observe(document, { subtree: true, childList: true, attributeFilter: ['aria-busy'] }))))"""
+
+
 def opening(scratch):
-    """From the request until the timeline is drawn, in Chromium, for a million labels over ten years."""
+    """From the request until the charts are drawn, in Chromium, for a million labels over ten years."""
     from playwright.sync_api import sync_playwright
 
     from tests.report.large import log_and_analysis, page_of
@@ -100,12 +107,12 @@ def opening(scratch):
     path.write_bytes(page_of(*log_and_analysis(10**6, 87_660, 2 * 10**6, rank=20, windows=5000)))
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.add_init_script(DRAWN)
         page.goto(path.as_uri())
-        page.wait_for_selector(".of-timeline .chart hr", state="attached")
-        seconds = page.evaluate("performance.now()") / 1000
+        seconds = page.evaluate("drawn")
     print("\n### Opening the report")
-    header("page", "MB", "s", "target")
-    row("a million labels, ten years", path.stat().st_size / 1e6, seconds, "10 MB, 2 s")
+    header("page", "MB", "s to the timeline", "s to the last chart", "target")
+    row("a million labels, ten years", path.stat().st_size / 1e6, *seconds, "10 MB, 2 s")
 
 
 def main():

@@ -7,6 +7,7 @@ const colour = name => getComputedStyle(document.documentElement).getPropertyVal
 const [DATA, MODEL, GREY, FINDING] = ["data", "model", "third", "finding"].map(colour);
 const REGIMES = ["#59a14f", "#b07aa1", "#d9b023", "#3aa6a0", "#9c755f", "#ff9da7", "#6b6ecf", "#a3b85c", "#bab0ac", "#c0504d"];
 const DIVERGING = ["#053061", "#2166ac", "#4393c3", "#92c5de", "#d1e5f0", "#f7f7f7", "#fddbc7", "#f4a582", "#d6604d", "#b2182b", "#67001f"];
+const [WHOLE, ROUNDED] = [{ maximumFractionDigits: 0 }, { maximumSignificantDigits: 4 }].map(it => new Intl.NumberFormat("en-US", it));
 const FINER_BELOW = 0.1; // the share of the whole period from which a timeline shows its finer course
 
 function element(tag, properties = {}, ...children) {
@@ -19,7 +20,7 @@ function written(value) {
   if (value === null || Number.isNaN(value)) return "none";
   const size = Math.abs(value);
   if (size && (size < 1e-4 || size >= 1e15)) return value.toExponential(2);
-  return value.toLocaleString("en-US", size >= 1000 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 4 });
+  return (size >= 1000 ? WHOLE : ROUNDED).format(value);
 }
 
 // The lowest and the highest of some values and of zero.
