@@ -9,11 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.axes import Axis
+from tensorthaw.axes import Axis, mode_position
 from tensorthaw.decompose.cp.fit import checked_rank
 from tensorthaw.decompose.cp.solver import Solution
 from tensorthaw.errors import ConfigError, DataError
-from tensorthaw.model import CPModel, mode_position
+from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.values import ValueScale, value_scale
 from tensorthaw.selection.components.final import FinalFit
