@@ -3,7 +3,8 @@
 The scripts are in benchmarks/scripts. Memory is the PSS of all processes. A feature without a command of its
 own goes through `run` with no `--cluster`. Where the script takes over 2 s, the target is twice its speed.
 Below that, it is to add under a second. What a feature starts from, a saved fit for us and a table of counts
-for the script, is made beforehand.
+for the script, is made beforehand. The cluster has its defaults, so it always starts, but a step on less than
+256 MiB runs on the job's own threads. Only passes over a 500^3 tensor reach its workers.
 """
 
 import csv
@@ -158,7 +159,10 @@ def score(past):
 
 def night(past):
     case = thaw((past.folder, *past.columns), None)
-    return replace(case, script=["night", *past.script, MAX_RANK], judge=first_finding, earlier=past.output)
+    # The job goes on from the command's output only if it has the command's names.
+    inputs, steps = {"data": case.inputs["x"]}, case.steps | {"levels": {"use": "granularity", "of": "data"}}
+    script = ["night", *past.script, MAX_RANK]
+    return replace(case, inputs=inputs, steps=steps, script=script, judge=first_finding, earlier=past.output)
 
 
 def forecast(past):

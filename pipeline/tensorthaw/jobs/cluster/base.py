@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -73,8 +73,11 @@ class Capacity(NamedTuple):
 
     @classmethod
     def of(cls, client: Any) -> Capacity:
+        return cls.of_workers(workers_of(client).values())
+
+    @classmethod
+    def of_workers(cls, workers: Collection[Mapping[str, Any]]) -> Capacity:
         """A worker of several threads counts as that many, and one with no limit as this machine."""
-        workers = workers_of(client).values()
         shares = [(worker["memory_limit"] or machine_memory()) // worker["nthreads"] for worker in workers]
         return cls(sum(worker["nthreads"] for worker in workers), min(shares, default=0))
 
@@ -93,6 +96,10 @@ class Cluster:
 
     def reconnect(self) -> bool:
         """Wait for the network to come back, and say whether the cluster can be used again."""
+        return False
+
+    def prefers_threads(self, nbytes: int, peak_memory: int) -> bool:
+        """Whether a step that reads and holds so much is better run on this process's threads."""
         return False
 
     def capacity(self) -> Capacity:

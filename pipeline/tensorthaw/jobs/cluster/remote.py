@@ -52,9 +52,11 @@ class Remote(Distributed):
             yield
 
     def capacity(self) -> Capacity:
-        with quiet_dask(), closing(self._client(set_as_default=False)) as client:
-            Watch(client, self.title, self.settings.wait, self.advice).await_worker()
-            return Capacity.of(client)
+        if not (watch := self._watch):  # a running job doesn't ask, as the network may be down just then
+            with quiet_dask(), closing(self._client(set_as_default=False)) as client:
+                watch = Watch(client, self.title, self.settings.wait, self.advice)
+                watch.await_worker()
+        return Capacity.of_workers(watch.workers)
 
     def _connect(self, launched: None) -> Any:
         return self._client(set_as_default=True)

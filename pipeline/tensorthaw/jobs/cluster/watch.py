@@ -29,6 +29,8 @@ class Watch:
         self._checked: set[str] = set()
         self._last_seen = time.monotonic()
         self.fault: TensorthawError | None = None
+        self.workers: list[dict[str, Any]] = []
+        """The facts of those last seen."""
 
     def await_worker(self) -> None:
         try:
@@ -84,7 +86,7 @@ class Watch:
         """Whether there is a worker. A wrong one is an error, and so is too long a time with none."""
         workers = workers_of(self._client)
         if workers:
-            self._last_seen = time.monotonic()
+            self._last_seen, self.workers = time.monotonic(), list(workers.values())
         elif time.monotonic() - self._last_seen > self._patience:
             problem = f"There was no worker in {self._title} for {self._patience:g} s."
             raise RetryableError(f'{problem} {self._advice} A cluster file\'s "wait" sets that time.')
