@@ -34,7 +34,8 @@ needs_client: ContextVar[Callable[[], bool]] = ContextVar("needs_client", defaul
 def current_client() -> Any:
     """The Dask client to submit to, if any. A program that never imported `distributed` has none."""
     distributed: Any = sys.modules.get("distributed")
-    if not hasattr(distributed, "default_client") or in_task.get():
+    # Another thread may be in the middle of importing it.
+    if not (hasattr(distributed, "default_client") and hasattr(distributed, "get_worker")) or in_task.get():
         return None
     with suppress(ValueError):
         distributed.get_worker()
