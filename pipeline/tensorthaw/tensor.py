@@ -22,6 +22,7 @@ from tensorthaw.kernels.entries import sort_order
 from tensorthaw.metadata import Metadata
 from tensorthaw.partition import Partition
 from tensorthaw.preprocessable import Preprocessable
+from tensorthaw.sizes import one_task_bytes
 from tensorthaw.source import Mapped, Memory, Source
 from tensorthaw.viewable import Viewable
 
@@ -178,7 +179,10 @@ class Tensor(Preprocessable, Viewable):
     @property
     def small(self) -> bool:
         """Whether one task can hold all of it."""
-        return len(self.source) == 1 or self.source.nbytes <= limits().task_bytes
+        if len(self.source) == 1:
+            return True
+        pooled = any(len(axis) >= limits().model_labels and axis.pool is not None for axis in self.axes)
+        return self.source.nbytes <= one_task_bytes(pooled)
 
     def block(self) -> Block:
         """All of it as one block in this process's memory."""
