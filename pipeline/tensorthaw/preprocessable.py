@@ -10,7 +10,7 @@ Modes = int | str | Sequence[int | str]
 
 
 def _methods() -> ModuleType:
-    from tensorthaw.preprocess import methods  # an upward import, declared in pyproject.toml
+    from tensorthaw.preprocess.lazy import methods  # an upward import, declared in pyproject.toml
 
     return methods
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import tensorthaw as tt
 from tensorthaw.axes import Calendar, Labels
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.preprocess.diagnostics import Diagonal
+from tensorthaw.preprocess.checks.diagnostics import Diagonal
 from tensorthaw.resolution import Resolution
 from tensorthaw.source import Memory
 

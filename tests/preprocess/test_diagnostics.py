@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.preprocess.diagnostics import Diagonal
+from tensorthaw.preprocess.checks.diagnostics import Diagonal
 
 
 def test_the_diagonal_has_its_exact_sums_and_a_sketch_of_its_pairs():

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorthaw.axes import Calendar, Labels
 from tensorthaw.errors import DataError
-from tensorthaw.preprocess.diagnostics import Dates, Diagonal, Link, diagnose
+from tensorthaw.preprocess.checks.diagnostics import Dates, Diagonal, Link, diagnose
 from tensorthaw.preprocess.extremes import highest
 from tensorthaw.preprocess.pooling import pools_of, without
 from tensorthaw.preprocess.screening import Screen, as_sparse, matching_slices, self_links
