@@ -9,9 +9,6 @@ from typing import Any
 from tensorthaw.filesystem.folder import Folder
 from tensorthaw.filesystem.location import Location, absolute, shown
 from tensorthaw.formatting import counted, short
-from tensorthaw.report.model.cards import cards, profiles
-from tensorthaw.report.model.story import story
-from tensorthaw.report.model.subject import Subject, findings_of
 from tensorthaw.results import archive
 from tensorthaw.results.fit.forecasts import Forecasts
 from tensorthaw.results.fit.scoring import Scoring
@@ -47,11 +44,17 @@ class Thaw(Tables, Forecasts, Scoring, Updates, Viewable):
 
     def summary(self) -> str:
         """The groups, the rhythm, the changes and the odd events, in a few sentences."""
+        from tensorthaw.report.model.story import story
+        from tensorthaw.report.model.subject import Subject, findings_of
+
         subject = Subject.of(self.analysis, findings_of(self.baseline, self.analysis))
         return "\n".join([repr(self), *map(str, story(subject))])
 
     def charts(self) -> list[Any]:
         """The report's figures that `plot` draws."""
+        from tensorthaw.report.model.cards import cards, profiles
+        from tensorthaw.report.model.subject import Subject
+
         subject = Subject.of(self.analysis)
         return cards(subject) if self.model else list(profiles(subject)) if self.analysis.course else []
 

@@ -12,11 +12,13 @@ import numpy as np
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.cells import CellModel, twin_modes
 from tensorthaw.analysis.forecasting.encoding import SIGNS
+from tensorthaw.analysis.forecasting.incidents import strange_ticks, without_excess
 from tensorthaw.analysis.forecasting.rates import Rates
 from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.forecasting.timetable import Timetable
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.granularity.regimes.activity import TINY
+from tensorthaw.monitor.detection.findings import Finding
 
 _FEW_NEWCOMERS = 0.05  # up to this share of the events stays with the known labels, so that groups add up
 _LEAST_SHARE = 1e-3  # of the fitted mix of components, in the recent one
@@ -27,10 +29,19 @@ Weights = Mapping[int, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """Expected values in the `unit`s of the state's encoding. Its parts are computed when first needed."""
+    """Expected values in the `unit`s of the state's encoding. Its parts are computed when first needed.
+
+    The future learns nothing from the `incidents`.
+    """
 
     analysis: Analysis
     state: LogState
+    incidents: Sequence[Finding] = ()
+
+    @cached_property
+    def strange(self) -> np.ndarray:
+        """The ticks of the history's series that have an incident."""
+        return strange_ticks(self.state.history, self.incidents)
 
     @cached_property
     def past(self) -> TimeCourse:
@@ -38,12 +49,13 @@ class Forecast:
 
     @cached_property
     def rates(self) -> Rates:
-        return Rates.of(self.state.history, self.past, self.state.counts.sum(axis=0) + TINY)
+        return Rates.of(self.state.history, self.past, self.state.counts.sum(axis=0) + TINY, self.strange)
 
     @cached_property
     def cells(self) -> CellModel:
-        history, rates, axes = self.state.history, self.state.stand_in or self.analysis, self.analysis.axes
-        recent = history.series[:, :-1].sum(axis=0)
+        history = without_excess(self.state.history, self.incidents)
+        rates, axes = self.state.stand_in or self.analysis, self.analysis.axes
+        recent = history.series[~self.strange, :-1].sum(axis=0)
         mix = recent / (recent.sum() + TINY) + _LEAST_SHARE * rates.sizes / rates.sizes.sum()
         fitted = [*rates.factors, mix[None] / mix.sum()]
         return CellModel(

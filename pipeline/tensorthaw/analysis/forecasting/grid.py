@@ -12,6 +12,8 @@ from tensorthaw.resolution import wall_clock
 
 WEEK = 7
 """In periods: the horizon that forecasts are tuned for."""
+LASTING = 3
+"""The periods for which a change must have held. Anything shorter is an incident."""
 HOURS = DAY // HOUR
 _LEAST_SPAN = 20 * HOUR  # of a log that is kept by the day
 _PERIODS = 32  # of any other

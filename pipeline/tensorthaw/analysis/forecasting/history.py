@@ -246,14 +246,17 @@ def _sampled(cells: SparseBlock, parts: int = 1) -> SparseBlock:
 
 
 def sampling_threshold(values: np.ndarray, most: int) -> float:
-    """The threshold at which `threshold_sample` keeps about nine tenths of `most`, if there are more."""
+    """The threshold at which `threshold_sample` keeps up to nine tenths of `most`, if there are more.
+
+    One above 1 is a whole number, so that counts stay whole and take little room in a file.
+    """
     if len(values) <= most:
         return 0.0
     threshold, wanted = np.inf, 0.9 * most
     for _ in range(4):
         light = values < threshold
         threshold = values[light].sum() / max(wanted - np.count_nonzero(~light), 1)
-    return float(threshold)
+    return float(np.ceil(threshold) if threshold > 1 else threshold)
 
 
 def threshold_sample(cells: SparseBlock, threshold: np.ndarray | float) -> SparseBlock:

@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri
 
 from tensorthaw.analysis.forecasting.cells import grouped
 from tensorthaw.analysis.forecasting.forecast import Forecast
@@ -29,11 +29,13 @@ _WIDENING = 3  # so many errors further into the tails, since a log's habits dri
 class Backtest:
     """Forecasts of steps of so many `ticks`: their `errors`, and the `sizes` expected without their signs.
 
-    Each step was forecast from about `repeats` origins.
+    Each step was forecast from about `repeats` origins. One that is `strange` had an incident: it counts as
+    a miss, but by no more than the worst of the ordinary steps.
     """
 
     errors: np.ndarray
     sizes: np.ndarray
+    strange: np.ndarray
     ticks: int
     repeats: int
 
@@ -45,18 +47,25 @@ class Backtest:
         cuts = (_STRATUM * self.repeats * (np.cumsum(1.3 ** np.arange(60)))).astype(np.int64)
         cuts = cuts[cuts <= len(order) - _STRATUM * self.repeats]
         centres = [np.log(it).mean() if len(it) else 0.0 for it in np.split(tested, cuts)]
-        bounds = np.array([self._bounds(it, level) for it in np.split(residuals, cuts)])
+        strata = zip(np.split(residuals, cuts), np.split(self.strange[order], cuts), strict=True)
+        bounds = np.array([self._bounds(_winsorised(*it), level) for it in strata])
         return [np.interp(np.log(sizes + TINY), centres[::-1], side[::-1]) for side in bounds.T]
 
     def _bounds(self, residuals: np.ndarray, level: float) -> np.ndarray:
         """A few errors say little of their tails, so a normal law of their spread has a say too."""
         count, tails = len(residuals) / self.repeats, np.array([1 - level, 1 + level]) / 2
-        normal = ndtri(tails) * math.sqrt((np.sum(residuals**2) / self.repeats + 1) / max(count - 2, 1))
+        spread = math.sqrt((np.sum(residuals**2) / self.repeats + 1) / max(count - 2, 1))
+        normal = np.array([NormalDist().inv_cdf(it) * spread for it in tails])
         if not count:
             return normal
         weight = count / (count + _PSEUDO_ERRORS * 0.1 / (1 - level))
         widened = (0.5 + (tails - 0.5) * (1 + _WIDENING / count)).clip(0, 1)
         return weight * np.quantile(residuals, widened) + (1 - weight) * normal
+
+
+def _winsorised(residuals: np.ndarray, strange: np.ndarray) -> np.ndarray:
+    ordinary = residuals[~strange]
+    return residuals.clip(ordinary.min(), ordinary.max()) if len(ordinary) else residuals
 
 
 def interval(
@@ -75,7 +84,7 @@ def interval(
     ratios = (lengths / tested.ticks)[:, None]
     longer, shorter = np.maximum(ratios, 1), np.sqrt(np.minimum(ratios, 1))
     scale = np.sqrt(sizes * longer) * _growth(forecast, (edges[:-1] + edges[1:]) / 2)[:, None]
-    poisson, ends = ndtri((1 + level) / 2), []
+    poisson, ends = NormalDist().inv_cdf((1 + level) / 2), []
     for side, quantile in zip((-1, 1), tested.quantiles(sizes / ratios, level), strict=True):
         spread = np.sqrt(shorter * np.maximum(side * quantile, 0) ** 2 + (1 - shorter) * poisson**2)
         end = expected + side * spread * scale
@@ -96,19 +105,21 @@ def _of_total(forecast: Forecast, ticks: int) -> Backtest:
     grid = history.grid
     cuts = origins[:, None] * grid.ticks + np.arange(0, WEEK * grid.ticks + 1, ticks)
     whole = cuts[:, 1:] <= len(history.net)
-    seen, exposure = (
-        np.diff(running(it)[np.minimum(cuts, len(it))], axis=1) for it in (history.net, rates.exposure)
+    seen, exposure, strange = (
+        np.diff(running(it)[np.minimum(cuts, len(it))], axis=1)
+        for it in (history.net, rates.exposure, forecast.strange)
     )
     means = exposure * rates.levels[origins, None]
     errors = seen - means @ forecast.shares((), forecast.signs)[0]
-    return Backtest(errors[whole], means.sum(axis=-1)[whole], ticks, WEEK)
+    return Backtest(errors[whole], means.sum(axis=-1)[whole], strange[whole] > 0, ticks, WEEK)
 
 
 def _of_groups(forecast: Forecast, kept: Sequence[int], periods: int) -> Backtest:
     """Over each of the last weeks, for the groups that were known before it."""
     history, rates, signs = forecast.state.history, forecast.rates, forecast.signs
     exposure, steps = history.grid.by_period(rates.exposure), WEEK // periods
-    errors, sizes = [np.empty(0)], [np.empty(0)]
+    errors, sizes, strange = [np.empty(0)], [np.empty(0)], [np.empty(0, bool)]
+    touched = history.grid.by_period(forecast.strange) > 0
     for origin in forecast.cells.origins:
         at, week = origin - history.first, history.cells.between(origin, origin + steps * periods)
         week = week.where(forecast.cells.seen_before(origin, week.coords, kept))
@@ -124,7 +135,9 @@ def _of_groups(forecast: Forecast, kept: Sequence[int], periods: int) -> Backtes
         net = forecast.shares(kept, signs, origin) if signs else shares
         errors.append((seen[:, :-1] - means @ net[groups].T).ravel())
         sizes.append((means @ shares[groups].T).ravel())
-    return Backtest(np.concatenate(errors), np.concatenate(sizes), periods * history.grid.ticks, 1)
+        strange.append(touched[at : at + steps * periods].reshape(steps, -1).any(axis=1).repeat(len(groups)))
+    errors, sizes, strange = map(np.concatenate, (errors, sizes, strange))
+    return Backtest(errors, sizes, strange, periods * history.grid.ticks, 1)
 
 
 def _growth(forecast: Forecast, slices: np.ndarray) -> np.ndarray:
@@ -139,7 +152,10 @@ def _growth(forecast: Forecast, slices: np.ndarray) -> np.ndarray:
         return np.ones(len(slices))
     seen, exposure = grid.by_period(history.series).sum(axis=1), grid.by_period(rates.exposure)
     targets = np.arange(origins[0] + most * WEEK - 1, len(seen))
+    ordinary = grid.by_period(forecast.strange)[targets] == 0
     means = np.sum(rates.levels[targets - np.arange(most * WEEK)[:, None]] * exposure[targets], axis=-1)
-    errors = (np.abs(seen[targets] - means) / np.sqrt(means + 1)).reshape(most, -1).mean(axis=1) + TINY
+    errors = (ordinary * np.abs(seen[targets] - means) / np.sqrt(means + 1)).reshape(most, -1).mean(
+        axis=1
+    ) + TINY
     power = np.clip(np.log(errors[-1] / errors[0]) / np.log(most), 0, 0.5)
     return weeks**power

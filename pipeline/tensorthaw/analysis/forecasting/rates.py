@@ -11,7 +11,7 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.grid import HOURS, WEEK
 from tensorthaw.analysis.forecasting.history import History
 from tensorthaw.analysis.forecasting.stacking import decay, stack
-from tensorthaw.granularity.regimes.activity import TINY, group_sums
+from tensorthaw.granularity.regimes.activity import TINY, group_sums, running
 from tensorthaw.partition import Partition
 
 _LEVELS, _PROFILES = (4, 7, 14, 28, 112), (14, 112)  # half-lives, in periods
@@ -36,24 +36,32 @@ class Rates:
     exposure: np.ndarray
 
     @classmethod
-    def of(cls, history: History, fitted: TimeCourse, sizes: np.ndarray) -> Rates:
-        """`fitted` is the course of the past, and `sizes` are its columns' totals."""
+    def of(cls, history: History, fitted: TimeCourse, sizes: np.ndarray, strange: np.ndarray) -> Rates:
+        """`fitted` is the course of the past, with columns of those totals. `strange` ticks are left out."""
         grid, edges = history.grid, history.edges
-        middles, series = (edges[:-1] + edges[1:]) // 2, without_bursts(history)
+        middles, usable = (edges[:-1] + edges[1:]) // 2, ~strange[:, None]
+        series = without_bursts(replace(history, series=history.series * usable))
         instants = fitted.clock.instants(middles) if fitted.phases else middles
         exposure, profiles = np.outer(grid.observed(edges), np.ones(len(sizes))), list(fitted.profiles)
         for k, cycle in reversed(list(enumerate(fitted.phases))):
             phases = cycle.phases(instants)
             if not cycle.name.endswith("year"):  # the series is too short to say more of a year
                 activity = fitted.activity[fitted.windows.partition.window_of(middles.clip(0, grid.size - 1))]
-                profiles[k] = _profile(series, exposure * activity, phases, profiles[k], grid.ticks)
+                profiles[k] = _profile(series, exposure * usable * activity, phases, profiles[k], grid.ticks)
             exposure = exposure * profiles[k][phases]
-        changes = grid.tick_of(fitted.windows.partition.edges[1:-1]) / grid.ticks - history.first
-        levels = _levels(grid.by_period(series), grid.by_period(exposure), changes, sizes)
+        changes = _changes(fitted.windows.partition, history, strange)
+        levels = _levels(grid.by_period(series), grid.by_period(exposure * usable), changes, sizes)
         whole = fitted.windows.coarsen(Partition([0, len(fitted.windows)]))
         return cls(
             replace(fitted, windows=whole, activity=levels[-1:], profiles=tuple(profiles)), levels, exposure
         )
+
+
+def _changes(windows: Partition, history: History, strange: np.ndarray) -> np.ndarray:
+    """The windows' boundaries in periods of the series, but for those around an incident."""
+    ticks = history.grid.tick_of(windows.edges) - history.first * history.grid.ticks
+    incident = np.diff(running(strange)[ticks.clip(0, len(strange))]) > np.diff(ticks) / 2
+    return ticks[1:-1][~(incident[:-1] | incident[1:])] / history.grid.ticks
 
 
 def without_bursts(history: History) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw.analysis.updating.windows import LASTING
+from tensorthaw.analysis.forecasting.grid import LASTING
 from tensorthaw.blocks import SparseBlock, products
 from tensorthaw.granularity.regimes.activity import TINY
 from tensorthaw.kernels.entries import sort_order

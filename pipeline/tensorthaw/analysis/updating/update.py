@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.encoding import SIGN
-from tensorthaw.analysis.forecasting.grid import WEEK, Grid
+from tensorthaw.analysis.forecasting.grid import LASTING, WEEK, Grid
 from tensorthaw.analysis.forecasting.history import FINE_PERIODS, TICK_PERIODS, Reader
 from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.outcome import Analysis
@@ -16,7 +16,7 @@ from tensorthaw.analysis.updating.loadings import LabelCounts
 from tensorthaw.analysis.updating.news import News
 from tensorthaw.analysis.updating.poisson import Statistics
 from tensorthaw.analysis.updating.projection import projected
-from tensorthaw.analysis.updating.windows import LASTING, WindowTable, fixed_cuts
+from tensorthaw.analysis.updating.windows import WindowTable, fixed_cuts
 from tensorthaw.axes import Axis
 from tensorthaw.monitor.new_events import NewEvents
 

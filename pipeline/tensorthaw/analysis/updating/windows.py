@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.forecasting.grid import LASTING
 from tensorthaw.analysis.forecasting.history import History
 from tensorthaw.analysis.forecasting.rates import without_bursts
 from tensorthaw.axes import Axis
@@ -20,8 +21,6 @@ from tensorthaw.granularity.regimes.segmentation import STEPS_AN_OCTAVE, Signal,
 from tensorthaw.partition import Partition
 from tensorthaw.tensor import Tensor
 
-LASTING = 3
-"""The periods for which a change must have held. Anything shorter is an incident."""
 _PLACE = 7.0  # nats against a boundary at any one place, where every night is another test
 
 

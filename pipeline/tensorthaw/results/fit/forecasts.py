@@ -13,6 +13,7 @@ from tensorthaw import engine
 from tensorthaw.analysis.forecasting.cells import contracted
 from tensorthaw.analysis.forecasting.forecast import Forecast
 from tensorthaw.analysis.forecasting.grid import WEEK
+from tensorthaw.analysis.forecasting.incidents import incidents_among
 from tensorthaw.axes import OTHER
 from tensorthaw.errors import ConfigError, whole_number
 from tensorthaw.formatting import describe, short
@@ -104,6 +105,32 @@ class Forecasts(FitBase):
         """
         import xarray as xr
 
+        arrays, coords = self._intervals(start, end, every, by, level)
+        return xr.Dataset({name: (list(coords), it) for name, it in arrays.items()}, coords, {"level": level})
+
+    def forecast_table(
+        self, start: Any = None, end: Any = None, every: Any = None, by: Modes = (), level: float = 0.9
+    ) -> pd.DataFrame:
+        """`forecast` as a flat data frame, with a row for each step and group.
+
+        Examples
+        --------
+        >>> x, _ = tt.synthetic.planted_cycles((12, 12), windows=2, rank=2, seed=0)
+        >>> list(tt.thaw(x).forecast_table().columns)
+        ['time', 'expected', 'lower', 'upper']
+        """
+        import pandas as pd
+
+        arrays, coords = self._intervals(start, end, every, by, level)
+        index = pd.MultiIndex.from_product(list(coords.values()), names=list(coords))
+        return pd.DataFrame({name: it.ravel() for name, it in arrays.items()}, index).reset_index(
+            allow_duplicates=True
+        )
+
+    def _intervals(
+        self, start: Any, end: Any, every: Any, by: Modes, level: float
+    ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """The variables and the coordinates of `forecast`."""
         from tensorthaw.analysis.forecasting.intervals import interval
 
         unit = self._log("forecast").history.encoding.unit
@@ -114,10 +141,7 @@ class Forecasts(FitBase):
         expected = self._forecast.sums(edges, kept, self._forecast.signs)
         arrays = expected, *interval(self._forecast, edges, kept, expected, level)
         shape, names = tuple(map(len, coords.values())), ("expected", "lower", "upper")
-        variables = {
-            name: (list(coords), it.reshape(shape) * unit) for name, it in zip(names, arrays, strict=True)
-        }
-        return xr.Dataset(variables, coords, {"level": level})
+        return {name: it.reshape(shape) * unit for name, it in zip(names, arrays, strict=True)}, coords
 
     def partners(
         self,
@@ -192,7 +216,11 @@ class Forecasts(FitBase):
 
     @cached_property
     def _forecast(self) -> Forecast:
-        return Forecast(self.analysis, self._log("forecast"))
+        state, baseline = self._log("forecast"), self.baseline
+        if baseline is None:
+            return Forecast(self.analysis, state)
+        origin = baseline.grid.start_of(self._clock.axis, 0)
+        return Forecast(self.analysis, state, incidents_among(baseline.findings, origin, state.history.grid))
 
     def _fitted(
         self, edges: np.ndarray | None, kept: list[int], weights: dict[int, np.ndarray] | None = None
