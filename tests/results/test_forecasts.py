@@ -79,6 +79,9 @@ def test_the_default_is_next_week_by_the_day_and_a_higher_level_is_wider(teams):
     assert week.indexes["time"].tolist() == [day(k) for k in range(42, 49)]
     assert week.expected.equals(teams.expected(day(42), day(49), "1d"))
     assert (wide.lower < week.lower).all()
+    pd.testing.assert_frame_equal(
+        teams.forecast_table(by="to"), teams.forecast(by="to").to_dataframe().reset_index()
+    )
     assert (wide.upper > week.upper).all()
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.analysis.forecasting.history import bin_edges
+from tensorthaw.results import archive
 from tests.oracles.logs_ahead import COLUMNS, TEAM, day, events, nightly, team_events
 
 
@@ -63,16 +64,29 @@ def test_a_lasting_change_is_a_new_regime_and_its_end_is_the_old_one(teams):
     np.testing.assert_allclose(next_week(fits[9])[TEAM:].sum(), 3 * next_week(teams)[TEAM:].sum(), rtol=0.12)
 
 
-@pytest.mark.parametrize("scans", [0, 3000])
-def test_one_strange_night_is_no_component_and_no_regime_and_hardly_moves_the_forecast(teams, scans):
-    scan = pd.DataFrame({"from": 1, "to": 500 + np.arange(scans) % 500, "at": day(43)})
-    log = pd.concat([events(42, 43), scan, events(44, 49)])
-    *_, fit = nightly(teams, log, 42, 49)
-    assert (fit.rank, len(fit.windows)) == (2, len(teams.windows))
-    np.testing.assert_allclose(
-        next_week(fit).drop_sel({"from": 1}), next_week(teams).drop_sel({"from": 1}), rtol=0.15
+@pytest.mark.parametrize(("kept", "scans"), [(0, 0), (0.05, 0), (1, 3000)])
+def test_one_strange_night_is_no_component_and_no_regime_and_moves_no_forecast(teams, kept, scans):
+    scan = pd.DataFrame({"from": 1, "to": 500 + np.arange(scans) % 500, "at": day(43.4)})
+    night = events(43, 44)
+    clean, fit = (
+        teams.update(events(42, 43), end=day(43)).update(it, day(43), day(44))
+        for it in (night, pd.concat([night.sample(frac=kept, random_state=0), scan]))
     )
-    np.testing.assert_allclose(next_week(fit, ()), next_week(teams, ()), rtol=0.07)
+    for _ in range(2):
+        assert (fit.rank, len(fit.windows)) == (2, len(teams.windows))
+        for by in ("from", "to"):
+            np.testing.assert_allclose(next_week(fit, by)[: 2 * TEAM], next_week(clean, by), rtol=0.05)
+        ours, theirs = (it.forecast_table() for it in (fit, clean))
+        assert (ours.upper - ours.lower).sum() < 1.2 * (theirs.upper - theirs.lower).sum()
+        clean, fit = (it.update(events(44, 49), end=day(49)) for it in (clean, fit))
+
+
+def test_an_outage_is_followed_from_its_third_day_and_forgotten_once_it_is_over(teams):
+    fits = list(nightly(teams, events(45, 49), 42, 49))
+    weeks = [float(next_week(it, ()) / next_week(teams, ())) for it in fits]
+    assert weeks[1] == pytest.approx(1, abs=0.02)
+    assert weeks[2] < 0.8
+    assert weeks[-1] == pytest.approx(1, abs=0.04)
 
 
 def test_late_events_count_in_their_own_time(teams):
@@ -150,6 +164,14 @@ def test_a_damaged_file_is_refused_or_reads_the_same(teams, tmp_path):
         except tt.DataError as error:
             refused += "fit.npz is damaged" in str(error)
     assert refused > 30
+
+
+def test_counts_and_indices_are_saved_narrow_and_come_back_as_they_were():
+    arrays = np.arange(9000) % 200, np.arange(9000.0), np.array([0.5, np.nan]), np.array([-1, 2**40])
+    content = archive.encode({"arrays": arrays})
+    assert len(content) < 3.3 * 9000
+    for read, array in zip(archive.decode(content, "")["arrays"], arrays, strict=True):
+        np.testing.assert_array_equal(read, array, strict=True)
 
 
 def test_a_newer_file_says_so(tmp_path):

@@ -36,17 +36,28 @@ _KINDS["field"] = Field
 
 def encode(values: dict[str, Any]) -> bytes:
     text, arrays = flatten([FORMAT, list(values.items())], _KINDS)
-    arrays["json"] = np.frombuffer(text.encode(), np.uint8)
-    np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+    stored = {f"{name} {it.dtype.str}": _narrowed(it) for name, it in arrays.items()}
+    stored["json"] = np.frombuffer(text.encode(), np.uint8)
+    np.savez(content := io.BytesIO(), allow_pickle=False, **stored)
     return content.getvalue()
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Counts and indices in the smallest type that holds them. Its name in the file has its own type."""
+    if array.dtype.kind not in "if" or not array.size or not 0 <= array.min() <= array.max() < 2**32:
+        return array
+    narrow = array.astype(np.min_scalar_type(int(array.max())))
+    return narrow if array.dtype.kind == "i" or np.array_equal(narrow, array) else array
 
 
 def decode(content: bytes, name: str) -> dict[str, Any]:
     """The inverse of `encode`, with tuples for lists. `name` is the file's, for errors."""
     try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            version, values = json.loads(arrays["json"].tobytes())
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+            version, values = json.loads(stored["json"].tobytes())
             if version == FORMAT:
+                typed = (it.split() for it in stored if it != "json")
+                arrays = {key: stored[f"{key} {own}"].astype(own, copy=False) for key, own in typed}
                 return dict(rebuild(values, arrays, _KINDS))
     except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, OSError, RuntimeError):
         raise DataError(f"{name} is damaged, or is not a saved fit. Save it again.") from None
