@@ -58,7 +58,50 @@ def test_recurring_rows_stop_and_replace_counts_each_once(before, after, rows):
     assert counts(night({}, "logs/**/*")) == (0, 0, 0)
 
 
+def days(first, stop):
+    return [row for day in range(first, stop) for row in events(day, 30)]
+
+
+STRAY = [("a0", "b0", MARCH - 400 * 86_400)]
+EXPORTS = {
+    "share a day": ([days(0, 40), days(39, 80)], days(0, 80)),
+    "sorted by label": ([sorted(days(0, 90)), sorted(days(89, 170))], days(0, 170)),
+    "three in a row": ([days(0, 20), days(10, 40), days(19, 60)], days(0, 60)),
+    "a gap is filled": ([days(0, 20), days(39, 60), days(19, 40)], days(0, 60)),
+    "a stray date": ([days(0, 40), days(39, 80) + STRAY], days(0, 80) + STRAY),
+}
+
+
+@pytest.mark.parametrize(("at_once", "order"), [(True, -1), (False, 1), (False, -1)])
+@pytest.mark.parametrize("case", EXPORTS)
+def test_exports_that_overlap_at_their_ends_stop_and_replace_loses_nothing(case, at_once, order):
+    exports, rows = EXPORTS[case]
+    files = logged(dict(zip("pqr", exports[::order], strict=False)))
+    if not at_once:
+        night({"p": files.pop("p")})
+    with pytest.raises(tt.ConfigError, match="whose periods overlap"):
+        night(files)
+    assert holds(night({}, on_conflict="replace").tensor, rows)
+    assert holds(night({}, encoding="utf-8").tensor, rows)
+
+
+def test_an_extract_that_comes_with_its_source_counts_once():
+    with pytest.raises(tt.ConfigError, match=r"among the 30 of .*q"):
+        night(logged({"p": days(0, 90), "q": days(50, 51)}))
+    assert holds(night({}, on_conflict="replace").tensor, days(0, 90))
+
+
+def test_exports_of_dates_that_share_one_count_it_once():
+    rows = [(f"a{k % 97}", f"b{k % 89}", MARCH + k // 30 * 86_400) for k in range(2400)]
+    with pytest.raises(tt.ConfigError, match="whose periods overlap"):
+        night(logged({"p": rows[:1200], "q": rows[1170:]}))
+    assert holds(night({}, on_conflict="replace").tensor, rows)
+
+
 ORDINARY = {
+    "hosts at once": ({"o": TWO}, {f"h{k}": by_time(BEATS + events(0, 90, k)) for k in range(4)}),
+    "staggered hosts": ({"p": by_time(BEATS[:200] + ONE[:9])}, {"q": by_time(BEATS[150:] + OTHER[-9:])}),
+    "grids that overlap": ({"o": TWO}, {"p": GRID[:60], "q": GRID[40:]}),
     "heartbeats": ({"p": by_time(BEATS + ONE[:9])}, {"p": None, "q": by_time(BEATS + OTHER[:7])}),
     "shared rows": ({"p": ONE}, {"q": by_time(ONE[::2] + OTHER[1::2])}),
     "dates only": ({"p": dated(ONE + TWO)}, {"p": None, "q": dated(OTHER + events(1, 300, 1))}),

@@ -17,6 +17,8 @@ def counted_rows(content: Content, window: PeriodFilter, instants: np.ndarray) -
     if content.follows:
         first, start, last = content.follows
         keep = (ticks > window.tick(start * window.second)) | (seconds < first) | (seconds > last)
+    if content.precedes:
+        keep &= (seconds < content.precedes[0]) | (seconds > content.precedes[1])
     return keep if content.until is None else keep & (ticks <= window.tick(content.until * window.second))
 
 

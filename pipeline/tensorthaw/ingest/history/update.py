@@ -12,13 +12,14 @@ import numpy as np
 from tensorthaw.errors import ConfigError
 from tensorthaw.ingest.history import rolling
 from tensorthaw.ingest.history.matching.relatives import Relatives
-from tensorthaw.ingest.history.matching.rewrites import SampledContent, find_rewrites
+from tensorthaw.ingest.history.matching.rewrites import Rewrite, SampledContent, find_rewrites
 from tensorthaw.ingest.history.matching.rules import Verdict, runs_on
 from tensorthaw.ingest.history.matching.samples import RowSample
 from tensorthaw.ingest.history.matching.staged import StagedRows
 from tensorthaw.ingest.history.notes import copy_notes, period_notes
 from tensorthaw.ingest.history.period import PeriodFilter
 from tensorthaw.ingest.history.read_plan import Read, ReadPlan
+from tensorthaw.ingest.inputs import should_read_here
 from tensorthaw.ingest.staging.reading import Reading
 from tensorthaw.ingest.staging.survey import Survey
 from tensorthaw.store.events.manifest import Content, Input, Part, Rows
@@ -29,6 +30,7 @@ _ROLLING_ANSWERS = (
     'Set on_conflict to "add" to keep both in full. If it is a rolling export, set it to "replace" for good: '
     "the earlier events then stay, and the file replaces those of its own time."
 )
+_OVERLAP_ANSWERS = 'Set on_conflict to "add" to keep both in full, or to "replace" to count those rows once.'
 _EVER = 2**40  # seconds
 
 
@@ -113,7 +115,11 @@ class StoreUpdate:
             problem = f"covers the time of the {events} of {old}, which is gone, and may be a rewrite of it"
             if old in read.names:
                 problem = f"overlaps in time with the {events} that it had, and is no mere correction of them"
-            replaced = replaced if self._ask(f"{log.name} {problem}", bool(rolled)) else []
+            replaced = (
+                replaced
+                if self._ask(f"{log.name} {problem}", _ROLLING_ANSWERS if rolled else _ANSWERS)
+                else []
+            )
         if not replaced and self._plan.is_known(read):
             return
         for key in self._plan.held.get(log.key, ()) if replaced else ():
@@ -158,6 +164,7 @@ class StoreUpdate:
             if earlier and not read.parent
             else None,
             until=contents[earlier[-1]].until if earlier else None,
+            precedes=contents[earlier[-1]].precedes if earlier else None,
         )
 
     def _take_first_pieces(self) -> None:
@@ -173,10 +180,10 @@ class StoreUpdate:
         found = [rows.recurrence(sample).recurs for _, _, rows in self._taken.values()] if sample else []
         return bool(found) and np.any(found, axis=0).mean() > 0.5
 
-    def _ask(self, problem: str, rolled: bool) -> bool:
+    def _ask(self, problem: str, answers: str) -> bool:
         """Whether the user's answer to a conflict is to replace. With no answer, the ingest stops."""
         if self._options.on_conflict == "stop":
-            raise ConfigError(f"{problem}. {_ROLLING_ANSWERS if rolled else _ANSWERS}")
+            raise ConfigError(f"{problem}. {answers}")
         return self._options.on_conflict == "replace"
 
     def _resolve_rewrites(self) -> None:
@@ -198,14 +205,31 @@ class StoreUpdate:
             if (key in again or (key in self.contents and key not in self._successors))
             and (sample := self._relatives.sample(key, False))
         ]
-        for old, files in list(find_rewrites(stored, new)):
-            if not (files := [each for each in files if each.key in self._taken]):
-                continue
-            names = files[0].content.name + (f" and {len(files) - 1:,} more have" if files[1:] else " has")
-            rolled = not (files[1:] or old.rows) and runs_on(files[0].sample, old.sample)
-            problem = f"{names} rows that are among the {old.sample.rows:,} of {old.content.name}"
-            self._ask(f"{problem}, and may be a rewrite or a correction of that", rolled)
-            (self._roll if rolled else self._drop_rewritten)(old.key, self._taken[files[0].key][0])
+        here = should_read_here([read.log for read, _, _ in self._taken.values()], ledger.store)
+        for rewrite in list(find_rewrites(stored, new, here)):
+            files = [each for each in rewrite.files if each.key in self._taken]
+            if files and (rewrite.old.key in self._taken or not rewrite.old.rows):
+                self._resolve(rewrite._replace(files=files))
+
+    def _resolve(self, rewrite: Rewrite) -> None:
+        """Files that overlap only an end of a content leave it the rest. Others take its place."""
+        old, files, whole = rewrite
+        later = [it for it in files if runs_on(it.sample, old.sample)]
+        earlier = [it for it in files if runs_on(old.sample, it.sample) and not whole]
+        names = files[0].content.name + (f" and {len(files) - 1:,} more have" if files[1:] else " has")
+        problem = f"{names} rows that are among the {old.sample.rows:,} of {old.content.name}"
+        if len(later) + len(earlier) < len(files):
+            self._ask(f"{problem}, and may be a rewrite or a correction of that", _ANSWERS)
+            self._drop_rewritten(old.key, self._taken[files[0].key][0])
+            return
+        self._ask(f"{problem}, as exports do whose periods overlap", _OVERLAP_ANSWERS)
+        for it in earlier:
+            first, last = old.sample.span
+            own = self.contents[it.key]
+            first = min([first, *(span[0] for span in (old.content.follows, own.precedes) if span)])
+            self.contents[it.key] = own.model_copy(update={"precedes": (first, max(last, it.sample.span[1]))})
+        if later:
+            self._roll(old.key, self._taken[min(later, key=lambda it: it.sample.span).key][0])
 
     def _drop_rewritten(self, last: str, successor: Read) -> None:
         """Retire a content, but for a start of it that has become a file of its own."""
@@ -242,19 +266,22 @@ class StoreUpdate:
     def _roll(self, last: str, successor: Read) -> None:
         """Let the next window of a rolling export take over from a content."""
         ledger, key = self._ledger, successor.log.key
-        old, new = ledger.sample(ledger.chain(last)), self._taken[key][2].sample
+        chain, new = ledger.chain(last), self._taken[key][2].sample
+        old = ledger.sample(chain) if chain else self._taken[last][2].sample
         assert new
-        first, end = (old.first, old.last) if old else (-_EVER, _EVER)
-        for earlier in (ledger.contents[ledger.chain(last)[0]].follows, self.contents[key].follows):
-            first, end = (min(first, earlier[0]), max(end, earlier[2])) if earlier else (first, end)
-        self.contents[key] = self.contents[key].model_copy(update={"follows": (first, new.first, end)})
+        start, (first, end) = new.span[0], (old.first, old.last) if old else (-_EVER, _EVER)
+        for window in (ledger.contents[chain[0]] if chain else self.contents[last], self.contents[key]):
+            if window.follows:
+                first, end = min(first, window.follows[0]), max(end, window.follows[2])
+        self.contents[key] = self.contents[key].model_copy(update={"follows": (first, start, end)})
         for each in filter(self.contents.__contains__, self._lineage(last, successor)):
-            self.contents[each] = self.contents[each].model_copy(update={"until": new.first})
+            self.contents[each] = self.contents[each].model_copy(update={"until": start})
 
     def _counted_rows(self, key: str, reading: Reading, rows: StagedRows) -> Reading:
         """The reading, without the rows that other windows of its export hold, or that `end` can't hide."""
         content, later = self.contents[key], self._plan.request.keeps_later_rows
-        if not (reading.runs and (content.follows or content.until is not None or later)):
+        overlaps = content.follows or content.precedes or content.until is not None
+        if not (reading.runs and (overlaps or later)):
             return reading
         window = PeriodFilter.of(self._survey.modes()[-1], self._options)
 
@@ -265,7 +292,7 @@ class StoreUpdate:
             return sum(run.rows for run in reading.runs)
 
         kept = counted = reading.rows.kept
-        if content.follows or content.until is not None:
+        if overlaps:
             kept = counted = keep(partial(rolling.counted_rows, content, window))
         if later and window.ends_in_slice:
             kept = keep(window.can_store)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorthaw import engine
-from tensorthaw.ingest.history.matching.samples import RowSample, evenly_spaced, row_hashes, seconds_of
+from tensorthaw.ingest.history.matching.samples import RowSample
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.parsing.labels import used
 from tensorthaw.ingest.staging import blobs as staging
@@ -57,7 +57,6 @@ def stage(
     narrow = last // scale - first // scale < 2**32
     origin = first // scale * scale if narrow else 0
     columns, labels = [((times - origin) // scale).astype(np.uint32 if narrow else np.int64)], {}
-    picked = evenly_spaced(len(times))
     for name in options.modes:
         if name in options.steps:
             columns.append(numbers[name])
@@ -67,13 +66,10 @@ def stage(
         tally = {"count": np.bincount(codes)} if options.pooling(name) else {}
         labels[name] = pa.table({"label": words, **tally})
     cells = [
-        (labels[name]["label"] if name in labels else None, column[picked])
+        (labels[name]["label"] if name in labels else None, column)
         for name, column in zip(options.modes, columns[1:], strict=True)
     ]
-    begin, end = seconds_of(np.array([first, last]), unit).tolist()
-    rows = RowSample(
-        len(times), begin, end, picked, seconds_of(times[picked], unit), row_hashes(len(picked), cells)
-    )
+    rows = RowSample.of(times, unit, cells)
     columns += [] if options.value is None else [numbers[options.value]]
     table = pa.table({str(k): column for k, column in enumerate(columns)})
     entries, *blobs = staging.put_tables(writer, [table, *labels.values()], lasting=True)

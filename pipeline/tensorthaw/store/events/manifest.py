@@ -206,6 +206,8 @@ class Content(Record):
     """Of a rolling export, in seconds: where earlier windows begin, where it does, and where they end."""
     until: int | None = None
     """The second in which the next window begins. Its rows in later slices don't count."""
+    precedes: tuple[int, int] | None = None
+    """The first and last second of a stored file that it runs into. Its rows of that time don't count."""
 
 
 class Names(Record):

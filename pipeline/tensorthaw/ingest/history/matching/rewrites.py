@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from tensorthaw.ingest.history.matching.staged import StagedRows
 from tensorthaw.ingest.inputs import are_namesakes
 from tensorthaw.ingest.lake.input_file import Keys, hive_keys
 from tensorthaw.ingest.staging.pieces import begin_alike
+from tensorthaw.store import tasks
 from tensorthaw.store.events.manifest import Content
 
 
@@ -42,40 +45,40 @@ class SampledContent:
         return not disjoint and (old.gone or not are_namesakes(self.content.name, old.content.name))
 
 
+class Rewrite(NamedTuple):
+    """New `files` have the rows of `old`: nearly all if it is `whole`, and else a stretch of them."""
+
+    old: SampledContent
+    files: list[SampledContent]
+    whole: bool
+
+
+Suspects = dict[SampledContent, set[int]]
+"""For a content, the places of the new files that may repeat it."""
+
+
 def find_rewrites(
-    stored: Sequence[SampledContent], new: Sequence[SampledContent]
-) -> Iterator[tuple[SampledContent, list[SampledContent]]]:
-    """Each content that new files repeat, and those files. Only rows of overlapping spans are searched."""
-    firsts, lasts = np.array([(each.sample.first, each.sample.last) for each in new]).reshape(-1, 2).T
-    suspects: dict[SampledContent, set[int]] = defaultdict(set)
-    for old in stored:
-        times = old.sample.times[:, None]
-        near = np.flatnonzero((firsts <= old.sample.last) & (lasts >= old.sample.first))
-        inside = (times >= firsts[near]) & (times <= lasts[near])
-        if inside.any(axis=1).sum() >= min(rules.ENOUGH_SAMPLES, len(times)):
-            suspects[old].update(near[inside.any(axis=0)].tolist())
-    # To search each new file for every other's rows would take a second pass. A first or last row tells.
-    ends: dict[int, SampledContent] = {}
-    for number, each in enumerate(new):
-        keys = [] if each.ancestors else row_keys(each.sample.times, each.sample.hashes)[[0, -1]].tolist()
-        for old in {ends[key] for key in keys if key in ends}:
-            if 2 * each.sample.rows > old.sample.rows:  # the later name counts, unless it is a mere extract
-                suspects[old].add(number)
-            else:
-                suspects[each].add(new.index(old))
-        ends |= dict.fromkeys(keys, each)
+    stored: Sequence[SampledContent], new: Sequence[SampledContent], here: bool
+) -> Iterator[Rewrite]:
+    """Each content that new files repeat. Only overlapping spans are searched, perhaps just `here`."""
+    spans = np.array([(each.sample.first, each.sample.last) for each in new]).reshape(-1, 2).T
+    suspects = _stored_suspects(stored, spans) | _new_suspects(new, here)
     suspects = {old: {k for k in some if new[k].may_repeat(old)} for old, some in suspects.items()}
     suspects = {old: some for old, some in suspects.items() if some}
-    holders = _search(suspects, new)
+    probes = [np.stack(old.sample.probes_with_edges).reshape(2, -1) for old in suspects]
+    searched = sorted(set[int]().union(*suspects.values()))
+    holders = _search(np.hstack(probes), new, searched, here) if probes else {}
 
-    complete: dict[SampledContent, set[int]] = {}
+    complete: Suspects = {}
     for old, some in suspects.items():
-        having = [[holders.get(key, set()) & some for key in row] for row in old.sample.probes[1].tolist()]
-        pooled, files = Recurrence.of(np.array(having, object).astype(bool)), set[int]().union(*having[0])
+        keys, even = old.sample.probes_with_edges[1].tolist(), len(old.sample.times)
+        having = [[some.intersection(holders.get(key, ())) for key in row] for row in keys]
+        pooled = Recurrence.of(np.array(having, object).astype(bool)[:, :even])
+        files = set[int]().union(*having[0])
         if rules.is_rewritten(pooled, old.gone):
-            yield old, [new[k] for k in sorted(files)]
+            yield Rewrite(old, [new[k] for k in sorted(files)], True)
         elif partial := [new[k] for k in sorted(files) if _has_stretch(new[k], old, having, k)]:
-            yield old, partial
+            yield Rewrite(old, partial, False)
         elif old.gone and pooled.recurs.all():
             complete[old] = files
     # Where all rows would recur by chance, as on a full grid, a rewrite still keeps their number.
@@ -83,17 +86,64 @@ def find_rewrites(
         counts = [new[k].sample.rows for k in files]
         merged = sum(other.sample.rows for other, some in complete.items() if some & files)
         if old.sample.rows in counts or merged == sum(counts):
-            yield old, [new[k] for k in sorted(files)]
+            yield Rewrite(old, [new[k] for k in sorted(files)], True)
 
 
-def _search(suspects: dict[SampledContent, set[int]], new: Sequence[SampledContent]) -> dict[int, set[int]]:
-    """By the key of a sampled row or decoy, the new files that have it. Each file is read once."""
-    holders: dict[int, set[int]] = defaultdict(set)
-    if suspects:
-        times, keys = (np.unique(np.hstack([old.sample.probes[k] for old in suspects])) for k in (0, 1))
-        for number in set[int]().union(*suspects.values()):
-            for key in rows.search(times, keys).tolist() if (rows := new[number].rows) else ():
-                holders[key].add(number)
+def _stored_suspects(stored: Sequence[SampledContent], spans: np.ndarray) -> Suspects:
+    """The new files, whose `spans` those are, in which enough of a stored content's known rows could be."""
+    (firsts, lasts), suspects = spans, {}
+    for old in stored:
+        times = old.sample.probes_with_edges[0][0][:, None]
+        near = np.flatnonzero((firsts <= old.sample.last) & (lasts >= old.sample.first))
+        inside = (times >= firsts[near]) & (times <= lasts[near])
+        if inside.any(axis=1).sum() >= min(rules.ENOUGH_SAMPLES, len(times)):
+            suspects[old] = set(near[inside.any(axis=0)].tolist())
+    return suspects
+
+
+def _new_suspects(new: Sequence[SampledContent], here: bool) -> Suspects:
+    """The new files that have another one's outermost row, as one of any two that share a stretch does.
+
+    So of logs that only cover the same time, just the runs at either end are read again. Among many files
+    with one row, each is compared with the next.
+    """
+    whole = sorted((k for k, it in enumerate(new) if not it.ancestors), key=lambda k: new[k].sample.span)
+    spans = np.array([new[k].sample.span for k in whole]).reshape(-1, 2)
+    reached = np.maximum.accumulate(spans[:, 1])[:-1] >= spans[1:, 0]
+    overlapping = np.append(False, reached) | np.append(spans[:-1, 1] >= spans[1:, 0], False)
+    if not (numbers := [k for k, overlaps in zip(whole, overlapping, strict=False) if overlaps]):
+        return {}
+    times, hashes = np.hstack([new[k].sample.outermost for k in numbers])
+    holders = _search(np.stack([times, row_keys(times, hashes)]), new, numbers, here)
+    alike = defaultdict(list)  # a file that is not sorted by time may still begin or end like another
+    for k in numbers:
+        for key in set(row_keys(new[k].sample.times, new[k].sample.hashes)[[0, -1]].tolist()):
+            alike[key].append(k)
+    suspects: Suspects = defaultdict(set)
+    for pair in sorted({pair for files in (*holders.values(), *alike.values()) for pair in pairwise(files)}):
+        old, counted = _by_precedence(new, *sorted(pair))
+        suspects[new[old]].add(counted)
+    return suspects
+
+
+def _by_precedence(new: Sequence[SampledContent], one: int, other: int) -> tuple[int, int]:
+    """Last the one whose rows count: that which goes on, or else the later name, unless it is an extract."""
+    first, second = new[one].sample, new[other].sample
+    if rules.runs_on(second, first):
+        return one, other
+    return (other, one) if rules.runs_on(first, second) or rules.is_extract(second, first) else (one, other)
+
+
+def _search(
+    probes: np.ndarray, new: Sequence[SampledContent], numbers: Sequence[int], here: bool
+) -> dict[int, list[int]]:
+    """By the key of each of the `probes`, which are times and keys, those of the files that have it."""
+    files = [new[k].rows for k in numbers]
+    found = tasks.run(StagedRows.search, files, *map(np.unique, probes), label="compare", here=here)
+    holders = defaultdict(list)
+    for number, keys in zip(numbers, found, strict=True):
+        for key in keys.tolist():
+            holders[key].append(number)
     return holders
 
 

@@ -129,15 +129,25 @@ def is_rewritten(found: Recurrence, gone: bool) -> bool:
 
 
 def has_stretch(new: RowSample, old: RowSample, found: Recurrence, alike: bool) -> bool:
-    """Whether a file has a content's rows of its own span, or its first rows. `alike`: the bytes begin so."""
-    start = np.logical_and.accumulate(found.recurs)
-    least = 1 if alike else ENOUGH_SAMPLES
-    return repeats(found[new.spans(old.times)], ENOUGH_SAMPLES) or repeats(found[start], least)
+    """Whether a file has a content's rows of its own span, or its first rows. `alike`: the bytes begin so.
+
+    `found` is of the content's `probes_with_edges`.
+    """
+    (first, last), times = new.span, old.probes_with_edges[0][0]
+    even, inside = found[np.arange(len(old.times))], found[(times >= first) & (times <= last)]
+    start, least = even[np.logical_and.accumulate(even.recurs)], 1 if alike else ENOUGH_SAMPLES
+    return repeats(inside, ENOUGH_SAMPLES) or repeats(start, least)
+
+
+def is_extract(one: RowSample, other: RowSample) -> bool:
+    """Whether one has too few rows, or too short a span, to stand for the other."""
+    lacks_start = _lacks(one, other, other.usual < one.first, one.first - other.span[0])
+    return one.rows < _NEARLY_ALL * other.rows or lacks_start or _lacks_end(one, other)
 
 
 def runs_on(new: RowSample, old: RowSample) -> bool:
     """Whether the new rows begin later than the old ones, and end later too."""
-    return old.span[0] < new.first and old.span[1] < new.span[1]
+    return old.span[0] < new.span[0] and old.span[1] < new.span[1]
 
 
 def _lacks_end(new: RowSample, old: RowSample) -> bool:

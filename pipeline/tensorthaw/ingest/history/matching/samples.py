@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 SAMPLED_ROWS = 64
+_EDGE_ROWS, _EDGE_CANDIDATES = 12, 32
 _DAY = 86_400
 _STRAY_WIDTHS = 3
 _SHIFTS = np.array([0, 0, -60, 60, -3600, 3600, -_DAY, _DAY])
@@ -35,6 +36,18 @@ class RowSample:
     times: np.ndarray
     hashes: np.ndarray
     """Of the rows' cells in the modes."""
+    edges: np.ndarray = field(default_factory=lambda: np.zeros((2, 0), np.int64))
+    """The times and hashes of the earliest and the latest distinct rows, which show even a short overlap."""
+
+    @classmethod
+    def of(cls, instants: np.ndarray, unit: str, columns: Sequence[Column]) -> RowSample:
+        """Of rows with those times, and those cells in the modes."""
+        even = evenly_spaced(len(instants))
+        picked, count = np.concatenate([even, _outermost(instants, instants[even])]), len(even)
+        times = seconds_of(instants[picked], unit)
+        hashes = row_hashes(len(picked), [(labels, cells[picked]) for labels, cells in columns])
+        edges = _edges(np.stack([times, hashes])[:, count:])
+        return cls(len(instants), *edges[0, [0, -1]].tolist(), even, times[:count], hashes[:count], edges)
 
     @classmethod
     def joined(cls, samples: Sequence[RowSample]) -> RowSample | None:
@@ -51,6 +64,7 @@ class RowSample:
             positions[picked],
             np.concatenate([each.times for each in samples])[picked],
             np.concatenate([each.hashes for each in samples])[picked],
+            _edges(np.hstack([each.edges for each in samples])),
         )
 
     @cached_property
@@ -66,14 +80,15 @@ class RowSample:
         """The sampled times in order, without stray dates."""
         return np.sort(self.times[(self.times >= self._bounds[0]) & (self.times <= self._bounds[1])])
 
-    @property
+    @cached_property
     def span(self) -> tuple[int, int]:
         """The first and last time, without stray dates."""
-        low, high = self._bounds
-        return (
-            self.first if self.first >= low else int(self.usual[0]),
-            self.last if self.last <= high else int(self.usual[-1]),
+        (low, high), known = (
+            self._bounds,
+            np.concatenate([self.times, self.edges[0], [self.first, self.last]]),
         )
+        usual = known[(known >= low) & (known <= high)]
+        return int(usual.min()), int(usual.max())
 
     def spans(self, times: np.ndarray) -> np.ndarray:
         """Which of the times lie between the first and the last."""
@@ -93,22 +108,70 @@ class RowSample:
         A decoy has another row's labels, or is a minute, an hour or a day off. Decoys are found where rows
         recur by chance or by a schedule, as in a dense log or a heartbeat.
         """
-        times, hashes = self.times + _SHIFTS[:, None], np.tile(self.hashes, (PROBES, 1))
-        others = np.roll(self.hashes, len(self.hashes) // 2)
-        hashes[1] = np.where(others == self.hashes, others ^ 1, others)
-        return times, row_keys(times, hashes)
+        return _with_decoys(self.times, self.hashes)
+
+    @cached_property
+    def probes_with_edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """`probes`, and after them those of the other edge rows."""
+        others = self.edges[:, ~np.isin(row_keys(*self.edges), self.probes[1][0])]
+        times, keys = _with_decoys(*others)
+        return np.hstack([self.probes[0], times]), np.hstack([self.probes[1], keys])
+
+    @property
+    def outermost(self) -> np.ndarray:
+        """The times and hashes of the earliest row and of the latest, stray dates aside."""
+        first, last = self.span
+        usual = self.edges[:, (self.edges[0] >= first) & (self.edges[0] <= last)]
+        return usual[:, [0, -1]] if usual.size else usual
 
     def encode(self) -> str:
         steps = [np.diff(column, prepend=0) for column in (self.positions, self.times)]
-        numbers = np.concatenate([[self.rows, self.first, self.last], *steps, self.hashes]).astype("<i8")
-        return base64.b64encode(zlib.compress(numbers.view(np.uint8).reshape(-1, 8).T.tobytes())).decode()
+        even = np.concatenate([[self.rows, self.first, self.last], *steps, self.hashes])
+        return f"{_packed(even)} {_packed(np.append(np.diff(self.edges[0], prepend=0), self.edges[1]))}"
 
     @classmethod
     def decode(cls, text: str) -> RowSample:
-        planes = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8).reshape(8, -1)
-        numbers = np.frombuffer(planes.T.tobytes(), "<i8")
-        (rows, first, last), (positions, times, hashes) = numbers[:3].tolist(), numbers[3:].reshape(3, -1)
-        return cls(rows, first, last, positions.cumsum(), times.cumsum(), hashes)
+        even, edges = map(_unpacked, text.partition(" ")[::2])
+        (rows, first, last), (positions, times, hashes) = even[:3].tolist(), even[3:].reshape(3, -1)
+        steps, others = np.split(edges, 2)
+        edges = np.stack([steps.cumsum(), others])
+        return cls(rows, first, last, positions.cumsum(), times.cumsum(), hashes, edges)
+
+
+def _outermost(instants: np.ndarray, sampled: np.ndarray) -> np.ndarray:
+    """The positions of the earliest and the latest. The `sampled` instants rule out most of them."""
+    count = _EDGE_CANDIDATES
+    if len(instants) <= 2 * count:
+        return np.arange(len(instants))
+    low, high = np.sort(sampled)[[2, -3]]
+    near = np.flatnonzero((instants <= low) | (instants >= high))
+    near = near if len(near) > 4 * count else np.arange(len(instants))
+    order = np.argpartition(instants[near], [count, -count])
+    return near[np.append(order[:count], order[-count:])]
+
+
+def _edges(rows: np.ndarray) -> np.ndarray:
+    """Of some times and hashes, the earliest and the latest distinct ones."""
+    rows = rows[:, np.lexsort(rows[::-1])]
+    rows = rows[:, np.diff(rows, prepend=rows[:, :1] - 1).any(axis=0)]
+    return np.delete(rows, slice(_EDGE_ROWS, -_EDGE_ROWS), axis=1)
+
+
+def _with_decoys(times: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    shifted, labels = times + _SHIFTS[:, None], np.tile(hashes, (PROBES, 1))
+    others = np.roll(hashes, len(hashes) // 2)
+    labels[1] = np.where(others == hashes, others ^ 1, others)
+    return shifted, row_keys(shifted, labels)
+
+
+def _packed(numbers: np.ndarray) -> str:
+    planes = numbers.astype("<i8").view(np.uint8).reshape(-1, 8).T
+    return base64.b64encode(zlib.compress(planes.tobytes())).decode()
+
+
+def _unpacked(text: str) -> np.ndarray:
+    planes = np.frombuffer(zlib.decompress(base64.b64decode(text)) if text else b"", np.uint8)
+    return np.frombuffer(planes.reshape(8, len(planes) // 8).T.tobytes(), "<i8")
 
 
 @dataclass(frozen=True, eq=False)
