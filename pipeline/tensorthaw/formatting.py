@@ -25,6 +25,11 @@ def number(value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else "-" if value is None else str(value)
 
 
+def total_in_words(value: float) -> str:
+    """A total as people write it: whole from 100 on, and to three digits below."""
+    return number(round(value) if 100 <= abs(value) < 1e15 else float(f"{value:.3g}"))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -70,7 +70,7 @@ def test_the_page_opens_with_the_story_that_the_terminal_tells_in_ten_lines(page
     assert all(label in groups for label in ("SEA", "PDX", "YVR"))
     assert "the day and the week: it peaks at 06:00" in rhythm
     assert re.search(r"on 2024-03-2[45], [^;]*rose (2\.[789]|3|3\.[123])-fold", changes)
-    assert re.search(rf"2024-04-09T14:0\S* to 2024-04-09T1[45]:\S*, {re.escape(CLOSING)}", odd)
+    assert re.search(rf"2024-04-09T14:0\S* to 2024-04-09T1[45]:\S*, too much in {re.escape(CLOSING)}", odd)
     summary = tt.load(out / "model" / "fit.npz").summary().splitlines()
     assert (summary[1], *summary[3:]) == (groups, changes, odd)
     assert json.loads((out / "summary.json").read_text())["results"]["model"]["text"][-1] == odd

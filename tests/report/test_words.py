@@ -9,7 +9,7 @@ from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
 from tensorthaw.report.charts.series import Bins, along, columns
 from tensorthaw.report.components import describe_components
-from tensorthaw.report.model.changes import lasting_changes
+from tensorthaw.report.model.changes import lasting_changes, with_nearby_means
 from tensorthaw.report.spans import iso_times, spans_in_words
 from tensorthaw.resolution import Resolution
 
@@ -89,6 +89,12 @@ def test_a_lasting_change_outweighs_a_deeper_one_that_is_brief():
     levels, lengths = np.array([[10.0], [1], [10], [16]]), np.array([100, 1, 100, 100])
     [change] = lasting_changes(levels, lengths, 1, positive=True)
     assert (change.at, round(change.before[0]), change.after[0]) == (3, 10, 16)
+
+
+def test_a_change_is_told_by_the_step_beside_it_and_not_by_the_growth_before():
+    levels, lengths = np.array([[1.0], [10], [30], [40]]), np.array([100, 100, 25, 75])
+    [change] = with_nearby_means(lasting_changes(levels, lengths, 1, positive=True), levels, lengths)
+    assert (change.at, change.before[0], change.after[0]) == (2, 10, 35)
 
 
 def test_control_characters_are_shown_and_not_obeyed():

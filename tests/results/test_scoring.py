@@ -94,7 +94,7 @@ def test_newcomers_are_no_alarm_unless_they_do_much(fit):
         dated(pd.concat([night, oracle.events(999, np.arange(60), times[0] + np.arange(60))]))
     )
     assert found.query("alert")["from"].tolist() == [[999]]
-    assert "from 999 | to " in found["description"][0]
+    assert "999 (from) with " in found["description"][0]
 
 
 def test_late_events_are_no_silence_and_an_update_keeps_its_findings(fit):

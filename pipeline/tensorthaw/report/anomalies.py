@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorthaw.axes import Axis
-from tensorthaw.formatting import number, short
+from tensorthaw.formatting import total_in_words
 from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.detection.calibration import MONTH
 from tensorthaw.monitor.detection.findings import MOST_LABELS, Finding
-from tensorthaw.report.spans import names
+from tensorthaw.report.spans import mode_name, names
 from tensorthaw.store.events.read import OTHER
 
 _NAMED, _LISTED = 3, 20  # labels of a mode, in a sentence and in a table
@@ -25,20 +25,36 @@ def named_slices(finding: Finding, mode: int, axis: Axis) -> np.ndarray:
     return slices[np.array([label != OTHER for label in axis.take(slices).tolist()], bool)]
 
 
+def named_labels(finding: Finding, axes: Sequence[Axis]) -> dict[str, tuple[list[str], int]]:
+    """For each mode, the first labels of the finding and their number, which is 0 for all."""
+    named = {}
+    for k, axis in enumerate(axes):
+        slices = named_slices(finding, k, axis)
+        pooled = finding.labels[k] and not len(slices)
+        named[axis.name] = (["(rare labels)"], 1) if pooled else (names(axis, slices[:_LISTED]), len(slices))
+    return named
+
+
+def who(labels: Mapping[str, tuple[Sequence[str], int]], most: int) -> str:
+    """Those of `named_labels` in words, or "all labels"."""
+    parts = []
+    for mode, (first, count) in labels.items():
+        more = f" and {count - most:,}{'+' * (count == MOST_LABELS)} more" * (count > most)
+        parts += [f"{', '.join(first[:most])}{more} ({mode_name(mode, quoted=False)})"] * bool(count)
+    return " with ".join(parts) or "all labels"
+
+
+def finding_sentence(when: str, labels: str, observed: float, expected: float) -> str:
+    what = "too much" if observed > expected else "too little" if observed else "silence"
+    usual = "next to none" if expected < min(1, observed / 1000) else total_in_words(expected)
+    return f"{when}, {what} in {labels}: {total_in_words(observed)} against {usual} expected"
+
+
 def describe_finding(finding: Finding, baseline: Baseline, axes: Sequence[Axis]) -> str:
     """One sentence: when, who, and what was observed against what was expected."""
-    who = []
-    for k, axis in enumerate(axes):
-        if len(slices := named_slices(finding, k, axis)):
-            more = f" and {len(slices) - _NAMED:,}{'+' * (len(slices) == MOST_LABELS)} more"
-            listed = ", ".join(names(axis, slices[:_NAMED]))
-            who.append(f"{short(axis.name)} {listed}{more * (len(slices) > _NAMED)}")
-    everyone = "rare labels" if any(finding.labels) else "everything"
-    start, end = _span(finding, baseline)
-    observed, expected = finding.observed * baseline.unit, float(f"{finding.expected * baseline.unit:.3g}")
-    what = "too much" if finding.excess > 0 else "too little" if observed else "silence"
-    figures = f"{number(observed)} against {number(expected) if expected >= 0.01 else 'under 0.01'} expected"
-    return f"{start} to {end}, {what} in {' | '.join(who) or everyone}: {figures}."
+    when, labels = " to ".join(_span(finding, baseline)), who(named_labels(finding, axes), _NAMED)
+    totals = finding.observed * baseline.unit, finding.expected * baseline.unit
+    return f"{finding_sentence(when, labels, *totals)}."
 
 
 def anomaly_rows(baseline: Baseline, axes: Sequence[Axis]) -> list[dict[str, Any]]:

@@ -198,4 +198,4 @@ def short_name(model: CPModel, component: int, most: int = 3) -> str:
         )
         return f"{parts[0]} with each other" if mutual else " with ".join(parts)
     modes = [k for k, axis in enumerate(model.axes) if axis.role != "time"] or [0]
-    return "peak at " + ", ".join(f"{short(model.dims[k])} {top(model, k, component)[0][0]}" for k in modes)
+    return "peak at " + ", ".join(f"{short(model.dims[k])} = {top(model, k, component)[0][0]}" for k in modes)

@@ -165,3 +165,8 @@ def _to_the_second(base: Axis, text: str) -> str:
 
 def _through(first: str, last: str) -> str:
     return first if first == last else f"{first} through {last}"
+
+
+def mode_name(name: str, quoted: bool = True) -> str:
+    """A file without a header has columns that are only numbered."""
+    return f"column {name}" if name.isdecimal() else f'"{short(name)}"' if quoted else short(name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,13 +14,14 @@ import pyarrow.csv
 from tensorthaw.report.spans import utc_offset
 from tensorthaw.resolution import wall_clock
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_FORMULA = r"^([\t\r]|[\s\pZ\v\x1c-\x1f\x85]*[=+@-])"  # after any white space
+_NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
 def write_table(path: Path, columns: Mapping[str, Any], timezone: str | None = None) -> None:
     """Write columns. Times are ISO 8601, with their offset if there is a `timezone`."""
-    table = pa.table([_column(values, timezone) for values in columns.values()], list(map(_inert, columns)))
+    names = _inert(pa.array(list(columns), pa.string())).to_pylist()
+    table = pa.table([_inert(_column(values, timezone)) for values in columns.values()], names)
     pyarrow.csv.write_csv(table, str(path))
 
 
@@ -32,17 +32,20 @@ def write_rows(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 def _column(values: Any, timezone: str | None) -> pa.Array:
     if not isinstance(values, np.ndarray):
-        return pa.array([_inert(it) if isinstance(it, str) else it for it in values], from_pandas=True)
+        return pa.array(list(values), from_pandas=True)
     if values.dtype.kind == "M":
         return _times(values, timezone)
     if values.dtype.kind in "biuf":
         return pa.array(values, from_pandas=True)
-    return pa.array([_inert(str(value)) for value in values], pa.string())
+    return pa.array(list(map(str, values)), pa.string())
 
 
-def _inert(text: str) -> str:
+def _inert(column: pa.Array) -> pa.Array:
     """A spreadsheet takes a cell that starts with =, +, - or @ for a formula, unless a ' comes first."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    if not pa.types.is_string(column.type):
+        return column
+    formulas = pc.and_not(*(pc.match_substring_regex(column, it) for it in (_FORMULA, _NUMBER)))
+    return pc.if_else(formulas, pc.binary_join_element_wise("'", column, ""), column)
 
 
 def _times(instants: np.ndarray, timezone: str | None) -> pa.Array:

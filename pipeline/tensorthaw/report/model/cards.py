@@ -21,10 +21,10 @@ from tensorthaw.report.components import (
     largest,
     when_active,
 )
-from tensorthaw.report.model.story import mode_name, percent
+from tensorthaw.report.model.story import percent
 from tensorthaw.report.model.subject import Subject
 from tensorthaw.report.sections import Bars, Branch, Card, Chart, Columns, Course, Section, Tree
-from tensorthaw.report.spans import names
+from tensorthaw.report.spans import mode_name, names
 
 _MAP_CELLS, _CARD_CELLS = 65_000, 6_000  # of one map, and for each card that a page has room for
 _FEW = 31  # slices, which get a column each

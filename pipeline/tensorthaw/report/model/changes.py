@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ _STOPPED = 50.0  # the ratio beyond which the lesser rate counts as none
 
 @dataclass(frozen=True)
 class Change:
-    """The row `at` which it comes, and the mean of each column from the change before and to the next."""
+    """The row `at` which it comes, and the mean of each column before it and after it."""
 
     at: int
     before: np.ndarray
@@ -20,12 +21,11 @@ class Change:
 
 
 def lasting_changes(levels: np.ndarray, lengths: np.ndarray, count: int, positive: bool) -> list[Change]:
-    """Up to `count` changes in the rows of `levels`, in order of time, by binary segmentation.
+    """Up to `count` changes in the rows of `levels`, by binary segmentation, with the segments' means.
 
     A row lasts for its length. The cost is the Poisson deviance for `positive` rates, and else squared error.
     """
-    sums = np.vstack([np.zeros(levels.shape[1]), np.cumsum(levels * lengths[:, None], axis=0)])
-    ends = np.append(0, np.cumsum(lengths))
+    ends, sums = np.append(0, np.cumsum(lengths)), _running_sums(levels, lengths)
 
     def mean(first: np.ndarray | int, after: np.ndarray | int) -> np.ndarray:
         return (sums[after] - sums[first]) / np.expand_dims(ends[after] - ends[first], -1)
@@ -43,6 +43,23 @@ def lasting_changes(levels: np.ndarray, lengths: np.ndarray, count: int, positiv
             gains[inner] = score(first, inner) + score(inner, after) - score(first, after)
         cuts = sorted([*cuts, int(gains.argmax())])
     return [Change(at, mean(a, at), mean(at, b)) for a, at, b in zip(cuts, cuts[1:], cuts[2:], strict=False)]
+
+
+def with_nearby_means(changes: Sequence[Change], levels: np.ndarray, lengths: np.ndarray) -> list[Change]:
+    """The same changes, each between two stretches of one length: half of the way to the nearer other change.
+
+    That is the step that a chart shows. Means over whole segments would count years of growth as part of it.
+    """
+    ends, sums = np.append(0, np.cumsum(lengths)), _running_sums(levels, lengths)
+    cuts = ends[[0, *(it.at for it in changes), -1]]
+    reaches = np.minimum(np.diff(cuts)[:-1], np.diff(cuts)[1:]) / 2
+    places = cuts[1:-1, None] + reaches[:, None] * [-1, 0, 1]
+    totals = np.diff(np.stack([np.interp(places, ends, column) for column in sums.T], axis=-1), axis=1)
+    return [Change(it.at, *means) for it, means in zip(changes, totals / reaches[:, None, None], strict=True)]
+
+
+def _running_sums(levels: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return np.vstack([np.zeros(levels.shape[1]), np.cumsum(levels * lengths[:, None], axis=0)])
 
 
 def change_in_words(before: float, after: float, positive: bool = True) -> str:

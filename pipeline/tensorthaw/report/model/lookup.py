@@ -10,9 +10,8 @@ import numpy as np
 
 from tensorthaw.formatting import visible
 from tensorthaw.report.charts.series import rounded
-from tensorthaw.report.model.story import mode_name
 from tensorthaw.report.model.subject import Subject
-from tensorthaw.report.spans import names
+from tensorthaw.report.spans import mode_name, names
 
 _LONGEST = 200  # characters of a label
 _LEAST, _COMPONENTS = 0.005, 8  # the share of a label that a listed component has, and how many are listed

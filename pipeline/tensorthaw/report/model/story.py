@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw.axes import Calendar
-from tensorthaw.formatting import counted, short
+from tensorthaw.formatting import counted, total_in_words
+from tensorthaw.report.anomalies import finding_sentence, who
 from tensorthaw.report.components import busy_hours
-from tensorthaw.report.model.changes import Change, change_in_words, lasting_changes
+from tensorthaw.report.model.changes import Change, change_in_words, lasting_changes, with_nearby_means
 from tensorthaw.report.model.counts import hours_of_week
 from tensorthaw.report.model.subject import WEEKDAYS, Finding, Subject
-from tensorthaw.report.spans import spans_in_words, start_in_words
+from tensorthaw.report.spans import mode_name, spans_in_words, start_in_words
 
 _TOLD = 3  # of each kind
 _NOTABLE, _DRASTIC = 1.15, 10  # the ratios from which a total has changed, and from which all else has too
@@ -42,7 +43,7 @@ def scope(subject: Subject) -> str:
     """What was modelled, and on which clock its times are."""
     analysis, told = subject.analysis, []
     if subject.counts:
-        total = subject.amount(subject.counts["bins"].sum())
+        total = total_in_words(subject.counts["bins"].sum())
         told.append(f"{total} events" if subject.quantity == "events" else f"values that total {total}")
     if (base := analysis.course.windows.base if analysis.course else None) is not None:
         told += [f"over {mode_name(base.name)}"] * (base.role != "time")
@@ -57,11 +58,6 @@ def scope(subject: Subject) -> str:
     if not clock and isinstance(base, Calendar) and base.resolution.nanoseconds < 86_400e9:
         clock = " The data names no time zone: times are as it writes them, or in UTC if they are epochs."
     return f"The model covers {'' if subject.counts else 'data '}{' '.join(told).rstrip(',')}.{clock}"
-
-
-def mode_name(name: str, quoted: bool = True) -> str:
-    """A file without a header has columns that are only numbered."""
-    return f"column {name}" if name.isdecimal() else f'"{short(name)}"' if quoted else short(name)
 
 
 def _listed(items: Sequence[str]) -> str:
@@ -141,6 +137,7 @@ def _changes(subject: Subject) -> Told | str:
         return f"{mode} is one window, without a lasting change."
     partition = course.windows.partition
     found = lasting_changes(course.activity, partition.lengths, _TOLD, analysis.positive)
+    found = with_nearby_means(found, course.activity, partition.lengths)
     if course.windows.has_dates and course.clock.slice_seconds < 0:  # the newest slice comes first
         found = [Change(it.at, it.after, it.before) for it in reversed(found)]
     starts = partition.edges[[it.at for it in found]].tolist()
@@ -208,16 +205,5 @@ def _extremes(subject: Subject, component: int) -> str:
 
 def finding_in_words(subject: Subject, finding: Finding) -> str:
     [when] = spans_in_words(subject.layout.course.windows.base, [finding.first], [finding.after])
-    negligible = finding.expected < min(1, finding.observed / 1000)
-    expected = "next to none" if negligible else subject.amount(finding.expected)
-    figures = f"{subject.amount(finding.observed)} against {expected} expected"
-    return f"{when}{_day(subject, finding.first)}, {who(finding, 2)}, {figures}"
-
-
-def who(finding: Finding, most: int) -> str:
-    """A finding's first labels in each mode, or "all labels"."""
-    parts = []
-    for mode, (labels, count) in finding.labels.items():
-        more = f" and {count - most:,} more" * (count > most)
-        parts += [f"{', '.join(labels[:most])}{more} ({mode_name(mode, quoted=False)})"] * bool(count)
-    return " with ".join(parts) or "all labels"
+    when += _day(subject, finding.first)
+    return finding_sentence(when, who(finding.labels, 2), finding.observed, finding.expected)

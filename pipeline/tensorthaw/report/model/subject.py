@@ -12,20 +12,17 @@ import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.outcome import Analysis
-from tensorthaw.axes import Axis, Calendar, time_mode
-from tensorthaw.formatting import number
+from tensorthaw.axes import Calendar, time_mode
 from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.detection.calibration import MONTH
-from tensorthaw.monitor.detection.findings import Finding as Detected
 from tensorthaw.partition import Partition
-from tensorthaw.report.anomalies import named_slices
+from tensorthaw.report.anomalies import named_labels
 from tensorthaw.report.components import shares_of, short_name
 from tensorthaw.report.model.counts import Counts, Layout, hours_of_week, label_weights
-from tensorthaw.report.spans import names, zone_of
+from tensorthaw.report.spans import zone_of
 
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _WEAKEST = 0.5  # of the scores that are shown
-_NAMED = 5  # labels of a finding's mode
 
 
 @dataclass(frozen=True)
@@ -54,7 +51,7 @@ def findings_of(baseline: Baseline | None, analysis: Analysis) -> list[Finding] 
         Finding(
             min(max(int(it.start) - origin, 0), size - 1),
             min(max(int(it.stop) - origin, 1), size),
-            {axis.name: _named(it, k, axis) for k, axis in enumerate(analysis.axes)},
+            named_labels(it, analysis.axes),
             it.observed * unit,
             it.expected * unit,
             it.score,
@@ -63,13 +60,6 @@ def findings_of(baseline: Baseline | None, analysis: Analysis) -> list[Finding] 
         for it in baseline.findings
         if it.score >= _WEAKEST
     ]
-
-
-def _named(finding: Detected, mode: int, axis: Axis) -> tuple[list[str], int]:
-    slices = named_slices(finding, mode, axis)
-    if finding.labels[mode] and not len(slices):
-        return ["(rare labels)"], 1
-    return names(axis, slices[:_NAMED]), len(slices)
 
 
 def with_course(analysis: Analysis) -> Analysis:
@@ -214,8 +204,3 @@ class Subject:
     def days(self) -> list[str]:
         dated = self.layout.course.windows.has_dates
         return [name[:3] if dated else f"day {k}" for k, name in enumerate(WEEKDAYS)]
-
-    def amount(self, value: float) -> str:
-        """A total as people write it. Events are whole."""
-        whole = abs(value) >= 100 or value == round(value)
-        return number(round(value) if whole and abs(value) < 1e15 else float(f"{value:.3g}"))

@@ -8,10 +8,11 @@ import numpy as np
 
 from tensorthaw.axes import Axis
 from tensorthaw.formatting import counted
+from tensorthaw.report.anomalies import who
 from tensorthaw.report.charts.series import Bins, places, rounded
 from tensorthaw.report.model.cards import profiles, series_of
 from tensorthaw.report.model.changes import change_in_words
-from tensorthaw.report.model.story import finding_in_words, who
+from tensorthaw.report.model.story import finding_in_words
 from tensorthaw.report.model.subject import Finding, Subject
 from tensorthaw.report.sections import Course, Figure, Period, Section, Table, Timeline
 from tensorthaw.report.spans import spans_in_words, starts_in_words
@@ -81,7 +82,7 @@ def _finding_tables(subject: Subject, findings: Sequence[Finding], marks: list[P
     titles, ends = _ends(subject, *np.array([[it.first, it.after] for it in findings]).T)
     titles = ["#", *titles, "who", "observed", "expected", "score", "alert"]
     rows = [
-        [k, *span, who(it, 5), *_totals(it), round(it.score, 1), "yes" if it.alert else "no"]
+        [k, *span, who(it.labels, 5), *_totals(it), round(it.score, 1), "yes" if it.alert else "no"]
         for k, (it, span) in enumerate(zip(findings, ends, strict=True), 1)
     ]
     yield Table("The findings, strongest first", titles, rows[:_OPEN], periods=marks[:_OPEN])

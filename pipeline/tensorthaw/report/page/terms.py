@@ -10,7 +10,10 @@ _TERMS = {
     "slice": (r"slices?\b", "All the data at one label of a mode, or in one step of time."),
     "non-zero": (r"non-zeros?\b", "A combination of labels and time at which something happened."),
     "window": (r"windows?\b", "A stretch of time in which the model holds each component's level steady."),
-    "regime": (r"regimes?\b", "A kind of window. Windows that are alike have the same number and colour."),
+    "regime": (
+        r"regimes?\b",
+        "A kind of window. Alike windows have one number and colour. Of many regimes, the rarest are grey.",
+    ),
     "component": (r"components?\b", "A group of labels that occur together, with a course of its own."),
     "finding": (
         r"findings?\b",

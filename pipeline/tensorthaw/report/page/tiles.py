@@ -31,6 +31,9 @@ def tiles(use: str, facts: Mapping[str, Any]) -> Iterator[Tile]:
         yield Tile(
             "rank", "Components", *((f"{rank:,}", "the model's rank") if rank else ("None", "no structure"))
         )
+        if rank and facts.get("loss") == "gaussian":
+            explained = 1 - (1 - facts["fit"]) ** 2
+            yield Tile("fit", "Explained", f"{100 * explained:.4g}%", "of the fitted values' sum of squares")
     elif use in ("ranks", "estimate", "tucker"):
         yield from _tucker(use, facts)
     elif use == "compression":

@@ -5,7 +5,7 @@ window.Bokeh?.logger.set_level("warn");
 const page = JSON.parse(document.getElementById("charts").textContent);
 const colour = name => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const [DATA, MODEL, GREY, FINDING] = ["data", "model", "third", "finding"].map(colour);
-const REGIMES = ["#59a14f", "#b07aa1", "#d9b023", "#3aa6a0", "#9c755f", "#ff9da7", "#6b6ecf", "#a3b85c", "#bab0ac", "#c0504d"];
+const REGIMES = ["#59a14f", "#b07aa1", "#d9b023", "#3aa6a0", "#9c755f", "#ff9da7", "#6b6ecf", "#a3b85c", "#c0504d"];
 const DIVERGING = ["#053061", "#2166ac", "#4393c3", "#92c5de", "#d1e5f0", "#f7f7f7", "#fddbc7", "#f4a582", "#d6604d", "#b2182b", "#67001f"];
 const [WHOLE, ROUNDED] = [{ maximumFractionDigits: 0 }, { maximumSignificantDigits: 4 }].map(it => new Intl.NumberFormat("en-US", it));
 const FINER_BELOW = 0.1; // the share of the whole period from which a timeline shows its finer course
@@ -145,9 +145,17 @@ function withScale(course) {
 
 // A finding's mark is in the middle of what shows of it. Its number makes way for that of a stronger one.
 function marksOf(findings, [start, end], pixels) {
-  const x = findings.map(it => it.end < start || it.start > end ? it.start : (Math.max(it.start, start) + Math.min(it.end, end)) / 2);
-  const free = k => x.slice(0, k).every(it => Math.abs(it - x[k]) * pixels / (end - start) > 18);
+  const x = findings.map(it => it.end < start || it.start > end ? NaN : (Math.max(it.start, start) + Math.min(it.end, end)) / 2);
+  const free = k => x.slice(0, k).every(it => !(Math.abs(it - x[k]) * pixels / (end - start) < 18));
   return { x, number: findings.map((it, k) => free(k) ? `${it.group}` : "") };
+}
+
+// No two regimes share a colour. Those with the most windows, and then the longest, get one, and the rest are grey.
+function coloursOf(windows) {
+  const sizes = new Map(), whole = Math.abs(windows.at(-1).end - windows[0].start);
+  for (const it of windows) sizes.set(it.group, (sizes.get(it.group) ?? 0) + 1 + Math.abs(it.end - it.start) / whole);
+  const first = [...sizes.keys()].sort((a, b) => sizes.get(b) - sizes.get(a));
+  return windows.map(it => REGIMES[first.indexOf(it.group)] ?? "#8f969f66");
 }
 
 function isoTicks() {
@@ -185,13 +193,13 @@ function drawCourse(host, chart) {
   if (coarse.cuts?.length) plot.segment({ x0: coarse.cuts, x1: coarse.cuts, y0: 0, y1: 1, line_color: MODEL, ...framed });
   tooltip(plot, plot.quad({ ...spanning, bottom: 0, top: ceiling, source: sources.bins, fill_alpha: 0 }), { attachment: "vertical" });
   if (windows.length) {
-    const data = source({ ...periods(windows), colour: windows.map(it => REGIMES[it.group % REGIMES.length]) });
+    const data = source({ ...periods(windows), colour: coloursOf(windows) });
     tooltip(plot, plot.quad({ ...spanning, bottom: 0.94, top: 1, source: data, fill_color: field("colour") }));
     plot.segment({ x0: field("left"), x1: field("left"), y0: 0.92, y1: 1, source: data, line_color: GREY, ...framed });
   }
   const marks = source({ ...periods(findings), x: findings.map(() => 0), number: findings.map(() => "") });
   if (findings.length) {
-    const common = { x: xy.x, source: marks, ...framed };
+    const common = { x: xy.x, source: marks, level: "overlay", ...framed }; // not cut off at the frame
     plot.quad({ ...spanning, bottom: 0, top: ceiling + 0.02, source: marks, fill_color: FINDING, fill_alpha: 0.18 });
     tooltip(plot, plot.scatter({ ...common, y: ceiling + 0.025, marker: "inverted_triangle", size: 11, color: FINDING }));
     plot.text({ ...common, y: ceiling + 0.045, text: field("number"), text_align: "center", text_color: FINDING, text_font_size: "12px" });
