@@ -186,3 +186,24 @@ def test_dask_pickles_closures_and_passes_arrays_beside_the_pickle():
 def test_collect_keeps_the_order_of_more_items_than_tasks(everywhere, monkeypatch):
     monkeypatch.setattr(engine.work, "MAX_TASKS", 70)  # enough for their results to be fetched in batches
     assert everywhere(lambda: engine.collect(operator.mul, range(200), 3)) == [list(range(0, 600, 3))] * 4
+
+
+@pytest.mark.parametrize(
+    ("count", "least", "parts"), [(0, 0, 1), (100_001, 0, 4), (10**8, 0, 8), (10**6, 400_000, 2)]
+)
+def test_even_parts_cover_the_entries_whatever_the_threads(count, least, parts):
+    found = engine.even_parts(count, least)
+    assert [0, *(it.stop for it in found)] == [*(it.start for it in found), count]
+    assert len(found) == parts
+
+
+def test_concurrent_stages_overlap_and_keep_the_caller_s_settings():
+    def stage():
+        meeting.wait()
+        return engine.thread_count(), engine.map(abs, [-1, -2])
+
+    meeting = threading.Barrier(2, timeout=60)
+    with tt.threads(3):
+        assert engine.concurrently(stage, stage) == ((3, [1, 2]), (3, [1, 2]))
+        with pytest.raises(ZeroDivisionError):
+            engine.concurrently(int, lambda: 1 / 0)

@@ -32,3 +32,11 @@ def test_a_change_that_lasts_and_a_weekly_peak_are_no_bursts():
     counts = np.zeros((2, 1, 60))
     counts[0, 0, 20:23], counts[1, 0, ::7] = 50, 50
     assert np.array_equal(damped(counts), counts)
+
+
+def test_a_large_log_is_damped_alike_whichever_mode_it_is_shared_out_by():
+    generator = np.random.default_rng(1)
+    counts = generator.poisson(1.0, (70, 90, 50)) * generator.choice([1, 300], (70, 90, 50), p=[0.99, 0.01])
+    result = damped(counts)
+    assert result.sum() < counts.sum() / 2
+    np.testing.assert_allclose(result, damped(counts.transpose(1, 0, 2)).transpose(1, 0, 2))

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tensorthaw import engine
 from tensorthaw.blocks import Block, SparseBlock, unfoldings
 from tensorthaw.blocks.layouts import Factors, Fibred, Flat, arranged
 from tensorthaw.blocks.memo import Memo
@@ -76,11 +77,19 @@ def expected_counts(
     For each mode from `first_mode` on, it gives every slice's values, shared among the components.
     """
     (stacked, offsets), rates = _stack(factors), np.empty(len(block.values))
-    counts = simd.table(*stacked.shape)
-    counts.fill(0.0)
     coords, values = np.ascontiguousarray(block.coords), np.ascontiguousarray(block.values)
-    sparse.share_counts(coords, values, stacked, offsets, first_mode % len(factors), rates, counts)
-    sparse.take_logs(rates)
+
+    def share(part: slice) -> np.ndarray:
+        own = simd.table(*stacked.shape)
+        own.fill(0.0)
+        sparse.share_counts(coords, values, part, stacked, offsets, first_mode % len(factors), rates, own)
+        sparse.take_logs(rates[part])
+        return own
+
+    # Each part has a table of its own, which must be small beside its entries.
+    counts, *others = engine.map_threads(share, engine.even_parts(len(values), 16 * len(stacked)))
+    for own in others:
+        counts += own
     modes = [counts[at : at + len(it), : it.shape[1]] for at, it in zip(offsets, factors, strict=True)]
     return modes[first_mode:], float(rates @ values)
 

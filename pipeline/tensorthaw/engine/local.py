@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import os
 from collections import deque
@@ -13,6 +14,9 @@ from tensorthaw.configuration import limits
 from tensorthaw.engine.context import as_task, in_task, setting, thread_count
 
 T = TypeVar("T")
+U = TypeVar("U")
+
+_LEAST_PART, _MOST_HALVINGS = 2**14, 3
 
 
 def results(
@@ -59,6 +63,27 @@ def map_threads(function: Callable[[Any], T], pieces: Sequence[Any]) -> list[T]:
     for helper in started:
         helper.result()
     return done
+
+
+def even_parts(count: int, least: int = 0) -> list[slice]:
+    """That many entries in a few parts for `map_threads`, each of at `least` so many and worth a thread.
+
+    The parts don't follow the number of threads, so neither does a sum over them.
+    """
+    parts = 2 ** min(max(count // max(least, _LEAST_PART), 1).bit_length() - 1, _MOST_HALVINGS)
+    return [slice(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
+
+
+def concurrently(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """The results of two independent stages, so that one's serial parts overlap the other's passes.
+
+    Unlike tasks, each may spread work of its own. The second runs on a thread that has this one's settings.
+    """
+    if thread_count() == 1:
+        return first(), second()
+    with ThreadPoolExecutor(1, thread_name_prefix="tensorthaw-stage") as thread:
+        later = thread.submit(contextvars.copy_context().run, second)
+        return first(), later.result()
 
 
 def _cancel_and_wait(futures: Iterable[Future[T]]) -> list[Future[T]]:

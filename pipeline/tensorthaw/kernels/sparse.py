@@ -188,22 +188,22 @@ def cell_rates(coords: ndarray, stacked: ndarray, offsets: tuple, rates: ndarray
 
 
 def share_counts(
-    coords: ndarray, values: ndarray, stacked: ndarray, offsets: tuple, first_mode: int, rates: ndarray,
-    counts: ndarray,
+    coords: ndarray, values: ndarray, part: slice, stacked: ndarray, offsets: tuple, first_mode: int,
+    rates: ndarray, counts: ndarray,
 ) -> None:  # fmt: skip
-    """As `cell_rates`, and adds each component's share of each value to the cell's rows of `counts`."""
+    """As `cell_rates` for a `part`, and adds each component's share of each value to its rows of `counts`."""
     shares = np.empty((_BATCH, stacked.shape[1]))
-    _share_counts(coords, values, stacked, offsets, first_mode, shares, rates, counts)
+    _share_counts(coords, values, part.start, part.stop, stacked, offsets, first_mode, shares, rates, counts)
 
 
 @kernel
 def _share_counts(
-    coords: ndarray, values: ndarray, stacked: ndarray, offsets: tuple, first_mode: int, shares: ndarray,
-    rates: ndarray, counts: ndarray,
+    coords: ndarray, values: ndarray, start: int, stop: int, stacked: ndarray, offsets: tuple,
+    first_mode: int, shares: ndarray, rates: ndarray, counts: ndarray,
 ) -> None:  # fmt: skip
     panels, ones = stacked.shape[1] // PANEL, splat(1.0, _PANEL)
-    for first in range(0, len(values), _BATCH):
-        count = min(_BATCH, len(values) - first)
+    for first in range(start, stop, _BATCH):
+        count = min(_BATCH, stop - first)
         for i in range(count):
             entry, total = np.uint64(first + i), splat(0.0, _PANEL)
             for p in range(panels):

@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from tensorthaw import engine
 from tensorthaw.kernels.entries import sort_order
 
 _NEIGHBOURS = (1, 2, 3, 7, 14)  # periods before and after: of days, they include the same day of the week
 _HEADROOM = 4.0
 _FEWEST_PERIODS = 8
+_PART = 2**16
 
 
 def damp_bursts(labels: Sequence[np.ndarray], periods: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -36,14 +39,49 @@ def damp_bursts(labels: Sequence[np.ndarray], periods: np.ndarray, counts: np.nd
     """
     if not len(labels) or not len(counts) or np.ptp(periods) + 1 < _FEWEST_PERIODS:
         return counts
-    groups, cells, when, totals = _totals(labels, periods, counts)
-    damped = _limited(cells, when, totals)
-    weights = np.ones(len(damped))
-    for mode in cells if len(cells) > 1 else ():
-        by_label, label, period, sums = _totals([mode], when, damped)
-        kept = _limited(label, period, sums) / sums
-        np.minimum(weights, kept[by_label], out=weights)
-    return counts * (damped * weights / totals)[groups]
+
+    def of_cells(entries: np.ndarray) -> _Cells:
+        groups, cells, when, totals = _totals(
+            [it[entries] for it in labels], periods[entries], counts[entries]
+        )
+        return _Cells(entries, groups, cells, when, totals, _limited(cells, when, totals))
+
+    def kept_of_labels(mode: int) -> np.ndarray:
+        by_label, label, period, sums = _totals(
+            [np.concatenate([it.labels[mode] for it in parts])], when, damped
+        )
+        return (_limited(label, period, sums) / sums)[by_label]
+
+    def scale(k: int) -> None:
+        part, own = parts[k], slice(*ends[k : k + 2])
+        weights = np.min([it[own] for it in kept], axis=0, initial=1.0) if kept else 1.0
+        scaled[part.entries] = counts[part.entries] * (part.damped * weights / part.totals)[part.groups]
+
+    parts = engine.map_threads(of_cells, _by_ranges(labels[0]))
+    when, damped = np.concatenate([it.periods for it in parts]), np.concatenate([it.damped for it in parts])
+    kept = engine.map_threads(kept_of_labels, range(len(labels) if len(labels) > 1 else 0))
+    scaled, ends = np.empty(len(counts)), np.cumsum([0, *(len(it.totals) for it in parts)])
+    engine.map_threads(scale, range(len(parts)))
+    return scaled
+
+
+class _Cells(NamedTuple):
+    """The `totals` of some `entries` by their cells' `labels` and `periods`, as `_totals` gives them."""
+
+    entries: np.ndarray
+    groups: np.ndarray
+    labels: list[np.ndarray]
+    periods: np.ndarray
+    totals: np.ndarray
+    damped: np.ndarray
+
+
+def _by_ranges(labels: np.ndarray) -> list[np.ndarray]:
+    """The entries of each of some ranges of labels, in order. A range's arrays should fit the cache."""
+    sizes = np.bincount(labels)
+    ranges = ((np.cumsum(sizes) - sizes) // max(_PART, len(labels) // 255 + 1)).astype(np.uint8)
+    ends = np.cumsum(np.bincount(ranges, sizes)).astype(np.int64)
+    return [part for part in np.split(np.argsort(ranges[labels], kind="stable"), ends) if len(part)]
 
 
 def _totals(
@@ -69,7 +107,8 @@ def _totals(
 
 def _limited(labels: Sequence[np.ndarray], periods: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Totals that are sorted by labels and then period, each limited by those of its labels nearby."""
-    series = np.cumsum(np.any([np.diff(mode, prepend=-1) for mode in labels], axis=0))
+    series = np.zeros(len(totals), np.int64)
+    np.cumsum(np.any([mode[1:] != mode[:-1] for mode in labels], axis=0), out=series[1:])
     keys = series * (periods.max() + 1 + max(_NEIGHBOURS)) + periods
     large, limited = np.flatnonzero(totals > 1), totals.copy()
     largest, second = np.zeros((2, len(large)))

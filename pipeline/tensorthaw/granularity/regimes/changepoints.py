@@ -6,11 +6,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorthaw import engine
 from tensorthaw.granularity.regimes.activity import Activity, Counts, running_at
 from tensorthaw.granularity.regimes.noise import Noise
 from tensorthaw.granularity.regimes.seasonality import Steady, deseasonalise
@@ -150,7 +151,7 @@ class ChangePoints:
 
     def fold_windows(self, shift: int) -> list[Partition]:
         """The windows that each fold finds without its hidden blocks."""
-        return [self.windows(shift, signal) for signal in self._fold_signals]
+        return engine.map_threads(partial(self.windows, shift), self._fold_signals)
 
     @cached_property
     def _fold_signals(self) -> list[Signal]:

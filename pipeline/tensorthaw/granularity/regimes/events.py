@@ -217,9 +217,9 @@ class Events(Observations):
 def likelihoods(entries: Entries, pilot: Pilot, k: int) -> np.ndarray:
     """Each entry's probability under each component, in all but the k-th searched mode."""
     rows, factors = _other_modes(entries, pilot, k)
-    product = factors[0][rows[0]]
+    product = factors[0].take(rows[0], axis=0)
     for factor, row in zip(factors[1:], rows[1:], strict=True):
-        product *= factor[row]
+        product *= factor.take(row, axis=0)
     return product
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorthaw import engine
 from tensorthaw.granularity.regimes.activity import TINY, running, running_at
 from tensorthaw.granularity.regimes.changepoints import ChangePoints
 from tensorthaw.granularity.regimes.events import Events, likelihoods
@@ -69,19 +70,18 @@ def _sample_losses(
         rates, profiles = data.cyclic_rates(pilot, found, windows)
     else:
         rates = data.rates(pilot, modes, every)[k]
-    logs = np.zeros(len(places))
-    for start in range(0, len(data.sample), _CHUNK):
+
+    def log_ratios(start: int) -> np.ndarray:
         entries = data.sample.take(slice(start, start + _CHUNK))
         chances, slices = likelihoods(entries, pilot, k), entries.slices[k]
         if line.cycles:
-            chances *= profiles[line.bins.window_of(slices)]
+            chances *= profiles.take(line.bins.window_of(slices), axis=0)
         before = _nearest(windows, slices)
-        left, right = (np.einsum("er,er->e", chances, rates[side]) for side in (before, before + 1))
-        logs += np.bincount(
-            np.searchsorted(places, slices + 1),
-            entries.weights * np.log((right + TINY) / (left + TINY)),
-            len(places),
-        )
+        left, right = (np.einsum("er,er->e", chances, rates.take(it, axis=0)) for it in (before, before + 1))
+        return entries.weights * np.log((right + TINY) / (left + TINY))
+
+    ratios = np.concatenate(engine.map_threads(log_ratios, range(0, len(data.sample), _CHUNK)))
+    logs = np.bincount(np.searchsorted(places, data.sample.slices[k] + 1), ratios, len(places))
     before = _nearest(windows, line.bins.edges[:-1])
     expected = np.sum(line.exposure[:, None] * profiles * (rates[before] - rates[before + 1]), axis=1)
     dispersion = np.average(found.noise.dispersion, weights=found.raw.sums.sum(axis=0) + TINY)

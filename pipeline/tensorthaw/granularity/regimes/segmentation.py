@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +26,7 @@ class Signal:
 
     sums: np.ndarray
     mixture: float
+    _found: list[np.ndarray] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def of(cls, activity: Activity, noise: Noise) -> Signal:
@@ -55,16 +54,18 @@ class Signal:
         triples = zip(edges[:-2].tolist(), edges[1:-1].tolist(), edges[2:].tolist(), strict=True)
         return np.array([segments.gain(self.sums, *triple, self.mixture) for triple in triples])
 
-    @cached_property
+    @property
     def _path(self) -> list[np.ndarray]:
-        edges, path = np.arange(len(self.sums)), []
-        gains, stale = np.zeros(len(edges)), np.ones(len(edges), bool)
-        for step in itertools.count():
-            edges = edges[: segments.thin(self.sums, self.mixture, penalty_at(step), edges, gains, stale)]
-            path.append(edges.copy())
-            if len(edges) == 2:
-                break
-        return path
+        """Found once. A `cached_property` would have threads take turns, before Python 3.12."""
+        if not self._found:
+            edges, path = np.arange(len(self.sums)), []
+            gains, stale = np.zeros(len(edges)), np.ones(len(edges), bool)
+            while not path or len(edges) > 2:
+                penalty = penalty_at(len(path))
+                edges = edges[: segments.thin(self.sums, self.mixture, penalty, edges, gains, stale)]
+                path.append(edges.copy())
+            self._found[:] = path
+        return self._found
 
     def settle(self, edges: np.ndarray, step: int) -> np.ndarray:
         """Those edges, each moved to its best place, less those that don't pay that step's penalty."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorthaw import engine
 from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.model import CPModel
@@ -37,11 +38,13 @@ class FinalFit:
     @classmethod
     def of(cls, events: Tensor, sample: Sample, windows: Partition, labels: Counts) -> FinalFit:
         """From the expected counts of the `labels`. Bursts are only shared out, so that they move nothing."""
-        folded = _Folded.of(Tensor.of(sample.damped, events.axes), sample.line, windows)
+        folded, whole = engine.concurrently(
+            lambda: _Folded.of(Tensor.of(sample.damped, events.axes), sample.line, windows),
+            lambda: None if sample.thinned else _Folded.of(events, sample.line, windows),
+        )
         per_label = sample.raw.values.sum() / max(sample.sizes, default=1)
         raw = damped = folded.fit(labels, only_time=sample.thinned and per_label < _FEW_EVENTS)
-        if not sample.thinned:
-            whole = _Folded.of(events, sample.line, windows)
+        if whole:
             return cls(folded, whole, damped, whole.share(folded.factors(damped)))
         for _ in range(1 if per_label >= _WELL_PLACED or pools_of(events.axes, long=True) else 2):
             raw = _share_by_blocks(events, sample.line, windows, folded.factors(raw))

@@ -130,12 +130,12 @@ class Halves:
             first = counts / 2
         classes = stretches * (phases.max() + 1) + phases
         classes = positions(classes, distinct(classes, classes.max() + 1))
-        found = [Rows.of(mode, counts) for mode in labels]
+        found = engine.map_threads(lambda mode: Rows.of(mode, counts), labels)
         modes = np.argsort([np.sum(np.bincount(places, counts) ** 2) for _, places in found], kind="stable")
         rows, places = zip(*(found[k] for k in modes), strict=True)
         coords = np.stack([*places, classes])
         shape = coords.max(axis=1) + 1
-        sides = [SparseBlock.of(coords[:, own > 0], own[own > 0], shape) for own in (first, counts - first)]
+        sides = engine.map_threads(lambda own: _summed(coords, own, shape), [first, counts - first])
         limit = max(_ENTRIES, _ENTRIES_A_ROW * sum(shape))
         while len((whole := SparseBlock.join(sides)).values) > limit:
             share = 0.9 * limit / len(whole.values)
@@ -152,6 +152,10 @@ class Halves:
         return congruences(
             *([f * s for f, s in zip(model, scales, strict=False)] for model in (ours, theirs))
         )
+
+
+def _summed(coords: np.ndarray, counts: np.ndarray, shape: Sequence[int]) -> SparseBlock:
+    return SparseBlock.of(np.compress(counts > 0, coords, axis=1), counts[counts > 0], shape)
 
 
 def _thue_morse(count: int) -> np.ndarray:
