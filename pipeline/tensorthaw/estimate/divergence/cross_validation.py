@@ -15,6 +15,7 @@ from tensorthaw.estimate.quadratic.jackknife import Jackknife, margins
 from tensorthaw.selection.splits import mean_and_error
 
 _FOLDS = 5
+_ROUGH_CENTRES = 32
 _WIDTHS = 2.0 ** np.arange(-3, 2, 2)  # times the median distance between a point and a centre
 _PENALTIES = 10.0 ** np.arange(-7, 1.1, 0.5)  # times the trace of H
 _CAPPED = 0.22  # a share of its cap at which the ratio's tail is too heavy to extrapolate
@@ -54,7 +55,7 @@ def ridge_path(matrix: np.ndarray, vector: np.ndarray, penalties: np.ndarray) ->
 
     # The penalties' systems are the blocks of one.
     off_diagonal = np.tile(np.append(off_diagonal, 0), len(penalties))[:-1]
-    right = np.tile(reflect(vector[:, None], "T"), (len(penalties), 1))
+    right = np.tile(reflect(vector[:, None], "T")[:, 0], len(penalties))
     solved = lapack.dgtsv(off_diagonal, np.add.outer(penalties, diagonal).ravel(), off_diagonal, right)[3]
     return reflect(solved.reshape(-1, size).T, "N")
 
@@ -90,10 +91,12 @@ def fit_ratio(
         found = engine.map_threads(lambda each: _cross_validate(each[0], each[1], ratio, mixing), candidates)
         return max(found, key=lambda each: each.score)
 
-    # The score is smooth in the width, so every other one is tried, and then the best one's neighbours.
-    rough = best([(distances, width) for distances in scaled for width in _WIDTHS])
-    finer = best([(rough.distances, rough.width * step) for step in (0.5, 2)])
-    choice = max(rough, finer, key=lambda each: each.score)
+    # A few centres find the scaling, and the width to a factor of two. All of them settle it.
+    step = max(1, scaled[0][0].shape[1] // _ROUGH_CENTRES)
+    fewer = [(first[:, ::-step].copy(), second[:, ::-step].copy()) for first, second in scaled]
+    rough = best([(distances, width) for distances in fewer for width in _WIDTHS])
+    [distances] = [whole for whole, few in zip(scaled, fewer, strict=True) if few is rough.distances]
+    choice = best([(distances, rough.width * factor) for factor in (0.5, 1, 2)])
 
     kernels = _kernels(choice.distances, choice.width)
     moments = ratio.moments(ratio.sums(*kernels))
