@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+_LITTLE = 2**29
+
 
 @functools.cache
 def machine_memory() -> int:
@@ -62,7 +64,14 @@ def _numbers(*files: Path) -> list[int]:
 
 
 def release_memory() -> None:
-    """Hand the heap's free pages back. glibc keeps those of a large step, which later arrays seldom fit."""
+    """Hand the heap's free pages back. glibc keeps those of a large step, which later arrays seldom fit.
+
+    That takes time, and so does getting them again. It is spared where the process holds little.
+    """
+    import psutil
+
+    if psutil.Process().memory_info().rss < _LITTLE:
+        return
     gc.collect()
     with suppress(AttributeError, OSError, TypeError):  # other C libraries have no such call
         ctypes.CDLL(None).malloc_trim(0)

@@ -66,11 +66,11 @@ class Files:
         found: Any = self._call("find", f"{self.root}/{folder}".rstrip("/"), verb="listed", detail=True) or {}
         return {path[len(self.root) + 1 :]: entry["size"] for path, entry in found.items()}
 
-    def sync(self, keys: Sequence[str]) -> None:
-        """Make local files, and their entries in the folders up to the root's own, survive a power cut."""
+    def sync(self, keys: Sequence[str], contents: bool = True) -> None:
+        """Make local files' entries in the folders above them, and their `contents`, survive a power cut."""
         if not self.local:
             return  # an object store answers a write only once it is durable
-        paths = {f"{self.root}/{key}" for key in keys}
+        paths = {f"{self.root}/{key}" for key in keys} if contents else set()
         folders = {f"{self.root}/{key[:at]}" for key in keys for at in [0, *_ends(key)[1:]]}
         # A disk commits many requests together in the time of one.
         with ThreadPoolExecutor(_CONCURRENT_SYNCS) as pool:

@@ -79,7 +79,7 @@ class Folder(Files):
                 self.sync_all(f"{drafts}/{scratch.name}")
                 for number, (key, _) in enumerate(contents):
                     _move_into_place(scratch / str(number), Path(self.root, key))
-                    self.sync_all(key)
+                    self.sync([key], contents=False)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 

@@ -153,6 +153,8 @@ class Distributed(Cluster):
 
     @contextmanager
     def _lifetime(self) -> Iterator[None]:
+        import distributed  # noqa: F401  (in the background, that could collide with a step's import of Dask)
+
         # Signals reach only the main thread, so none cuts a launch or a close short in this one.
         patience = max(self.settings.wait, limits().outage_seconds)
         joined = setting(needs_client, lambda: self.client is not None)
