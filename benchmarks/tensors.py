@@ -159,3 +159,31 @@ def seasonal_field(months=720, shape=(180, 360)):
         "lon": np.arange(shape[1]) * 360 / shape[1],
     }
     return xr.DataArray(values, coords, list(coords), "sst")
+
+
+def jet(shape, seed=0):
+    """Turbulence in a meandering jet that widens along the last mode, with calm around it."""
+    time, across, along = np.ix_(*(np.linspace(0, 1, size) for size in shape))
+    middle = 0.5 + 0.1 * np.sin(5 * along - 4 * time)
+    envelope = np.exp(-(((across - middle) / (0.05 + 0.15 * along)) ** 2))
+    return envelope * (1 + 0.5 * turbulent(shape, 3.2, seed))
+
+
+def storms(shape, count=25, seed=0):
+    """Vortices of many sizes that drift, rise and fade along the first mode, over a steady gradient."""
+    time, across, along = np.ix_(*(np.linspace(0, 1, size) for size in shape))
+    field = 0.1 * np.cos(3 * across) * np.ones(shape)
+    for start, y, x, dy, dx, size, power in np.random.default_rng(seed).random((count, 7)):
+        age, radius = time - start, 0.015 * 6**size
+        field += (
+            np.cos(9 * power)
+            * np.exp(-((age / 0.15) ** 2) - ((across - y - (dy - 0.5) * age) / radius) ** 2)
+            * np.exp(-(((along - x - (dx - 0.5) * age) / radius) ** 2))
+        )
+    return field
+
+
+def continents(shape, seed=0):
+    """A mask of a third of a map."""
+    height = turbulent(shape, 2.2, seed)
+    return height > np.quantile(height, 2 / 3)

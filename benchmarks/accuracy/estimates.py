@@ -5,11 +5,11 @@ The rows that say so were in view when the method's constants were set, and so w
 
 import numpy as np
 import sparse
-import zarr
 
 import tensorthaw as tt
 from benchmarks import tensors
 from benchmarks.harness import chosen, header, row
+from benchmarks.magnified import Magnified
 
 CORES = ("all",)
 SHAPE = (220, 140, 180)
@@ -40,10 +40,21 @@ CASES = {
     "matrix": (lambda: tensors.spectrum((2000, 700), 0.9, seed=18), (10, 10), 80, 50),
     "order 4": (lambda: tensors.spectrum((50, 40, 44, 48), 0.8, seed=19), (5, 4, 5, 4), 22, 50),
 }
+GRID, STORE = (150, 140, 160), (1500, 1300, 1400)
+CHUNKS = {"64^3": (64,) * 3, "128^3": (128,) * 3, "a time step": (1, *STORE[1:]), "256^3": (256,) * 3}
+# A maker of the field that is magnified, one of its mask, and the error.
 FIELDS = {
-    "smooth": lambda: tensors.smooth((360, 340, 300), 0.06, 0.002, seed=21),
-    "fast decay": lambda: tensors.spectrum((360, 340, 300), 1.3, 0.003, seed=22),
-    "smooth, order 4": lambda: tensors.smooth((80, 80, 80, 60), 0.15, 0.001, seed=23),
+    "storms": (lambda: tensors.storms(GRID, seed=21), None, 0.01),
+    "sea temperatures' anomalies": (lambda: np.nan_to_num(tensors.sea_anomalies()), None, 0.2),
+    "rough turbulence": (lambda: tensors.turbulent(GRID, 2.5, seed=22), None, 0.1),
+    "a front, with land (tuned on)": (
+        lambda: tensors.front(GRID),
+        lambda: tensors.continents(GRID[1:], 23),
+        0.01,
+    ),
+    "smooth": (lambda: tensors.smooth(GRID, 0.06, 0, seed=24), None, 0.001),
+    "a jet (tuned on)": (lambda: tensors.jet(GRID), None, 0.01),
+    "Indian Pines (tuned on)": (tensors.indian_pines, None, 0.02),
 }
 NOISES = {
     "Gaussian": lambda random, shape: random.standard_normal(shape),
@@ -100,17 +111,19 @@ def ranks(tries=20, shape=(120, 110, 100)):
 
 
 def ratios():
-    """Stores of 20 chunks a side, like 10 GB in chunks of 64, of which a twentieth may be read."""
-    header("tensor", "error", "share read", "expected ratio", "reached", "off by a factor of")
-    for name, make in FIELDS.items():
-        data = make().astype(np.float32)
-        store = zarr.create_array({}, data=data, chunks=[n // 20 for n in data.shape], compressors=None)
-        for error in 0.1, 0.01:
-            with tt.config(sample_bytes=2**19):
-                expected = tt.estimate_compression(store, error)
-            reached = tt.tucker(data, target_error=error).compression
-            off = max(expected.value / reached, reached / expected.value)
-            row(name, error, expected.bytes_read / data.nbytes, expected.value, reached, off)
+    """Of computed stores of 10.9 GB. A star marks an interval that misses the ratio."""
+    header("field", "error", "ratio", *(f"expected / it, chunks of {it}" for it in CHUNKS), "most read")
+    for name, (make, mask, error) in FIELDS.items():
+        field, land = make(), mask and mask()
+        stores = [Magnified(field, STORE, chunks, land) for chunks in CHUNKS.values()]
+        best = stores[0].best_ratio(error)[0]
+        found = [tt.estimate_compression(tt.Tensor(store), error) for store in stores]
+        cells = [
+            f"{it.value / best:.2f} ({low:.2g} to {high:.2g}){'' if low <= 1 <= high else ' *'}"
+            for it in found
+            for low, high in [np.divide(it.interval, best)]
+        ]
+        row(name, error, best, *cells, f"{max(it.bytes_read for it in found) / stores[0].nbytes:.1%}")
 
 
 def main():

@@ -23,18 +23,26 @@ _AMPLE_ENTRIES, _MOST_ENTRIES = 2**24, 2**25  # of a default sub-tensor, with 4 
 _BYTES_PER_ENTRY = 64  # of a sample, with its unfoldings and residuals
 _BYTES_PER_MODEL = 160  # of a grid of ranks, with its table
 _MATRIX_COPIES = 12
-_FIBRE_LENGTH, _FIBRE_ENTRIES = 768, 2**22
-_FIBRE_SHARE, _FIBRE_BYTES = 0.036, (1, 16)  # of a tensor that its fibres read, within so many `sample_bytes`
-_LEAST_PENCILS, _ENOUGH_SLABS = 4, 64
+_FIBRE_LENGTH, _FIBRE_ENTRIES = 512, 2**21
+_FIBRE_SHARE, _FIBRE_BYTES = 0.049, (1, 16)  # of a tensor that its fibres read, within so many `sample_bytes`
+_LEAST_PENCILS, _FEW_PENCILS, _ENOUGH_SLABS = 4, 32, 64
+_THICK = 8  # slices of a chunk, from which a few chunks in a row show how rank grows with length
+_OVERHEAD = 1.005  # of a chunk, for its checksum and its place in an index
 _PAGE_BYTES = 4096
 
 
 class Shape(NamedTuple):
-    """A sample: for each mode, so many indices from so many slabs of that side."""
+    """A sample in `parts`. Each has, for each mode, so many indices from so many slabs of that side."""
 
     counts: tuple[int, ...]
     slabs: tuple[int, ...]
     sides: tuple[int, ...]
+    parts: int = 1
+    run: bool = False
+    """Whether the slabs along the fibres are neighbours, and cover just a part of that mode."""
+
+    def nbytes(self, itemsize: float) -> int:
+        return int(itemsize * self.parts * math.prod(self.slabs) * math.prod(self.sides))
 
 
 def sample_shape(shape: Sequence[int], samples: int | None, in_slabs: bool = False) -> tuple[int, ...]:
@@ -67,17 +75,26 @@ def shape_for_ranks(shape: Sequence[int], ranks: Sequence[int]) -> tuple[int, ..
 def fibre_bytes(nbytes: int, max_bytes: int | None) -> int:
     """What the fibres of all modes may read together."""
     least, most = (count * limits().sample_bytes for count in _FIBRE_BYTES)
-    return min(int(min(max(_FIBRE_SHARE * nbytes, least), most)), max_bytes or most)
+    return min(int(min(max(_FIBRE_SHARE * nbytes, least), most)), most if max_bytes is None else max_bytes)
 
 
 def fibre_shapes(size: Size, ranks: Sequence[int], max_bytes: int | None) -> list[Shape]:
-    """Each mode's sample. A mode whose chunks are too thin to reach far along it gets more of the bytes."""
-    budget = fibre_bytes(size.nbytes, max_bytes)
-    equal = [_fibre_shape(size, mode, rank, budget // len(ranks)) for mode, rank in enumerate(ranks)]
-    ample = [_fibre_shape(size, mode, rank, budget) for mode, rank in enumerate(ranks)]
-    weights = [1 + 3 * (a.counts[k] < b.counts[k]) for k, (a, b) in enumerate(zip(equal, ample, strict=True))]
-    shares = (budget * weight // sum(weights) for weight in weights)
-    return [_fibre_shape(size, mode, ranks[mode], share) for mode, share in enumerate(shares)]
+    """Each mode's sample. What one mode leaves of its share of the bytes goes to the next.
+
+    A mode with too many slabs to read gets more. If its slabs lie apart, it keeps half for closer ones.
+    """
+    budget, modes = fibre_bytes(size.nbytes, max_bytes), range(len(ranks))
+    equal = [_fibre_shape(size, k, ranks[k], budget // len(ranks)) for k in modes]
+    partial = [it.slabs[k] * it.sides[k] < (size.shape or ())[k] for k, it in enumerate(equal)]
+    gains = [equal[k].slabs[k] < _fibre_shape(size, k, ranks[k], budget).slabs[k] for k in modes]
+    weights, shapes = [(4 if equal[k].run else 7) if gains[k] else 1 for k in modes], {}
+    for k in sorted(modes, key=lambda k: (partial[k], -equal[k].slabs[k])):
+        share = budget * weights[k] // sum(weights[j] for j in modes if j not in shapes)
+        shapes[k] = _fibre_shape(size, k, ranks[k], share)
+        if kept := shapes[k].slabs[k] * shapes[k].sides[k] < (size.shape or ())[k] and not shapes[k].run:
+            shapes[k] = _fibre_shape(size, k, ranks[k], share // 2)
+        budget -= (1 + kept) * shapes[k].nbytes(size.itemsize)
+    return [shapes[k] for k in modes]
 
 
 def _fibre_shape(size: Size, mode: int, rank: int, budget: int) -> Shape:
@@ -85,31 +102,43 @@ def _fibre_shape(size: Size, mode: int, rank: int, budget: int) -> Shape:
     shape = size.shape or ()
     sides = size.chunks or (*[1] * (len(shape) - 1), min(shape[-1], int(_PAGE_BYTES // size.itemsize)))
     available = [-(-length // side) for length, side in zip(shape, sides, strict=True)]
-    chunks = max(1, int(budget / (INDEXES * size.itemsize * math.prod(sides))))
+    chunks = max(1, int(budget / (_OVERHEAD * size.itemsize * math.prod(sides))))
     length = -(-shape[mode] // -(-shape[mode] // max(_FIBRE_LENGTH, 2 * _DEFAULT_PER_RANK * rank)))
     pencils = min(_LEAST_PENCILS, math.prod(available) // available[mode])
     along = min(length, available[mode], chunks, max(chunks // pencils, _ENOUGH_SLABS))
+    if run := along < min(available[mode], _ENOUGH_SLABS) and sides[mode] >= _THICK:
+        along //= 1 + (pencils > 1 and along >= 2 * _LEAST_PENCILS)
     length = min(length, along * sides[mode])
     fibres = max(_FIBRE_ENTRIES // length, _DEFAULT_PER_RANK * length)
+
+    # A grid of few pencils would lie at few places in each mode, so those are each placed by itself.
+    pencils = min(chunks // along, math.prod(available) // available[mode])
+    parts = pencils if pencils <= _FEW_PENCILS else 1
+    fibres, chunks = max(fibres // parts, 1), chunks // parts
 
     def across(extents: Sequence[int]) -> list[int]:
         return list(largest_box([*extents[:mode], 1, *extents[mode + 1 :]], fibres, fibres))
 
     most, slabs = list(map(min, available, across(shape))), [1] * len(shape)
-    while roomy := [
-        k for k, n in enumerate(slabs) if n < most[k] and along * math.prod(slabs) // n * (n + 1) <= chunks
-    ]:
+    while parts == 1 and (
+        roomy := [
+            k
+            for k, n in enumerate(slabs)
+            if n < most[k] and along * math.prod(slabs) // n * (n + 1) <= chunks
+        ]
+    ):
         slabs[min(roomy, key=lambda k: (slabs[k], -available[k]))] += 1
     counts = across([min(n, count * side) for n, count, side in zip(shape, slabs, sides, strict=True)])
     counts[mode], slabs[mode] = length, along
-    return Shape(tuple(counts), tuple(slabs), tuple(sides))
+    return Shape(tuple(counts), tuple(slabs), tuple(sides), parts, run)
 
 
 def fibre_cost(size: Size, ranks: Sequence[int], max_bytes: int | None) -> Cost:
-    """Of the estimates that rest on each mode's fibres. A mode that they don't resolve is read twice."""
-    budget = fibre_bytes(size.nbytes, max_bytes)
-    entries = max(math.prod(it.counts) + max(it.counts) ** 2 for it in fibre_shapes(size, ranks, max_bytes))
-    return size.a_gather(min(2 * budget, max_bytes or 2 * budget), _BYTES_PER_ENTRY * entries)
+    """Of the estimates that rest on each mode's fibres."""
+    shapes = fibre_shapes(size, ranks, max_bytes)
+    entries = max(it.parts * math.prod(it.counts) + max(it.counts) ** 2 for it in shapes)
+    read = max(fibre_bytes(size.nbytes, max_bytes), sum(it.nbytes(size.itemsize) for it in shapes))
+    return size.a_gather(min(int(INDEXES * read), max_bytes or 2 * read), _BYTES_PER_ENTRY * entries)
 
 
 def tucker_sample_cost(

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorthaw.formatting import describe
 from tensorthaw.model.factored import Factored
+from tensorthaw.preprocess.transforms import Transform
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,8 +70,7 @@ class TuckerModel(Factored):
     @property
     def nbytes(self) -> int:
         """The size of the core, the factors and the statistics of the preprocessing."""
-        statistics = [it for step in self.preprocessing for it in vars(step).values()]
-        return sum(it.nbytes for it in (self.core, *self.loadings, *statistics) if isinstance(it, np.ndarray))
+        return sum(it.nbytes for it in (self.core, *self.loadings)) + statistics_bytes(self.preprocessing)
 
     @property
     def compression(self) -> float:
@@ -90,3 +90,9 @@ class TuckerModel(Factored):
     def __repr__(self) -> str:
         quality = f"relative error {self.relative_error:.4g}, compression {self.compression:,.1f}"
         return f"TuckerModel(ranks {self.ranks} of {describe(self.shape)}, {quality})"
+
+
+def statistics_bytes(preprocessing: Sequence[Transform]) -> int:
+    """What a model must keep in order to undo those steps."""
+    values = [it for step in preprocessing for it in vars(step).values()]
+    return sum(it.nbytes for it in values if isinstance(it, np.ndarray))

@@ -57,28 +57,43 @@ def test_the_ratio_is_foreseen_from_a_twentieth_of_a_store(shape, scales, chunks
     assert estimate.interval[0] < truth < estimate.interval[1]
 
 
+def test_a_sample_of_few_chunks_says_that_it_may_be_far_off():
+    data = field((64, 64, 64), (1, 1, 1))
+    data[:, :32] *= 0.01
+    data[32:, :, 32:] += 0.3 * field((32, 64, 32), (2, 4, 2), seed=1)
+    estimate = tt.estimate_compression(stored(data, (16,) * 3), 0.02, max_bytes=data.nbytes // 5)
+    assert estimate.interval[0] < best_ratio(data, 0.02) < estimate.interval[1]
+    assert "few places" in estimate.notes[0]
+
+
 def test_noise_counts_once_and_cannot_be_compressed():
-    store = VirtualStore((90, 80, 70), (3, 5, 4), noise=0.1)
-    assert tt.estimate_compression(store, 0.11).ranks == (3, 5, 4)
-    hopeless = tt.estimate_compression(store, 0.001)
-    assert hopeless.value < 1
+    x = tt.open_tensor(VirtualStore((90, 80, 70), (3, 5, 4), noise=0.1)).load()
+    tt.config(sample_bytes=x.nbytes // 2)
+    assert tt.estimate_compression(x, 0.11).ranks == (3, 5, 4)
+    hopeless = tt.estimate_compression(x, 0.001)
+    assert (hopeless.method, hopeless.value < 1) == ("fibres", True)
     assert "no model" in hopeless.describe()
 
 
-def test_masked_cells_do_not_raise_the_ranks():
+@pytest.mark.parametrize("sampled", [False, True])
+def test_the_ratio_counts_masks_the_datas_type_and_the_preprocessing(sampled):
     data = field((60, 50, 40), (2, 2, 2))
-    whole = tt.estimate_compression(data, 0.05).value
-    data[:, 10:25, 5:20] = np.nan
-    assert 1 / 1.5 < tt.estimate_compression(data, 0.05).value / whole < 1.5
+    masked, counts = data.copy(), np.rint(1000 * data / data.std()).astype("i2")
+    masked[:, 10:25, 5:20] = np.nan
+    tt.config(sample_bytes=counts.nbytes - 1 if sampled else 2**20)
+    for x in masked, counts, tt.open_tensor(data).centre(0):
+        estimate, reached = tt.estimate_compression(x, 0.05), tt.tucker(x, target_error=0.05).compression
+        assert estimate.method == ("fibres" if sampled else "exact")
+        assert estimate.value == pytest.approx(reached, rel=0.3 * sampled)
 
 
 def test_what_cannot_be_sampled_is_refused():
     with pytest.raises(ConfigError, match="target_error"):
         tt.estimate_compression(np.ones((9, 9)), 1)
     with pytest.raises(DataError, match="mostly zeros"):
-        tt.estimate_compression(np.zeros((9, 9)), 0.1)
+        tt.estimate_compression(np.zeros((9, 9)), 0.1, max_bytes=500)
     with pytest.raises(DataError, match="missing"):
-        tt.estimate_compression(np.full((9, 9), np.nan), 0.1)
+        tt.estimate_compression(np.full((9, 9), np.nan), 0.1, max_bytes=500)
     with pytest.raises(BudgetError, match="max_bytes is 1,000"):
         tt.estimate_compression(VirtualStore((999,) * 3, (2, 2, 2)), 0.1, max_bytes=1000)
 
@@ -117,6 +132,7 @@ def test_a_large_grid_keeps_the_best_model_of_each_size(monkeypatch):
     short = tt.search_ranks(data, 12)
     assert len(short.table) < len(full.table) / 5 < math.prod([12] * 3)
     assert short.best in short.table.index
+    assert short.frontier.equals(full.frontier)
     for error in 0.5, 0.2, 0.1:
         assert short.least_ranks(error) == full.least_ranks(error) is not None
 

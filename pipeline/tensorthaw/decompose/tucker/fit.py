@@ -89,7 +89,26 @@ def tucker(
     >>> model.ranks, round(model.compression, 1)
     ((2, 2, 2), 9.1)
     """
-    dtype, data_bytes = _stored_type(x)
+    model = fit_model(x, ranks, target_error, max_iter, tol, seed)
+    if target_error is not None and model.compression <= 1:
+        raise _no_smaller(
+            target_error,
+            f"the smallest found, of the ranks {describe(model.ranks)}, takes "
+            f"{1 / model.compression:.2f} times its {model.data_bytes:,} bytes",
+        )
+    return model
+
+
+def fit_model(
+    x: Tensor,
+    ranks: Ranks | None,
+    target_error: float | None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    seed: int = 0,
+) -> TuckerModel:
+    """What `tucker` gives, even if it is larger than the data."""
+    dtype, data_bytes = stored_type(x)
     if (ranks is None) == (target_error is None):
         raise ConfigError("Give either ranks, such as (10, 10, 5), or a target_error, such as 0.01.")
     if ranks is None:
@@ -116,7 +135,7 @@ def tucker(
     if dtype == np.float32 and np.abs(fit.core).max() * divisor > np.finfo(dtype).max:
         dtype = np.dtype(np.float64)  # the core's entries are sums of many
     fit = _fix_signs(fit)
-    model = TuckerModel(
+    return TuckerModel(
         x.axes,
         x.occupied,
         tuple(factor.astype(dtype) for factor in fit.factors),
@@ -132,13 +151,6 @@ def tucker(
         metadata=x.metadata,
         masks=fit.masks,
     )
-    if target_error is not None and model.compression <= 1:
-        raise _no_smaller(
-            target_error,
-            f"the smallest found, of the ranks {describe(model.ranks)}, takes "
-            f"{1 / model.compression:.2f} times its {data_bytes:,} bytes",
-        )
-    return model
 
 
 def _no_smaller(target_error: float, reason: str) -> DataError:
@@ -148,7 +160,7 @@ def _no_smaller(target_error: float, reason: str) -> DataError:
     )
 
 
-def _stored_type(x: Tensor) -> tuple[np.dtype, int]:
+def stored_type(x: Tensor) -> tuple[np.dtype, int]:
     """The type of a model of `x`, and the bytes of `x`."""
     if x.sparse:
         return np.dtype(np.float64), x.source.nbytes
@@ -257,7 +269,7 @@ def solve_to_error(x: Tensor, target: Target, limit: int, generator: np.random.G
 
 
 def _as_stored(fit: Fit, x: Tensor) -> Fit:
-    dtype = _stored_type(x)[0]
+    dtype = stored_type(x)[0]
     with np.errstate(over="ignore"):
         core = fit.core.astype(dtype)
     return Fit(core, [it.astype(dtype) for it in fit.factors]) if np.isfinite(core).all() else fit

@@ -114,7 +114,7 @@ def truncate(fit: Fit, allowed: float, exact: bool = False) -> Fit:
     for n_iter in range(1, 1 + max(sweeps, 1)):  # noqa: B007
         for k in range(core.ndim):
             corner = core[tuple(slice(None if j == k else rank) for j, rank in enumerate(ranks))]
-            turn = _all_vectors(unfolded(corner, k), exact)
+            turn = all_vectors(unfolded(corner, k), exact)
             core, factors[k] = mode_product(core, turn, k), factors[k] @ turn
         before, (ranks, cut) = ranks, smallest_corner(core, shape, allowed - error)
         if ranks == before:
@@ -125,7 +125,7 @@ def truncate(fit: Fit, allowed: float, exact: bool = False) -> Fit:
     )
 
 
-def _all_vectors(matrix: np.ndarray, exact: bool) -> np.ndarray:
+def all_vectors(matrix: np.ndarray, exact: bool = False) -> np.ndarray:
     """As many left singular vectors as rows."""
     padded = np.pad(matrix, [(0, 0), (0, len(matrix))]) if len(matrix) > matrix.shape[1] else matrix
     return Spectrum(padded, exact).vectors(len(matrix))

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from tensorthaw.decompose.tucker.fit import fit_model, stored_type
+from tensorthaw.decompose.tucker.to_error import WHOLE
 from tensorthaw.errors import DataError
+from tensorthaw.estimate.costs import fibre_bytes
 from tensorthaw.estimate.options import CompressionOptions
 from tensorthaw.estimate.tucker.sampler import check_bytes
-from tensorthaw.estimate.tucker.spectra import Tails, model_size, read_spectra
+from tensorthaw.estimate.tucker.spectra import FEW_PLACES, Tails, model_size, read_spectra
 from tensorthaw.formatting import describe
 from tensorthaw.model import Estimate
+from tensorthaw.model.tucker import statistics_bytes
 from tensorthaw.tensor import Tensor
 
 _SLACK = 1.4  # for the fibres' sampling error
+# What lies outside a single pencil may change the model's size, and its squared error, by these factors.
+_SIZE_DOUBT, _ERROR_DOUBT = 2.0, 3.0
+_FEW = (
+    "The chunks are large, so the sample lies in few places, and data that differs from place to place may "
+    "be far off. Smaller chunks, or a larger sample_bytes, give a closer estimate."
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -35,12 +43,20 @@ class CompressionEstimate(Estimate):
     def describe(self) -> str:
         """The estimate as a sentence."""
         start = f"At a relative error of {100 * self.target_error:g}%, expect"
-        if self.value <= 1:
+        value, (low, high) = self.value, self.interval
+        if high <= 1:
             return f"{start} no model to be smaller than the data."
-        value, low, high = (f"{float(f'{ratio:.2g}'):,.12g}" for ratio in (self.value, *self.interval))
-        return (
-            f"{start} a model {value} times smaller ({low} to {high}), of ranks near {describe(self.ranks)}."
-        )
+        if value <= 1:
+            return f"{start} no model to be smaller than the data, or at best {_rounded(high)} times smaller."
+        span = f" ({_rounded(low)} to {_rounded(high)})" * (low < high)
+        return f"{start} a model {_rounded(value)} times smaller{span}, of ranks near {describe(self.ranks)}."
+
+    def __repr__(self) -> str:
+        return f"CompressionEstimate({self.describe()})"
+
+
+def _rounded(ratio: float) -> str:
+    return f"{float(f'{ratio:.2g}'):,.12g}" if ratio >= 2 else f"{ratio:.2f}"
 
 
 def estimate_compression(
@@ -55,7 +71,7 @@ def estimate_compression(
     target_error : float
         A relative error, such as 0.01.
     max_bytes : int, optional
-        Read no more. By default, under 5% of a large store is read, and at most a few gigabytes.
+        Read no more. By default, under 5% of a large store is read, and at most 2 GiB.
     seed : int
         Fixes the sample.
 
@@ -63,6 +79,7 @@ def estimate_compression(
     -------
     CompressionEstimate
         An `Estimate` of the ratio, which also has the `ranks`. Below 1, no model is smaller than the data.
+        A tensor of a few million entries is just compressed, and the `method` is then "exact".
 
     Examples
     --------
@@ -74,23 +91,27 @@ def estimate_compression(
     error = CompressionOptions.check(target_error=target_error).target_error
     if x.sparse or x.ndim < 2:
         raise DataError("Only a dense tensor of two modes or more can be sampled. Use search_ranks.")
-    spectra = read_spectra(x, [1] * x.ndim, check_bytes(max_bytes), seed, error=error)
-    allowed = error**2 * spectra.mean_square
-    found = [_least_ranks(tails, allowed) for tails in (spectra.tails, spectra.high, spectra.low)]
-    ratio, *ends = (float(x.size / model_size(x.shape, ranks)) for ranks in found)
-    return CompressionEstimate(
-        ratio,
-        (min(ratio, *ends) / _SLACK, max(ratio, *ends) * _SLACK),
-        spectra.entries_read,
-        spectra.bytes_read,
-        spectra.lengths,
-        "fibres",
-        ranks=found[0],
-        target_error=error,
-    )
+    max_bytes, (dtype, data_bytes) = check_bytes(max_bytes), stored_type(x)
+    if x.size <= WHOLE and x.small and x.source.nbytes <= fibre_bytes(x.source.nbytes, max_bytes):
+        model = fit_model(x, None, error, seed=seed)  # which takes less than a sample of as many entries
+        read = x.size, x.source.nbytes, x.shape, "exact"
+        return CompressionEstimate(
+            model.compression, (model.compression,) * 2, *read, ranks=model.ranks, target_error=error
+        )
+    spectra = read_spectra(x, [1] * x.ndim, max_bytes, seed, error=error)
+    allowed, kept = error**2 * spectra.mean_square, statistics_bytes(x.preprocessing)
+    doubt = _ERROR_DOUBT ** (1 / spectra.places)
+    cases = (spectra.tails, allowed), (spectra.high, allowed / doubt), (spectra.low, allowed * doubt)
+    found = [_least_ranks(*case) for case in cases]
+    sizes = [dtype.itemsize * float(model_size(x.shape, it)) for it in (*found, [1] * x.ndim, x.shape)]
+    slack = _SLACK * _SIZE_DOUBT ** (1 / spectra.places)
+    ends = min(slack * max(sizes[:3]), sizes[4]), max(min(sizes[:3]) / slack, sizes[3])
+    ratio, low, high = (data_bytes / (size + kept) for size in (sizes[0], *ends))
+    read = spectra.entries_read, spectra.bytes_read, spectra.lengths, "fibres"
+    notes = (_FEW,) * (spectra.places < FEW_PLACES)
+    return CompressionEstimate(ratio, (low, high), *read, notes, ranks=found[0], target_error=error)
 
 
 def _least_ranks(tails: Tails, allowed: float) -> tuple[int, ...]:
-    path = tails.path([len(signal) - 1 for signal in tails.signals])
-    within = np.flatnonzero(tails.residual(path.T) <= allowed)
-    return tuple(map(int, path[within[0]])) if len(within) else tails.shape
+    ranks = tails.path([len(signal) - 1 for signal in tails.signals], allowed)[-1]
+    return tuple(map(int, ranks)) if tails.residual(ranks) <= allowed else tails.shape

@@ -82,6 +82,13 @@ class RankSearch(Viewable):
         """`least_ranks` for the search's own `target_error`, if it had one."""
         return None if self.target_error is None else self.least_ranks(self.target_error)
 
+    @property
+    def frontier(self) -> Any:
+        """The rows of `table` that fit better than every smaller model, from small to large."""
+        return self.table.iloc[
+            _frontier(self.table["parameters"].to_numpy(), self.table["residual"].to_numpy())
+        ]
+
     def __repr__(self) -> str:
         return f"RankSearch(best {self.best} of {len(self.table):,}. {self.reason})"
 
@@ -261,6 +268,12 @@ def _validation_data(x: Tensor, seed: int) -> Block:
     return DenseBlock.of(block.to_dense()) if x.nnz >= _DENSE_SHARE * x.size else block
 
 
+def _frontier(sizes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The positions of the models that beat every smaller one, from small to large."""
+    order = np.lexsort([residuals, sizes])
+    return order[np.diff(np.minimum.accumulate(residuals[order]), prepend=np.inf) < 0]
+
+
 def _table(
     x: Tensor,
     ranks: np.ndarray,
@@ -275,9 +288,8 @@ def _table(
     sizes = model_size(list(map(len, x.occupied)) if x.sparse else x.shape, ranks.astype(np.int64))
     residuals = np.minimum(residuals, mean_square)
     if frontier:
-        order = np.lexsort([residuals, sizes])
-        kept = np.equal(ranks.T, best).all(axis=1) if best else np.zeros(len(order), bool)
-        kept[order] |= np.diff(np.minimum.accumulate(residuals[order]), prepend=np.inf) < 0
+        kept = np.equal(ranks.T, best).all(axis=1) if best else np.zeros(len(sizes), bool)
+        kept[_frontier(sizes, residuals)] = True
         ranks, residuals, sizes = ranks[:, kept], residuals[kept], sizes[kept]
     columns = {
         "residual": residuals,

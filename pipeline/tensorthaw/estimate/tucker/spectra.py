@@ -8,26 +8,32 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.decompose.tucker.hooi import expanded, leading, unfolded
-from tensorthaw.decompose.tucker.truncation import least_rank, parameters, tail_sums
+from tensorthaw.decompose.tucker.hooi import expanded, unfolded
+from tensorthaw.decompose.tucker.truncation import all_vectors, least_rank, parameters, tail_sums
 from tensorthaw.errors import BudgetError
-from tensorthaw.estimate.costs import Shape, fibre_shapes
-from tensorthaw.estimate.tucker import fibres
+from tensorthaw.estimate.costs import fibre_bytes, fibre_shapes
+from tensorthaw.estimate.tucker.mode_tails import ModeTail, extrapolate, shifted
+from tensorthaw.estimate.tucker.pencils import Fibres, FibreSample
 from tensorthaw.sizes import Size
+from tensorthaw.source import Memory
 from tensorthaw.tensor import Tensor
 
 BY_FIBRES = "The ranks are too high for one sub-tensor, so each mode was sampled by its fibres."
+FEW_PLACES = 3
+"""Pencils, below which a mode's fibres may be unlike the rest."""
 _EXPONENTS = np.geomspace(1, 16, 33)
 _CORE_SIDE = 96
-_FINER, _LEAST_RUN = 8, 8
-_DOUBT = 3
+_CLOSER, _LEAST_RUN = 4, 8
+_RESOLVED = 0.7  # components an index, up to which the indices are close enough
+# One pencil stands only if shifts need that many times its rank, and that share of the mode's slices.
+_DOUBT, _SMOOTH = 3, 0.1
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,9 @@ class Tails:
         excess = (tail - noise * (1 - np.arange(len(tail)) / n) for tail, n in zip(tails, shape, strict=True))
         return cls(tuple(shape), tuple(map(_convex, excess)), noise, exponent)
 
+    def scaled(self, scales: np.ndarray) -> Tails:
+        return replace(self, signals=tuple(map(np.multiply, self.signals, scales)))
+
     def residual(self, ranks: Sequence[Any] | np.ndarray) -> Any:
         """The mean squared error. The ranks may be arrays that broadcast together."""
         parts = [signal[rank] for signal, rank in zip(self.signals, ranks, strict=True)]
@@ -51,15 +60,19 @@ class Tails:
         joined = largest * sum((part / largest) ** self.exponent for part in parts) ** (1 / self.exponent)
         return joined + self.noise * (1 - math.prod(map(np.divide, ranks, self.shape)))
 
-    def path(self, most: Sequence[int]) -> np.ndarray:
-        """Ranks from 1 to `most`, a row each. Every step gains the most for the numbers that it adds."""
+    def path(self, most: Sequence[int], allowed: float = -1.0) -> np.ndarray:
+        """Ranks from 1 to `most`, a row each, or until the error is `allowed`.
+
+        Every step gains the most for the numbers that it adds.
+        """
         ranks, path = np.ones(len(most), np.int64), []
         while True:
             path.append(ranks)
             steps = np.diag(np.minimum(np.maximum(ranks // 128, 1), most - ranks))
-            if not len(choices := (ranks + steps)[steps.any(axis=1)]):
+            choices, error = (ranks + steps)[steps.any(axis=1)], self.residual(ranks)
+            if not len(choices) or error <= allowed:
                 return np.array(path)
-            gains = self.residual(ranks) - self.residual(choices.T)
+            gains = error - self.residual(choices.T)
             costs = model_size(self.shape, choices.T) - model_size(self.shape, ranks)
             ranks = choices[np.argmax(gains / costs)]
 
@@ -73,6 +86,8 @@ class Spectra:
     high: Tails
     mean_square: float
     lengths: tuple[int, ...]
+    places: float
+    """The fewest pencils that a mode's tail rests on, of the modes that have more."""
     entries_read: int
     bytes_read: int
     inspected: tuple[Any, ...]
@@ -102,91 +117,130 @@ def read_spectra(
 
     `inspect` is called with each mode's fibres, as the columns of a matrix, and that mode.
     """
-    samples, generator = fibre_shapes(Size.of(x), ranks, max_bytes), engine.generator(seed, "fibres")
-    draws = [fibres.draw_fibres(x.shape, sample, mode, generator) for mode, sample in enumerate(samples)]
-    known = getattr(x.source, "statistics", None)
-    planned, whole = sum(map(x.source.cost, draws)), x.source.nbytes
-    if once := x.small and whole <= min(planned, max_bytes or whole):  # the modes' fibres would overlap
-        x = x.resident()
-    spare = math.inf if max_bytes is None or once else max_bytes - planned
-    if spare < 0:
+    budget, whole = fibre_bytes(x.source.nbytes, max_bytes), x.source.nbytes
+    known, generator = getattr(x.source, "statistics", None), engine.generator(seed, "fibres")
+    if once := x.small and whole <= budget and not isinstance(x.source, Memory):
+        x = x.resident()  # the modes' fibres would overlap
+    shapes = fibre_shapes(Size.of(x), ranks, max_bytes)
+    samples = [FibreSample.draw(x.shape, shape, mode, generator) for mode, shape in enumerate(shapes)]
+    if max_bytes is not None and (planned := sum(it.cost(x) for it in samples)) > max_bytes and not once:
         raise BudgetError(
             f"The least sample of each mode's fibres may read {planned:,} bytes, but "
             f"max_bytes is {max_bytes:,}. Raise it, or convert the store to smaller chunks."
         )
     modes: list[_Mode] = []
-    for mode, (sample, indices) in enumerate(zip(samples, draws, strict=True)):
-        modes.append(_read_mode(x, mode, sample, indices, error or ranks[mode], spare, inspect))
-        spare -= sum(map(x.source.cost, modes[-1].gathers[1:]))
-    spectra, gathers = [it.spectrum for it in modes], [gather for it in modes for gather in it.gathers]
-    mean_square = known.sqnorm / (x.size - known.missing) if known else np.mean([it.low[0] for it in spectra])
-    noise, tails = min(it.noise for it in modes), [it.tail for it in spectra]
-    level = error**2 * mean_square if error else max(map(np.take, tails, ranks))
+    for mode, sample in enumerate(samples[:]):
+        with engine.serial_blas:
+            spare = budget - sum(it.cost(x) for it in samples)
+            modes.append(_read_mode(x, sample, _Aim(error, ranks[mode]), spare, inspect))
+        samples += modes[-1].runs
+    squares = [it.mean_square for it in modes]
+    sampled = np.average(squares, weights=[it.pencils for it in modes])
+    mean_square = known.sqnorm / (x.size - known.missing) if known else float(sampled)
+    noise = min(it.noise for it in modes)
+    # Fibres from calm places have too little of every component, but as much noise.
+    scales = np.array(
+        [(mean_square - noise) / (it - noise) if min(it, mean_square) > 2 * noise else 1.0 for it in squares]
+    )
+    level = (
+        error**2 * mean_square
+        if error
+        else max(it.tail.middle[r] for it, r in zip(modes, ranks, strict=True))
+    )
+    exponent = _exponent([it.core for it in modes], noise, level)
     return Spectra(
-        Tails.of(x.shape, tails, noise, _exponent([it.core for it in modes], noise, level)),
-        Tails.of(x.shape, [it.low for it in spectra], noise, math.inf),
-        Tails.of(x.shape, [it.high for it in spectra], noise, 1.0),
-        float(mean_square),
-        tuple(it.counts[mode] for mode, it in enumerate(samples)),
-        sum(math.prod(map(len, gather)) for gather in gathers),
-        whole if once else sum(map(x.source.cost, gathers)),
+        Tails.of(x.shape, [it.tail.middle for it in modes], noise, exponent).scaled(np.sqrt(scales)),
+        Tails.of(x.shape, [it.least for it in modes], noise, math.inf).scaled(scales.clip(max=1)),
+        Tails.of(x.shape, [it.tail.high for it in modes], noise, 1.0).scaled(scales.clip(min=1)),
+        mean_square,
+        tuple(len(it.along) for it in samples[: x.ndim]),
+        min(it.places for it in modes),
+        sum(it.entries for it in samples),
+        whole if once else sum(it.cost(x) for it in samples),
         tuple(it.inspected for it in modes),
     )
 
 
+class _Aim(NamedTuple):
+    """Where a mode's tail should be closest: at a relative `error` of the model, or without one at `rank`."""
+
+    error: float | None
+    rank: int
+
+    def read(self, x: Tensor, sample: FibreSample) -> Fibres:
+        return sample.read(x, self.error or 0.0, max(x.shape) if self.error else self.rank)
+
+    def share(self, tail: ModeTail) -> float:
+        return self.error**2 / 2 if self.error else tail.high[self.rank] / tail.high[0]
+
+
 class _Mode(NamedTuple):
-    spectrum: fibres.Spectrum
+    tail: ModeTail
+    least: np.ndarray
     noise: float
+    mean_square: float
+    pencils: int
+    places: float
+    """The pencils that it rests on, or infinity if they are all that there are."""
     core: _Core
     inspected: Any
-    gathers: list[list[np.ndarray]]
+    runs: list[FibreSample]
+    """What was read beside the first sample."""
 
 
 def _read_mode(
-    x: Tensor,
-    mode: int,
-    sample: Shape,
-    indices: list[np.ndarray],
-    aim: float,
-    spare: float,
-    inspect: Callable[[np.ndarray, int], Any] | None,
+    x: Tensor, sample: FibreSample, aim: _Aim, spare: int, inspect: Callable[[np.ndarray, int], Any] | None
 ) -> _Mode:
-    """The spectrum that is best at the `aim`, a relative error or a rank. It may read `spare` bytes more."""
-    data, size, slabs = fibres.read_fibres(x, indices), x.shape[mode], sample.slabs[mode]
-    with engine.serial_blas:
-        grams = fibres.half_grams(data := fibres.fill_gaps(data), mode, sample.slabs)
-        spectrum = fibres.Spectrum.of(grams).of_whole_mode(size)
-        share = aim**2 / 2 if aim < 1 else spectrum.high[int(aim)] / spectrum.high[0]
-        if sample.counts[mode] >= _LEAST_RUN:
-            # Within a chunk, a smooth field's fibres are much alike. One pencil of them hides even that.
-            shifted = fibres.shifted_spectrum(grams, size)
-            if shifted.beats(spectrum, share, 1 if math.prod(sample.slabs) > slabs else _DOUBT):
-                spectrum = shifted
-        noise = spectrum.high[half := sample.counts[mode] // 2] / (1 - half / size)
-        found = _Mode(
-            spectrum, noise, _Core.of(data), inspect and inspect(unfolded(data, mode), mode), [indices]
-        )
-    resolved = slabs >= min(size / sample.sides[mode], 2 * spectrum.rank_for(share))
-    if resolved or not (run := _finer_run(sample, indices, mode, size)) or x.source.cost(run) > spare:
-        return found
-    data = fibres.read_fibres(x, run)
-    with engine.serial_blas:
-        grams = fibres.half_grams(fibres.fill_gaps(data), mode, sample.slabs)
-        grams *= spectrum.low[0] / np.trace(grams.sum(axis=0))
-        finer = fibres.extrapolate(grams, len(run[mode]) * (run[mode][1] - run[mode][0]) / size, size)
-    # Too few indices overstate a rank, but too few slabs of them hide components.
-    better = finer.beats(spectrum, share) or sample.sides[mode] > 1
-    return found._replace(spectrum=finer if better else spectrum, gathers=[indices, run])
+    """It may read `spare` bytes more than the sample."""
+    mode, fibres, count = sample.mode, aim.read(x, sample), len(sample.along)
+    size, side, slabs = x.shape[mode], sample.shape.sides[mode], sample.shape.slabs[mode]
+    covered = sample.share(size) if sample.shape.run else 1.0
+    tail = (
+        extrapolate(fibres.grams, covered, size)
+        if covered < 1
+        else ModeTail.of(fibres.grams).of_whole_mode(size)
+    )
+    share = aim.share(tail)
+    across = math.prod(-(-n // s) for n, s in zip(x.shape, sample.shape.sides, strict=True)) // -(
+        -size // side
+    )
+    places = math.inf if sample.pencils >= across else fibres.pencils
+    if count >= _LEAST_RUN:
+        # Within a chunk, a smooth field's fibres are much alike. One pencil of them hides even that.
+        moved = shifted(fibres.grams, covered, size)
+        alone = places == 1 and (moved.beats(tail, share, _DOUBT) or moved.rank_for(share) < _SMOOTH * size)
+        tail = moved if alone or moved.beats(tail, share) else tail
+    noise, runs = tail.high[count // 2] / (1 - count // 2 / size), []
+    if covered == 1 and slabs < min(size / side, 2 * tail.rank_for(share)):
+        for run in _closer_runs(x, sample, spare):
+            grams = aim.read(x, run).grams
+            grams *= tail.low[0] / np.trace(grams.sum(axis=0))
+            closer = extrapolate(grams, run.share(size), size)
+            # Too few indices overstate a rank, but too few slabs of them hide components.
+            tail, runs = closer if closer.beats(tail, share) or side > 1 else tail, [*runs, run]
+            if ModeTail.of(grams).rank_for(share) < _RESOLVED * len(run.along):
+                break
+    inspected = inspect and inspect(unfolded(fibres.data, mode), mode)
+    if fibres.filled and places < FEW_PLACES:  # what filled the gaps may have any rank
+        least = np.where(np.arange(len(tail.low)), 0.0, tail.low)
+    else:
+        least = tail.low
+    return _Mode(
+        tail, least, noise, fibres.mean_square, fibres.pencils, places, _Core.of(fibres.data), inspected, runs
+    )
 
 
-def _finer_run(sample: Shape, indices: list[np.ndarray], mode: int, size: int) -> list[np.ndarray] | None:
-    """The same fibres over a part of the mode, since indices that are too far apart look like noise."""
-    count, side = sample.counts[mode] // 2, sample.sides[mode]
-    if count < _LEAST_RUN:
-        return None
-    step = max(size // (_FINER * count), 1) if side == 1 else 1
-    start = (size - step * count) // 2 // side * side
-    return [*indices[:mode], start + step * np.arange(count), *indices[mode + 1 :]]
+def _closer_runs(x: Tensor, sample: FibreSample, spare: int) -> Iterator[FibreSample]:
+    """The same fibres over ever shorter parts of the mode: indices that are too far apart look like noise."""
+    size, side, count = x.shape[sample.mode], sample.shape.sides[sample.mode], len(sample.along) // 2
+    step = size // len(sample.along)
+    while count >= _LEAST_RUN and step:
+        step = max(step // _CLOSER, 1) if side == 1 else 1
+        run = sample.at((size - step * count) // 2 // side * side + step * np.arange(count))
+        if (spare := spare - run.cost(x)) < 0:
+            return
+        yield run
+        step *= step > 1
 
 
 class _Core(NamedTuple):
@@ -198,9 +252,9 @@ class _Core(NamedTuple):
 
     @classmethod
     def of(cls, data: np.ndarray) -> _Core:
-        steps = [-(-size // (4 * _CORE_SIDE)) for size in data.shape]
+        steps = [-(-size // (3 * _CORE_SIDE)) for size in data.shape]
         data = np.ascontiguousarray(data[tuple(slice(None, None, step) for step in steps)])
-        factors = [leading(unfolded(data, mode), size) for mode, size in enumerate(data.shape)]
+        factors = [all_vectors(unfolded(data, mode)) for mode in range(data.ndim)]
         energies = np.square(expanded(data, [factor.T for factor in factors])) / data.size
         tails = [tail_sums(unfolded(energies, mode).sum(axis=1)) for mode in range(data.ndim)]
         kept = functools.reduce(np.cumsum, range(data.ndim), energies[(slice(_CORE_SIDE),) * data.ndim])
