@@ -32,6 +32,7 @@ class Preprocessable:
         **by_mode : slice, list or label
             For a mode: a range that includes both ends, whichever way the mode runs; a list of labels; or
             one label, which drops the mode. A date such as "2015" or "2015-06" is all of that year or month.
+            A range of longitudes runs eastwards, as from 170 to -170 or from "170W" to "120W".
 
         Examples
         --------

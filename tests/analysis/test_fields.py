@@ -10,6 +10,8 @@ import xarray as xr
 
 import tensorthaw as tt
 from tensorthaw.cli import main
+from tensorthaw.decompose.matching import split_slices
+from tests.preprocess.test_lazy import Counted
 
 MONTHS = pd.date_range("2000-01-01", periods=96, freq="MS")
 GRID = {"lat": np.linspace(60, -60, 9), "lon": np.arange(12) * 30.0}
@@ -198,3 +200,48 @@ def test_a_fit_that_did_not_converge_says_so(tmp_path, capsys):
     )
     assert main(["run", str(tmp_path / "job.yaml")]) == 0
     assert "not converged after 1 sweep" in capsys.readouterr().out
+
+
+def test_expected_follows_a_shift_on_a_curvilinear_grid(planted):
+    field, climate, *_ = planted
+    lat, lon = np.meshgrid(*GRID.values(), indexing="ij")
+    coords = {"time": MONTHS, "lat": (("j", "i"), lat), "lon": (("j", "i"), lon)}
+    shift = 3.0 * (np.arange(96) >= 60)[:, None, None]
+    fit = tt.thaw(xr.DataArray(field.values + shift, coords, ["time", "j", "i"]))
+    assert fit.components["name"][:2].tolist() == ["everywhere", "0°N 120°W"]
+    assert np.nanmean(np.abs(fit.expected(by=["j", "i"]) - climate - shift)) < 0.15
+    assert (
+        np.nanmean(np.abs(fit.expected("2030-01-01", "2031-01-01", by=["j", "i"]) - climate[:12] - 3)) < 0.15
+    )
+
+
+def test_flags_name_and_label_a_bare_array(planted, tmp_path, capsys):
+    np.save(tmp_path / "x.npy", planted[0].values)
+    flags = "--dims time,lat,lon --coords time=2000-01..2007-12,lat=60..-60,lon=0..330 --sel lon=180W..30E"
+    assert (
+        main(["thaw", str(tmp_path / "x.npy"), "--out", str(tmp_path / "o"), *flags.split(), "--json"]) == 0
+    )
+    told = json.loads(capsys.readouterr().out)["results"]["model"]
+    assert (told["shape"], told["components"][0]["name"]) == ([96, 9 * 8], "0°N 120°W")
+
+
+@pytest.mark.quick
+def test_the_agreement_of_a_weak_pattern_is_that_of_the_halves_own_fits():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(100, 2000)) + 0.15 * np.outer(rng.normal(size=100), rng.normal(size=2000))
+    first, second = (tt.eof(values[rows], 1, mode=0).model.factors[1] for rows in split_slices(100, True))
+    agreement = tt.eof(values, 1, mode=0).model.split_half[0]
+    assert agreement == pytest.approx(abs(np.vdot(first, second)), abs=0.05)
+    assert agreement < 0.7
+
+
+def test_a_large_map_is_read_twice_beside_its_patterns():
+    rng = np.random.default_rng(0)
+    season, shift = np.sin(np.arange(48) * np.pi / 6), np.arange(48) >= 30
+    values = 9 + np.tensordot(np.c_[season, shift], rng.normal(size=(2, 60, 80)), 1)
+    values += rng.normal(0, 0.5, values.shape)
+    axes = tt.open_tensor(values, dims="time,y,x", coords={"time": "2001-01..2004-12"}).axes
+    with tt.config(task_bytes=2**20, block_bytes=2**17), tt.threads(1):
+        fit = tt.thaw(tt.Tensor(source := Counted(values, (48, 10, 20)), axes))
+    assert (fit.rank, fit.cycles, fit.windows["start"].iloc[-1]) == (1, ("year",), pd.Timestamp("2003-07"))
+    assert source.entries == 4 * values.size

@@ -45,6 +45,12 @@ def test_dates_decades_away_are_left_out_and_the_rest_keep_theirs():
     assert rows(screened.x) == rows(log())
 
 
+def test_one_date_months_after_the_end_is_stray_but_a_full_day_is_not():
+    screened = tt.screen(log((1, 2, 40 * YEAR + 150, 1), days=90))
+    assert (screened.x.shape[-1], "long after" in screened.traps[0].found) == (90, True)
+    assert not tt.screen(log(*((k, 2, 40 * YEAR + 150, 1) for k in range(20)), days=90)).traps
+
+
 def test_a_placeholder_date_is_stray_even_on_many_rows():
     assert tt.screen(log(*((i, j, 0, 1) for i in range(30) for j in range(10)))).x.sum() == 2000
 

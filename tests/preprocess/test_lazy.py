@@ -1,5 +1,6 @@
 """Lazy preprocessing against xarray, in memory and in small blocks of a store."""
 
+import json
 import pickle
 
 import numpy as np
@@ -10,6 +11,7 @@ import xarray as xr
 import tensorthaw as tt
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.preprocess.chain import reapply, restore, restore_cells
+from tensorthaw.preprocess.records import transform_from_record, transform_to_record
 from tensorthaw.results import archive
 
 pytestmark = pytest.mark.quick
@@ -197,7 +199,7 @@ def test_a_constant_slice_is_refused_or_kept():
             lambda x: x.sel(lat=slice(80, 90)),
             'empty: "lat" has nothing from 80 to 90. Its labels run from 75 to -50',
         ),
-        (lambda x: x.sel(lon=slice(300, 10)), "empty"),
+        (lambda x: x.sel(lon=slice(400, 500)), "empty"),
         (lambda x: x.sel(time="1990"), "empty.*from 2000-01-01 to 2003-04-01"),
         (lambda x: x.sel(lon=[]), "empty"),
         (lambda x: x.sel(time="June"), "is not one"),
@@ -215,3 +217,57 @@ def test_a_constant_slice_is_refused_or_kept():
 def test_mistakes_are_named(call, message):
     with pytest.raises(tt.TensorthawError, match=message):
         call(tt.open_tensor(field()))
+
+
+@pytest.mark.parametrize(
+    ("first", "wanted", "labels"),
+    [
+        (0, slice(-170, -120), [190, 210, 230]),
+        (0, slice("170W", "120°W"), [190, 210, 230]),
+        (0, slice(330, 30), [330, 350, 10, 30]),
+        (0, slice(-30, 10), [330, 350, 10]),
+        (0, [-170, "10E"], [190, 10]),
+        (-180, slice(150, -170), [150, 170, -170]),
+        (-180, slice(190, 240), [-170, -150, -130]),
+        (-180, slice(0, 360), range(-170, 180, 20)),
+    ],
+)
+def test_longitudes_are_selected_round_the_globe(first, wanted, labels):
+    lon = np.arange(first + 10, first + 360, 20, dtype="f4")
+    array = xr.DataArray(np.arange(36.0).reshape(2, 18), {"lat": [10, -10], "lon": lon})
+    y = tt.open_tensor(array).sel(lon=wanted, lat=slice("15S", "0N"))
+    xr.testing.assert_equal(y.to_xarray(), array.sel(lon=list(labels), lat=[-10]))
+    saved = list(
+        map(transform_from_record, json.loads(json.dumps(list(map(transform_to_record, y.preprocessing)))))
+    )
+    again = reapply(tt.open_tensor(array), saved, "time")
+    np.testing.assert_array_equal(again.load(), y.load())
+
+
+def test_a_box_in_reverse_is_not_taken_for_the_rest_of_the_globe():
+    with pytest.raises(tt.DataError, match="western end first: -170 to -120"):
+        tt.open_tensor(field()).sel(lon=slice(-120, -170))
+
+
+def test_a_curvilinear_grid_is_weighted_by_its_cells_true_areas():
+    """A regular grid about another pole, whose areas follow the cosine of its own latitude."""
+    north, east = np.meshgrid(np.radians(range(-60, 61, 4)), np.radians(range(0, 200, 4)), indexing="ij")
+    lat, lon = (
+        np.arcsin(np.cos(north) * np.cos(east)),
+        np.arctan2(np.sin(north), np.cos(north) * np.sin(east)),
+    )
+    lat[10:13, 10:13] = np.nan
+    coords = {
+        "nav_lat": (("j", "i"), np.degrees(lat)),
+        "TLONG": (("j", "i"), np.degrees(lon), {"units": "degrees_east"}),
+    }
+    x = tt.open_tensor(xr.DataArray(np.ones((50, 2, 31)), coords, ["i", "time", "j"]))
+    np.testing.assert_allclose(
+        x.weights().load()[:, 0].T + 0 * lat, np.sqrt(np.cos(north)) + 0 * lat, atol=0.005
+    )
+    np.testing.assert_array_equal(x.stack(s=["i", "j"]).weights().load()[0], x.weights().load()[:, 0].ravel())
+
+
+def test_latitudes_that_are_only_numbered_give_no_areas():
+    with pytest.raises(tt.ConfigError, match="latitudes in degrees"):
+        tt.open_tensor(field().drop_vars("lat")).weights("area")

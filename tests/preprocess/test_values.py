@@ -51,6 +51,6 @@ def test_counts_in_another_unit_come_back_whole(dtype):
 
 @pytest.mark.parametrize("form", oracle.FORMS)
 def test_a_sample_of_the_values_tells_the_same(form, monkeypatch):
-    monkeypatch.setattr("tensorthaw.preprocess.values._SAMPLE", 200)
+    monkeypatch.setattr("tensorthaw.preprocess.values.SAMPLE", 200)
     assert value_scale(oracle.stored(EVENTS / 4, form)) == ValueScale("counts", 0.25)
     assert value_scale(oracle.stored(PAYMENTS, form)).unit == pytest.approx(np.exp(8), rel=0.3)

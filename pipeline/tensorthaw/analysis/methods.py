@@ -6,7 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel, Factored
 from tensorthaw.monitor.tracking import aligned, carried, carried_rows
 from tensorthaw.preprocess.pooling import pools_of, without
-from tensorthaw.preprocess.values import ValueScale
+from tensorthaw.preprocess.values import ValueScale, is_gridded
 from tensorthaw.selection.components.fit import Components, fit_components
 from tensorthaw.selection.components.goodness import Goodness
 from tensorthaw.selection.components.tree import TreeLevel
@@ -40,6 +40,14 @@ _TOP, _TOP_SHARE = 3, 0.25
 _NEARLY = 0.9  # of the held-out score
 DEGENERATE = "CP is degenerate at every rank that predicts well"
 _REFIT = {"restarts": 1, "max_iter": 30, "tol": 1e-5}
+
+
+class Fitted(NamedTuple):
+    """An analysis, a row for each rank that was tried, and the method whose `x` the model is of."""
+
+    analysis: Analysis
+    scores: Rows
+    method: Method
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +66,8 @@ class Method(ABC):
         """The `loss`, `nonnegative`, `transform`, `value_unit` and `rates` of a fresh fit."""
 
     @abstractmethod
-    def fit(self) -> tuple[Analysis, Rows]:
-        """The analysis, and a row for each rank that was tried."""
+    def fit(self) -> Fitted:
+        """A fresh fit. Where CP is degenerate, it may be of `x` with some modes as one."""
 
     @abstractmethod
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
@@ -93,10 +101,10 @@ class Replicated(Method):
         plain = {"loss": "poisson", "nonnegative": True, "transform": None}
         return plain | {"value_unit": self.scale.unit, "rates": True}
 
-    def fit(self) -> tuple[Analysis, Rows]:
+    def fit(self) -> Fitted:
         rank = self.options.rank if isinstance(self.options.rank, int) else None
         found = self._components(rank=rank, max_rank=self.options.max_rank)
-        return self._analysis(found), list(map(dataclasses.asdict, found.choice.scores))
+        return Fitted(self._analysis(found), list(map(dataclasses.asdict, found.choice.scores)), self)
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
         init = [carried_rows(old, k, self.x.axes[k][:]) for k in self.label_modes]
@@ -198,16 +206,16 @@ class Plain(Method):
         rates = bool(self.level and self.level.rates)
         return settings | {"rates": rates} | self.options.pick("nonnegative", "rates")
 
-    def fit(self) -> tuple[Analysis, Rows]:
+    def fit(self) -> Fitted:
         masked = () if self.level or self.options.nonnegative else masked_modes(self.x)
         if (found := self.fit_model(may_give_up=bool(masked))) is None:
-            analysis, scores = dataclasses.replace(self, x=stacked(self.x, masked)).fit()
+            analysis, scores, method = dataclasses.replace(self, x=stacked(self.x, masked)).fit()
             reason = (
                 f"{DEGENERATE}, so the modes {' and '.join(masked)}, which have a mask, are taken as one."
             )
-            return dataclasses.replace(analysis, reason=f"{reason} {analysis.reason}"), scores
+            return Fitted(dataclasses.replace(analysis, reason=f"{reason} {analysis.reason}"), scores, method)
         model, reason, scores = found
-        return self._analysis(model, reason, self.settings), scores
+        return Fitted(self._analysis(model, reason, self.settings), scores, self)
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
         return self._analysis(self.refit_model(old, settings), "", settings)
@@ -336,11 +344,6 @@ class Plain(Method):
         if model is None:
             return cp(self.x, 1, seed=self.seed, **fitting)
         return aligned(cp(self.x, model.rank, init=model, **fitting), model)
-
-
-def is_gridded(x: Tensor) -> bool:
-    """Whether most of the observed cells hold a value, as those of measurements on a grid do."""
-    return x.nnz > 0.55 * (x.size - x.summary.missing)
 
 
 def _positive(factor: np.ndarray) -> np.ndarray:

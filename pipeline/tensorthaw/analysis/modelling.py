@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorthaw.analysis.fields.anomalies import with_masked_grid
 from tensorthaw.analysis.fields.patterns import Patterns, is_field
-from tensorthaw.analysis.methods import Method, Plain, Replicated, is_gridded
+from tensorthaw.analysis.methods import Method, Plain, Replicated
 from tensorthaw.analysis.options import ModelOptions
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import label_places
@@ -20,7 +20,7 @@ from tensorthaw.granularity.levels import Level, Search
 from tensorthaw.monitor.nights import LastModel
 from tensorthaw.preprocess.pooling import pools_of, without
 from tensorthaw.preprocess.transforms import Transform
-from tensorthaw.preprocess.values import ValueScale, value_scale
+from tensorthaw.preprocess.values import ValueScale, is_gridded, value_scale
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
 
@@ -121,8 +121,8 @@ def analyse(
         refitted = method.refit(last.model, last.settings)
     old = refitted.model if refitted else None
     if not (continued := bool(old and last.still_fits(x, old, least))):
-        (analysis, scores), settings = method.fit(), method.settings
-        fresh = analysis.model
+        (analysis, scores, fitted), settings = method.fit(), method.settings
+        fresh, can_start, method = analysis.model, can_start and fitted.x is method.x, fitted
         # Another optimum, or a nearby rank, that is no better would look like news.
         if fresh and old and isinstance(method, Replicated):
             continued = old.objective <= (1 + _CLEARLY_BETTER) * fresh.objective

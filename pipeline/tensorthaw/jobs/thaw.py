@@ -31,6 +31,8 @@ class ThawKeywords(EventKeywords, total=False):
     variable: str | None
     zeros: Literal["data", "missing"] | None
     allow_gaps: bool | None
+    dims: str | Sequence[str] | None
+    coords: Mapping[str, Any] | None
     sel: Mapping[str, Any] | None
     anomalies: bool | str | int | Sequence[str | int] | Mapping[str, Any] | None
     detrend: bool | Mapping[str, Any] | None

@@ -28,10 +28,7 @@ class Preprocessed(Tensor):
         self._base, self._fit, self._sparse = base, fit, keeps_zeros and base.sparse
         self.axes = tuple(axes or base.axes)
         self.metadata = base.metadata
-        self._in_memory: bool = (
-            base._in_memory if isinstance(base, Preprocessed) else isinstance(base.source, Memory)
-        )
-        if self._in_memory:  # no read is saved by waiting, and errors are best raised at their call
+        if in_memory(base):  # no read is saved by waiting, and errors are best raised at their call
             self.source  # noqa: B018
 
     @cached_property
@@ -49,6 +46,11 @@ class Preprocessed(Tensor):
     @property
     def sparse(self) -> bool:
         return self._sparse
+
+
+def in_memory(x: Tensor) -> bool:
+    """Whether the data of `x`, or that from which it is computed, is in memory."""
+    return in_memory(x._base) if isinstance(x, Preprocessed) else isinstance(x.source, Memory)
 
 
 def apply(x: Tensor, transform: Transform) -> Tensor:

@@ -26,6 +26,15 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int | float | str) else str(value)
 
 
+def _weights(value: Any) -> Any:
+    """A DataArray over one mode gives each label its weight."""
+    if len(getattr(value, "dims", ())) == 1:
+        value = {value.dims[0]: dict(value.to_series().items()) if value.indexes else value}
+    elif hasattr(value, "dims"):
+        raise ValueError("a table over several modes must be given to the tensor, as in x.weights(table)")
+    return "area" if _plain(value) in (["area"], True) else _plain(value)
+
+
 def _listed(value: Any) -> Any:
     return value if value is None or isinstance(value, bool | Mapping) else as_list(value)
 
@@ -34,7 +43,7 @@ Label = str | int | float
 Cycles = Annotated[
     list[Literal["day", "week", "year"] | Count], Field(min_length=1), BeforeValidator(as_list)
 ]
-_PLAIN, _LISTED = BeforeValidator(_plain), BeforeValidator(_listed)
+PLAIN, _LISTED = BeforeValidator(_plain), BeforeValidator(_listed)
 
 
 class Range(Options):
@@ -61,7 +70,7 @@ class ScaleOptions(Options):
 class Preprocessing(Options):
     """Each is the tensor's method of that name. They apply in the order in which they stand here."""
 
-    sel: Annotated[dict[str, Label | list[Label] | Range] | None, _PLAIN] = Field(
+    sel: Annotated[dict[str, Label | list[Label] | Range] | None, PLAIN] = Field(
         None, description="For a mode: a label, a list, or a range such as lat=-20..20 or time=2010..2015-06."
     )
     anomalies: Annotated[bool | AnomalyOptions | Cycles | None, _LISTED] = Field(
@@ -78,7 +87,7 @@ class Preprocessing(Options):
     )
     weights: Annotated[
         Literal["area"] | dict[str, list[Amount] | dict[str, Amount]] | None,
-        BeforeValidator(lambda value: "area" if _plain(value) in (["area"], True) else _plain(value)),
+        BeforeValidator(_weights),
     ] = Field(None, description='"area", or for a mode the numbers by which its slices are multiplied.')
     stack: dict[str, Names] | None = Field(None, description="Make modes one, as in space=lat,lon.")
 

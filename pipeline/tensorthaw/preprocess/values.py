@@ -17,7 +17,8 @@ from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.tensor import Tensor
 
-_SAMPLE = 2**18
+SAMPLE = 2**18
+"""The values whose magnitudes are looked at."""
 _QUANTILES = 200
 _SMALL_QUANTILES = [10, 20, 30]  # of those: if one is a stray value, the others aren't
 _MOST_STEPS = 50  # if even the small counts are larger, their noise is as good as normal
@@ -58,34 +59,48 @@ class ValueScale(Transform):
         return values * self.unit
 
 
-_scales: WeakKeyDictionary[Tensor, ValueScale] = WeakKeyDictionary()
+_units: WeakKeyDictionary[Tensor, tuple[float, bool]] = WeakKeyDictionary()
+"""By tensor, its unit, and whether that is a common step of the values."""
 
 
 def value_scale(x: Tensor) -> ValueScale:
     """The kind and unit of the values of `x`, from its summary and at most one pass, once for each tensor."""
-    if x not in _scales:
-        _scales[x] = _measured_scale(x)
-    return _scales[x]
-
-
-def _measured_scale(x: Tensor) -> ValueScale:
     summary = x.summary
     if summary.nnz == 0:
         return ValueScale("measurements", 1.0)
     if summary.counts and summary.total <= _MEAN_WITH_ONES * summary.nnz:
         return ValueScale("counts", 1.0)
-    sizes = np.sort(np.concatenate(x.fold(_sample_magnitudes, list.__add__, _SAMPLE / summary.nnz)))
-    step = _common_step(sizes[(2 * np.arange(_QUANTILES) + 1) * len(sizes) // (2 * _QUANTILES)])
-    unit = step or _typical_magnitude(sizes)
+    unit, stepped = _unit(x)
     if summary.minimum < 0:
         return ValueScale("measurements", unit)
-    if step:
-        return ValueScale("counts", unit)
-    sparse = summary.nnz < _SPARSE_DENSITY * (x.size - summary.missing)
-    return ValueScale("amounts" if sparse else "measurements", unit)
+    return ValueScale("counts" if stepped else "measurements" if is_gridded(x) else "amounts", unit)
 
 
-def _sample_magnitudes(block: Block, share: float) -> list[np.ndarray]:
+def is_gridded(x: Tensor) -> bool:
+    """Whether most of the observed cells hold a value, as those of measurements on a grid do."""
+    return x.nnz > _SPARSE_DENSITY * (x.size - x.summary.missing)
+
+
+def is_continuous(x: Tensor) -> bool:
+    """Whether the values would be measurements whatever their signs."""
+    return is_gridded(x) and not _unit(x)[1]
+
+
+def _unit(x: Tensor) -> tuple[float, bool]:
+    if x not in _units:
+        note_magnitudes(x, x.fold(sample_magnitudes, list.__add__, SAMPLE / x.nnz))
+    return _units[x]
+
+
+def note_magnitudes(x: Tensor, samples: list[np.ndarray]) -> None:
+    """Find the unit of `x` from the `sample_magnitudes` of its blocks."""
+    sizes = np.sort(np.concatenate(samples))
+    step = _common_step(sizes[(2 * np.arange(_QUANTILES) + 1) * len(sizes) // (2 * _QUANTILES)])
+    _units[x] = step or _typical_magnitude(sizes), bool(step)
+
+
+def sample_magnitudes(block: Block, share: float) -> list[np.ndarray]:
+    """Of the non-zeros among about that share of the stored values."""
     values = block.values if isinstance(block, SparseBlock) else block.data.ravel(order="K")
     if share < 1 and len(values):
         generator = engine.generator(0, "magnitudes", *(side.start for side in block.box))

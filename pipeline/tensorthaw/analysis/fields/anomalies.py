@@ -8,8 +8,10 @@ from contextlib import nullcontext, suppress
 import numpy as np
 
 from tensorthaw.axes import Axis
+from tensorthaw.axes.calendars import DAY
 from tensorthaw.errors import DataError
 from tensorthaw.masks import find_masks
+from tensorthaw.preprocess.lazy.dates import clock_counts
 from tensorthaw.preprocess.lazy.geography import find_grid
 from tensorthaw.preprocess.lazy.scaling import Centre
 from tensorthaw.preprocess.lazy.selection import Select
@@ -18,6 +20,7 @@ from tensorthaw.tensor import Tensor
 
 _ADJECTIVES = {"day": "daily", "week": "weekly", "year": "yearly"}
 _SECONDS = {"day": 86_400, "week": 7 * 86_400}
+_SEASON = 91 * DAY
 
 
 def without_baseline(x: Tensor, time: str, cycles: Sequence[str] = (), strict: bool = True) -> Tensor:
@@ -57,6 +60,14 @@ def removed_cycles(x: Tensor, time: str) -> list[str]:
     """Of "day", "week" and "year", those that the preprocessing of `x` has removed."""
     removed = {it.cycle for it in _regressions(x, time) if isinstance(it, Anomalies)}
     return [cycle for cycle in _ADJECTIVES if cycle in removed]
+
+
+def keeps_seasons(x: Tensor, time: str) -> bool:
+    """Whether the series is long enough to show the seasons, and too short to have lost them."""
+    axis = x.axes[x.mode(time)]
+    if not axis.has_dates or "year" in removed_cycles(x, time):
+        return False
+    return bool(_SEASON < np.ptp(clock_counts(axis, np.arange(len(axis)))[0]) < 8 * _SEASON)
 
 
 def removed_freedom(x: Tensor, time: str) -> int:

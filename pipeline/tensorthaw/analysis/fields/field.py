@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from tensorthaw.formatting import short
 from tensorthaw.metadata import Metadata
 from tensorthaw.model import CPModel
 from tensorthaw.preprocess.chain import restore
-from tensorthaw.preprocess.lazy.geography import compass, unstacked
+from tensorthaw.preprocess.lazy.geography import bearing, compass, curvilinear, unstacked
 from tensorthaw.preprocess.lazy.scaling import Scale, Weights
 from tensorthaw.preprocess.lazy.selection import Select, sub_axis
+from tensorthaw.preprocess.lazy.sources import Changed, dense_source
 from tensorthaw.preprocess.lazy.stacking import Stack
 from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.tensor import Tensor
 
 _REGION = 0.03  # of a map's side
+_EVEN = 0.85  # the squared cosine of a pattern with a constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,28 +95,51 @@ class Field:
         return np.asarray(maps[np.nansum(maps**2, axis=(1, 2)).argmax()])
 
     def name(self, model: CPModel, component: int) -> str:
-        """Where the component is strongest, such as "0°N 130°W"."""
-        names = []
+        """Where the component is strongest, such as "0°N 130°W", or "everywhere" if its map is even."""
+        peaks: dict[Axis, int] = {}
         for k, axis in enumerate(self.axes):
             if k != self.time:
                 parts, column = unstacked([axis]), model.rows(k, np.arange(len(axis)))[:, component]
-                peak = _peak(
-                    column.reshape(list(map(len, parts))), [it.name in self.grid_names for it in parts]
-                )
-                names += [
-                    compass(part, at) or f"{short(part.name)} {short(part[at])}"
-                    for part, at in zip(parts, peak, strict=True)
-                    if len(part) > 1
-                ]
-        return " ".join(names)
+                if (
+                    len(self.axes) == 2
+                    and column.sum() ** 2 > _EVEN * len(model.occupied[k]) * column @ column
+                ):
+                    return "everywhere"
+                mapped = [it.name in self.grid_names for it in parts]
+                peaks |= zip(parts, _peak(column.reshape(list(map(len, parts))), mapped), strict=True)
+        grid, place = self.grid or (), []
+        if not all(compass(it, 0, self.metadata) for it in grid) and (
+            curved := curvilinear(grid, self.metadata)
+        ):
+            cell = tuple(peaks.pop(it) for it in curved[0])
+            place = [bearing(curved[1][cell], "north"), bearing(curved[2][cell], "east")]
+        ordered = [
+            it for it in (*(it for it in peaks if it not in grid), *grid) if it in peaks and len(it) > 1
+        ]
+        names = [
+            compass(it, peaks[it], self.metadata) or f"{short(it.name)} {short(it[peaks[it]])}"
+            for it in ordered
+        ]
+        return " ".join([*names, *place])
 
-    def baseline(self, time: Axis) -> Tensor:
-        """The mean and the cycle at those times, on the data's own modes. Nothing is computed until read."""
-        shape = [len(time) if k == self.time else len(axis) for k, axis in enumerate(self.axes)]
-        return restore(self._at(time, np.broadcast_to(0.0, shape)), self.transforms)
+    def restored(self, time: Axis, series: np.ndarray, factors: Sequence[np.ndarray]) -> Tensor:
+        """The mean and the cycle at those times, plus the anomalies with those `series` and other `factors`.
+
+        It is on the data's own modes, and nothing is computed until it is read.
+        """
+        factors = [*factors[: self.time], series, *factors[self.time :]]
+        zeros = self._at(time, np.broadcast_to(0.0, list(map(len, factors))))
+        return restore(
+            zeros.derived(Changed(dense_source(zeros), partial(_product, factors))), self.transforms
+        )
 
     def _at(self, time: Axis, values: np.ndarray) -> Tensor:
         return Tensor.of(values, [time if k == self.time else axis for k, axis in enumerate(self.axes)])
+
+
+def _product(factors: Sequence[np.ndarray], _: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    *first, last = (factor[rows] for factor, rows in zip(factors, indices, strict=True))
+    return np.asarray(reduce(lambda left, right: left[..., None, :] * right, first) @ last.T)
 
 
 def _peak(loadings: np.ndarray, mapped: Sequence[bool]) -> list[int]:

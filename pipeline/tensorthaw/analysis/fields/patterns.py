@@ -12,13 +12,14 @@ import numpy as np
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.fields.anomalies import (
     describe_removed,
+    keeps_seasons,
     removed_cycles,
     removed_freedom,
     with_stacked_cells,
     without_baseline,
 )
 from tensorthaw.analysis.fields.field import Field
-from tensorthaw.analysis.methods import DEGENERATE, Method, Plain, Rows, heaviest, is_gridded
+from tensorthaw.analysis.methods import DEGENERATE, Fitted, Method, Plain, heaviest
 from tensorthaw.analysis.options import MAX_RANK, ModelOptions
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.decompose.eof.fit import Orthogonal, fit_orthogonal
@@ -27,7 +28,7 @@ from tensorthaw.granularity.levels import Level
 from tensorthaw.granularity.regimes.seasonality import REPEATS
 from tensorthaw.model import CPModel
 from tensorthaw.preprocess.lazy.geography import find_grid
-from tensorthaw.preprocess.values import ValueScale
+from tensorthaw.preprocess.values import ValueScale, is_gridded
 from tensorthaw.tensor import Tensor
 
 _SETTINGS = {"loss": "gaussian", "nonnegative": False, "transform": None, "value_unit": None, "rates": False}
@@ -58,13 +59,20 @@ def field_of(anomalies: Tensor, time: str, shares: np.ndarray, method: str) -> F
 
 
 def orthogonal_patterns(
-    anomalies: Tensor, time: str, rank: int | None, max_rank: int, seed: int
+    anomalies: Tensor, time: str, rank: int | None, max_rank: int, seed: int, rounding: float = 0
 ) -> tuple[Orthogonal, Field]:
     """The EOFs of a centred tensor, over time and its other modes as one."""
     stacked = with_stacked_cells(anomalies, time)
     at, removed = stacked.mode(time), removed_freedom(anomalies, time)
     found = fit_orthogonal(
-        anomalies, anomalies.mode(time), stacked.axes[1 - at], rank, max_rank, removed=removed, seed=seed
+        anomalies,
+        anomalies.mode(time),
+        stacked.axes[1 - at],
+        rank,
+        max_rank,
+        removed=removed,
+        rounding=rounding,
+        seed=seed,
     )
     if model := found.model:
         step = -1 if at else 1
@@ -87,10 +95,14 @@ def _masks(model: CPModel) -> tuple[np.ndarray, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Patterns(Method):
-    """`x` is the `anomalies` on the model's modes, of which `time` names one."""
+    """`x` is the `anomalies` on the model's modes, of which `time` names one.
+
+    Anomalies with a norm of no more than `rounding` are none.
+    """
 
     anomalies: Tensor
     time: str
+    rounding: float
 
     @classmethod
     def of(
@@ -101,26 +113,30 @@ class Patterns(Method):
         if auto_cycle and find_grid(x):  # on a map they need no proof, where the series is too short for one
             line = level.timeline(x)
             cycles += set(line.possible_cycles(_TWICE)) - {"week", *line.possible_cycles(REPEATS)}
-        anomalies = without_baseline(x.resident(), time, cycles, strict=not auto_cycle).resident()
-        if anomalies.small and anomalies.norm() <= _ROUNDING * x.norm():
-            anomalies = anomalies.apply(lambda values, _: values * 0).resident()
-        shaped = with_stacked_cells(anomalies, time) if _is_matrix(x, time) else anomalies
-        return cls(shaped, level, scale, options, seed, anomalies, time)
+        anomalies = without_baseline(x.resident(), time, cycles, strict=not auto_cycle)
+        if _is_matrix(x, time):
+            shaped = with_stacked_cells(anomalies, time)
+        else:
+            shaped = anomalies = anomalies.resident()
+        return cls(shaped, level, scale, options, seed, anomalies, time, _ROUNDING * x.norm())
 
     @property
     def settings(self) -> dict[str, Any]:
         return dict(_SETTINGS)
 
-    def fit(self) -> tuple[Analysis, Rows]:
+    def fit(self) -> Fitted:
         if _is_matrix(self.anomalies, self.time):
-            return self._orthogonal(), []
-        if self.x.small and not self.x.nnz:
-            return self._of_cp(None, "No structure: nothing varies."), []
+            return Fitted(self._orthogonal(), [], self)
+        if self.x.small and self.x.norm() <= self.rounding:
+            return Fitted(self._of_cp(None, "No structure: nothing varies."), [], self)
         if (found := self._plain.fit_model(may_give_up=True)) is None:
-            analysis = dataclasses.replace(self, x=with_stacked_cells(self.x, self.time))._orthogonal()
-            return dataclasses.replace(analysis, reason=f"{DEGENERATE}. {analysis.reason}"), []
+            stacked = dataclasses.replace(self, x=with_stacked_cells(self.x, self.time))
+            analysis = stacked._orthogonal()
+            return Fitted(
+                dataclasses.replace(analysis, reason=f"{DEGENERATE}. {analysis.reason}"), [], stacked
+            )
         model, reason, scores = found
-        return self._of_cp(model, reason), scores
+        return Fitted(self._of_cp(model, reason), scores, self)
 
     def refit(self, old: CPModel, settings: dict[str, Any]) -> Analysis:
         return self._of_cp(self._plain.refit_model(old, self.settings), "")
@@ -133,7 +149,7 @@ class Patterns(Method):
     def _orthogonal(self) -> Analysis:
         rank = self.options.rank if isinstance(self.options.rank, int) else None
         most = self.options.max_rank or MAX_RANK
-        found, field = orthogonal_patterns(self.anomalies, self.time, rank, most, self.seed)
+        found, field = orthogonal_patterns(self.anomalies, self.time, rank, most, self.seed, self.rounding)
         if not (model := found.model):
             reason = f"No structure: without {field.removed}, no pattern stands out from the noise."
             return self._analysis(None, field, reason)
@@ -154,6 +170,8 @@ class Patterns(Method):
             reason += (
                 f" The fit had not converged after {model.n_iter} passes: the last patterns may be mixed."
             )
+        if keeps_seasons(self.anomalies, self.time):
+            reason += " The series doesn't cover a year twice, so the seasons are still in the patterns."
         return self._analysis(model, field, reason)
 
     def _of_cp(self, model: CPModel | None, reason: str) -> Analysis:

@@ -32,11 +32,20 @@ class Orthogonal:
 
 
 def fit_orthogonal(
-    x: Tensor, mode: int, cells: Axis, rank: int | None, max_rank: int, *, removed: int = 1, seed: int = 0
+    x: Tensor,
+    mode: int,
+    cells: Axis,
+    rank: int | None,
+    max_rank: int,
+    *,
+    removed: int = 1,
+    rounding: float = 0,
+    seed: int = 0,
 ) -> Orthogonal:
     """The model over `mode` and `cells`, which stands for all other modes.
 
-    `removed` is the number of degrees of freedom that preprocessing has taken from each cell's series.
+    `removed` is the number of degrees of freedom that preprocessing has taken from each cell's series. With a
+    norm of no more than `rounding`, `x` counts as zero.
     """
     if rank and rank > min(x.shape[mode], len(cells)):
         raise ConfigError(
@@ -48,7 +57,7 @@ def fit_orthogonal(
         return rank or _separated(spectrum, _significant(spectrum, max_rank, removed), removed)
 
     spectrum = leading_spectrum(x, mode, rank or max_rank, choose, seed)
-    if not spectrum.total > 0:
+    if not math.sqrt(spectrum.total) > rounding:
         if rank:
             raise DataError(
                 "Nothing varies once the preprocessing is done, so there are no patterns to find."
@@ -113,10 +122,30 @@ def _separated(spectrum: Spectrum, significant: int, removed: int) -> int:
 
 
 def _split_half(spectrum: Spectrum, count: int) -> np.ndarray | None:
-    """The halves' own patterns are sought among all that were computed, which takes no further pass."""
+    """The agreement of the halves' own patterns, which takes no further pass.
+
+    They are found among the directions that were computed, and then lose what the rest of the variance would
+    take from them as independent noise.
+    """
     series = (spectrum.vectors[0] * spectrum.values)[spectrum.seen[0]]
     if len(series) < 2 * count:
         return None
     halves = [series[rows] for rows in split_slices(len(series), ordered=True)]
     first, second = ([np.linalg.eigh(half.T @ half)[1][:, ::-1][:, :count]] for half in halves)
-    return split_half_agreement([np.eye(series.shape[1], count)], first, second)
+    within = split_half_agreement([np.eye(series.shape[1], count)], first, second)
+    return np.asarray(within * _agreement_in_noise(spectrum)[:count])
+
+
+def _agreement_in_noise(spectrum: Spectrum) -> np.ndarray:
+    """The cosine between two halves' estimates of each pattern, under the spiked covariance model.
+
+    If noise gives a slice the sum of squares r and a cell c, a signal s shows as the eigenvalue
+    (s + r)(s + c) / s, and its pattern's squared cosine with the true one is (s^2 - r c) / (s^2 + s r).
+    A half has half of s and of c.
+    """
+    eigenvalues = spectrum.values**2
+    rest = max(spectrum.total - eigenvalues.sum(), 0) / eigenvalues[0]
+    r, c = (rest / it.sum() for it in spectrum.seen)
+    excess = (eigenvalues / eigenvalues[0] - r - c).clip(0)
+    s = (excess + np.sqrt((excess**2 - 4 * r * c).clip(0))) / 2
+    return np.asarray((s**2 - 2 * r * c).clip(0) / (s**2 + 2 * s * r + 1e-300))

@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.decompose.eof.unfolding import Spectrum, Unfolding
+from tensorthaw.preprocess.chain import in_memory
 from tensorthaw.tensor import Tensor
 
 _SPARE = 8  # directions beyond those wanted, which speed up convergence
@@ -43,7 +44,7 @@ def leading_spectrum(
     Gaps are filled from those, by regularised iterative PCA (Josse and Husson, 2012).
     """
     effort = _IN_MEMORY if x.small else _STREAMED
-    unfolding = Unfolding(x.resident(), mode)
+    unfolding = Unfolding(x if in_memory(x) else x.resident(), mode)
     width = min(most + _SPARE, *unfolding.sizes)
     engine.check_memory(8 * _TABLES * width * sum(unfolding.sizes), f"Finding {most} patterns in {x}")
 

@@ -27,6 +27,7 @@ from tensorthaw.granularity.regimes.pilot import (
 from tensorthaw.granularity.timeline import Timeline
 from tensorthaw.grid import Box, Grid, trailing
 from tensorthaw.partition import Partition
+from tensorthaw.preprocess.checks.survey import map_sample, slice_counts
 from tensorthaw.preprocess.sampling import choose_slices
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.tensor import Tensor
@@ -35,7 +36,7 @@ T = TypeVar("T")
 
 _SLAB = 2**17  # entries, whose working copies stay in the cache
 _RANKS = (1, 2, 4, 8, 16)
-_PILOT_ENTRIES, _FEWEST_WINDOWS, _FEWEST_LABELS = 2**20, 16, 16
+_PILOT_ENTRIES, _FEWEST_WINDOWS = 2**20, 16
 _STRETCHES, _FADING = 64, 0.3  # of time, and the nats by which one counts less for each that lies between
 _ENOUGH_SEEN = 0.3  # of a pattern, relative to the share of all values that a bin has
 _SWEEPS, _TOLERANCE = 20, 1e-4
@@ -80,7 +81,7 @@ class _Reader:
 
 
 class Measurements(Observations):
-    """Values less their cells' means. Of very many cells, those of a random share of the labels."""
+    """Values less their cells' means. Of a large map or of very many cells, those of a sample."""
 
     measure = "relative mean squared error"
 
@@ -92,11 +93,15 @@ class Measurements(Observations):
         super().__init__(x, lines, periods, seed)
         searched = [line.mode for line in lines]
         fewest = math.prod(min(x.shape[mode], _FEWEST_WINDOWS) for mode in searched)
-        self.labels = _choose_labels(x.shape, searched, _PILOT_ENTRIES // fewest, seed)
-        self._reader, self._shape = (
-            _Reader(self.labels, lines, scale.unit),
-            tuple(map(len, self.labels.values())),
-        )
+        if searched == [x.time_mode] and (sampled := map_sample(x)):
+            self._data, slices = sampled
+            self.labels = {k: own for k, own in enumerate(slices) if k not in searched}
+            read = {k: np.arange(len(own)) for k, own in self.labels.items()}
+        else:
+            sizes = slice_counts(x.shape, searched, _PILOT_ENTRIES // fewest)
+            read = {k: choose_slices([x.shape[k]], [count], seed)[0] for k, count in sizes.items()}
+            self._data, self.labels = x, read
+        self._reader, self._shape = _Reader(read, lines, scale.unit), tuple(map(len, read.values()))
         count = max(min(WINDOWS // len(lines), _PILOT_ENTRIES // math.prod(self._shape)), _FEWEST_WINDOWS)
         self._windows = tuple(
             line.bins.then(Partition(np.unique(np.arange(count + 1) * len(line.bins) // count)))
@@ -112,7 +117,7 @@ class Measurements(Observations):
             places = np.concatenate(rows), np.tile(np.arange(len(line.bins)), len(rows))
             by_bin = csr_array((np.tile(line.exposure > 0, len(rows)) * 1.0, places), (size, len(line.bins)))
             adders.append((by_bin @ line.bins.matrix()).tocsc())
-        sums, missing, moments = x.fold(
+        sums, missing, moments = self._data.fold(
             _fold_block, add_tables, self._reader, adders, label="Averaging in windows"
         )
         lengths = [adder @ _lengths(line) for adder, line in zip(adders, lines, strict=True)]
@@ -155,7 +160,7 @@ class Measurements(Observations):
     def project(self, pilot: Pilot) -> list[Activity]:
         """Each bin's least-squares coefficients. Missing values lessen its exposure."""
         shared = self._reader, self._means, self._seen, pilot, self._gappy
-        tables = self.x.fold(_project_block, add_tables, *shared, label="Projecting on the components")
+        tables = self._data.fold(_project_block, add_tables, *shared, label="Projecting on the components")
         found: list[Activity] = []
         for k, (line, table) in enumerate(zip(self.lines, tables, strict=True)):
             basis, exposure = self._basis(pilot, k), line.exposure
@@ -198,20 +203,6 @@ class Measurements(Observations):
         spread, vectors = np.linalg.eigh(self._gram(pilot, k))
         kept = spread > 1e-6 * spread[-1]
         return vectors[:, kept] / np.sqrt(spread[kept])
-
-
-def _choose_labels(
-    shape: Sequence[int], searched: Sequence[int], cells: int, seed: int
-) -> dict[int, np.ndarray]:
-    """For each mode that isn't searched, all its slices, or enough random ones for that many cells."""
-    modes = sorted(set(range(len(shape))) - set(searched), key=shape.__getitem__)
-    share, labels = cells / math.prod(shape[k] for k in modes), {}
-    for done, mode in enumerate(modes):
-        size = shape[mode]
-        count = min(size, max(_FEWEST_LABELS, round(size * share ** (1 / (len(modes) - done)))))
-        [labels[mode]] = choose_slices([size], [count], seed)
-        share *= size / count
-    return labels
 
 
 def _canonical_order(data: np.ndarray, labelled: int) -> tuple[list[int], list[np.ndarray]]:

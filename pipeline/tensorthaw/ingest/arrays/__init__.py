@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from tensorthaw.ingest.arrays.file_tensor import FileTensor
 from tensorthaw.ingest.arrays.joining import join
 from tensorthaw.ingest.arrays.locations import TENSOR_FILES, find_models, find_tensors, has_ending, open_file
 from tensorthaw.ingest.arrays.matlab import open_mat
+from tensorthaw.ingest.arrays.naming import named
 from tensorthaw.ingest.arrays.netcdf import open_classic, open_netcdf4
 from tensorthaw.ingest.arrays.sources import source_of
 from tensorthaw.ingest.arrays.variables import refuse_choice, select
@@ -27,6 +29,8 @@ def open_tensor(
     variable: str | None = None,
     zeros: Literal["data", "missing"] | None = None,
     allow_gaps: bool | None = None,
+    dims: str | Sequence[str] | None = None,
+    coords: Mapping[str, Any] | None = None,
 ) -> Tensor:
     """Open an array, a file or a store as a Tensor. Dense values are read only when they are needed.
 
@@ -43,6 +47,11 @@ def open_tensor(
         What zeros are in a Zarr 2 array whose fill value is 0, since that can mean either.
     allow_gaps : bool, optional
         Join files whose coordinates leave gaps between them.
+    dims : sequence of str, optional
+        A name for each mode, in place of those that the source has or lacks.
+    coords : mapping, optional
+        Labels for some modes, by those names: a label a slice, or a range of evenly spaced numbers or dates,
+        such as "250..450" or "2001-01..2010-12".
 
     Returns
     -------
@@ -54,7 +63,13 @@ def open_tensor(
     >>> np.save("ones.npy", np.ones((2, 3, 4)))
     >>> tt.open_tensor("ones.npy").shape
     (2, 3, 4)
+    >>> tt.open_tensor("ones.npy", dims=["sample", "nm", "time"], coords={"nm": "250..260"}).coords["nm"]
+    array([250, 255, 260])
     """
+    return named(_open(source, variable, zeros, allow_gaps), dims, coords)
+
+
+def _open(source: Any, variable: str | None, zeros: str | None, allow_gaps: bool | None) -> Tensor:
     if zeros is not None:
         one_of("zeros", zeros, ("data", "missing"))
     paths = source if isinstance(source, list | tuple) else [source]

@@ -21,7 +21,7 @@ TRAPS = ("trim_dates", "align_modes", "drop_diagonal", "cap_cells")
 
 class Screening(Step):
     of: str
-    trim_dates: bool = Field(True, description="Leave out a few dates that lie years from the rest.")
+    trim_dates: bool = Field(True, description="Leave out a few dates that lie far from the rest.")
     align_modes: bool = Field(True, description="Give two modes of the same things one list of labels.")
     drop_diagonal: bool = Field(True, description="Leave out self-links if they hold most of the norm.")
     cap_cells: bool = Field(

@@ -13,14 +13,15 @@ from tensorthaw.configuration import limits
 from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Results, Step
 from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
-from tensorthaw.preprocess.options import Preprocessing
+from tensorthaw.options import Names
+from tensorthaw.preprocess.options import PLAIN, Label, Preprocessing
 from tensorthaw.report.sections import Section
 from tensorthaw.sizes import ANY_STEP_BYTES, Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
-TENSOR_OPTIONS = ("variable", "zeros", "allow_gaps")
+TENSOR_OPTIONS = ("variable", "zeros", "allow_gaps", "dims", "coords")
 """The settings that `open_tensor` takes."""
 
 
@@ -41,6 +42,10 @@ class TensorInput(Preprocessing, Step):
         None, description="What zeros are in a Zarr 2 array whose fill value is 0."
     )
     allow_gaps: bool | None = Field(None, description="Join files even if their coordinates leave gaps.")
+    dims: Names | None = Field(None, description="A name for each mode, as in sample,emission,excitation.")
+    coords: Annotated[dict[str, str | list[Label]] | None, PLAIN] = Field(
+        None, description="For a mode: its labels, or a range such as nm=250..450 or time=2001-01..2010-12."
+    )
 
     def locate(self, base: Path) -> list[str]:
         from tensorthaw.ingest.arrays.locations import find_tensors

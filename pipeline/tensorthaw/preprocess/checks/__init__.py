@@ -10,16 +10,18 @@ import numpy as np
 from tensorthaw.axes import Calendar, Labels
 from tensorthaw.errors import DataError
 from tensorthaw.preprocess.checks.diagnostics import Dates, Diagonal, Link, diagnose
+from tensorthaw.preprocess.checks.survey import survey
 from tensorthaw.preprocess.extremes import highest
 from tensorthaw.preprocess.pooling import pools_of, without
 from tensorthaw.preprocess.screening import Screen, as_sparse, matching_slices, self_links
-from tensorthaw.preprocess.values import value_scale
+from tensorthaw.preprocess.values import is_continuous, value_scale
 from tensorthaw.resolution import wall_clock
 from tensorthaw.tensor import Tensor
 
 _FEW = 0.05  # of the cells or of the occupied slices, at either end of time
 _WEEK = 7 * 86_400 * 10**9
 _FAR = 5 * 365 * 86_400 * 10**9
+_LONE_SLICES, _LONE_CELLS = 3, 0.005  # the most at the end of a log that can be slips, and their share
 _FEWEST_LABELS, _FEWEST_CELLS = 5, 50
 _SAME_NAMES, _SAME_NUMBERS = 0.5, 0.75  # of all labels; unrelated things are often both numbered from 1
 _MOST = 0.5
@@ -84,7 +86,7 @@ def screen(
     ----------
     x : Tensor, array or path
     trim_dates : bool
-        Leave out a few dates that lie years from the rest, such as 1970-01-01.
+        Leave out a few dates that lie years from the rest, such as 1970-01-01, or alone long after its end.
     align_modes : bool
         Give one list of labels to two modes that name the same things, such as senders and recipients.
     drop_diagonal : bool
@@ -108,16 +110,20 @@ def screen(
     if not (trim_dates or align_modes or drop_diagonal or cap_cells):
         return Screened(x, Screen(), ())
     x, plan, traps = x.resident(), Screen(), []
+    survey(x)
     link = _find_link(x) if align_modes or drop_diagonal else None
     if link and not x.sparse and (x.summary.missing or not value_scale(x).poisson):
         link = None
     time = None if x.time_mode is None else x.axes[x.time_mode]
-    dated = trim_dates and x.sparse and isinstance(time, Calendar) and _may_have_strays(time)
+    dated, lone = False, None
+    if trim_dates and x.sparse and isinstance(time, Calendar):
+        lone = _lone_tail(time, x.occupied[x.mode(time.name)])
+        dated = lone is not None or _may_have_strays(time)
     if dated or (link and drop_diagonal):
         scaled, divisor = as_sparse(x).within_range()
         same = (link[0], link[1], self_links(x, *link[:2])) if link and drop_diagonal else None
         dates, diagonal = diagnose(scaled, x.time_mode if dated else None, same)
-        if dates and isinstance(time, Calendar) and (strays := _find_stray_dates(time, dates, divisor)):
+        if dates and isinstance(time, Calendar) and (strays := _find_stray_dates(time, dates, divisor, lone)):
             plan, traps = replace(plan, span=strays[0]), [strays[1]]
         if link and diagonal and diagonal.share > _MOST:
             plan, traps = (
@@ -141,14 +147,26 @@ def _may_have_strays(time: Calendar) -> bool:
     return long or bool(len(time) and _in_future(time, np.array([len(time) - 1]))[0])
 
 
+def _lone_tail(time: Calendar, occupied: np.ndarray) -> int | None:
+    """The first of the last few slices, if a gap of over a week and thrice any other comes before them."""
+    if not (few := min(_LONE_SLICES, int(_FEW * len(occupied)))):
+        return None
+    gaps = np.diff(occupied)
+    long = gaps[-few:] > max(_WEEK / time.resolution.nanoseconds, 3 * gaps[:-few].max())
+    return int(occupied[-few:][long][0]) if long.any() else None
+
+
 def _in_future(time: Calendar, slices: np.ndarray) -> np.ndarray:
     return time.take(slices) > np.datetime64("now") + np.timedelta64(1, "D")
 
 
-def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tuple[int, int], Trap] | None:
+def _find_stray_dates(
+    time: Calendar, dates: Dates, divisor: float, lone: int | None
+) -> tuple[tuple[int, int], Trap] | None:
     """From the middle of the data outwards, until a gap is longer than five years and than all so far.
 
-    Where the data ends in the past, a gap of a week before a date in the future is enough.
+    Where the data ends in the past, a gap of a week before a date in the future is enough. So is the gap
+    before the slice `lone`, if next to nothing comes after it.
     """
     used = dates.cells > 0
     if not used.any():
@@ -159,6 +177,8 @@ def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tup
     low, high = np.searchsorted(shares, [_FEW * shares[-1], (1 - _FEW) * shares[-1]])
     future = _in_future(time, first)
     mistyped = future & ~future[high] & (first - np.roll(last, 1) > _WEEK / time.resolution.nanoseconds)
+    if lone is not None and dates.cells[used][first >= lone].sum() <= _LONE_CELLS * dates.cells.sum():
+        mistyped |= (first >= lone) & ~future
     while True:
         reach = max(_FAR / time.resolution.nanoseconds, last[high] - first[low])
         if low > 0 and first[low] - last[low - 1] <= reach:
@@ -172,7 +192,9 @@ def _find_stray_dates(time: Calendar, dates: Dates, divisor: float) -> tuple[tup
         return None
     when = " and ".join(_days(time, first[side[0]], last[side[-1]]) for side in sides)
     cells, amount = (sum(part[side].sum() for side in sides) for part in (dates.cells[used], total))
-    apart = "in the future, apart from" if mistyped[high + 1 :].any() else "years from"
+    slips = mistyped[high + 1 :]
+    apart = "long after" if slips.any() else "years from"
+    apart = "in the future, apart from" if (slips & future[high + 1 :]).any() else apart
     found = (
         f"Stray dates: {_amount(amount, cells)} at {when}, {apart} the rest "
         f"({_days(time, first[low], last[high])})."
@@ -273,7 +295,7 @@ def _find_outliers(x: Tensor) -> tuple[float, Trap] | None:
 
 def _find_stray_negatives(x: Tensor) -> Trap | None:
     """A few refunds would make measurements of a whole log of counts or amounts."""
-    if x.summary.minimum >= 0 or -x.summary.minimum > _FEW_NEGATIVES * x.sum():
+    if x.summary.minimum >= 0 or -x.summary.minimum > _FEW_NEGATIVES * x.sum() or is_continuous(x):
         return None
     positive = Screen(floor=0.0).apply(x)
     cells, total = x.nnz - positive.nnz, x.sum() - positive.sum()

@@ -18,7 +18,7 @@ from tensorthaw.tensor import Tensor
 
 
 def select(x: Tensor, labels: Mapping[str, Any]) -> Tensor:
-    transform = Select.of(x.axes, labels)
+    transform = Select.of(x, labels)
     y = Preprocessed(x, transform, transform.new_axes(x.axes), keeps_zeros=True)
     y.metadata = transform.new_metadata(x)
     return y

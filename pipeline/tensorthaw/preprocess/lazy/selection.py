@@ -28,16 +28,18 @@ from tensorthaw.formatting import short
 from tensorthaw.metadata import Metadata
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.lazy.dates import date_keys, date_span, date_text
+from tensorthaw.preprocess.lazy.geography import direction, has_degrees, to_degrees
 from tensorthaw.preprocess.lazy.sources import Picked, Rearranged, dense_source
 from tensorthaw.preprocess.transforms import Cells, Transform
 from tensorthaw.source import Cropped, Mapped, Source
 from tensorthaw.tensor import Tensor
 
 Choice = tuple[str, str, tuple[Any, ...]]
-"""A mode, and "range" with its two ends, "labels" with those, or "label" with one."""
+"""A mode, and "range" or, of longitudes, "arc" with two ends; "labels" with those; or "label" with one."""
 Slices = range | np.ndarray
 
 _CLOSE = 2e-7  # relative: 0.1 in single precision is the label 0.1
+_LONG_WAY = 270  # degrees: so long an arc from the greater end to the lesser is probably a box in reverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +51,19 @@ class Select(Transform):
     dropped: tuple[Axis, ...] = ()
 
     @classmethod
-    def of(cls, axes: Sequence[Axis], labels: Mapping[str, Any]) -> Select:
-        dims = [axis.name for axis in axes]
+    def of(cls, x: Tensor, labels: Mapping[str, Any]) -> Select:
         choices, dropped = [], []
         for mode, wanted in labels.items():
-            axis = axes[mode_position(mode, dims)]
+            axis = x.axes[x.mode(mode)]
             kind, values = _choice(axis, wanted)
+            if (way := direction(axis.name, x.metadata)) and has_degrees(axis):
+                kind, values = _in_degrees(axis, way, kind, values)
             slices = _find(axis, kind, values)
             if kind == "label" and axis.has_dates and not _is_exact(axis, values[0], slices):
                 kind = "labels"  # such as a year of months
             dropped += [sub_axis(axis, slices)] if kind == "label" else []
             choices.append((axis.name, kind, values))
-        if len(dropped) == len(axes):
+        if len(dropped) == x.ndim:
             raise ConfigError("The selection is of a single entry. To keep a mode, give its label in a list.")
         return cls(tuple(choices), tuple(dropped))
 
@@ -136,16 +139,51 @@ def _plain(axis: Axis, label: Any) -> Any:
     return label if isinstance(label, int | float) else str(label)
 
 
+def _in_degrees(axis: Axis, way: str, kind: str, values: Sequence[Any]) -> tuple[str, tuple[Any, ...]]:
+    """Longitudes may be given from 0 to 360 or from -180 to 180, whichever the mode has."""
+    values = tuple(to_degrees(it, way) for it in values)
+    if way == "north" or None in values:
+        return kind, values
+    degrees, labels = [sum(_span(axis, it)) / 2 for it in values], axis[:].astype(float)
+    if kind != "range":
+        nearest = (np.abs((labels - it + 180) % 360 - 180) for it in degrees)
+        return kind, tuple(
+            axis[off.argmin()].item() if it not in labels and off.min() < 360 * _CLOSE else given
+            for given, it, off in zip(values, degrees, nearest, strict=True)
+        )
+    west, east = sorted(degrees) if axis.ordered and labels[0] > labels[-1] else degrees
+    if min(abs(west), abs(east)) > 360 or not np.isfinite(degrees).all():
+        return kind, values
+    if west > east and (east - west) % 360 > _LONG_WAY:
+        raise DataError(
+            f'A range of "{axis.name}" runs eastwards, so {west:g} to {east:g} would go nearly round the '
+            f"globe. Give the western end first: {east:g} to {west:g}. For the long way round, give "
+            f"{west:g} to {east + 360:g}."
+        )
+    return "arc", (west, east)
+
+
+def _find_arc(axis: Axis, west: float, east: float) -> np.ndarray:
+    """From `west` eastwards. Where that crosses the end of the mode, neighbours stay neighbours."""
+    room, width = 360 * _CLOSE, east - west if west <= east else (east - west) % 360
+    offsets = (axis[:].astype(float) - west + room) % 360
+    inside = np.flatnonzero(offsets <= width + 2 * room)
+    if np.all(np.diff(inside) == 1) or not axis.ordered:
+        return inside
+    return inside[np.argsort(offsets[inside] * (1 if axis[0] < axis[-1] else -1), kind="stable")]
+
+
 def _is_exact(axis: Axis, date: str, slices: Slices) -> bool:
     """Whether a date names one slice, and no longer a time than a day."""
     return len(slices) == 1 and len(date) >= len("2015-06-30")
 
 
 def _find(axis: Axis, kind: str, values: Sequence[Any]) -> Slices:
-    slices = _find_range(axis, *values) if kind == "range" else find_labels(axis, values)
+    between = {"range": _find_range, "arc": _find_arc}.get(kind)
+    slices = between(axis, *values) if between else find_labels(axis, values)
     if not len(slices):
         ends = " to ".join("..." if it is None else short(it) for it in values)
-        asked = f"has nothing from {ends}" if kind == "range" else "was given no label"
+        asked = f"has nothing from {ends}" if between else "was given no label"
         raise DataError(f'The selection is empty: "{axis.name}" {asked}. {_extent(axis)}')
     return slices
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorthaw.analysis.clock import Clock
 from tensorthaw.analysis.fields.field import Field
+from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import Axis, Calendar, Stacked, Steps
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.model import CPModel
@@ -35,14 +36,18 @@ def _units(field: Field) -> dict[str, Any]:
 
 
 def expected_field(
-    field: Field, clock: Clock, edges: np.ndarray, times: Any, by: Sequence[Any]
+    analysis: Analysis, clock: Clock, edges: np.ndarray, times: Any, by: Sequence[Any]
 ) -> xr.DataArray:
-    """The baseline's mean between each two `edges`, in slices, and over the cells that `by` doesn't keep.
+    """The mean, the cycles and the patterns' levels in each window, of which the nearest goes on.
 
+    They are averaged between each two `edges`, in slices, and over the cells that `by` doesn't keep.
     `times` is the index of the steps. `by` may name a stacked mode, or any of its parts.
     """
     import xarray as xr
 
+    field, course = analysis.field, analysis.course
+    assert field
+    assert course
     time, others = field.axes[field.time], [*field.axes[: field.time], *field.axes[field.time + 1 :]]
     parts = {axis.name: [it.name for it in unstacked([axis])] for axis in (*others, *unstacked(others))}
     names = [one_of("mode", str(name), parts) for name in by]
@@ -55,7 +60,9 @@ def expected_field(
     else:
         starts = clock.starts(slices[:-1])
         time = labelled_axis(time, (starts * 1e6).astype("m8[us]") if time[:1].dtype.kind == "m" else starts)
-    baseline = field.baseline(time)
+    windows = course.windows.partition
+    levels = course.activity[windows.window_of(slices[:-1].clip(0, windows.size - 1))]
+    baseline = field.restored(time, levels, analysis.factors)
     kept = sorted(map(baseline.mode, wanted))
     values = means(dense_source(baseline), kept).transpose([kept.index(baseline.mode(it)) for it in wanted])
     cuts = np.union1d(edges, slices[1:-1])

@@ -32,8 +32,8 @@ class Forecasts(FitBase):
         """What the model expects, in the data's own units.
 
         Counts and amounts are summed over each step and over the modes that are not in `by`, and are never 0.
-        Measurements are averaged, and a field's are its mean plus its cycles. A log's future follows its
-        recent events. All else is the fitted model, whose nearest window goes on with the cycles.
+        Measurements are averaged. A field's are its mean, its cycles and its patterns' level in each window.
+        A log's future follows its recent events. Otherwise the nearest window goes on with the cycles.
 
         Parameters
         ----------
@@ -53,10 +53,10 @@ class Forecasts(FitBase):
         """
         import xarray as xr
 
-        if field := self.analysis.field:
+        if self.analysis.field:
             steps, clock = self._steps(start, end, every), self._clock
             times = clock.shown(steps[:-1]).rename(self._time_name)
-            return expected_field(field, clock, clock.positions(steps), times, self._named(by))
+            return expected_field(self.analysis, clock, clock.positions(steps), times, self._named(by))
         values, coords = self._expected(start, end, every, by)
         return xr.DataArray(values, coords, list(coords), "expected")
 
