@@ -2,6 +2,7 @@
 
 See benchmarks/native.py. Both sides start from entries in memory, and arranging them counts. Each is stopped
 with hindsight: the peer at its first iteration that is so close, and ours by the loosest settings that are.
+Our `max_iter` counts the sweeps of all the data, which follow those of a sketch.
 """
 
 import tempfile
@@ -17,9 +18,13 @@ CORES = ("all",)
 RANK = 16
 CASES = {
     "16 groups": lambda: communities((15_000, 10_000, 20_000), 52_000_000, 16, 0.6),
-    "40 groups, skewed": lambda: communities((30_000, 20_000, 5_000), 64_000_000, 40, 0.9),
+    "40 groups, skewed": lambda: communities((30_000, 20_000, 5_000), 70_000_000, 40, 0.9),
 }
-SETTINGS = [{"restarts": restarts, "tol": tol} for tol in (1e-3, 1e-4, 1e-5) for restarts in (1, 4)]
+SETTINGS = [
+    {"restarts": restarts, "tol": tol, "max_iter": sweeps}
+    for restarts in (1, 4)
+    for tol, sweeps in ((1e-3, 1), (1e-3, 1000), (1e-4, 1000), (1e-5, 1000))
+]
 
 
 def ours(block, target):
@@ -34,8 +39,6 @@ def ours(block, target):
 
 def main():
     section("CP-ALS, to within 0.1% of the peer's converged fit")
-    with tt.config(task_bytes=2**25):  # compiles the kernels
-        tt.cp(communities((300, 200, 400), 9_000_000, 4, 0), RANK, max_iter=2)
     for case, make in chosen(CASES) if native.PROGRAMS else ():
         block, peers = make().block(), {}
         for name in native.PROGRAMS:
@@ -44,6 +47,7 @@ def main():
                 trace = native.run(name, path, RANK, 100, 1e-5, native.SETTINGS[name][0])
             peers[name] = Measurement(trace.time_to(0.999 * trace.fits[-1]), 0, trace.fits[-1])
         theirs = min(peers.values(), key=lambda peer: peer.seconds).result
+        ours(block, 0)  # compiles the kernels
         mine = ours(block, 0.999 * theirs)
         told = f"fit {mine.result[0]:.5f} against {theirs:.5f}, with {mine.result[1]}"
         compare(f"{case}, {len(block.values) // 10**6}M", mine, peers, result=told, target=10)

@@ -6,8 +6,8 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock, layouts, products
 from tensorthaw.blocks.memo import Memo
+from tensorthaw.decompose.cp.sketch import sketch_entries
 from tensorthaw.kernels import simd
-from tensorthaw.preprocess.sampling import sketch_entries
 
 
 @pytest.fixture(autouse=True)
@@ -26,13 +26,12 @@ def groups(shape=(60, 50, 70), events=60_000, seed=0):
     return SparseBlock.of(coords, np.ones(events), shape)
 
 
-@pytest.mark.parametrize(("unit", "near"), [(1, 2**30), (1e-70, 0), (1e70, 0)])
-def test_rough_products_have_six_digits_in_any_unit(unit, near, monkeypatch):
-    monkeypatch.setattr(layouts, "_NEAR_BYTES", near)
+@pytest.mark.parametrize("unit", [1, 1e-70, 1e70])
+def test_float32_products_have_six_digits_in_any_unit(unit):
     block, random = groups().apply(lambda values, _: values * unit), np.random.default_rng(1)
     factors = [random.normal(size=(size, 4)) * [1, 1e50, 1e-50, 0] for size in block.shape]
     expected = np.einsum("ijk,ir,kr->jr", block.to_dense(), factors[0], factors[2])
-    found = products.mttkrp(block, list(map(simd.padded, factors)), 1, Memo(), rough=True)
+    found = products.mttkrp(block, list(map(simd.padded, factors)), 1, Memo(), "float32")
     assert (np.abs(found - expected) <= 1e-6 * np.abs(expected).max(axis=0)).all()
     assert not np.allclose(found, expected, rtol=1e-12, atol=0)
 
@@ -61,3 +60,18 @@ def test_a_fit_from_a_sketch_is_as_good():
         quick = tt.cp(x, 4)
     assert quick.fit == pytest.approx(whole.fit, abs=1e-6)
     assert quick.n_iter < 15
+
+
+def test_one_sweep_after_a_sketch_sorts_nothing_and_knows_its_fit(monkeypatch):
+    block = groups()
+    block = SparseBlock(block.coords * [[2], [1], [1]], block.values, (120, *block.shape[1:]))
+    monkeypatch.setattr(layouts, "_LEAST_PIECE", 2**10)
+    monkeypatch.setattr(layouts, "_PIECE_ENTRIES_A_ROW", 1)
+    with tt.config(task_bytes=block.nbytes // 2):
+        model = tt.cp(tt.Tensor.of(block), 4, restarts=1, max_iter=1)
+    dense = block.to_dense()
+    error = dense - np.einsum("r,ir,jr,kr->ijk", model.weights, *model.factors)
+    assert model.fit == pytest.approx(1 - np.linalg.norm(error) / np.linalg.norm(dense), abs=1e-12)
+    assert model.fit > 0.99 * tt.cp(dense, 4).fit
+    assert all(map(np.array_equal, model.occupied, block.occupied()))
+    assert block not in products._layouts

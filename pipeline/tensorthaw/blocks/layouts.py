@@ -9,28 +9,48 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.errors import BudgetError
-from tensorthaw.kernels import entries, simd, sparse
+from tensorthaw.kernels import entries, scatter, simd, sparse
 
 Factors = Sequence[np.ndarray]
 Ratios = tuple[list[np.ndarray], float]
+Route = Literal["sorted", "float32", "unsorted"]
+"""How to take a sparse product: in a layout; so, and to float32's accuracy; or without making a layout."""
 
 # Fibres pay while they are long, and while a table with a row for each stays in the cache.
 _ENTRIES_A_FIBRE, _MAX_FIBRES = 5, 2**16
 # A tile's share of a table should fit the first-level cache, but a row's run in a tile must not be too short.
 _TILE_ROWS, _ENTRIES_A_RUN = 64, 24
 # With this many entries the tables are out of that cache's reach, and fewer, longer runs do better.
-_MANY, _ENTRIES_A_LONG_RUN = 2**21, 96
-_NEAR_BYTES = 3 * 2**18  # of tables that the second-level cache holds
+_MANY, _ENTRIES_A_LONG_RUN = 2**20, 96
 _LEAST_NARROW, _ENTRIES_A_NARROW_ROW = 2**18, 4  # from which float32 repays its copies and its compilation
 _WORK_A_THREAD = 3 * 2**20  # multiplications that are worth waking a thread for
+# Each piece of unsorted entries makes a whole result. Pieces follow the sizes alone, never the threads.
+_LEAST_PIECE, _PIECE_ENTRIES_A_ROW, _MAX_PIECES = 2**20, 128, 32
+
+
+def unsorted_mttkrp(coords: np.ndarray, values: np.ndarray, factors: Factors, mode: int) -> np.ndarray:
+    """Half as quick as in a layout, which takes as long to make as several products."""
+    coords, values = (np.require(array, None, ["C", "W"]) for array in (coords, values))
+    (size, width), tables = factors[mode].shape, tuple(_without(factors, mode))
+    most = min(max(len(values) // max(_LEAST_PIECE, _PIECE_ENTRIES_A_ROW * size), 1), _MAX_PIECES)
+    count = 2 ** (most.bit_length() - 1)
+
+    def piece(k: int) -> np.ndarray:
+        (out := simd.table(size, width)).fill(0.0)
+        ends = k * len(values) // count, (k + 1) * len(values) // count
+        scatter.add_products(*ends, coords, values, mode, tables, out, simd.tag(width))
+        return out
+
+    return functools.reduce(operator.iadd, engine.map_threads(piece, range(count)))
 
 
 class SortedEntries:
@@ -41,14 +61,17 @@ class SortedEntries:
         cut = max(_without(range(len(shape)), mode), key=shape.__getitem__)
         run = _ENTRIES_A_RUN if len(values) < _MANY else _ENTRIES_A_LONG_RUN
         tiles = max(1, min(shape[cut] // _TILE_ROWS, len(values) // (size * run)))
-        self.indices, self.values = np.empty((len(values), len(shape) - 1), np.uint32), np.empty(len(values))
+        self.indices = np.empty((len(values) + sparse.AHEAD, len(shape) - 1), np.uint32)
+        self.indices[len(values) :], self.values = 0, np.empty(len(values))
         step = -(-shape[cut] // tiles)
         starts = sparse.tiled(coords, values, mode, size, cut, step, tiles, self.indices, self.values)
         self.starts = starts[np.arange(tiles)[:, None] * size + np.arange(size + 1)]
         self._before = (self.starts - self.starts[:, :1]).sum(axis=0)
 
-    def _run(self, kernel: Callable[..., None], width: int, tables: Factors, *rest: Any) -> None:
-        arguments = (self.starts, self.indices, self.values, tuple(tables), *rest)
+    def _run(
+        self, kernel: Callable[..., None], width: int, values: np.ndarray, tables: Factors, *rest: Any
+    ) -> None:
+        arguments = (self.starts, self.indices, values, tuple(tables), *rest)
         count = self.indices.size * width // _WORK_A_THREAD
         if count <= 1 or (count := min(count, engine.thread_count())) == 1:
             kernel(0, self.size, *arguments)
@@ -60,27 +83,26 @@ class SortedEntries:
     def products(self, tables: Factors) -> np.ndarray:
         width = tables[0].shape[1]
         out = simd.table(self.size, width)
-        self._run(sparse.row_products, width, tables, out, simd.tag(width))
+        self._run(sparse.row_products, width, self.values, tables, out, simd.tag(width))
         return out
 
     def narrow_products(self, narrowed: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         """`products` to about 7 digits, from the tables as `simd.narrowed` gives them."""
         tables, scales = zip(*narrowed, strict=True)
-        width, far = tables[0].shape[1], sum(table.nbytes for table in tables) > _NEAR_BYTES
-        out, scale = simd.table(self.size, width), math.prod(scales) * self._largest
-        self._run(
-            sparse.narrow_row_products, width, tables, 1 / self._largest, scale, far, out, simd.tag(width)
-        )
+        (values, largest), width = self._narrowed, tables[0].shape[1]
+        out, scale = simd.table(self.size, width), math.prod(scales) * largest
+        self._run(sparse.narrow_row_products, width, values, tables, scale, out, simd.tag(width))
         return out
 
     @functools.cached_property
-    def _largest(self) -> float:
-        return max(self.values.max(initial=1e-300), -self.values.min(initial=0))
+    def _narrowed(self) -> tuple[np.ndarray, float]:
+        largest = max(self.values.max(initial=1e-300), -self.values.min(initial=0))
+        return np.divide(self.values, largest, out=np.empty(len(self.values), np.float32)), largest
 
     def ratios(self, own: np.ndarray, tables: Factors, logs: bool) -> tuple[np.ndarray, float]:
         width = own.shape[1]
         out, ratios = simd.table(self.size, width), np.empty(len(self.values))
-        self._run(sparse.row_ratios, 2 * width, tables, own, ratios, out, simd.tag(width))
+        self._run(sparse.row_ratios, 2 * width, self.values, tables, own, ratios, out, simd.tag(width))
         if not logs:
             return out, 0.0
         sparse.take_logs(ratios)
@@ -88,7 +110,7 @@ class SortedEntries:
 
     def krons(self, tables: Factors) -> np.ndarray:
         out = np.zeros((self.size, math.prod(table.shape[1] for table in tables)))
-        self._run(sparse.row_krons, out.shape[1], tables, out)
+        self._run(sparse.row_krons, out.shape[1], self.values, tables, out)
         return out
 
 

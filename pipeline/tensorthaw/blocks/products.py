@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import Block, SparseBlock, unfoldings
-from tensorthaw.blocks.layouts import Factors, Fibred, Flat, arranged
+from tensorthaw.blocks.layouts import Factors, Fibred, Flat, Route, arranged, unsorted_mttkrp
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.kernels import simd, sparse
 
@@ -33,13 +33,12 @@ def _layout(block: Block) -> Flat | Fibred:
     return layout
 
 
-def mttkrp(block: Block, factors: Factors, mode: int, memo: Memo, rough: bool = False) -> np.ndarray:
-    """The block unfolded along `mode`, times the other factors' Khatri-Rao product (`simd` tables).
-
-    If `rough`, float32's accuracy will do.
-    """
+def mttkrp(block: Block, factors: Factors, mode: int, memo: Memo, route: Route = "sorted") -> np.ndarray:
+    """The block unfolded along `mode`, times the other factors' Khatri-Rao product (`simd` tables)."""
     if isinstance(block, SparseBlock):
-        return _layout(block).mttkrp(factors, mode, memo, rough)
+        if route == "unsorted":
+            return unsorted_mttkrp(block.coords, block.values, factors, mode)
+        return _layout(block).mttkrp(factors, mode, memo, route == "float32")
     return unfoldings.mttkrp(block.data, factors, mode, memo)
 
 

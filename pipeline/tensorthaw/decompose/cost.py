@@ -25,7 +25,7 @@ def sample_entries(rows: int, sparse: bool) -> int:
 
 def kept_bytes(nbytes: int, sparse: bool) -> int:
     """Of a tensor's blocks with their layouts; or if it is dense, widened to float64 and with a mask."""
-    return nbytes * 5 // 2 if sparse else nbytes * 4
+    return nbytes * 3 if sparse else nbytes * 4
 
 
 def cp_cost(size: Size, rank: int, *, cross_validated: bool = False) -> Cost:

@@ -54,7 +54,10 @@ def memory_limits(client: Any) -> list[int]:
 
 
 class Kept(list):
-    """Futures of results that stay on their workers. As an item of work, they reach the task as values."""
+    """Futures of results that stay on their workers. As an item of work, they reach the task as values.
+
+    Plain values may stand among them in an item.
+    """
 
     def __getitem__(self, key: Any) -> Any:
         return Kept(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
@@ -111,7 +114,7 @@ def _identity(sealed: _Sealed) -> _Sealed:
     return sealed
 
 
-def _run(item: _Sealed | list[_Sized], common: _Sealed) -> Any:
+def _run(item: _Sealed | list[_Sized | _Sealed], common: _Sealed) -> Any:
     config, function, shared = common.value
     value = item.value if isinstance(item, _Sealed) else [it.value for it in item]
     return as_task(config, function, value, *shared)
@@ -131,6 +134,10 @@ class Graph:
         self, function: Callable[..., Any], items: Sequence[Any], shared: tuple[Any, ...], name: str
     ) -> None:
         from dask.task_spec import List, TaskRef
+        from distributed import Future
+
+        def held(it: Any) -> Any:
+            return TaskRef(it.key) if isinstance(it, Future) else _Sealed.of(it)
 
         self._tasks: dict[Any, Any] = {}
         self._token = uuid.uuid4().hex
@@ -139,7 +146,7 @@ class Graph:
         # Dask sends a task to a worker that has one of its inputs, unless it is marked as a producer of data.
         # Without the mark, all would queue on the one worker that holds what is shared.
         self.leaves = [
-            self._add(name, _run, List(*(TaskRef(it.key) for it in item)), common)
+            self._add(name, _run, List(*map(held, item)), common)
             if isinstance(item, Kept)
             else self._add(name, _run, _Sealed.of(item), common, _data_producer=True)
             for item in items

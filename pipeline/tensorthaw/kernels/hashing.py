@@ -1,4 +1,4 @@
-"""Random numbers that belong to the cells of a sparse tensor, and entries drawn by them."""
+"""Random numbers that belong to the cells of a sparse tensor."""
 
 import numpy as np
 
@@ -11,7 +11,8 @@ def multipliers(generator: np.random.Generator, modes: int) -> np.ndarray:
 
 
 @kernel
-def _uniform(mixed: np.uint64, first: np.uint64, second: np.uint64) -> float:
+def uniform(mixed: np.uint64, first: np.uint64, second: np.uint64) -> float:
+    """A number in [0, 1) from the sum of a cell's indices, each times its multiplier."""
     mixed = (mixed ^ (mixed >> np.uint64(32))) * first
     mixed = (mixed ^ (mixed >> np.uint64(32))) * second
     return float(np.int64(mixed >> np.uint64(11))) * 2.0**-53
@@ -25,26 +26,5 @@ def hash_cells(coords: np.ndarray, odd: np.ndarray) -> np.ndarray:
         mixed = np.uint64(0)
         for mode in range(len(coords)):
             mixed += np.uint64(coords[mode, entry]) * odd[2 + mode]
-        uniforms[entry] = _uniform(mixed, odd[0], odd[1])
+        uniforms[entry] = uniform(mixed, odd[0], odd[1])
     return uniforms
-
-
-@kernel
-def draw_entries(
-    coords: np.ndarray, values: np.ndarray, odd: np.ndarray, weights: tuple, least: float, taken: np.ndarray,
-    chances: np.ndarray,
-) -> int:  # fmt: skip
-    """Fill `taken` with the positions drawn, and `chances` with their chances, and count them.
-
-    An entry's chance is `least`, plus its magnitude times its slices' `weights`.
-    """
-    count = 0
-    for entry in range(len(values)):
-        chance, mixed = abs(values[entry]), np.uint64(0)
-        for mode in range(len(weights)):
-            index = np.uint64(coords[mode, entry])
-            chance *= weights[mode][index]
-            mixed += index * odd[2 + mode]
-        taken[count], chances[count] = entry, min(chance + least, 1.0)
-        count += _uniform(mixed, odd[0], odd[1]) < chance + least
-    return count

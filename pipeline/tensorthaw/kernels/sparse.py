@@ -27,7 +27,9 @@ Tables = tuple[ndarray, ...]
 _ONE_VECTOR = (0,)  # as a `simd` tag
 _PANEL = (0, 0)
 PANEL = UNIT * len(_PANEL)
-_RUN, _AHEAD = 256, 12
+_RUN = 256
+AHEAD = 12
+"""The entries by which rows are fetched ahead. `indices` must have as many more than there are values."""
 _BATCH = 16  # entries whose rates are found before any is used, so that their divisions overlap
 
 
@@ -98,24 +100,19 @@ def row_products(
 @kernel
 def narrow_row_products(
     first: int, last: int, starts: ndarray, indices: ndarray, values: ndarray, tables: Tables,
-    unit: float, scales: ndarray, far: bool, out: ndarray, tag: tuple,
+    scales: ndarray, out: ndarray, tag: tuple,
 ) -> None:  # fmt: skip
-    """`row_products` of float32 tables, times `scales`. Values are multiplied by `unit`, to be in range.
-
-    Only short runs are summed in float32. If the tables lie `far` from the processor, rows are fetched ahead.
-    """
-    scale, final = load(scales, 0, tag), len(values) - 1
+    """`row_products` of float32 values and tables, times `scales`. Only short runs are summed in float32."""
+    scale = load(scales, 0, tag)
     for tile in range(len(starts)):
         for row in range(first, last):
             total = load(out, row, tag) if tile else splat(0.0, tag)
             start, stop = starts[tile, row], starts[tile, row + 1]
             while start < stop:
                 part, end = splat(np.float32(0), tag), min(start + _RUN, stop)
-                for entry in range(start, end):
-                    if far:
-                        prefetch_product(tables, indices, min(entry + _AHEAD, final), tag)
-                    value = splat(np.float32(values[np.uint64(entry)] * unit), tag)
-                    part = multiply_add(product(tables, indices, entry, tag), value, part)
+                for entry in range(np.uint64(start), np.uint64(end)):
+                    prefetch_product(tables, indices, entry + np.uint64(AHEAD), tag)
+                    part = multiply_add(product(tables, indices, entry, tag), splat(values[entry], tag), part)
                 total, start = multiply_add(widened(part), scale, total), end
             store(out, row, total)
 

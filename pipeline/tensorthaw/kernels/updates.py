@@ -12,7 +12,7 @@ _SINGULAR = 1e-9
 
 
 @kernel
-def _inverse(gram: ndarray, rank: int, ridge: float, out: ndarray) -> bool:
+def invert(gram: ndarray, rank: int, ridge: float, out: ndarray) -> bool:
     """The inverse of gram + ridge diag(gram), leaving out zero columns. False if it is nearly singular."""
     # The inverse of the Cholesky factor, a row at a time, and then a row for its products with gram's.
     lower = np.empty((rank + 1, rank))
@@ -48,11 +48,11 @@ def _inverse(gram: ndarray, rank: int, ridge: float, out: ndarray) -> bool:
 def least_squares(target: ndarray, gram: ndarray, rank: int, start: ndarray, out: ndarray) -> None:
     """Solve `out @ gram = target`, also where `gram` is singular, as it is for a rank above the sizes."""
     inverse = np.empty(gram.shape)
-    if _inverse(gram, rank, 0.0, inverse):
+    if invert(gram, rank, 0.0, inverse):
         np.dot(target, inverse, out)
         return
     # Two steps of a slightly damped solve: the second takes out the first's bias and rounding.
-    _inverse(gram, rank, _SINGULAR, inverse)
+    invert(gram, rank, _SINGULAR, inverse)
     left, step = np.empty(target.shape), np.empty(target.shape)
     np.dot(target, inverse, out)
     np.dot(out, gram, left)

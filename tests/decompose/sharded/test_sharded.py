@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
+from tensorthaw.decompose.losses import NegativeBinomial
+from tensorthaw.decompose.operands import parts
 from tensorthaw.decompose.sharded import passes
 from tensorthaw.decompose.sharded.factors import Pooled
 from tensorthaw.decompose.sharded.scratch import Scratch
@@ -21,6 +23,21 @@ def store(tmp_path_factory):
 def x(store):
     tt.config(**SMALL_TASKS)
     return tt.open_tensor(store)
+
+
+@pytest.fixture(scope="module")
+def rare_store(tmp_path_factory):
+    """Each of its blocks touches under half of the labels."""
+    path, log = tmp_path_factory.mktemp("rare") / "log.zarr", long_log(6000, 10**6)
+    with tt.config(segment_entries=1500, chunk_entries=700):
+        tt.ingest_events(log, path, modes=["user", "item"], time="time", resolution="5d")
+    return path
+
+
+@pytest.fixture
+def rare(rare_store):
+    tt.config(model_labels=2000, task_bytes=2**16, block_entries=1700)
+    return tt.open_tensor(rare_store)
 
 
 def whole(factor, scratch):
@@ -85,6 +102,57 @@ def test_cp_reaches_the_fit_that_it_does_in_one_piece(x, tmp_path, options):
     assert ours.objective == pytest.approx(best.objective, rel=2e-3)
     assert (ours.objective, ours.fit) == pytest.approx((again.objective, again.fit), rel=1e-3)
     assert ours.axes[0].values.tolist() == x.axes[0][:].tolist()
+
+
+def started_fit(x, **options):
+    start = [np.random.default_rng(0).random((size, 2)) for size in x.shape]
+    return tt.cp(x, 2, init=start, max_iter=2, tol=0, **options)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda x: started_fit(x).loadings[0],
+        lambda x: started_fit(x, loss="poisson", prior=0.1).loadings[1],
+        lambda x: started_fit(x, loss="poisson", exposure=np.arange(x.shape[0])[:, None, None] % 3).loadings[
+            0
+        ],
+        lambda x: (
+            started_fit(x, loss=NegativeBinomial(2.0), exposure=np.arange(x.shape[1])[:, None] % 3).weights
+        ),
+        lambda x: np.abs(tt.tucker(x, (2, 2, 2), max_iter=2, tol=0).core),
+        lambda x: [it.score for it in tt.select_rank(x, 1).scores],
+    ],
+)
+def test_other_fits_work_on_the_rows_that_a_block_touches(rare, monkeypatch, result):
+    x = rare
+    with tt.config(model_labels=10**6):
+        expected = result(x)
+    sent, on_rows = [], parts._on_rows
+    monkeypatch.setattr(parts, "_on_part", None)
+    monkeypatch.setattr(parts, "_on_rows", lambda *given: sent.append(given[0][1]) or on_rows(*given))
+    np.testing.assert_allclose(result(x), expected, rtol=1e-5, atol=1e-9)
+    most = max(len(x.source.read(k).occupied()[0]) for k in range(len(x.source)))
+    assert 0 < max(len(rows[0]) for task in sent for rows in task if rows) <= most < x.shape[0]
+
+
+def test_rows_that_are_handed_out_give_the_same_bits_everywhere(rare, everywhere):
+    x = rare
+    first, *others = everywhere(lambda: started_fit(x))
+    with tt.config(kept_bytes=0):
+        others.append(started_fit(x))
+    assert parts.Parts(x.source, None)._touched()
+    for other in others:
+        assert all(map(np.array_equal, first.loadings, other.loadings))
+
+
+def test_sharded_sweeps_through_an_object_store(rare, s3):
+    x = rare
+    with tt.config(scratch=f"{s3.url}/scratch"):
+        remote = tt.cp(x, 2, loss="poisson", max_iter=1, tol=0)
+    assert s3.requests
+    assert not s3.fs.find(s3.url)
+    assert all(map(np.array_equal, remote.loadings, tt.cp(x, 2, loss="poisson", max_iter=1, tol=0).loadings))
 
 
 def test_the_same_bits_everywhere(x, everywhere):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock
+from tensorthaw.blocks.layouts import Route
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
@@ -51,7 +52,7 @@ class Compressed(Operand):
         super().__init__(compression.core)
         self._bases, self._projected = compression.bases, Memo()
 
-    def mttkrp(self, factors: Factors, mode: int, rough: bool = False) -> np.ndarray:
+    def mttkrp(self, factors: Factors, mode: int, route: Route = "sorted") -> np.ndarray:
         def projected(k: int) -> np.ndarray:
             return self._projected.get(k, (factors[k],), lambda: self._bases[k].T @ factors[k])
 

@@ -14,15 +14,17 @@ from numpy.typing import ArrayLike
 
 from tensorthaw import engine
 from tensorthaw.blocks.products import predict
+from tensorthaw.configuration import limits
 from tensorthaw.decompose.cp.checks import diagnose
 from tensorthaw.decompose.cp.fitters import fitter_for
+from tensorthaw.decompose.cp.fitters.base import UNSORTED_SWEEPS
 from tensorthaw.decompose.cp.initialization import random_start, replace_component
 from tensorthaw.decompose.cp.multistart import Iterate, best_of, fit_starts, multi_start, refine
 from tensorthaw.decompose.cp.problem import Nonnegative, Prior, Problem
 from tensorthaw.decompose.cp.sample import Subproblem
 from tensorthaw.decompose.cp.view import run
 from tensorthaw.decompose.cp.warm_start import Init, WarmStart
-from tensorthaw.decompose.losses import CountLoss, Loss
+from tensorthaw.decompose.losses import CountLoss, Gaussian, Loss
 from tensorthaw.decompose.matching import best_matches
 from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.decompose.sharded.fit import fit_sharded
@@ -37,6 +39,8 @@ _RESTARTS = 3
 _BATCH = 4  # starts that are compared in one task
 _CALIBRATIONS, _QUICK_SWEEPS, _QUICK_TOL = 4, 60, 1e-4
 _BURSTY = 3.0
+_SAMPLE_TOL = 1e-5
+_ENTRIES_A_SLICE = 64
 
 
 def cp(
@@ -84,10 +88,10 @@ def cp(
     restarts : int, optional
         The random starts, of which the best is kept. By default 3, or 1 with `init` or ``tol=0``.
     max_iter : int
-        The limit on sweeps.
+        The limit on sweeps of all the data. A large tensor's fit starts from that of a sample.
     tol : float
-        Stop when the relative error, or half the deviance an event, moves by less than this twice running.
-        0 runs `max_iter` sweeps without momentum.
+        Stop when the relative error, or half the deviance an event, moves by less than this twice running
+        (on a large tensor, once without momentum). 0 runs `max_iter` sweeps without momentum.
     seed : int
         The same seed gives the same model on any number of threads or workers.
     init : CPModel or sequence of array_like, optional
@@ -123,13 +127,15 @@ def cp(
     starts = range(whole_number("restarts", restarts, most=MAX_REPEATS))
     data, x, fixed = x, x.resident(), _fixed_positions(fixed_modes, x)
     warm = WarmStart(init, x, rank, fixed)
-    problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit, exposure, warm.slices)
+    plain = loss == Gaussian.name and nonnegative is False and exposure is None and init is None
+    every = list(map(np.arange, x.shape)) if plain and _has_few_slices(x) else []
+    problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit, exposure, every or warm.slices)
     _check_prior(prior, problem.loss)
     problem = calibrate_loss(dataclasses.replace(problem, prior=prior / problem.divisor), rank, seed)
     problem = dataclasses.replace(problem, fixed_modes=fixed)
     given = warm.factors(problem)
     rough = partial(cp, rank=rank, loss=loss, nonnegative=problem.nonnegative, restarts=restarts, seed=seed)
-    rough = partial(rough, max_iter=max_iter, tol=tol and max(tol, _QUICK_TOL / 10))
+    rough = partial(rough, max_iter=max_iter, tol=tol and max(tol, _SAMPLE_TOL))
     sharded = None if given else fit_sharded(problem, rank, rough, max_iter, tol, seed)
     model = dataclasses.replace(
         sharded or _fit_whole(problem, given, rank, starts, max_iter, tol, seed),
@@ -140,10 +146,24 @@ def cp(
         metadata=x.metadata,
         masks=() if problem.incomplete is None else find_masks(x),
     )
+    model = _without_empty_slices(model) if every else model
     # Posed anew if the diagnostics are read, so that the model keeps no copy of the data.
     options = problem.loss, nonnegative, transform, rates, value_unit, exposure
     again = partial(_posed, data, options, problem.prior)
     return dataclasses.replace(model, diagnostics=diagnose(model, again, seed))
+
+
+def _has_few_slices(x: Tensor) -> bool:
+    """Whether rows for its empty slices cost far less than to find them and renumber the entries."""
+    large = x.sparse and x.source.nbytes > limits().task_bytes
+    return large and x.nnz >= _ENTRIES_A_SLICE * sum(x.shape)
+
+
+def _without_empty_slices(model: CPModel) -> CPModel:
+    """Least squares gives them rows of zeros."""
+    occupied = tuple(np.flatnonzero(it.any(axis=1)) for it in model.loadings)
+    loadings = tuple(it[rows] for it, rows in zip(model.loadings, occupied, strict=True))
+    return dataclasses.replace(model, occupied=occupied, loadings=loadings)
 
 
 def _fit_whole(
@@ -157,7 +177,9 @@ def _fit_whole(
 ) -> CPModel:
     """The best of the starts, with every factor whole in this process."""
     sample = Subproblem(problem, [], problem.x.shape) if given else Subproblem.for_fits(problem, seed)
-    shared = (sample.problem, given, rank, max_iter, tol, seed)
+    # A sample's sweeps are cheap, and each may save one of all the data.
+    longer = max(max_iter, _QUICK_SWEEPS), min(tol, _SAMPLE_TOL)
+    shared = (sample.problem, given, rank, *(longer if sample.partial and tol else (max_iter, tol)), seed)
     if len(starts) > 1 and sample.problem.x.small:
         batches = [starts[k : k + _BATCH] for k in starts[::_BATCH]]
         fitted = engine.map(_fit_batch, batches, *shared, label=f"CP at rank {rank}", keep=[Iterate])
@@ -168,7 +190,9 @@ def _fit_whole(
         fits = run(problem, fit_starts(problem, _starts_from(sample, fits, problem, seed), max_iter, tol))
     best = best_of(fits)
     stability = _stability(best, fits[: len(starts)])
-    model = build_model(problem, best.factors, stability, keep_order=bool(problem.fixed_modes))
+    exact = sample.partial and isinstance(problem.loss, Gaussian) and best.n_iter <= UNSORTED_SWEEPS
+    errors = [best.loss**2 * problem.sqnorm] * 2 if exact else None
+    model = build_model(problem, best.factors, stability, bool(problem.fixed_modes), errors)
     return dataclasses.replace(model, n_iter=best.n_iter, converged=best.converged)
 
 
@@ -286,10 +310,17 @@ def _stability(best: Iterate, fits: list[Iterate]) -> np.ndarray | None:
 
 
 def build_model(
-    problem: Problem, factors: Factors, stability: np.ndarray | None = None, keep_order: bool = False
+    problem: Problem,
+    factors: Factors,
+    stability: np.ndarray | None = None,
+    keep_order: bool = False,
+    errors: Sequence[float] | None = None,
 ) -> CPModel:
-    """The factors with unit columns, heaviest first, and signs that make the columns mostly positive."""
-    error, objective = run(problem, fitter_for(problem, factors[0].shape[1]).errors(factors))
+    """The factors with unit columns, heaviest first, and signs that make the columns mostly positive.
+
+    It takes a pass, unless the `errors` are given: the squared error and the objective.
+    """
+    error, objective = errors or run(problem, fitter_for(problem, factors[0].shape[1]).errors(factors))
     factors = [factor / scale[:, None] for factor, scale in zip(factors, problem.scales, strict=True)]
     norms = np.array([np.sqrt(np.einsum("ir,ir->r", factor, factor)) for factor in factors])
     weights = norms.prod(axis=0)

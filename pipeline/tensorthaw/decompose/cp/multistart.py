@@ -65,7 +65,7 @@ def advance(fitter: Fitter, fit: Iterate, until: int, tol: float) -> Passes[Iter
     done, recent_gain, accelerated, stalled = fit.n_iter, fit.recent_gain, fit.accelerated, fit.stalled
     while done < until and stalled < _STALLED_SWEEPS:
         step = accelerated / (accelerated + 2) if tol > 0 and done >= _PLAIN_SWEEPS else 0.0
-        fitter.expect(loss, recent_gain if done > 1 else math.inf)
+        fitter.expect(done, loss, recent_gain if done > 1 else math.inf)
         swept, reached = yield from fitter.sweep(fitter.extrapolate(tables, before, step) if step else tables)
         done += 1
         if step and not reached <= loss:
@@ -74,6 +74,8 @@ def advance(fitter: Fitter, fit: Iterate, until: int, tol: float) -> Passes[Iter
         gain = abs(loss - reached)
         recent_gain = max(gain, _DECAY * recent_gain) if done > 2 else gain  # the first is from infinity
         stalled = stalled + 1 if gain < tol else 0
+        if stalled and not step and fitter.problem.large:  # only momentum makes one sweep's gain mislead
+            stalled = _STALLED_SWEEPS
         tables, before, loss, accelerated = swept, tables, reached, accelerated + 1
     return Iterate(tables, before, fit.rank, loss, done, recent_gain, accelerated, stalled)
 

@@ -14,10 +14,11 @@ from tensorthaw.configuration import limits
 from tensorthaw.decompose.cost import sample_entries
 from tensorthaw.decompose.cp.observed import Everything, Masked, ModularCells
 from tensorthaw.decompose.cp.problem import Problem
+from tensorthaw.decompose.cp.sketch import sketch_entries
 from tensorthaw.decompose.losses import Gaussian
 from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.decompose.operands.passes import Passes
-from tensorthaw.preprocess.sampling import choose_slices, sketch_entries, take_slices
+from tensorthaw.preprocess.sampling import choose_slices, take_slices
 from tensorthaw.tensor import Tensor
 
 _LEAST_SLICES = 256

@@ -16,7 +16,7 @@ from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.cp.compression import Compressed
 from tensorthaw.decompose.cp.observed import Masked, ModularCells
 from tensorthaw.decompose.cp.problem import Problem
-from tensorthaw.decompose.losses import CountLoss, Loss
+from tensorthaw.decompose.losses import CountLoss, Gaussian, Loss
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.operands.parts import Box, Parts
 from tensorthaw.decompose.operands.passes import Pass, Passes, in_lockstep, serve_passes
@@ -33,8 +33,10 @@ def run(problem: Problem, steps: Passes[T], folds: ModularCells | None = None) -
     """The result of a computation on `problem`, or on some of the `folds` of its cells."""
     exposure = problem.exposure.weights if problem.exposure else None
     prepare = functools.partial(_HeldBlock, problem.incomplete is not None, exposure, problem.loss, folds)
+    every_cell = not isinstance(problem.loss, Gaussian | CountLoss)
+    parts = Parts((problem.incomplete or problem.x).source, prepare, keep_from=1, every_cell=every_cell)
     with engine.serial_blas:
-        return serve_passes(steps, Parts((problem.incomplete or problem.x).source, prepare, keep_from=1).sums)
+        return serve_passes(steps, parts.sums)
 
 
 def run_together(problem: Problem, rank: int, computations: Iterable[Passes[T]]) -> Passes[list[T]]:
@@ -121,13 +123,11 @@ class _HeldBlock:
     ) -> None:
         weights, self._present = np.ones([1] * len(box)), None
         if exposure is not None:
-            # An empty block has one cell, wherever its box lies.
-            sides = (slice(at.start, at.start + n) for at, n in zip(box, block.shape, strict=True))
-            weights = exposure[
-                tuple(
-                    at if at.start < n > 1 else slice(1) for at, n in zip(sides, exposure.shape, strict=True)
-                )
-            ]
+            weights = exposure
+            for k, (side, count, size) in enumerate(zip(box, block.shape, exposure.shape, strict=True)):
+                if size > 1:  # an empty block has one cell, wherever its box lies
+                    slices = side.start + np.arange(count) if isinstance(side, slice) else side
+                    weights = weights.take(slices, k, mode="clip")
         if incomplete:
             self._present = ~np.isnan(data := block.to_dense())
             block, weights = DenseBlock.of(np.where(self._present, data, 0.0)), self._present * weights

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorthaw.axes import Steps
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock, products
+from tensorthaw.blocks.layouts import Route
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.operands.parts import Box, Parts, Views
 from tensorthaw.decompose.operands.passes import Pass
@@ -79,11 +80,11 @@ class Operand:
         else:
             self._block = x
 
-    def mttkrp(self, factors: Factors, mode: int, rough: bool = False) -> np.ndarray:
+    def mttkrp(self, factors: Factors, mode: int, route: Route = "sorted") -> np.ndarray:
         """X, unfolded along `mode`, times the Khatri-Rao product of the other factors (`simd` tables)."""
         if self._block is not None:
-            return products.mttkrp(self._block, factors, mode, self._memo, rough)
-        return self._summed(lambda part, own: [part.mttkrp(own, mode, rough)], factors, [mode])[0]
+            return products.mttkrp(self._block, factors, mode, self._memo, route)
+        return self._summed(lambda part, own: [part.mttkrp(own, mode, route)], factors, [mode])[0]
 
     def ratio_mttkrps(self, factors: Factors, modes: Sequence[int], logs: bool = False) -> list[np.ndarray]:
         """`mttkrp` of X / model for each of `modes`, then the sum of X log(X / model), or 0 unless `logs`."""

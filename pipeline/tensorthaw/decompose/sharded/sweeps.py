@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tensorthaw.blocks import SparseBlock, products
-from tensorthaw.blocks.memo import Memo
+from tensorthaw.blocks.layouts import unsorted_mttkrp
 from tensorthaw.decompose.cp.fitters.updates import LeastSquares
 from tensorthaw.decompose.sharded.passes import Factor, ShardedPasses, Sums
 from tensorthaw.kernels import simd
@@ -93,9 +93,8 @@ def _mttkrp(
     mode: int, entries: SparseBlock, factors: list[np.ndarray]
 ) -> tuple[dict[int, np.ndarray], np.ndarray]:
     """With the inner product of the entries and the model."""
-    if not len(entries.values):
-        return {mode: np.zeros(factors[mode].shape)}, np.zeros(1)
-    sums = products.mttkrp(entries, list(map(simd.padded, factors)), mode, Memo())[:, : factors[0].shape[1]]
+    sums = unsorted_mttkrp(entries.coords, entries.values, list(map(simd.padded, factors)), mode)
+    sums = sums[:, : factors[0].shape[1]]
     return {mode: sums}, np.einsum("ir,ir->", sums, factors[mode])[None]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorthaw.blocks.layouts import Route
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import View
 from tensorthaw.decompose.operands.operand import Factors, Operand
@@ -16,7 +17,9 @@ from tensorthaw.kernels import simd, updates
 
 Swept = tuple[list[np.ndarray], float]
 """The new tables, and the loss: the relative error, or half the deviance an event."""
-_ROUGH_ROUNDING = 1e-7
+_FLOAT32_ROUNDING = 1e-7
+UNSORTED_SWEEPS = 6
+"""A large tensor's entries are sorted only if its fit takes more, as one from a sample's often does not."""
 
 
 class Fitter(ABC):
@@ -30,13 +33,15 @@ class Fitter(ABC):
         self.problem, self.rank, self.view = problem, rank, View(problem)
         self.prior = list(map(float, prior)) if isinstance(prior, Iterable) else [float(prior)] * order
         self.free = [mode for mode in range(order) if mode not in problem.fixed_modes]
-        self.rough = False
+        self.route: Route = "unsorted" if problem.large else "sorted"
         self.last, self.shortest = order - 1, int(np.argmin(problem.x.shape))
 
-    def expect(self, loss: float, gain: float) -> None:
-        """Take note that the next sweep will gain about that much on that loss."""
-        # Rounding in float32 moves a relative error by so much, since its square is a difference from 1.
-        self.rough = not gain * loss < _ROUGH_ROUNDING * (1 - loss**2)
+    def expect(self, done: int, loss: float, gain: float) -> None:
+        """Take note that the sweep after those `done` will gain about that much on that loss."""
+        if done < UNSORTED_SWEEPS and self.problem.large:
+            self.route = "unsorted"
+        else:  # rounding moves a relative error by so much, since its square is a difference from 1
+            self.route = "sorted" if gain * loss < _FLOAT32_ROUNDING * (1 - loss**2) else "float32"
 
     @abstractmethod
     def sweep(self, start: Factors) -> Passes[Swept]: ...
@@ -88,8 +93,9 @@ class Fitter(ABC):
         inner, square = yield from self._overlap(tables)
         return max(self.problem.sqnorm - 2 * inner + square, 0.0)
 
-    def _mttkrp(self, tables: Factors, mode: int, rough: bool = False) -> Passes[list[np.ndarray]]:
-        return self.view.summed(lambda part, own, _: [part.mttkrp(own, mode, rough)], tables, [mode])
+    def _mttkrp(self, tables: Factors, mode: int) -> Passes[list[np.ndarray]]:
+        route = self.route
+        return self.view.summed(lambda part, own, _: [part.mttkrp(own, mode, route)], tables, [mode])
 
     def _overlap(self, tables: Factors) -> Passes[tuple[float, float]]:
         """<X, model> and |model|^2, over the observed cells."""

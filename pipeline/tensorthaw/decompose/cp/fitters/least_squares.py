@@ -17,23 +17,23 @@ class AlternatingLeastSquares(Fitter):
     """The last mode goes first, and then the others in order."""
 
     def sweep(self, start: Factors) -> Passes[Swept]:
-        last, tables, modes, rough = self.last, list(start), self.free, self.rough
+        last, tables, modes, route = self.last, list(start), self.free, self.route
         if len(modes) > 1 and last in modes:
             *modes, _ = modes
             first = modes[0]
             new, target = yield from self._last_first(
                 start,
                 self._rule,
-                lambda part, own: part.mttkrp(own, last, rough),
-                lambda part, own: [part.mttkrp(own, first, rough)],
+                lambda part, own: part.mttkrp(own, last, route),
+                lambda part, own: [part.mttkrp(own, first, route)],
                 [first],
             )
             tables[last] = self._keep_alive(new, start, last)
         else:
-            [target] = yield from self._mttkrp(tables, modes[0], rough)
+            [target] = yield from self._mttkrp(tables, modes[0])
         for mode in modes:
             if mode != modes[0]:
-                [target] = yield from self._mttkrp(tables, mode, rough)
+                [target] = yield from self._mttkrp(tables, mode)
             rule = yield from self._rule(tables, mode)
             tables[mode] = self._keep_alive(rule(start[mode], target), start, mode)
         # At an unconstrained solution, |model|^2 = <X, model>.

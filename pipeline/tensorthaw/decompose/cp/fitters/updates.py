@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.blocks.unfoldings import pieces
+from tensorthaw.blocks.unfoldings import pieces, times
 from tensorthaw.decompose.operands.operand import LONG
 from tensorthaw.kernels import simd, sparse, updates
 
@@ -25,6 +25,10 @@ class LeastSquares:
         if len(self.grams) > 1:
             members = sparse.group(self.classes[rows], len(self.grams))
             return updates.solve_classes(target, self.grams, *members, self.rank, old, self.nonnegative)
+        if old.size >= LONG and not self.nonnegative:
+            inverse = simd.table(*self.grams[0].shape)
+            if updates.invert(self.grams[0], self.rank, 0.0, inverse):
+                return times(target, inverse, self.rank)
         new = simd.table(*old.shape)
         solve = updates.nonnegative_least_squares if self.nonnegative else updates.least_squares
         if new.size < LONG:
