@@ -5,6 +5,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tensorthaw as tt
@@ -98,6 +99,68 @@ def test_an_empty_file_and_a_cut_one_alert_and_the_missing_events_may_come_late(
     shutil.rmtree(project / "logs" / str(FIRST))
     assert run(project) == 0
     assert digest(project)["lines"] == ["No new events have arrived."]
+
+
+def test_min_fit_fails_on_the_night_that_spoils_the_fit_and_not_after_it(project, capsys):
+    flood = [(10_800 + k, "10.0.0.3", f"192.0.2.{k % 4}") for k in range(900)]
+    write(project, DAYS, sorted(usual(DAYS) + flood))
+    for _ in range(2):
+        assert run(project, "--set", "checks.min_fit=0.85") == 3
+        told = capsys.readouterr().err
+        assert "10.0.0.3" in told.partition("min_fit is 0.85.")[2].splitlines()[0]
+        assert "failed/report/report.html" in told
+    write(project, DAYS + 1, usual(DAYS + 1))
+    assert run(project, "--set", "checks.min_fit=0.85") == 0
+    assert strict_json((project / "out/summary.json").read_text())["results"]["model"]["fit"] < 0.85
+    assert run(project, "--set", "checks.min_fit=0.99") == 3
+
+
+def test_a_model_without_windows_gets_a_digest_too(tmp_path):
+    log = {"events": "logs/*/conn.*", "modes": ["id.orig_h", "id.resp_h"], "time": "ts", "resolution": "1h"}
+    steps = {"model": {"use": "cp", "of": "conn", "rank": 2, "restarts": 1}}
+    (job := tmp_path / "job.yaml").write_text(
+        json.dumps({"output": "out", "inputs": {"conn": log}, "steps": steps})
+    )
+    for day in range(14):
+        write(tmp_path, day, usual(day))
+    assert not tt.run_job(job)["digests"]["model"]["scored"]
+    night = write(tmp_path, 14, sorted([(-7200, "10.0.0.1", "10.1.0.1"), *usual(14), *SCAN]))
+    assert tt.run_job(job)["digests"]["model"]["findings"][0]["labels"]["id.orig_h"] == ["10.0.0.3"]
+    write(tmp_path, 15, [])
+    told = tt.run_job(job)["digests"]["model"]
+    assert (told["alert"], told["start"][:10], told["observed"]) == (True, "2024-03-19", 0)
+    assert main(["score", str(tmp_path / "out"), str(night), "--out", str(tmp_path / "again")]) == 0
+
+
+def frame(day, more=()):
+    rows = pd.DataFrame([*usual(day), *more], columns=["t", "a", "b"])
+    return rows.assign(t=pd.Timestamp(FIRST + day) + pd.to_timedelta(rows["t"], "s"))
+
+
+def test_a_data_frame_that_has_grown_is_a_night(tmp_path):
+    past, options = (
+        pd.concat(map(frame, range(14))),
+        {"modes": ["a", "b"], "time": "t", "out": tmp_path / "out"},
+    )
+    tt.thaw(past, **options)
+    tt.thaw(pd.concat([past, frame(14, SCAN)]), **options)
+    assert (digest(tmp_path)["alerts"], digest(tmp_path)["observed"]) == (1, len(usual(14)) + 150)
+    with pytest.raises(tt.ConfigError, match="on_conflict"):
+        tt.thaw(pd.concat([frame(13), frame(15)]).sample(frac=1, random_state=0), append=True, **options)
+
+
+def test_new_events_are_selected_and_weighted_as_the_fitted_tensor_was(tmp_path):
+    past, new = (
+        it.assign(kind=np.resize(["tcp", "tcp", "udp"], len(it)))
+        for it in (pd.concat(map(frame, range(14))), frame(14))
+    )
+    tt.ingest_events(past, tmp_path / "log.zarr", modes=["a", "b", "kind"], time="t", resolution="1h")
+    hosts = {f"10.0.0.{k}": 2 for k in range(6)}
+    fit = tt.thaw(tmp_path / "log.zarr", sel={"kind": "tcp", "a": list(hosts)}, weights={"a": hosts}, rank=1)
+    selected = (new["kind"] == "tcp") & new["a"].isin(hosts)
+    assert not fit.score(new)[~selected].any()
+    with fit._reading(new) as events:
+        assert events.x.sum() == 2 * selected.sum()
 
 
 def test_the_command_scores_against_an_output_or_a_fit_and_changes_neither(

@@ -17,6 +17,7 @@ from tensorthaw.sizes import Cost, Size
 if TYPE_CHECKING:
     from tensorthaw.jobs.alerts import Alerts
     from tensorthaw.jobs.record import Record
+    from tensorthaw.jobs.spec.checks import Checks
     from tensorthaw.report.sections import Section
     from tensorthaw.tensor import Tensor
 
@@ -45,12 +46,14 @@ class Changes:
 class Outcome:
     """`facts` go to summary.json, and `section` to the terminal and the report.
 
-    Those two are cached with the result. `changes` are of this run alone.
+    Those two are cached with the result. `changes` are of this run alone. After an input that
+    `starts_afresh`, no step goes on from its last result.
     """
 
     facts: dict[str, Any]
     section: Section
     changes: Changes | None = None
+    starts_afresh: bool = False
 
 
 class JobView(Protocol):
@@ -65,6 +68,9 @@ class JobView(Protocol):
 
     @property
     def alerts(self) -> Alerts: ...
+
+    @property
+    def checks(self) -> Checks: ...
 
     @property
     def masks(self) -> Mapping[str, Mapping[str, Any]]:
@@ -86,6 +92,10 @@ class Results(Protocol):
     @property
     def changes(self) -> Mapping[str, Changes]:
         """Those of the inputs that this run has ingested."""
+
+    @property
+    def shared(self) -> dict[Any, Any]:
+        """What steps keep in memory for the later ones of this run, to spare them reading it again."""
 
     def tensor(self, name: str) -> Tensor: ...
 
@@ -122,6 +132,8 @@ class Context:
     previous: Path | None = None
     """The step's last result, if only its data or the steps that it needs have changed since."""
     store: Store | None = None
+    fit_only: bool = False
+    """Whether the output is a scratch folder, of which nothing but a fit will be read."""
 
 
 class Step(Options):
@@ -147,6 +159,8 @@ class Step(Options):
     """
     keeps_history: ClassVar[bool] = False
     """Whether its store outlives the files that it is made from. No run deletes such a store."""
+    in_memory: ClassVar[bool] = False
+    """Whether its data is a Python object, which leaves no trace by which to tell that it is the same."""
 
     @property
     def is_input(self) -> bool:

@@ -89,7 +89,8 @@ def thaw(
     out : path or URL, optional
         A folder for the store, the tables and the report. A later call on the same files with the same
         folder reuses them, or if the files have grown scores the new events, saves a digest of them in
-        "model/digest.json", and takes them in.
+        "model/digest.json", and takes them in. So does one on a data frame that has gained rows at its end,
+        or with `append` on one of just the new rows.
     force : bool
         Whether to start afresh, though `out` holds results.
     **options
@@ -119,11 +120,10 @@ def thaw(
         given["cycle"] = "none"  # as for `search_granularity`
     given = {name: value for name, value in given.items() if value is not None}
     with tempfile.TemporaryDirectory() if out is None else nullcontext(os.fspath(out)) as folder:
-        job, in_memory = _job(data, folder, given)
+        job = _job(data, folder, given)
         if out is None:
             job = dataclasses.replace(job, steps={name: job.steps[name] for name in job.upto("model")})
-        # Data in memory leaves no trace by which to tell that it is the last call's.
-        runner.run(job, Cluster(), force=force or in_memory, once=out is None)
+        runner.run(job, Cluster(), force=force, once=out is None)
         output = Output(job.output)
         record = output.published("model")
         fit = record and Thaw.read(output.fetch(record))
@@ -133,11 +133,10 @@ def thaw(
     return fit
 
 
-def _job(data: Any, output: str, options: dict[str, Any]) -> tuple[Job, bool]:
-    """The job, and whether its data is in memory."""
+def _job(data: Any, output: str, options: dict[str, Any]) -> Job:
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        return usual.thaw_job(list(map(os.fspath, paths)), output, options), False
+        return usual.thaw_job(list(map(os.fspath, paths)), output, options)
     usual.check_names(options)
     events, tensor = usual.pick(options, usual.EVENT_OPTIONS), usual.pick(options, usual.TENSOR_OPTIONS)
     if is_frame(data):
@@ -162,4 +161,4 @@ def _job(data: Any, output: str, options: dict[str, Any]) -> tuple[Job, bool]:
         settings = {"tensor": "tensor in memory", **usual.pick(tensor, Preprocessing.model_fields)}
         job = usual.steps_job(settings, "A tensor", ordered, output, options)
         source = ObjectInput.holding(x, job.steps[usual.DATA])
-    return dataclasses.replace(job, steps=job.steps | {usual.DATA: source}), True
+    return dataclasses.replace(job, steps=job.steps | {usual.DATA: source})

@@ -206,17 +206,26 @@ def _label_changes(old: CPModel, model: CPModel) -> Facts:
 
 def describe_changes(since: Facts) -> str:
     """The fact `since_last`, in words."""
+    steady = not (since["new"] or since["gone"] or since["drifted"])
+    parts = ["no component is new, has gone or has drifted"] * steady + list_changes(since)
+    return f"Since the last run: {'; '.join(parts)}."
+
+
+def list_changes(since: Facts) -> list[str]:
+    """A phrase for each thing that has changed."""
     parts = [
         f"{what} {'components' if numbers[1:] else 'component'} {', '.join(map(str, numbers))}"
         for what in ("new", "gone", "drifted")
         if (numbers := since[what])
-    ] or ["no component is new, has gone or has drifted"]
-    parts += [
-        f"{counted(it['count'], 'label')} of {short(dim)} {kind}"
-        # A label may have been erased on request, so the report doesn't name it again.
-        + (f" ({', '.join(it['first'][:3])})" if kind == "new" else "")
-        for dim, kinds in since["labels"].items()
-        for kind, it in kinds.items()
-        if it["count"]
     ]
-    return f"Since the last run: {'; '.join(parts)}."
+    return (
+        parts
+        + [
+            f"{counted(it['count'], 'label')} of {short(dim)} {kind}"
+            # A label may have been erased on request, so the report doesn't name it again.
+            + (f" ({', '.join(it['first'][:3])})" if kind == "new" else "")
+            for dim, kinds in since["labels"].items()
+            for kind, it in kinds.items()
+            if it["count"]
+        ]
+    )

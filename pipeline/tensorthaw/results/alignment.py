@@ -17,7 +17,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
 from tensorthaw.ingest.parsing.labels import without_point
 from tensorthaw.partition import Partition
-from tensorthaw.results.intake import Intake
+from tensorthaw.results.intake import Intake, LabelWeights
 from tensorthaw.source import Source
 from tensorthaw.store.events.names import named
 from tensorthaw.store.events.read import OTHER
@@ -39,23 +39,32 @@ class Renumbering:
     floor: float | None
     sort: bool = True
     """Without it, a block's entries stay in their order, which is then by time alone. None may go."""
+    weights: tuple[tuple[int, np.ndarray], ...] = ()
+    """Modes of the tensor, each with the factor of its slices' values. Entries go if theirs is 0."""
 
-    def entries(self, coords: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The entries' new coordinates, and which of them stay."""
+    def entries(self, coords: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The entries' new coordinates and values, and which of them stay."""
         moved = np.empty((len(self.order), len(values)), np.int64)
         for row, mode, places in zip(moved, self.order, self.places, strict=False):
             places.take(coords[mode], out=row, mode="clip")
         kept = np.ones(len(values), bool) if self.floor is None else values > self.floor
+        for mode, factors in self.weights:
+            values = values * factors[coords[mode]]
+            kept &= values != 0
         if len(self.order) > len(self.places):
             np.add(coords[self.order[-1]], self.shift, out=moved[-1])
             kept &= (moved[-1] >= 0) & (moved[-1] < self.shape[-1])
-        return moved, kept
+        return moved, values, kept
+
+    @property
+    def keeps_values(self) -> bool:
+        return self.floor is None and not self.weights
 
     @cached_property
     def _keeps_order(self) -> bool:
         """Whether only time moves, as in the store that the fit was made from."""
         same = all(np.array_equal(places, np.arange(len(places))) for places in self.places)
-        return same and self.floor is None and self.order == tuple(range(len(self.places) + 1))
+        return same and self.keeps_values and self.order == tuple(range(len(self.places) + 1))
 
     def block(self, block: SparseBlock) -> SparseBlock:
         if self._keeps_order:
@@ -64,12 +73,12 @@ class Renumbering:
             if self.shift:
                 coords[-1] += self.shift
             return SparseBlock(coords, block.values, self.shape)
-        coords, kept = self.entries(block.coords, block.values)
+        coords, values, kept = self.entries(block.coords, block.values)
         if not self.sort:
-            return SparseBlock(coords, block.values, self.shape)
+            return SparseBlock(coords, values, self.shape)
         if kept.all():
-            return SparseBlock.of(coords, block.values, self.shape)
-        return SparseBlock.of(np.compress(kept, coords, axis=1), block.values[kept], self.shape)
+            return SparseBlock.of(coords, values, self.shape)
+        return SparseBlock.of(np.compress(kept, coords, axis=1), values[kept], self.shape)
 
 
 class Renumbered(Source):
@@ -113,6 +122,18 @@ def extend_labels(
             places[k][places[k] < 0] = len(known[k]) + label_places(added, some)
             axes[k] = Labels(known[k].name, np.concatenate([known[k][:], added]))
     return axes, places
+
+
+def slice_weights(
+    axes: Sequence[Axis], weights: Sequence[LabelWeights]
+) -> tuple[tuple[int, np.ndarray], ...]:
+    """For `Renumbering`, of a tensor with those `axes`. It may lack a mode that a selection has dropped."""
+    return tuple(
+        (k, np.append(factors, other)[_places(Labels(mode, labels), axis[:])])
+        for _, mode, labels, factors, other in weights
+        for k, axis in enumerate(axes)
+        if axis.name == mode
+    )
 
 
 def _is_text(labels: np.ndarray) -> bool:

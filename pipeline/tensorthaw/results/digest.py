@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensorthaw.errors import ConfigError
 from tensorthaw.formatting import counted, number, visible
 from tensorthaw.report.sections import Section, Table
 from tensorthaw.report.tables import write_table
@@ -44,6 +45,11 @@ def score(
     """Find what is odd in the `events`, and save the digest in `folder`; with `rows`, their scores too."""
     import numpy as np
 
+    if fit.analysis.course is None and any(axis.is_time for axis in fit.analysis.axes):
+        raise ConfigError(
+            "This fit has no windows of time, so it can't score events. Put a granularity step before its "
+            "cp step, or use tensorthaw thaw."
+        )
     with ExitStack() as stack:
         _ = fit._baseline  # a fit that can't score is refused before any file is read
         new = stack.enter_context(fit._reading(events, start, end))

@@ -17,13 +17,35 @@ from tensorthaw.ingest.options import SERIES, EventOptions
 from tensorthaw.preprocess.screening import Screen
 from tensorthaw.redaction import Secrets
 from tensorthaw.resolution import wall_clock
-from tensorthaw.source import Mapped
 from tensorthaw.store.events import chunks
 from tensorthaw.store.events.manifest import Manifest, Mode, Part, Rows, newest
 from tensorthaw.store.events.segments import Segments
 from tensorthaw.tensor import Tensor
 
 _VARIABLE = re.compile(r"\$\{env\.(\w+)\}")
+
+
+LabelWeights = tuple[str, str, np.ndarray, np.ndarray, float]
+"""A transform's name, a mode, labels, their values' factors, and that of other labels. 0 leaves one out."""
+
+
+def label_weights(x: Tensor) -> tuple[LabelWeights, ...]:
+    """The selections and scalings of single modes that have made `x`. New time is not selected from."""
+    if not x.preprocessing:
+        return ()
+    from tensorthaw.preprocess.lazy.scaling import Scale, Weights
+    from tensorthaw.preprocess.lazy.selection import Select
+
+    found: list[LabelWeights] = []
+    timeless = {axis.name: axis for k, axis in enumerate(x.axes) if k != x.time_mode}
+    for step in x.preprocessing:
+        if isinstance(step, Select):
+            kept = [timeless[mode] for mode, *_ in step.choices if mode in timeless]
+            found += [(step.name, it.name, it[:], np.ones(len(it)), 0.0) for it in (*kept, *step.dropped)]
+        elif isinstance(step, Scale | Weights) and [it.name in timeless for it in step.axes] == [True]:
+            factors = step.operation(undo=False)(1.0, step.table)
+            found.append((step.name, step.axes[0].name, step.axes[0][:], factors, float(np.median(factors))))
+    return tuple(found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +55,7 @@ class Intake:
     `options` is the JSON of the ingest options, and `readings` says how doubtful cells such as 03/04/2024
     were settled. `names` has a mode, its ids and their names. The modes `shared` have one list of labels.
     `unpooled` has a mode and the labels that it doesn't pool, if its list also has another mode's. The
-    last three are what the data checks did.
+    next three are what the data checks did, and `weights` what a tensor's preprocessing did.
     """
 
     options: str = "{}"
@@ -44,6 +66,7 @@ class Intake:
     diagonal: tuple[str, ...] = ()
     floor: float | None = None
     trim_dates: bool = True
+    weights: tuple[LabelWeights, ...] = ()
 
     @classmethod
     def of(
@@ -143,5 +166,7 @@ def _time_mode(time: Axis | None) -> Mode:
 
 def manifest_of(x: Tensor) -> tuple[str, Manifest | None]:
     """The event store that `x` was opened from and its manifest, if there is one."""
-    source = x.source.base if isinstance(x.source, Mapped) else x.source  # a log without time hides a mode
+    source = x.source
+    while hasattr(source, "base"):  # a selection, or a log without time, which hides a mode
+        source = source.base
     return (source.store, newest(source.store)) if isinstance(source, Segments) else ("", None)

@@ -25,7 +25,14 @@ from tensorthaw.ingest.readers.columns import MissingColumnError
 from tensorthaw.ingest.readers.dispatch import is_frame
 from tensorthaw.monitor.new_events import FAR_SECONDS, InputRows, NewEvents
 from tensorthaw.preprocess.screening import as_sparse
-from tensorthaw.results.alignment import Renumbered, Renumbering, extend_labels, on_grid, period_axis
+from tensorthaw.results.alignment import (
+    Renumbered,
+    Renumbering,
+    extend_labels,
+    on_grid,
+    period_axis,
+    slice_weights,
+)
 from tensorthaw.results.intake import Intake
 from tensorthaw.store.events.manifest import Manifest
 from tensorthaw.store.events.read import is_event_store
@@ -62,7 +69,10 @@ def reading(
         if _is_tensor(events):
             from tensorthaw.ingest.arrays import open_tensor
 
-            x = as_sparse(open_tensor(events))
+            x = open_tensor(events)
+            done = {it.name for it in x.preprocessing}
+            weights = tuple(it for it in target.intake.weights if it[0] not in done)
+            x, target = as_sparse(x), replace(target, intake=replace(target.intake, weights=weights))
             if rows:
                 yield target.align_in_order(x) or target.align_rows(x, None, x.nnz)
             else:
@@ -169,7 +179,7 @@ class _Target:
             return None
         summed, renumbering, new = self._plan(x, order, (None, None))
         merges = any(len(np.unique(places)) < len(places) for places in renumbering.places)
-        if summed is not x or merges or renumbering.floor is not None or new.x.shape[-1] != x.shape[-1]:
+        if summed is not x or merges or not renumbering.keeps_values or new.x.shape[-1] != x.shape[-1]:
             return None
         return replace(new, x=Tensor(Renumbered(x.source, replace(renumbering, sort=False)), new.x.axes))
 
@@ -187,13 +197,13 @@ class _Target:
         if summed is not cells:
             coords = coords.copy()
             coords[order[-1]] = summed.axes[order[-1]].partition.window_of(coords[order[-1]])  # type: ignore[attr-defined]
-        coords, stays = renumbering.entries(coords, block.values)
+        coords, values, stays = renumbering.entries(coords, block.values)
         at = np.flatnonzero(stays)
         # An undirected link has two entries, which say the same.
         rows, first = (at, slice(None)) if numbers is None else np.unique(numbers[at], return_index=True)
         kept[rows], at = True, at[first]
         aligned = Tensor.of(renumbering.block(summed.block().to_sparse()), new.x.axes)
-        return replace(new, x=aligned, rows=InputRows(kept, coords[:, at], block.values[at]))
+        return replace(new, x=aligned, rows=InputRows(kept, coords[:, at], values[at]))
 
     def _order(self, dims: tuple[str, ...], time_mode: int | None) -> tuple[int, ...]:
         """The position of each of the fit's modes among `dims`, with time last."""
@@ -201,7 +211,8 @@ class _Target:
         if self.clock:
             own = self.clock.axis.name
             names.append(own if own in dims or time_mode is None else dims[time_mode])
-        if sorted(names) != sorted(dims):
+        selected = {mode for _, mode, *_ in self.intake.weights}
+        if sorted(names) != sorted(it for it in dims if it in names or it not in selected):
             raise DataError(
                 f"The new events have the modes {', '.join(dims)}, but the fit has {', '.join(names)}. "
                 "Give events with the fit's modes."
@@ -224,7 +235,10 @@ class _Target:
             new = self._empty((first, max(stop, first) if end is None else end), axes)
         else:
             new = self._empty(period, axes)
-        renumbering = Renumbering(order, tuple(places), own - new.offset, new.x.shape, self.intake.floor)
+        shift, weights = own - new.offset, slice_weights(x.axes, self.intake.weights)
+        renumbering = Renumbering(
+            order, tuple(places), shift, new.x.shape, self.intake.floor, weights=weights
+        )
         return x, renumbering, replace(new, given=(period[0] is not None, period[1] is not None))
 
     def _extent(self, x: Tensor, mode: int, own: int) -> tuple[int, int]:

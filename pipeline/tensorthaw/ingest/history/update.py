@@ -194,7 +194,7 @@ class StoreUpdate:
                 key, self.contents[key], rows.sample, rows=rows, ancestors=ledger.chain(read.parent)
             )
             for key, (read, _, rows) in self._taken.items()
-            if rows.sample and read.log.is_file and not (read.again or read.log.table)
+            if rows.sample and not (read.again or read.log.table)
         ]
         if not (new and self._options.time) or self._options.on_conflict == "add":
             return

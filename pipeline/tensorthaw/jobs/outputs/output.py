@@ -168,12 +168,13 @@ class Output:
                 self.folder.remove([f"{RESULTS}/{name}/{id}"])
             raise
 
-    def seal(self, record: Record) -> Record:
+    def seal(self, record: Record, durable: bool = True) -> Record:
         """Declare a result finished. Its record is written last, so a folder with one is whole."""
         key = self.key(record)
         record = dataclasses.replace(record, files=Folder(str(self._scratch)).sizes_in(key))
         self.lock.check()
-        self.folder.sync_all(key)
+        if durable:
+            self.folder.sync_all(key)
         if not self.folder.local:
             self.folder.put({f"{key}/{it}": (self._scratch / key / it).read_bytes() for it in record.files})
             (self._scratch / key / RECORD).write_bytes(record.encode())

@@ -26,13 +26,15 @@ def publish(
     pages: Mapping[str, Record],
     facts: dict[str, Any],
     skipped: Iterable[str] = (),
+    copies: bool = True,
 ) -> dict[str, Any]:
     """Make those results the last good ones, and return the summary. Their `pages` also go to the top.
 
-    What was published of the `skipped` steps, which the run stopped short of, stays.
+    What was published of the `skipped` steps, which the run stopped short of, stays. Without `copies`, the
+    results stay where the summary says, and no folder bears a step's name.
     """
     output.check([record.name for record in records], [SUMMARY, *pages])
-    due = [record for record in records if not output.shows(record)]
+    due = [record for record in records if copies and not output.shows(record)]
     changes: dict[str, Content] = {}
     marks: dict[str, Content] = {}
     for record in due:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -72,6 +73,8 @@ def plan(job: Job, files: dict[str, list[str]], *, force: bool = False, once: bo
         known = {} if force else {stamp: it for record in results for stamp, it in record.hashes.items()}
         with job.locating_errors(name):
             data = fingerprint(files[name], known) if not once else Fingerprint(fresh=files[name])
+        if step.in_memory:
+            data = Fingerprint(uuid.uuid4().hex, certain=False)
         needs = [planned[needed] for needed in step.needs()]
         wanted = _wanted_record(job, name, data, needs)
         last = None if force else output.held(name) or output.published(name)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import logging
+import pickle
 import threading
 import time
 from collections.abc import Iterator
@@ -33,8 +33,10 @@ log = logging.getLogger(__name__)
 class RunResults:
     """The results of a run so far. Fresh or cached, a result is always read from its folder."""
 
-    def __init__(self, job: Job, planned: list[Planned], output: Output) -> None:
-        self.job, self._output = job, output
+    def __init__(self, job: Job, planned: list[Planned], output: Output, once: bool = False) -> None:
+        self.job, self._output, self._once = job, output, once
+        self.shared: dict[Any, Any] = {}
+        self._afresh = False
         self.records = {item.name: item.result for item in planned if item.result}
         self.changes: dict[str, Changes] = {}
         self._planned = {item.name: item for item in planned}
@@ -58,10 +60,8 @@ class RunResults:
             return self._resident[name]
 
     def record(self, name: str) -> Record:
-        record = self.records[name]
-        return dataclasses.replace(
-            record, facts=copy.deepcopy(record.facts), section=copy.deepcopy(record.section)
-        )
+        """A copy, which the caller may change. A pickle is several times quicker than `deepcopy`."""
+        return pickle.loads(pickle.dumps(dataclasses.replace(self.records[name], hashes={})))
 
     def folder(self, name: str) -> Path:
         return self._output.fetch(self.records[name])
@@ -75,6 +75,7 @@ class RunResults:
                 self._claim_store(item) if item.step.stores else self._keep_journal(item, used) as store,
             ):
                 outcome = item.step.run(self._context(item, folder, store))
+            self._afresh |= outcome.starts_afresh
             if outcome.changes:
                 self.changes[name] = outcome.changes
                 log.info("%s: %s", name, outcome.changes)
@@ -93,7 +94,7 @@ class RunResults:
             record = dataclasses.replace(
                 item.wanted, id=id, used=used, finished=now(), seconds=seconds, **fields
             )
-            record = self._output.seal(record)
+            record = self._output.seal(record, durable=not self._once)
         if journal := self._journals.pop(name, None):
             journal.discard()
         self.records[name] = record
@@ -106,8 +107,8 @@ class RunResults:
                 journal.flush()
 
     def _context(self, item: Planned, folder: Path, store: Store | None) -> Context:
-        previous = self._output.fetch(item.previous) if item.previous else None
-        return Context(folder, item.files, self.job.seed, self, previous, store)
+        previous = self._output.fetch(item.previous) if item.previous and not self._afresh else None
+        return Context(folder, item.files, self.job.seed, self, previous, store, self._once)
 
     @contextmanager
     def _keep_journal(self, item: Planned, used: dict[str, str]) -> Iterator[None]:

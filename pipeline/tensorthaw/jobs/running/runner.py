@@ -92,14 +92,12 @@ def run(
                 owners = Owners(job, output)
                 owners.take(files.keys() - owners.others())
                 owners.save()
-                results = _complete(job, run_log, output, cluster)
+                results = _complete(job, run_log, output, cluster, once)
                 records = {item.name: results.records[item.name] for item in run_log.planned}
                 paged = {page: records[name] for page, name in pages.items()}
                 digests = _new_digests(output, records)
-                facts, earlier = (
-                    {name: it.facts for name, it in records.items()},
-                    _earlier_facts(job, output, records),
-                )
+                facts = {name: it.facts for name, it in records.items()}
+                earlier = _earlier_facts(job, output, records)
                 if failures := checks.failures(job.checks, facts, results.tensor, earlier):
                     run_log.failed_checks = failures
                     raise _hold_back(output, records, paged, failures, digests)
@@ -107,7 +105,13 @@ def run(
                 told = {"alert": alert, "exit_code": job.alerts.exit_code * alert, "digests": digests}
                 skipped = [name for name in job.steps if name not in files]
                 summary = publishing.publish(
-                    output, owners, [*records.values()], paged, run_log.facts() | told, skipped
+                    output,
+                    owners,
+                    [*records.values()],
+                    paged,
+                    run_log.facts() | told,
+                    skipped,
+                    copies=not once,
                 )
         except BaseException as error:
             for name, changes in run_log.changes.items():
@@ -120,9 +124,9 @@ def run(
     return summary
 
 
-def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster) -> RunResults:
+def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster, once: bool) -> RunResults:
     """Run the steps that are due."""
-    results = RunResults(job, run_log.planned, output)
+    results = RunResults(job, run_log.planned, output, once)
     run_log.records, run_log.changes = results.records, results.changes
     for name in results.records:
         log.info("%s: cached", name)
@@ -135,17 +139,22 @@ def _complete(job: Job, run_log: RunLog, output: Output, cluster: Cluster) -> Ru
 
 
 def _earlier_facts(job: Job, output: Output, records: dict[str, Record]) -> dict[str, dict[str, Any]]:
-    """For each input of events, those of the last result whose rows have been checked.
+    """By step, those of the last result that has been checked, where that bears on a check.
 
-    A result that is checked again, having failed or under another limit, doesn't count.
+    A result that is checked again, having failed or under another limit, doesn't count. A poor fit counts
+    only if the model has once been published under this `min_fit`, or with such a fit.
     """
-    same_limit = (output.summary() or {}).get("checks", {}).get("max_rejected") == job.checks.max_rejected
-    found = {}
-    for name in (name for name, it in records.items() if "rows_read" in it.facts):
-        held, published = output.held(name), output.published(name)
-        if held and held.id != records[name].id:
+    limits, found = (output.summary() or {}).get("checks", {}), {}
+    for name, record in records.items():
+        limit = getattr(job.checks, check := "max_rejected" if "rows_read" in record.facts else "min_fit")
+        if limit is None:
+            continue
+        held, published, same_limit = output.held(name), output.published(name), limits.get(check) == limit
+        if check == "min_fit" and not (published and (same_limit or checks.fits(published.facts, limit))):
+            continue
+        if held and held.id != record.id:
             found[name] = held.facts
-        elif published and (same_limit or published.id != records[name].id):
+        elif published and (same_limit or published.id != record.id):
             found[name] = published.facts
     return found
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 Share = Annotated[Amount, Field(le=1)]
 
+_FALL = 0.01  # of a fit that is below its limit already
 _FURTHEST_ZONE = timedelta(hours=14)  # local times with no zone may be this far ahead of UTC
 
 
@@ -76,16 +78,11 @@ def _failures(
             )
             limit = f"max_rejected is {checks.max_rejected:g}"
             yield f"{share:.3%} of its {'new ' * bool(earlier)}rows were rejected, and {limit}.{files}"
-    if checks.min_fit is not None:
-        fit = (
-            1 - facts["relative_error"]
-            if "residual" in facts and "relative_error" in facts
-            else facts.get("fit")
-        )
-        if fit is not None and fit < checks.min_fit:
+    if checks.min_fit is not None and not _was_told(facts, earlier, checks.min_fit):
+        if (fit := _fit(facts)) == -math.inf:
+            yield f"it found no structure, and min_fit is {checks.min_fit:g}.{_worst(facts)}"
+        elif fit < checks.min_fit:
             yield f"its fit is {fit:.4f}, and min_fit is {checks.min_fit:g}.{_worst(facts)}"
-        elif facts.get("components") == []:
-            yield f"it found no structure, and min_fit is {checks.min_fit:g}."
     if checks.max_drift is not None and facts.get("since_last"):
         drifts = {it["component"]: it["drift"] for it in facts["since_last"]["drift"]}
         for component, drift in (drifts | dict.fromkeys(facts["since_last"]["gone"], 1.0)).items():
@@ -103,6 +100,27 @@ def _failures(
             yield from _too_old(checks.max_age, facts["ends"], tensor)
 
 
+def _fit(facts: Mapping[str, Any]) -> float:
+    """That of a model. It is infinite for what is no model, and the least there is without structure."""
+    if "residual" in facts and "relative_error" in facts:
+        return 1 - facts["relative_error"]
+    if facts.get("components") == []:
+        return -math.inf
+    return math.inf if facts.get("fit") is None else facts["fit"]
+
+
+def fits(facts: Mapping[str, Any], least: float) -> bool:
+    """Whether a result passes that `min_fit`."""
+    return _fit(facts) >= least
+
+
+def _was_told(facts: Mapping[str, Any], earlier: Mapping[str, Any], least: float) -> bool:
+    """Whether the fit was below the limit already, and the new data has not made it worse."""
+    digest = facts.get("digest") or {}
+    clean = digest.get("scored") and not digest["alert"]
+    return not fits(earlier, least) and (clean or _fit(facts) >= _fit(earlier) - _FALL)
+
+
 def _rejected_share(facts: Mapping[str, Any], earlier: Mapping[str, Any]) -> float:
     """Among the rows that an input has gained, or if it has had some replaced among all."""
     read, rejected = (facts[name] - earlier.get(name, 0) for name in ("rows_read", "rows_rejected"))
@@ -117,8 +135,9 @@ def _listed(labels: Mapping[str, list[str]]) -> str:
 
 def _worst(facts: Mapping[str, Any]) -> str:
     """A sentence on the labels that the model explains worst, if any are known."""
-    for finding in (facts.get("digest") or {}).get("findings", ())[:1]:
-        return f" Least expected: {finding['description']}"
+    alerts = [it["description"] for it in (facts.get("digest") or {}).get("findings", ()) if it["alert"]]
+    if finding := alerts[0] if alerts else facts.get("strongest_finding"):
+        return f" Least expected: {finding}"
     for cell in facts.get("surprises", ())[:1]:
         return (
             f" Least expected: {_listed({mode: [it] for mode, it in cell.items() if isinstance(it, str)})}."

@@ -13,14 +13,14 @@ from tensorthaw.decompose.cost import cp_cost
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.step import LEVELS, MODEL, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.screening import Screening
+from tensorthaw.report.sections import Section
 from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
     from tensorthaw.analysis.modelling import AtLevel, Modelled
     from tensorthaw.analysis.outcome import Analysis
-    from tensorthaw.jobs.steps.night import Night
+    from tensorthaw.jobs.steps.nights.scoring import Night
     from tensorthaw.model import CPModel
-    from tensorthaw.monitor.new_events import NewEvents
     from tensorthaw.monitor.nights import LastModel
     from tensorthaw.preprocess.checks import Screened
     from tensorthaw.results.rare import RareLabels
@@ -40,41 +40,40 @@ class CP(Screening, ModelOptions):
 
     def run(self, context: Context) -> Outcome:
         """On a log that has grown, score the new events first. Then take them in, or else fit all again."""
-        from tensorthaw.jobs.steps import night as nights
-        from tensorthaw.results.thaw import Thaw
+        from tensorthaw.jobs.steps.nights import fits, logs, scoring
 
+        if context.fit_only or not logs.log_of(context, self.of):
+            return super().run(context)
         last = Record.read(context.previous) if context.previous else None
-        state = last.facts.get("night") if last else None
-        old = Thaw.read(context.previous) if context.previous and state else None
-        night = nights.score_night(context, self.of, old, state) if old else None
+        night = scoring.score_night(context, self.of, last)
         windows = context.results.record(self.of).facts.get("timeline") or {}
-        if last and night and night.fit.log and night.growth.complete and windows.get("carried"):
+        own = night and night.scorer_events is None and night.fit.log and night.growth.complete
+        if last and night and own and windows.get("carried"):
             fit, outcome = self._update(context, night, last)
-            return nights.with_digest(context, self.of, fit, outcome, night, after=last)
+            return scoring.with_digest(context, self.of, fit, outcome, night, after=last)
         outcome = super().run(context)
-        saved = Thaw.read(context.folder) if nights.log_of(context, self.of) else None
-        return nights.with_digest(context, self.of, saved, outcome, night) if saved else outcome
-
-    def added(self, context: Context, name: str) -> NewEvents | None:
-        """The events that this step, whose name is `name`, has taken in, if it updated its last fit."""
-        from tensorthaw.jobs.steps.night import added_events
-
-        return added_events(context, self.of, name)
+        return scoring.with_digest(context, self.of, fits.saved_fit(context, context.folder), outcome, night)
 
     def _update(self, context: Context, night: Night, last: Record) -> tuple[Thaw, Outcome]:
         from tensorthaw.analysis.findings import Findings
+        from tensorthaw.jobs.steps.nights.fits import hand_on
         from tensorthaw.monitor.steps import largest_steps
         from tensorthaw.report import findings
 
-        old, fit = night.fit, night.fit.update(night.new)
+        old = night.fit
+        with old._reading(night.new) as new:
+            fit = old.update(new)
+        if night.digest["alert"] and context.results.job.checks.min_fit is not None:
+            fit = _with_measured_fit(fit, context.results.tensor(context.results.job.upto(self.of)[0]))
         model = fit.model
         facts: dict[str, Any] = last.facts | {"since_last": fit.changes}
         facts["lineage"]["highest"] = max([facts["lineage"]["highest"], *fit._numbers])
         facts |= {"rank": fit.rank or None} | ({"shape": model.shape} if model else {})
         found = findings.tables(model, Findings(largest_steps(model), [])) if model else {}
-        if model and old.rank == fit.rank:
+        if model and old._numbers == fit._numbers:
             found["persistence"] = facts["persistence"]
         outcome = _save(context.folder, fit, facts, found, old.model)
+        hand_on(context, fit, new)
         return fit, replace(outcome, section=replace(outcome.section, notices=last.section["notices"]))
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
@@ -83,11 +82,12 @@ class CP(Screening, ModelOptions):
         from tensorthaw.analysis.modelling import analyse
         from tensorthaw.engine.machine import release_memory
         from tensorthaw.report import findings
+        from tensorthaw.results import archive
         from tensorthaw.results.thaw import Thaw
 
         x, windowed, folder = screened.x, self._windowed(context), context.folder
         windows = context.results.record(self.of).facts.get("timeline", {"continued": True})
-        last, last_analysis = _last(context.previous, x)
+        last, last_analysis = _last(context, x)
         modelled = analyse(
             x,
             self,
@@ -102,11 +102,14 @@ class CP(Screening, ModelOptions):
         analysis, model, facts = modelled.analysis, modelled.analysis.model, dict(modelled.facts)
         raw = windowed and self._raw(context)
         baseline = fit_baseline(modelled, raw) if raw else None
-        found = findings.tables(model, find(modelled, windowed, baseline is not None)) if model else {}
         log = LogState.of(modelled, windowed, raw)
         fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline, rare=rare)
         if rare:
             release_memory()  # that of the passes' sums
+        if context.fit_only:
+            (folder / archive.FILE).write_bytes(fit.encode())
+            return Outcome(facts, Section("The model", []))
+        found = findings.tables(model, find(modelled, windowed, baseline is not None)) if model else {}
         return _save(folder, fit, facts, found, last.model if last else None)
 
     def _folded_in(
@@ -152,7 +155,7 @@ class CP(Screening, ModelOptions):
     def _origin(self, context: Context, screened: Screened) -> dict[str, Any]:
         """How the job's input had its labels and times, and how it was read and checked."""
         from tensorthaw.ingest.options import EventOptions
-        from tensorthaw.results.intake import Intake
+        from tensorthaw.results.intake import Intake, label_weights
         from tensorthaw.results.labels import origin_of
 
         results = context.results
@@ -165,6 +168,7 @@ class CP(Screening, ModelOptions):
         masks = results.job.masks.get(name, {})
         options = source.for_new_events(masks) if isinstance(source, EventOptions) else None
         intake = Intake.of(x, options, first.pooled(context)[0], screen, first.trim_dates)
+        intake = replace(intake, weights=label_weights(results.tensor(first.of)))
         return origin_of(x, results.record(name).facts.get("label_types")) | {"intake": intake}
 
     def cost(self, size: Size, files: list[str]) -> Cost:
@@ -178,7 +182,7 @@ def _save(
     """Write the fit and its tables, among them those `found`. `old` is the last run's model."""
     from tensorthaw.monitor.tracking import labels_behind
     from tensorthaw.report import findings, regimes
-    from tensorthaw.report.anomalies import anomaly_rows
+    from tensorthaw.report.anomalies import anomaly_rows, describe_finding
     from tensorthaw.report.components import describe_components
     from tensorthaw.report.modelling import model_section
     from tensorthaw.report.tables import write_rows, write_table
@@ -201,6 +205,9 @@ def _save(
     write_table(folder / "components.csv", {key: [it[key] for it in components] for key in _COLUMNS})
     if fit.log:
         save_frame(folder / "windows.csv", fit.windows.reset_index())
+    if fit.baseline and fit.baseline.findings:
+        strongest = max(fit.baseline.findings, key=lambda it: it.score)
+        facts["strongest_finding"] = describe_finding(strongest, fit.baseline, analysis.axes)
     tables = {
         "anomalies": anomaly_rows(fit.baseline, analysis.axes) if fit.baseline else [],
         "ranks": facts["scores"],
@@ -215,13 +222,24 @@ def _save(
     return Outcome(facts | found, model_section(analysis, facts, figures, fit.baseline))
 
 
-def _last(previous: Path | None, x: Tensor) -> tuple[LastModel | None, Analysis | None]:
-    """The step's last result, if it was of the same modes."""
-    from tensorthaw.monitor.nights import LastModel
-    from tensorthaw.results.thaw import Thaw
+def _with_measured_fit(fit: Thaw, log: Tensor) -> Thaw:
+    """An update keeps the model's old `fit`. This measures it on all the events, which takes a pass."""
+    from tensorthaw.jobs.steps.nights.goodness import measure_fit
 
-    record = previous and Record.read(previous)
-    if not (previous and record and record.facts["lineage"]["dims"] == list(x.dims)):
+    if not fit.model:
+        return fit
+    with fit._reading(log, *fit._times([0]), fit.end) as events:
+        model = replace(fit.model, fit=measure_fit(fit.model, events))
+    return replace(fit, analysis=replace(fit.analysis, model=model))
+
+
+def _last(context: Context, x: Tensor) -> tuple[LastModel | None, Analysis | None]:
+    """The step's last result, if it was of the same modes."""
+    from tensorthaw.jobs.steps.nights.fits import saved_fit
+    from tensorthaw.monitor.nights import LastModel
+
+    record = context.previous and Record.read(context.previous)
+    if not (context.previous and record and record.facts["lineage"]["dims"] == list(x.dims)):
         return None, None
-    fit = Thaw.read(previous)
-    return (LastModel(fit.model, record.facts), fit.analysis) if fit else (None, None)
+    fit = saved_fit(context, context.previous)
+    return LastModel(fit.model, record.facts), fit.analysis

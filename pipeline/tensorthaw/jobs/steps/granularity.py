@@ -17,10 +17,11 @@ from tensorthaw.jobs.settings import Names, as_list
 from tensorthaw.jobs.step import LEVELS, TENSOR, Context, Outcome
 from tensorthaw.jobs.steps.custom import Function, Quality, Utility
 from tensorthaw.jobs.steps.screening import TRAPS, Screening
-from tensorthaw.report.sections import Figure, Section
+from tensorthaw.report.sections import Section
 from tensorthaw.sizes import Cost, Size
 
 if TYPE_CHECKING:
+    from tensorthaw.granularity.levels import Search
     from tensorthaw.monitor.nights import LastWindows
     from tensorthaw.preprocess.checks import Screened
     from tensorthaw.tensor import Tensor
@@ -67,21 +68,21 @@ class Granularity(Screening, GranularityOptions):
         return dataclasses.replace(size, windowed=True)
 
     def run(self, context: Context) -> Outcome:
-        from tensorthaw.jobs.steps.night import mark_of
+        from tensorthaw.jobs.steps.nights.logs import is_unchanged, mark_of
         from tensorthaw.monitor.nights import has_outgrown
 
         if carried := self._carry(context):
             return carried
         outcome = super().run(context)
         if state := outcome.facts.get("timeline"):
-            state["mark"] = mark = mark_of(context, self.of)
+            state["mark"] = mark = mark_of(context, self.of) if is_unchanged(context, self.of) else None
             if mark and has_outgrown(mark["events"], state["chosen"].get("events", 0)):
                 state["chosen"]["events"] = mark["events"]
         return outcome
 
     def _carry(self, context: Context) -> Outcome | None:
         """The last result up to the log's new end, if a model's update will look for the changes in that."""
-        from tensorthaw.jobs.steps.night import growth_since
+        from tensorthaw.jobs.steps.nights.logs import growth_since
         from tensorthaw.monitor.nights import first_tick, has_outgrown
         from tensorthaw.results.models import save_windows
         from tensorthaw.results.searches import save_search
@@ -125,11 +126,7 @@ class Granularity(Screening, GranularityOptions):
     def run_on(self, context: Context, screened: Screened) -> Outcome:
         from tensorthaw.granularity.search import search_granularity
         from tensorthaw.monitor.nights import windows_state
-        from tensorthaw.preprocess.totals import window_totals
         from tensorthaw.report import levels
-        from tensorthaw.report.charts.series import columns
-        from tensorthaw.report.tables import write_rows
-        from tensorthaw.results.models import save_windows
         from tensorthaw.results.searches import save_search
 
         x, options = screened.x, self.passed("mode", *TRAPS)
@@ -140,17 +137,8 @@ class Granularity(Screening, GranularityOptions):
         extended = last and last.extend(x, context.seed, **options)
         search = extended or search_granularity(x, mode=modes, seed=context.seed, **options)
         best, rows = search.best, levels.rows(search)
-        write_rows(context.folder / "levels.csv", rows)
-        if changes := levels.changes(x, search):
-            write_rows(context.folder / "boundaries.csv", changes)
         save_search(context.folder, search)
-        blocks: list[Figure] = []
-        for mode, partition in best.partitions.items():
-            axis, own = x.axes[mode], mode == best.mode
-            totals = window_totals(x, mode, partition, columns(axis))
-            stem = context.folder / ("windows" if own else f"windows_{mode}")
-            save_windows(stem, axis.coarsen(partition), totals[0], partition.edges, best.regimes * own)
-            blocks.append(levels.activity(axis, partition, totals[1]))
+        blocks = [] if context.fit_only else _save_tables(context.folder, x, search)
         chosen = {name: getattr(best, name) for name in _LEVEL} | levels.diagnostics(best)
         facts = {
             "windows": {x.dims[mode]: len(partition) for mode, partition in best.partitions.items()},
@@ -166,7 +154,6 @@ class Granularity(Screening, GranularityOptions):
             f"Granularity: {best.windows} of {along} ({best.name}{' of IceBreaker++' * paper}).",
             search.reason,
         ]
-        blocks += [*levels.plots(search), *levels.tables(search), *levels.largest(changes)]
         title = "IceBreaker++" if paper else "The granularity"
         return Outcome(facts, Section(title, text, blocks))
 
@@ -248,6 +235,27 @@ class Cycle(Screening):
         from tensorthaw.granularity.cycles import split_cycle
 
         return split_cycle(x, self.period)
+
+
+def _save_tables(folder: Path, x: Tensor, search: Search) -> list[Any]:
+    """Write the levels, the boundaries and the windows, and give the report's figures of them."""
+    from tensorthaw.preprocess.totals import window_totals
+    from tensorthaw.report import levels
+    from tensorthaw.report.charts.series import columns
+    from tensorthaw.report.tables import write_rows
+    from tensorthaw.results.models import save_windows
+
+    write_rows(folder / "levels.csv", levels.rows(search))
+    if changes := levels.changes(x, search):
+        write_rows(folder / "boundaries.csv", changes)
+    best, activity = search.best, []
+    for mode, partition in best.partitions.items():
+        axis, own = x.axes[mode], mode == best.mode
+        totals = window_totals(x, mode, partition, columns(axis))
+        stem = folder / ("windows" if own else f"windows_{mode}")
+        save_windows(stem, axis.coarsen(partition), totals[0], partition.edges, best.regimes * own)
+        activity.append(levels.activity(axis, partition, totals[1]))
+    return [*activity, *levels.plots(search), *levels.tables(search), *levels.largest(changes)]
 
 
 def _position(mode: str, dims: tuple[str, ...]) -> int:

@@ -9,17 +9,16 @@ from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.jobs.step import Context
 from tensorthaw.jobs.steps.cp import CP
 from tensorthaw.jobs.steps.granularity import Granularity
+from tensorthaw.jobs.steps.nights.fits import added_events, saved_fit
 from tensorthaw.preprocess.screening import Screen
 from tensorthaw.report.model.carrying import carried, save_counts
 from tensorthaw.report.model.counts import Counts, Layout, add, count
 from tensorthaw.report.model.subject import Subject, findings_of, with_course
-from tensorthaw.results.thaw import Thaw
 
 
 def subject_of(context: Context, name: str, in_full: bool) -> Subject:
     """The model of the step `name`. Its data is counted only if it is shown `in_full`."""
-    fit = Thaw.read(context.results.folder(name))
-    assert fit
+    fit = saved_fit(context, context.results.folder(name))
     analysis, record = with_course(fit.analysis), context.results.record(name)
     layout, counts = _counted(context, name, analysis) if in_full else (Layout(analysis, (), ()), {})
     if counts and record.facts.get("night"):
@@ -48,7 +47,7 @@ def _counted(context: Context, name: str, analysis: Analysis) -> tuple[Layout, C
     last = context.previous / _file(night["after"]) if context.previous and "after" in night else None
     if last and last.is_file() and (kept := carried(last, Layout.of(analysis, source["nnz"]))):
         layout, counts = kept
-        if new := step.added(context, name):
+        if new := added_events(context, name):
             return layout, add(counts, count(Screen(diagonal=new.diagonal).apply(new.x), layout, new.offset))
     # A giant cell is capped for the model's sake, but the page shows what happened.
     x = replace(first.screen(context, first_name), ceiling=None).apply(first.pooled(context)[0])

@@ -60,6 +60,19 @@ def _find_fit(location: str) -> str:
     raise DataError(f"{shown(location)} is neither a saved fit nor a job's output folder. Check the path.")
 
 
+def _read_fit(file: str, to_score: bool = False) -> Thaw:
+    """A saved fit. One that can't score may have a scorer beside it."""
+    from tensorthaw.jobs.steps.nights.scorer import SCORER
+    from tensorthaw.results.archive import FILE
+    from tensorthaw.results.thaw import Thaw
+
+    fit = Thaw.read(file)
+    assert fit
+    if to_score and not fit.baseline and file.endswith(f"/{FILE}"):
+        return Thaw.read(file.removesuffix(FILE) + SCORER) or fit
+    return fit
+
+
 class _UsesFit(Step):
     takes: ClassVar = {"of": (MODEL,)}
 
@@ -78,12 +91,13 @@ class _UsesFit(Step):
         return [_find_fit(_path(base, self.fit))] if self.fit else []
 
     def _fit(self, context: Context) -> Thaw:
-        from tensorthaw.results.thaw import Thaw
+        from tensorthaw.jobs.steps.nights.fits import saved_fit
 
-        fit = Thaw.read(context.files[0] if self.of is None else context.results.folder(self.of))
-        if fit is None:
-            raise DataError(f'"{self.of or self.fit}" has no fit. Name a cp step.')
-        return fit
+        if self.of is None:
+            return _read_fit(context.files[0])
+        if context.results.job.steps[self.of].use != "cp":
+            raise ConfigError(f'"{self.of}" has no fit. Name a cp step.')
+        return saved_fit(context, context.results.folder(self.of))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         return Cost()
@@ -115,10 +129,11 @@ class Score(_UsesFit):
     def run(self, context: Context) -> Outcome:
         from tensorthaw.results import digest as digests
 
-        fit, events = self._fit(context), context.files[self.of is None :]
+        events = context.files[self.of is None :]
         false_alarms = self.false_alarms or context.results.job.alerts.false_alarms
         if self.events or self.input:
             source = context.results.tensor(self.input) if self.input else events
+            fit = self._scoring_fit(context)
             digest = digests.score(fit, source, context.folder, self.start, self.end, false_alarms, self.rows)
             return Outcome({"digest": digest}, digests.digest_section(digest))
         # These findings are no news, so under another key they raise no alert.
@@ -127,9 +142,22 @@ class Score(_UsesFit):
             for name in (digests.FINDINGS, digests.TEXT, digests.JSON):
                 shutil.copyfile(context.results.folder(self.of) / name, context.folder / name)
             return Outcome(night, Section("Findings", []))
+        fit = self._scoring_fit(context)
         findings = fit.anomalies(None, self.start, self.end, false_alarms)
         digests.save_digest(context.folder, digest := digests.digest_of(fit, None, findings), findings)
         return Outcome(digest, digests.digest_section(digest))
+
+    def _scoring_fit(self, context: Context) -> Thaw:
+        from tensorthaw.jobs.steps.nights.logs import log_of
+        from tensorthaw.jobs.steps.nights.scorer import SCORER, fit_scorer
+        from tensorthaw.results.thaw import Thaw
+
+        if self.of is None:
+            return _read_fit(context.files[0], to_score=True)
+        fit = self._fit(context)
+        if fit.baseline or not (log := log_of(context, self.of)):
+            return fit
+        return Thaw.read(context.results.folder(self.of) / SCORER) or fit_scorer(context, log[0]) or fit
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         from tensorthaw.jobs.steps.inputs import file_bytes
@@ -141,12 +169,10 @@ def score_files(step: Step, base: Path, alerts: Alerts, output: str) -> dict[str
     """Run a score step of a saved fit and files by itself. Its files go straight into the folder `output`."""
     from tensorthaw.filesystem.folder import Folder
     from tensorthaw.results import digest as digests
-    from tensorthaw.results.thaw import Thaw
 
     assert isinstance(step, Score)
     model, *events = step.locate(base)
-    fit, folder = Thaw.read(model), Folder(output)
-    assert fit
+    fit, folder = _read_fit(model, to_score=True), Folder(output)
     if folder.get(RECORD) is not None:
         raise ConfigError(f"{shown(output)} holds the result of a job's step. Choose another --out.")
     with TemporaryDirectory() as scratch:
@@ -180,11 +206,13 @@ class Forecast(_UsesFit):
         from tensorthaw.results.digest import save_frame
 
         fit = self._fit(context)
+        if fit.analysis.course is None:
+            raise ConfigError("A forecast needs windows of time. Put a granularity step before the cp step.")
 
         def table(by: list[str]) -> pd.DataFrame:
             if fit.log is None:  # measurements have no intervals
                 return fit.expected(self.start, self.end, self.every, by).to_dataframe().reset_index()
-            return fit.forecast(self.start, self.end, self.every, by, self.level).to_dataframe().reset_index()
+            return fit.forecast_table(self.start, self.end, self.every, by, self.level)
 
         totals = table([])
         save_frame(context.folder / "forecast.csv", table(self.by) if self.by else totals)

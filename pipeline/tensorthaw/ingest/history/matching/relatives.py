@@ -93,12 +93,16 @@ class Relatives:
         return bool(changed) or not existing_log(name, self._plan.request.options)
 
     def reaching(self, second: int) -> Iterator[tuple[str, Content]]:
-        """The stored files whose slices reach that second, going by the manifest alone."""
+        """The stored contents whose slices reach that second, going by the manifest alone."""
         ledger, window = self._ledger, self._plan.window
         if window:
             first = window.tick(second * window.second)
             for key, content in ledger.latest.items():
                 chain = ledger.chain(key) if content.parent else [key]
                 extents = [ledger.live[it].extent for it in chain if it in ledger.live]
-                if content.size and not content.table and any(it["time"][1] >= first for it in extents if it):
+                if (
+                    content.sample
+                    and not content.table
+                    and any(it["time"][1] >= first for it in extents if it)
+                ):
                     yield key, content
