@@ -181,58 +181,101 @@ def _window_ratios(
                 ratios[k] = max(ratios[k], (sums[high] - sums[low]) * scale)
 
 
-@kernel
 def add_to_series(
     labels: np.ndarray,
-    of_label: np.ndarray,
-    bins: np.ndarray,
+    classes: tuple[np.ndarray, np.ndarray],
     times: np.ndarray,
     amounts: np.ndarray,
+    width: int,
+    sums: np.ndarray,
+) -> None:
+    """Add entries to `sums` (bins of that `width`, 2, series): their distinct times and their amounts.
+
+    `classes` has each label's class, and a row of series for each class, with -1 for none. The last label
+    stands for all higher ones, and for -1.
+    """
+    of_label, of_class = classes
+    waiting, touched = np.zeros(len(of_class)), np.zeros(len(of_class) + 1, np.int32)
+    labels, last = np.ascontiguousarray(labels, np.int64), np.full(sums.shape[2], times[0] - 1)
+    _add_to_series(labels, of_label, of_class, times, amounts, width, waiting, touched, last, sums)
+
+
+@kernel
+def _add_to_series(
+    labels: np.ndarray,
+    of_label: np.ndarray,
+    of_class: np.ndarray,
+    times: np.ndarray,
+    amounts: np.ndarray,
+    width: int,
+    waiting: np.ndarray,
+    touched: np.ndarray,
     last: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add entries to `sums` (bins, series, 2): their distinct times and their amounts.
-
-    `of_label` has a row of series for each of the entries' `labels`, and -1 for none. Its last row stands for
-    all higher labels, and for the label -1. `last` has the time at which each series was last added to.
-    """
+    """The positive amounts of one time are first summed by class, without a branch."""
+    count, highest = np.uint64(0), np.uint64(len(of_label) - 1)
     for at in range(len(labels)):
-        label, row = min(labels[at], len(of_label) - 1), np.uint64(bins[at])
-        for kind in range(of_label.shape[1]):
-            if of_label[label, kind] >= 0:
-                series = np.uint64(of_label[label, kind])
-                sums[row, series, 0] += times[at] != last[series]
-                sums[row, series, 1] += amounts[at]
-                last[series] = times[at]
+        own = np.uint64(of_label[min(np.uint64(labels[at]), highest)])
+        touched[count] = own
+        count += np.uint64(waiting[own] == 0)
+        waiting[own] += max(amounts[at], 1e-300)
+        if at + 1 == len(labels) or times[at + 1] != times[at]:
+            row = times[at] // width - times[0] // width
+            for k in range(count):
+                for kind in range(of_class.shape[1]):
+                    if (series := of_class[touched[k], kind]) >= 0:
+                        sums[row, 0, series] += last[series] != times[at]
+                        sums[row, 1, series] += waiting[touched[k]]
+                        last[series] = times[at]
+                waiting[touched[k]] = 0
+            count = np.uint64(0)
 
 
 def bucket_limits(keys: np.ndarray, limits: np.ndarray, least: float) -> np.ndarray:
     """Hash buckets, each with `least` and the `limits` of the `keys` that fall in it."""
-    buckets = np.full(2**13 << (len(keys) >> 12).bit_length(), least, np.float32)
-    np.add.at(buckets, (keys * _GOLDEN) >> _shift(buckets), limits)
-    return buckets
+    size = 2**12 << (len(keys) >> 11).bit_length()
+    buckets = (keys * _GOLDEN) >> np.uint64(65 - size.bit_length())
+    return (least + np.bincount(buckets.view(np.int64), limits, size)).astype(np.float32)
 
 
-def raise_to_loads(keys: np.ndarray, amounts: np.ndarray, buckets: np.ndarray, loads: np.ndarray) -> None:
-    """Raise each entry's `loads` to the ratio of its bucket's amount to that bucket's limit."""
-    _raise_to_loads(keys, amounts, buckets, np.zeros_like(buckets), _shift(buckets), loads)
+def raise_to_loads(
+    keys: np.ndarray, amounts: np.ndarray, edges: np.ndarray, limits: np.ndarray, loads: np.ndarray
+) -> None:
+    """Raise an entry's load to the ratio of its bucket's amount to its limit, where that is over 1.
+
+    The amounts are summed between each two `edges`.
+    """
+    _raise_to_loads(keys, amounts, edges, limits, limits.copy(), _shift(limits), loads)
 
 
 @kernel
 def _raise_to_loads(
     keys: np.ndarray,
     amounts: np.ndarray,
+    edges: np.ndarray,
     limits: np.ndarray,
-    sums: np.ndarray,
+    left: np.ndarray,
     shift: np.uint64,
     loads: np.ndarray,
 ) -> None:
-    for at in range(len(keys)):
-        sums[(keys[at] * _GOLDEN) >> shift] += amounts[at]
-    for bucket in range(len(sums)):
-        sums[bucket] /= limits[bucket]
-    for at in range(len(keys)):
-        loads[at] = max(loads[at], sums[(keys[at] * _GOLDEN) >> shift])
+    for k in range(len(edges) - 1):
+        first, stop, is_over = np.uint64(edges[k]), np.uint64(edges[k + 1]), False
+        for at in range(first, stop):
+            bucket = (keys[at] * _GOLDEN) >> shift
+            left[bucket] -= np.float32(amounts[at])
+            is_over |= left[bucket] < 0
+        if is_over:
+            for at in range(first, stop):
+                if left[bucket := (keys[at] * _GOLDEN) >> shift] < 0:
+                    loads[at] = max(loads[at], 1 - left[bucket] / limits[bucket])
+        if 8 * (stop - first) > len(limits):
+            for at in range(np.uint64(len(limits))):
+                left[at] = limits[at]
+        else:
+            for at in range(first, stop):
+                bucket = (keys[at] * _GOLDEN) >> shift
+                left[bucket] = limits[bucket]
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 
 from tensorthaw.monitor.detection import findings, passes
 from tensorthaw.monitor.detection.batches import Log
-from tensorthaw.monitor.detection.calibration import KEPT_DAYS, Calibration
+from tensorthaw.monitor.detection.calibration import KEPT_DAYS, MONTH, Calibration
 from tensorthaw.monitor.detection.findings import Finding
 from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.monitor.detection.keys import scores, usual
@@ -18,8 +19,9 @@ from tensorthaw.monitor.detection.keys.bursts import Reference
 from tensorthaw.monitor.detection.keys.usual import Usual
 from tensorthaw.monitor.detection.passes import Gathered, Sample
 from tensorthaw.monitor.detection.totals import deviations
-from tensorthaw.monitor.detection.totals.expectation import Totals
+from tensorthaw.monitor.detection.totals.expectation import LEVEL_DAYS
 from tensorthaw.monitor.detection.totals.series import Series
+from tensorthaw.monitor.detection.totals.table import TRAINING_DAYS, Totals
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.tensor import Tensor
 
@@ -86,6 +88,8 @@ class Baseline:
         Late events are a small part of their time, so their totals say nothing. But a log that lies mostly
         before the end of the earlier data is that time again, unless it is said to be `additional`.
         """
+        if (grown := self._grown(new)) is not self:
+            return grown.review(new)
         found, totals = self._read(new, learning=False)
         if not len(totals.days):
             return []
@@ -105,22 +109,42 @@ class Baseline:
         """The baseline after it has reviewed new events, and learnt from them."""
         if not new.x.shape[-1]:
             return self
-        old, grid = self.reference, self.grid
+        if (grown := self._grown(new)) is not self:
+            return grown.advance(new)
         found, totals = self._read(new, learning=True)
+        peaks = self.totals.sums[-LEVEL_DAYS:, :, 1].sum(axis=1).max(axis=0, initial=0)
+        series, numbers = self.series.with_newcomers(found.tables, max(len(totals.days), 1), peaks)
+        following = replace(self, series=series, totals=self.totals.of_series(numbers))
+        if (numbers >= 0).all():
+            return following._learnt(new, found, totals.of_series(numbers))
+        pieces = self._log(new).fold(series.count, passes.chained)
+        return following._learnt(new, found, Totals.of(self.grid, *self._period(new), pieces, len(series)))
+
+    def _learnt(self, new: NewEvents, found: Gathered, totals: Totals) -> Baseline:
+        old, grid = self.reference, self.grid
         fresh, past = self._fresh(new, totals)
         candidates, maxima = self._candidates(found, fresh, past)
         seen = max(old.seen, self._log(new).stop)
         faded = [it.faded(usual.fading((seen - old.seen) / grid.day)) for it in old.tables]
         tables = [Usual.joined([it, *found.tables[k : k + 1]], lasting=True) for k, it in enumerate(faded)]
-        kept = sorted(
-            [*self.findings, *self._ranked(candidates, *self._period(new))],
-            key=lambda it: (-it.score, it.start),
-        )
+        listed = [*self.findings, *self._ranked(candidates, *self._period(new))]
+        # Recent alerts stay, however many older findings are stronger.
+        recent = seen - TRAINING_DAYS * grid.day
+        listed.sort(key=lambda it: (it.stop < recent or it.score < math.log10(MONTH), -it.score, it.start))
         return replace(
             self._with_maxima(fresh, maxima),
             reference=replace(old, tables=tuple(tables), periods=old.periods + found.periods, seen=seen),
             totals=past.recent(),
-            findings=tuple(kept[: findings.MOST_FINDINGS]),
+            findings=tuple(findings.by_score(listed[: findings.MOST_FINDINGS])),
+        )
+
+    def _grown(self, new: NewEvents) -> Baseline:
+        """On a grid of real days, if the new events make the log long enough for them."""
+        if (grid := self.grid.reaching(self._period(new)[1])) is self.grid:
+            return self
+        days, maxima = _by_day(self.days * self.grid.day // grid.day, self.maxima)
+        return replace(
+            self, grid=grid, totals=self.totals.regridded(self.grid, grid), days=days, maxima=maxima
         )
 
     def _log(self, new: NewEvents) -> Log:
@@ -165,36 +189,44 @@ class Baseline:
     def _with_maxima(self, totals: Totals, maxima: np.ndarray) -> Baseline:
         """Days that had no events, or were not observed, say nothing of false alarms."""
         usable = totals.sums[..., 0, 0].any(axis=1) & totals.covered.any(axis=1)
-        days, places = np.unique(np.append(self.days, totals.days[usable]), return_inverse=True)
-        joined = np.zeros((len(days), findings.TESTS), np.float32)
-        np.maximum.at(joined, places, np.concatenate([self.maxima, maxima[usable]]))
+        days, joined = _by_day(
+            np.append(self.days, totals.days[usable]), np.vstack([self.maxima, maxima[usable]])
+        )
         return replace(self, days=days[-KEPT_DAYS:], maxima=joined[-KEPT_DAYS:])
 
     def _ranked(self, candidates: list[Finding], start: int, stop: int) -> list[Finding]:
         """The findings that the candidates make, with their scores, cut to the observed period."""
         calibration = Calibration.of(self.maxima, self.grid)
-        scored = [replace(it, score=calibration.score(it.test, it.evidence)) for it in candidates]
+        scored = [replace(it, score=calibration.score(it)) for it in candidates]
         scored = [replace(it, start=max(it.start, start), stop=min(it.stop, stop)) for it in scored]
+        passing = self._merged([it for it in scored if not it.lasting])
+        lasting = self._merged([it for it in scored if it.lasting])
+        return findings.by_score(passing + [it for it in lasting if not any(map(it.repeats, passing))])
+
+    def _merged(self, scored: list[Finding]) -> list[Finding]:
         scored = sorted(scored, key=lambda it: -it.score)[: 2 * findings.MOST_FINDINGS]
         found = findings.joined(scored, self.grid.period)
         found = [replace(it, expected=self._expected(it)) if it.is_burst else it for it in found]
         return findings.merged([it for it in found if it.excess > 0 or not it.is_burst])
 
     def _expected(self, burst: Finding) -> float:
-        """The ordinary amount in the burst's cells over its span. Unseen cells have a little too."""
-        cells = self.reference.tables[0]
-        columns = np.arange(cells.labels.shape[1])
-        for row, labels in zip(cells.labels, burst.labels, strict=True):
-            named = np.zeros(max(labels, default=0) + 2, bool)
-            named[list(labels) or slice(None)] = True
-            columns = columns[named.take(row if len(columns) == len(row) else row[columns], mode="clip")]
-        amount = float(cells.sums[usual.AMOUNT, columns].sum()) + 0.5
+        """The ordinary amount in the burst's cells over its span. Unseen cells have a little too.
+
+        A busy label's partners are named because they had events, so their cells alone would understate it.
+        """
         grid, bins = self.grid, len(self._hours)
         days, phases = np.divmod([burst.start, burst.stop], grid.day)
         shares = days + np.interp(
             phases / grid.bin, np.arange(bins + 1), np.append(0, np.cumsum(self._hours))
         )
-        return float(amount / max(self.reference.periods, 1) * grid.day / grid.period * np.diff(shares)[0])
+        share = float(grid.day / grid.period / max(self.reference.periods, 1) * np.diff(shares)[0])
+        cells, *modes = self.reference.tables
+        if burst.kind == "label" and modes:
+            pairs = zip(modes, burst.labels, strict=True)
+            amount = min(table.amount([labels]) for table, labels in pairs if len(labels) == 1)
+            if (expected := share * (amount + 0.5)) < burst.observed / 1.5:
+                return expected
+        return share * (cells.amount(burst.labels) + 0.5)
 
     @cached_property
     def _hours(self) -> np.ndarray:
@@ -202,6 +234,14 @@ class Baseline:
         amounts = np.quantile(self.totals.sums[..., 1, 0], 0.75, axis=0) if len(self.totals.days) else 0
         amounts = amounts + np.full(self.grid.bins_a_day, 0.01 * np.mean(amounts) + 0.1)
         return np.asarray(amounts / amounts.sum())
+
+
+def _by_day(days: np.ndarray, evidence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct days, each with the greatest of its rows of evidence."""
+    days, places = np.unique(days, return_inverse=True)
+    maxima = np.zeros((len(days), findings.TESTS), np.float32)
+    np.maximum.at(maxima, places, evidence)
+    return days, maxima
 
 
 SAVED_KINDS = {

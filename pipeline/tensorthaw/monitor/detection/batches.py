@@ -33,15 +33,19 @@ class Batch:
 
     @cached_property
     def periods(self) -> np.ndarray:
-        return self.steps(self.grid.period)
+        return np.repeat(*self.period_counts())
 
-    def steps(self, width: int) -> np.ndarray:
-        """Each time divided by `width`."""
+    def period_counts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The periods that have entries, and how many."""
+        edges = self.edges(self.grid.period)
+        return self.times[edges[:-1]] // self.grid.period, np.diff(edges)
+
+    def edges(self, width: int) -> np.ndarray:
+        """The first entry of each step of that width that has any, and the number of entries."""
         first, last = (self.times[[0, -1]] // width).tolist() if len(self.times) else (0, 0)
         if 8 * (last - first) > len(self.times):
-            return self.times // width
-        steps = np.arange(first, last + 2)
-        return np.repeat(steps[:-1], np.diff(np.searchsorted(self.times, steps * width)))
+            return np.flatnonzero(np.diff(self.times // width, prepend=first - 1, append=last + 1))
+        return np.unique(np.searchsorted(self.times, np.arange(first, last + 2) * width))
 
     def keys(self, modes: tuple[int, ...]) -> np.ndarray:
         """A hash of each entry's labels in those neighbouring modes."""
@@ -54,7 +58,9 @@ class Batch:
         return keys + (self.periods << 40).view(np.uint64)
 
     def where(self, entries: np.ndarray | slice) -> Batch:
-        return Batch(self.grid, self.labels[:, entries], self.times[entries], self.amounts[entries])
+        """The entries at those positions."""
+        labels = self.labels[:, entries] if isinstance(entries, slice) else self.labels.take(entries, axis=1)
+        return Batch(self.grid, labels, self.times[entries], self.amounts[entries])
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,12 +133,13 @@ class Log:
         edges = sorted({0, *np.searchsorted(coords[-1], starts).tolist()})
         cuts = list(starmap(slice, pairwise([*edges, len(values)])))
         for first in range(0, len(cuts), _AT_ONCE):
-            yield [
-                Batch(
-                    self.grid, coords[:-1, own], coords[-1, own] + self.start, np.abs(values[own]) / self.unit
-                )
-                for own in cuts[first : first + _AT_ONCE]
-            ]
+            yield [self._batch(coords[:, own], values[own]) for own in cuts[first : first + _AT_ONCE]]
+
+    def _batch(self, coords: np.ndarray, values: np.ndarray) -> Batch:
+        amounts = np.abs(values)
+        if self.unit != 1:
+            amounts /= self.unit
+        return Batch(self.grid, coords[:-1], coords[-1] + self.start, amounts)
 
 
 def _on_range(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -11,8 +12,8 @@ MOST_FINDINGS = 200
 MOST_LABELS = 10_000
 
 # The tests, each of which is calibrated by itself. The first are of bursts, and the others of totals.
-OCCASIONS, AMOUNTS, REPEATS, WHOLE_DEFICIT, WHOLE_EXCESS, PART_DEFICIT, PART_EXCESS, SILENCE = range(8)
-BURST_TESTS, TESTS = 3, 8
+OCCASIONS, AMOUNTS, REPEATS, WHOLE_DEFICIT, WHOLE_EXCESS, PART_DEFICIT, PART_EXCESS, LOSS, HOLE = range(9)
+BURST_TESTS, TESTS = 3, 9
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Finding:
 
     `labels` has, for each mode, the slices that are involved, or none for all. `evidence` is the statistic
     of the `test` that found it, and `score` puts those of all tests on one scale. `grouped` says that the
-    labels are a component's.
+    labels are a component's. A `lasting` one is no incident, but the start of a new level or a gap.
     """
 
     start: int
@@ -33,6 +34,7 @@ class Finding:
     evidence: float
     score: float = 0.0
     grouped: bool = False
+    lasting: bool = False
 
     @property
     def kind(self) -> str:
@@ -60,11 +62,22 @@ class Finding:
         pairs = zip(self.labels, other.labels, strict=True)
         return all(not (own and theirs) or not set(own).isdisjoint(theirs) for own, theirs in pairs)
 
+    def repeats(self, other: Finding) -> bool:
+        """Whether the other one says the same of most of its time."""
+        alike = self.excess * other.excess > 0 and self.labels == other.labels
+        return alike and 2 * self.overlap(other) > self.stop - self.start
+
 
 def strongest(findings: Iterable[Finding], count: int) -> list[Finding]:
     """The first `count` of each test, in an order that doesn't depend on the given one."""
     ordered = sorted(findings, key=lambda it: (-it.evidence, it.start, it.labels))
-    return [it for test in range(TESTS) for it in [it for it in ordered if it.test == test][:count]]
+    kinds = product(range(TESTS), (False, True))
+    return [it for kind in kinds for it in [it for it in ordered if (it.test, it.lasting) == kind][:count]]
+
+
+def by_score(findings: Iterable[Finding]) -> list[Finding]:
+    """Those that are listed, strongest first."""
+    return sorted(findings, key=lambda it: (-it.score, it.start))[:MOST_FINDINGS]
 
 
 def best_run(gains: np.ndarray, costs: np.ndarray | float = 0.0) -> slice:
@@ -76,7 +89,7 @@ def best_run(gains: np.ndarray, costs: np.ndarray | float = 0.0) -> slice:
 
 
 def joined(findings: list[Finding], period: int) -> list[Finding]:
-    """With those of one test joined that only the end of a period parts, or a trickle in a silence."""
+    """With those of one test joined that go on in the next period, or after a trickle in a silence."""
     done: list[Finding] = []
     for it in sorted(findings, key=lambda it: (it.start, it.stop, it.labels)):
         at = next((k for k in reversed(range(len(done))) if _continues(done[k], it, period)), None)
@@ -94,7 +107,10 @@ def _continues(first: Finding, second: Finding, period: int) -> bool:
     if not first.is_burst:
         return first.labels == second.labels and pause <= min(length / 4, period)
     parted = second.start // period > (first.stop - 1) // period
-    return parted and pause <= min(length, period) / 2 and first.shares_labels(second)
+    if not (parted and pause <= period and first.shares_labels(second)):
+        return False
+    pairs = zip(map(set, first.labels), map(set, second.labels), strict=True)
+    return pause <= min(length, period) / 2 or all(2 * len(a & b) > len(a | b) for a, b in pairs)
 
 
 def _union(first: Finding, second: Finding) -> Finding:
@@ -119,7 +135,7 @@ def merged(findings: list[Finding]) -> list[Finding]:
         near = [k for k, old in enumerate(kept) if it.overlap(old) > 0 and it.excess * old.excess > 0]
         inside = [k for k in near if it.shares_labels(kept[k])]
         main = max(inside, key=lambda k: abs(kept[k].excess), default=None)
-        if main is not None and _accounts_for(kept[main], it):
+        if main is not None and _accounts_for([kept[main], *(kept[k] for k in inside if k != main)], it):
             kept[main] = replace(kept[main], score=max(kept[main].score, it.score))
         elif (twin := next((k for k in near if _is_twin(kept[k], it)), None)) is not None:
             kept[twin] = _union(kept[twin], it)
@@ -127,7 +143,7 @@ def merged(findings: list[Finding]) -> list[Finding]:
             gone = [k for k in inside if _is_part(kept[k], it)]
             score = max([it.score, *(kept[k].score - 0.5 * any(kept[k].labels) for k in gone)])
             kept = [old for k, old in enumerate(kept) if k not in gone] + [replace(it, score=score)]
-    return sorted(kept, key=lambda it: (-it.score, it.start))[:MOST_FINDINGS]
+    return by_score(kept)
 
 
 _BREADTH = {"cell": 1, "label": 2, "block": 2, "component": 3, "whole": 4}
@@ -139,13 +155,19 @@ def _precedence(finding: Finding) -> tuple[float, ...]:
     return not finding.is_burst, _BREADTH[finding.kind], -outage, -finding.score, finding.start
 
 
-def _accounts_for(narrow: Finding, wide: Finding) -> bool:
-    """Whether most of the wide one's deviation is the narrow one's, and the rest of it is near ordinary."""
-    rest = abs(wide.excess) - abs(narrow.excess)
+def _accounts_for(inside: list[Finding], wide: Finding) -> bool:
+    """Whether most of the wide one's deviation is that of those `inside`, and the rest is near ordinary.
+
+    The first of them is the largest. Other bursts add to it, since they are of other events.
+    """
+    narrow = inside[0]
+    rest = abs(wide.excess) - abs(narrow.excess) - sum(it.excess for it in inside[1:] if it.is_burst)
     if rest > (0.2 if wide.is_burst else 0.6 if narrow.is_burst else 0.4) * abs(wide.excess):
         return False
     if wide.excess > 0 or narrow.kind == wide.kind:
         return True
+    if wide.kind == "whole" and wide.observed < 0.05 * wide.expected and narrow.score < wide.score + 1:
+        return False
     if wide.kind == "whole" and narrow.expected > 0.9 * wide.expected:
         return narrow.stop - narrow.start > 2 * (wide.stop - wide.start)
     return rest <= 0.5 * max(wide.expected - narrow.expected, 0)

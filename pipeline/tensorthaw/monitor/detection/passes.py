@@ -52,15 +52,13 @@ class Sample:
 
     def split(self, batch: Batch) -> tuple[Batch, Batch]:
         """The entries in the sample, and the others."""
-        if (
-            not len(batch.times)
-            or (held := self.holds(np.arange(batch.periods[0], batch.periods[-1] + 1))).all()
-        ):
+        periods, counts = batch.period_counts()
+        if (held := self.holds(periods)).all():
             return batch, batch.where(slice(0))
         if not held.any():
             return batch.where(slice(0)), batch
-        inside = held[batch.periods - batch.periods[0]]
-        return batch.where(inside), batch.where(~inside)
+        inside = np.repeat(held, counts)
+        return batch.where(np.flatnonzero(inside)), batch.where(np.flatnonzero(~inside))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +94,7 @@ def learn_all(batch: Batch, sample: Sample) -> Gathered:
     """The tables of all spells of the sample, strange or not."""
     batch, _ = sample.split(batch)
     spells = (Spells.of(batch, modes) for modes in usual.families(len(batch.labels)))
-    return Gathered([Usual.joined([it.table(it.sums())]) for it in spells], len(np.unique(batch.periods)))
+    return Gathered([Usual.joined([it.table(it.sums())]) for it in spells], len(batch.period_counts()[0]))
 
 
 def review(
@@ -132,9 +130,10 @@ def _found(comparisons: list[bursts.Comparison], most: int = bursts.MOST_BURSTS)
 def _learnt(batch: Batch, comparisons: list[bursts.Comparison], fresh: tuple[int, int]) -> Gathered:
     """A period counts by its share of the `fresh` time. Late events are spells of their own."""
     grid = batch.grid
-    starts, places = np.unique(batch.periods * grid.period, return_inverse=True)
+    periods, counts = batch.period_counts()
+    starts = periods * grid.period
     shares = (np.clip(starts + grid.period, *fresh) - np.clip(starts, *fresh)) / grid.period
     fading = usual.fading((fresh[1] - starts - grid.period).clip(0) / grid.day)
     weights = np.where(shares > 0, shares, 1)
-    tables = bursts.learn(comparisons, weights[places], fading[places]) if comparisons else []
+    tables = bursts.learn(comparisons, weights.repeat(counts), fading.repeat(counts)) if comparisons else []
     return Gathered(tables, float(shares.sum()))

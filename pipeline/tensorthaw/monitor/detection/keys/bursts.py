@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -24,7 +23,7 @@ _HIGH = 5.0  # it counts towards a lasting change
 _REPORTED = 8.0
 _STRANGE = 30.0  # it is not learnt as ordinary
 
-_OUTSTANDING = 2.0, 12.0  # times the usual amount, and more
+_OUTSTANDING, _MARGINS = 2.0, (12.0, 5.0)  # times the usual amount; and more, in a period and in an hour
 _MANY_ENTRIES, _HIGHEST_BAR = 2**12, 8.0  # if more stand out in a period, that bar rises up to so many times
 _MOST = 0.6  # of a spell's entries
 _PEELINGS = 4
@@ -55,13 +54,16 @@ class Reference:
         return cls(tuple(tables), periods, seen, occasion, screened=False)
 
     @cached_property
-    def limits(self) -> list[np.ndarray]:
-        """For each table, hash buckets with the amount in a period above which their keys stand out."""
+    def limits(self) -> list[list[np.ndarray]]:
+        """For each table, hash buckets with the amount above which their keys stand out.
+
+        That is in a period; and for labels, where a block shows, also in the next narrower width.
+        """
         limits = []
         for it in self.tables:
-            amounts = np.exp(usual.ordinary_peaks(it.sums, self.periods)[-1])
-            keys, (times, more) = kernels.keys_of(it.labels), _OUTSTANDING
-            limits.append(kernels.bucket_limits(keys, times * amounts, more))
+            peaks, keys = np.exp(usual.ordinary_peaks(it.sums, self.periods)), kernels.keys_of(it.labels)
+            margins = zip(peaks[::-1], _MARGINS[: 1 + (len(it.labels) == 1)], strict=False)
+            limits.append([kernels.bucket_limits(keys, _OUTSTANDING * own, more) for own, more in margins])
         return limits
 
     def is_strange(self, evidence: np.ndarray) -> np.ndarray:
@@ -120,20 +122,21 @@ def compare(batch: Batch, reference: Reference, unseen: bool = False) -> list[Co
 
 
 def stands_out(batch: Batch, reference: Reference) -> np.ndarray:
-    """The entries with a key whose amount in their period may be several times its usual one.
+    """The entries with a key whose amount around them may be several times its usual one.
 
     Where many are, as in a busy season, the bar is higher.
     """
-    loads, found = np.zeros(len(batch.times), np.float32), []
-    keys = [batch.keys(modes) for modes in usual.families(len(batch.labels))]
-    edges = np.searchsorted(batch.periods, np.arange(batch.periods[0], batch.periods[-1] + 2))
-    for own in starmap(slice, pairwise(np.unique(edges).tolist())):
-        for family, limits in zip(keys, reference.limits, strict=True):
-            kernels.raise_to_loads(family[own], batch.amounts[own], limits, loads[own])
-        many = np.count_nonzero(loads[own] > 1) > _MANY_ENTRIES
-        bar = np.clip(1.5 * np.quantile(loads[own][::16], 0.9), 1, _HIGHEST_BAR) if many else 1
-        found.append(own.start + np.flatnonzero(loads[own] > bar))
-    return np.concatenate(found)
+    loads, periods = np.zeros(len(batch.times), np.float32), batch.edges(batch.grid.period)
+    windows = batch.edges(max(2 * batch.grid.reaches[-1], 1))
+    for modes, limits in zip(usual.families(len(batch.labels)), reference.limits, strict=True):
+        keys = batch.keys(modes)
+        for edges, own in zip((periods, windows), limits, strict=False):
+            kernels.raise_to_loads(keys, batch.amounts, edges, own, loads)
+    found = np.flatnonzero(loads)
+    for k in np.flatnonzero(np.diff(np.searchsorted(found, periods)) > _MANY_ENTRIES):
+        own = loads[periods[k] : periods[k + 1]]
+        own[own <= np.clip(1.5 * np.quantile(own[::16], 0.9), 1, _HIGHEST_BAR)] = 0
+    return found[loads[found] > 0]
 
 
 def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray) -> list[Usual]:

@@ -28,7 +28,7 @@ def outline(burst: Batch, test: int, evidence: float) -> Finding:
         major = shares >= _MINOR * typical
         inside &= major[places]
         labels.append(tuple(distinct[order[major[order]]][:MOST_LABELS].tolist()))
-    core = core.where(inside) if inside.any() else core
+    core = core.where(np.flatnonzero(inside)) if inside.any() else core
     start, last = core.times[[0, -1]].tolist()
     return Finding(start, last + 1, tuple(labels), float(core.amounts.sum()), 0.0, test, evidence)
 

@@ -7,6 +7,7 @@ people is one occasion; a hundred messages are a hundred. Each is taken at its p
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -175,6 +176,14 @@ class Usual:
         if len(self.labels) == 1:
             return self._column_of_label.take(keys.view(np.int64), mode="clip")
         return kernels.find_keys(*self._index, keys)
+
+    def amount(self, labels: Sequence[Sequence[int]]) -> float:
+        """The ordinary amount of the keys that have one of those labels in each mode."""
+        if math.prod(map(len, labels)) < self.labels.shape[1] / 8:
+            columns = self.find(kernels.keys_of(np.array(np.meshgrid(*labels)).reshape(len(labels), -1)))
+            return float(self.sums[AMOUNT, columns[columns >= 0]].sum())
+        named = [np.isin(row, own) for row, own in zip(self.labels, labels, strict=True)]
+        return float(self.sums[AMOUNT, np.all(named, axis=0)].sum())
 
     def take(self, columns: np.ndarray) -> np.ndarray:
         """Those columns of the sums, with zeros for -1."""

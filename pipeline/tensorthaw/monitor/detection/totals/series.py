@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tensorthaw.monitor.detection.keys import usual
 from tensorthaw.monitor.detection.keys.usual import Usual
 
 _MOST_SERIES, _MOST_BINS = 320, 2**20  # the second is of all series together
+_MOST_NEWCOMERS = 32  # of a mode
 _LEAST_A_DAY = 4.0  # occasions or amount: the silence of less proves nothing
 
 
@@ -55,6 +57,28 @@ class Series:
         keys = (Usual(it.labels[:, own], np.zeros((0, 0))) for it, own in zip(tables, flags, strict=False))
         return cls(tuple(groups), tuple(keys))
 
+    def with_newcomers(
+        self, tables: list[Usual], days: float, peaks: np.ndarray
+    ) -> tuple[Series, np.ndarray]:
+        """With the busiest labels that have come since the fit; and each series' present number, or -1.
+
+        `tables` are of the last so many `days`. `peaks` has each present series' busiest recent day.
+        """
+        keys, numbers = list(self.keys), [np.arange(*it) for it in pairwise([0, *self._firsts])]
+        for groups, k in zip(self.groups, range(len(keys) - len(self.groups), len(tables)), strict=False):
+            labels, (sums, seen) = keys[k].labels[0], (tables[k].sums, tables[k].labels[0])
+            # A busy newcomer's spells are too strange to be among the ordinary ones.
+            high = sums[usual.HIGH] * np.exp(sums[usual.HIGH_PEAKS][-1] / sums[usual.HIGH].clip(1e-9))
+            others = ~np.isin(seen, labels)
+            labels = np.append(labels, seen[others])
+            rates = np.append(peaks[numbers[k + 1]], np.maximum(sums[usual.AMOUNT], high)[others] / days)
+            kept = labels < len(groups)
+            kept[len(numbers[k + 1]) :] = False
+            kept[_busiest(rates * (labels >= len(groups)), _MOST_NEWCOMERS)] = True
+            keys[k] = replace(keys[k], labels=labels[None, kept])
+            numbers[k + 1] = np.append(numbers[k + 1], np.full(others.sum(), -1))[kept]
+        return replace(self, keys=tuple(keys)), np.concatenate(numbers)
+
     @cached_property
     def _firsts(self) -> np.ndarray:
         """The first series of each table of keys, and the number of all series."""
@@ -68,32 +92,36 @@ class Series:
         """The batch's first bin and its sums from there on, by bin, measure and series; none if empty."""
         if not len(batch.times):
             return []
-        bins = batch.steps(batch.grid.bin)
-        first = int(bins[0])
-        bins -= first
-        shape = (int(bins[-1]) + 1, len(self), 2)
+        width, modes = batch.grid.bin, len(self.groups)
+        first, last = (batch.times[[0, -1]] // width).tolist()
+        shape = (last + 1 - first, 2, len(self))
         engine.check_memory(8 * math.prod(shape), "Following the totals over that period")
-        sums, last, modes = np.zeros(shape), np.full(len(self), batch.times[0] - 1), len(self.groups)
-        labels = list(batch.labels) or [np.zeros(len(bins), np.int64)]
+        sums, labels = np.zeros(shape), list(batch.labels) or [np.zeros_like(batch.times)]
         if modes > 1 and self.keys[0].labels.size:
-            labels.append(self.keys[0].find(batch.keys(usual.families(modes)[0])).astype(np.int64))
-        for own, series in zip(labels, self._of_labels, strict=False):
-            own = np.ascontiguousarray(own)
-            kernels.add_to_series(own, series, bins, batch.times, batch.amounts, last, sums)
-        return [(first, sums.swapaxes(1, 2).astype(np.float32))]
+            labels.append(self.keys[0].find(batch.keys(usual.families(modes)[0])))
+        for own, classes in zip(labels, self._classes, strict=False):
+            kernels.add_to_series(own, classes, batch.times, batch.amounts, width, sums)
+        return [(first, sums.astype(np.float32))]
 
     @cached_property
-    def _of_labels(self) -> list[np.ndarray]:
-        """For each mode and then for the chosen cells: a row of series for each label, and one for others."""
-        modes, tables = len(self.groups), []
+    def _classes(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each mode and then for the chosen cells: the labels' classes, and the series of each class.
+
+        A followed label's class is its series. Another's is its component's, or else 0.
+        """
+        modes, numbers, found = len(self.groups), np.arange(len(self)), []
         singles = zip(self.keys[modes > 1 :], self._firsts[modes > 1 :], strict=False)
         for groups, (keys, first) in zip(self.groups, singles, strict=True):
-            tables.append(own := np.full((len(groups) + 1, 2), -1))
-            own[:-1, 0], own[keys.labels[0], 1] = groups, first + np.arange(keys.labels.shape[1])
-        tables[:1] = [np.pad(tables[0], ((0, 0), (0, 1))) if modes else np.zeros((1, 1))]  # with the whole
+            of_label = np.zeros(max(len(groups), keys.labels.max(initial=0) + 1) + 1, np.int16)
+            of_label[: len(groups)] = groups.clip(0)
+            own, of_class = first + np.arange(keys.labels.shape[1]), np.stack([numbers, 0 * numbers], axis=1)
+            of_class[own, 1], of_label[keys.labels[0]] = of_label[keys.labels[0]], own
+            of_class[of_class == 0] = -1
+            found.append((of_label, of_class if found else np.pad(of_class, ((0, 0), (0, 1)))))  # the whole
         if modes > 1:
-            tables.append(np.append(np.arange(*self._firsts[:2]), -1)[:, None])
-        return [it.astype(np.int16) for it in tables]
+            cells = np.append(np.arange(*self._firsts[:2]), 0).astype(np.int16)
+            found.append((cells, np.append(-1, numbers[1:])[:, None]))
+        return found or [(np.zeros(1, np.int16), np.zeros((1, 1), np.int64))]
 
     def labels(self, series: int) -> tuple[tuple[int, ...], ...]:
         family = int(np.searchsorted(self._firsts, series, "right")) - 1
