@@ -224,7 +224,8 @@ def _add_to_series(
             row = times[at] // width - times[0] // width
             for k in range(count):
                 for kind in range(of_class.shape[1]):
-                    if (series := of_class[touched[k], kind]) >= 0:
+                    series = of_class[touched[k], kind]
+                    if series >= 0:
                         sums[row, 0, series] += last[series] != times[at]
                         sums[row, 1, series] += waiting[touched[k]]
                         last[series] = times[at]
@@ -267,7 +268,8 @@ def _raise_to_loads(
             is_over |= left[bucket] < 0
         if is_over:
             for at in range(first, stop):
-                if left[bucket := (keys[at] * _GOLDEN) >> shift] < 0:
+                bucket = (keys[at] * _GOLDEN) >> shift
+                if left[bucket] < 0:
                     loads[at] = max(loads[at], 1 - left[bucket] / limits[bucket])
         if 8 * (stop - first) > len(limits):
             for at in range(np.uint64(len(limits))):
