@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # All work holds BLAS to one thread, so its other threads would only be started to spin.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         # Imports make objects by the hundred thousand, and to search them for garbage takes a tenth of a job.
-        gc.set_threshold(10_000)
+        gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         for number in _STOPS:
             signal.signal(number, stop.begin)

@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 from tensorthaw.kernels.jit import kernel
 
@@ -24,7 +24,7 @@ _FLOATS = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
 _LINE_BYTES = 64
 _NEGLIGIBLE = 1e-9  # in a narrowed table, so that products of a few rows are never slow subnormal numbers
 _SQRT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
-_HUGE = 2**19  # numbers from which NumPy asks for huge pages, which are quicker to fill. Numba never does.
+_TINY_TABLE = 2**10  # numbers, in which lining the rows up takes longer than it saves
 
 
 def width(rank: int) -> int:
@@ -39,21 +39,14 @@ def tag(padded: int) -> tuple[int, ...]:
     return (0,) * (padded // UNIT)
 
 
-def _table(rows: int, padded: int) -> np.ndarray:
-    buffer = np.empty(rows * padded + 7)
-    skip = -np.int64(buffer.ctypes.data // 8) & 7
-    return buffer[skip : skip + rows * padded].reshape(rows, padded)
-
-
-_compiled_table = kernel(_table)
-
-
+@register_jitable
 def table(rows: int, padded: int) -> np.ndarray:
     """An uninitialised matrix that starts on a cache line, so that its rows straddle as few as they can."""
-    return (_compiled_table if rows * padded < _HUGE else _table)(rows, padded)
-
-
-overload(table, strict=False)(lambda rows, padded: lambda rows, padded: _compiled_table(rows, padded))
+    if rows * padded < _TINY_TABLE:
+        return np.empty((rows, padded))
+    buffer = np.empty(rows * padded + 7)
+    skip = -int(buffer.ctypes.data // 8) & 7
+    return buffer[skip : skip + rows * padded].reshape(rows, padded)
 
 
 def padded(matrix: np.ndarray) -> np.ndarray:

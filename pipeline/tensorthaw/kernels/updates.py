@@ -190,12 +190,15 @@ def _fill_rates(
             out[i, r] = 0.0
 
 
-@kernel
 def extrapolated(now: ndarray, before: ndarray, step: float, positive: bool) -> ndarray:
     """`now`, carried on by `step` times its last move. If `positive`, it falls by a ratio, never past 0."""
-    out = table(len(now), now.shape[1])
+    _extrapolate(now, before, step, positive, out := table(*now.shape))
+    return out
+
+
+@kernel
+def _extrapolate(now: ndarray, before: ndarray, step: float, positive: bool, out: ndarray) -> None:
     for i in range(len(now)):
         for r in range(now.shape[1]):
             value, move = now[i, r], step * (now[i, r] - before[i, r])
             out[i, r] = value * value / (value - move) if positive and move < 0 else value + move
-    return out

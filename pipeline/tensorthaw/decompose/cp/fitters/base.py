@@ -99,10 +99,14 @@ class Fitter(ABC):
 
     def _overlap(self, tables: Factors) -> Passes[tuple[float, float]]:
         """<X, model> and |model|^2, over the observed cells."""
-        [product] = yield from self._mttkrp(tables, 0)
+        inner = yield from self._inner_product(tables)
         grams = yield from self.view.observed("grams", tables, self.shortest)
         square = quadratic_form(tables[self.shortest], grams, self.view.classes[self.shortest])
-        return float(np.vdot(product, tables[0])), square
+        return inner, square
+
+    def _inner_product(self, tables: Factors) -> Passes[float]:
+        [product] = yield from self._mttkrp(tables, 0)
+        return float(np.vdot(product, tables[0]))
 
     def _mass(self, tables: Factors) -> Passes[float]:
         sums = yield from self.view.observed("sums", tables, self.shortest)

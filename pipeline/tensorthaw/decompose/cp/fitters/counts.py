@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +23,20 @@ _FLOOR = 1e-12  # of a typical non-zero value
 class CountFitter(Fitter):
     def _best_scale(self, tables: Factors) -> Passes[float]:
         return self.problem.x.sum() / max((yield from self._mass(tables)), 1e-300)
+
+    def _inner_product(self, tables: Factors) -> Passes[float]:
+        if not self.problem.x.sparse:
+            return (yield from super()._inner_product(tables))
+        return (yield from self._sum_over_nonzeros(np.multiply, tables))
+
+    def _sum_over_nonzeros(self, term: Callable[..., np.ndarray], tables: Factors) -> Passes[float]:
+        """Of `term(values, model)`. For a single sum, that spares sorting the entries into a layout."""
+
+        def of(part: Operand, own: Factors, _: slice) -> list[Any]:
+            return [sum(term(it.values, products.predict(own, it.coords)).sum() for it in part.nonzeros())]
+
+        [total] = yield from self.view.summed(of, tables, [None])
+        return float(total)
 
     def _rule(self, tables: Factors, mode: int, counts: np.ndarray | None = None) -> Passes[Rates]:
         """The prior follows the components' sizes in `counts`, or else in the model."""
@@ -60,9 +74,7 @@ class MultiplicativeUpdates(CountFitter):
         return tables, loss
 
     def _objective(self, tables: Factors) -> Passes[float]:
-        [logs] = yield from self.view.summed(
-            lambda part, own, _: part.ratio_mttkrps(own, [0], logs=True)[1:], tables, [None]
-        )
+        logs = yield from self._sum_over_nonzeros(lambda x, model: x * np.log(x / (model + 1e-200)), tables)
         return 2 * (yield from self._half_deviance(tables, logs))
 
     def _half_deviance(self, tables: Factors, logs: float) -> Passes[float]:
