@@ -32,14 +32,20 @@ def costs(job: Job, planned: list[Planned], results: Mapping[str, Record]) -> di
                 sizes[name] = Size(**known)
                 continue
             taken = (
-                step.size(item.files)
-                if step.is_input
-                else next(map(sizes.__getitem__, step.needs()), Size(0))
+                _input_size(item) if step.is_input else next(map(sizes.__getitem__, step.needs()), Size(0))
             )
             sizes[name] = step.sized(taken)
             if name not in results:
                 prices[name] = step.cost(taken, item.data.fresh)
     return prices
+
+
+def _input_size(item: Planned) -> Size:
+    """A store that gains little has about the size that it had."""
+    known = item.previous.facts.get("size") if item.previous and item.step.keeps_history else None
+    if known and 10 * item.step.size(item.data.fresh).nbytes <= known["nbytes"]:
+        return Size(**known)
+    return item.step.size(item.files)
 
 
 class Allotment(NamedTuple):
