@@ -45,8 +45,8 @@ class LongMode:
     scales: np.ndarray
     sizes: np.ndarray
 
-    def shards(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each shard's first slice, its rows with zeros for heavy labels, and each label's place or -1."""
+    def runs(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each run's first slice, its rows with zeros for heavy labels, and each label's place or -1."""
         for first, rows in self.factor.read(self.scratch):
             own = slice(*np.searchsorted(self.heavy, [first, first + len(rows)]))
             places, rows = np.full(len(rows), -1, np.int32), (rows * self.scales).astype(np.float32)
@@ -137,7 +137,7 @@ def _on_rows(
 def _joined(analysis: Analysis, k: int, mode: LongMode, pool_fitted: bool) -> tuple[Analysis, LongMode]:
     """The analysis with the rare labels counted in mode `k`, and their rows at the scale of its model."""
     refitted, sums, squares = [], 0.0, 0.0
-    for (_, rows), (_, rare, places) in zip(mode.factor.read(mode.scratch), mode.shards(), strict=True):
+    for (_, rows), (_, rare, places) in zip(mode.factor.read(mode.scratch), mode.runs(), strict=True):
         refitted.append(rows[places >= 0])
         sums, squares = (
             sums + rare.sum(axis=0, dtype=float),

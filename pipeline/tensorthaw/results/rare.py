@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 STORE = "labels.zarr"
 _ARRAYS = ("labels", "places", "groups", "rows")
 _CHUNK, _RUN = 2**16, 2**18
+_DIGESTED = 7  # the token is of one row in so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class RareLabels:
     def write(
         cls, folder: Path, analysis: Analysis, long: Mapping[int, LongMode]
     ) -> tuple[RareLabels, dict[str, Any]]:
-        """Save the shards, one at a time. Also counts the labels of each mode, and of each component."""
+        """Save the rows, a run at a time. Also counts the labels of each mode, and of each component."""
         import zarr
 
         digest, rank, facts = hashlib.sha256(), len(analysis.sizes), {}
@@ -67,14 +68,14 @@ class RareLabels:
             ]
             own = analysis.groups[k][mode.places]
             counts = np.bincount(own[own >= 0], minlength=rank)
-            for first, rows, places in mode.shards():
+            for first, rows, places in mode.runs():
                 sizes = np.abs(rows) * mode.sizes.astype(np.float32)
                 groups = np.where(sizes.any(axis=1), sizes.argmax(axis=1), -1)
                 labels = mode.axis.take(np.arange(first, first + len(rows))).astype(kinds[0])
                 for array, values in zip(arrays, (labels, places, groups, rows), strict=True):
                     array[first : first + len(rows)] = values
                 counts += np.bincount(groups[groups >= 0], minlength=rank)
-                digest.update(rows[:: len(rows) // _CHUNK + 1].tobytes())
+                digest.update(rows[::_DIGESTED].tobytes())
             facts[mode.axis.name] = {"labels": size, "pooled": size - len(own), "groups": counts.tolist()}
         group.attrs["token"] = token = digest.hexdigest()
         numbers = analysis.model.numbers if analysis.model else (0,)

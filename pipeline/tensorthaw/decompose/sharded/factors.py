@@ -12,6 +12,7 @@ from tensorthaw.decompose.sharded.scratch import Scratch, Stored
 from tensorthaw.kernels.bitsets import places_in
 
 _SHARDS_A_TASK = 8  # a task holds a shard, its sums and its update, and the rows that it hands out
+_RUN = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +46,16 @@ class Sharded:
     gram: np.ndarray
 
     def read(self, scratch: Scratch) -> Iterator[tuple[int, np.ndarray]]:
-        """Each shard in turn: its first slice, and its rows."""
-        for first, shard in zip(self.edges.tolist(), self.shards, strict=False):
-            yield first, scratch.get([shard])[0]
+        """All rows in runs, each with its first slice. Runs are of one length but for the last."""
+        size, edges = int(self.edges[-1]), self.edges.tolist()
+        for first in range(0, size, _RUN):
+            stop = min(first + _RUN, size)
+            parts = [
+                shard.between(max(first, low) - low, min(stop, high) - low)
+                for shard, low, high in zip(self.shards, edges, edges[1:], strict=False)
+                if low < stop and first < high
+            ]
+            yield first, np.concatenate(scratch.get(parts))
 
 
 def shard_edges(size: int, rank: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import secrets
 import tempfile
@@ -31,6 +32,11 @@ class Stored(NamedTuple):
     stop: int
     dtype: str
     row: tuple[int, ...]
+
+    def between(self, first: int, stop: int) -> Stored:
+        """Those of its rows."""
+        width = np.dtype(self.dtype).itemsize * math.prod(self.row)
+        return self._replace(start=self.start + first * width, stop=self.start + stop * width)
 
 
 @dataclass(frozen=True)
@@ -76,9 +82,8 @@ class Scratch:
             )
         if array.size:
             files.put({key: array.data.cast("B")})
-        width = array.itemsize * int(np.prod(array.shape[1:]))
-        ends = pairwise(map(int, edges) if len(edges) else (0, len(array)))
-        return [Stored(key, a * width, b * width, array.dtype.str, array.shape[1:]) for a, b in ends]
+        whole = Stored(key, 0, array.nbytes, array.dtype.str, array.shape[1:])
+        return [whole.between(*ends) for ends in pairwise(map(int, edges))] or [whole]
 
     def get(self, wanted: Sequence[Stored]) -> list[np.ndarray]:
         """The arrays, which can't be written to."""
