@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.signal import lfilter
 
 import tensorthaw as tt
+from tensorthaw.analysis.fields.anomalies import with_evident_cycles
 from tensorthaw.cli import main
 from tensorthaw.decompose.matching import split_slices
 from tests.preprocess.test_lazy import Counted
@@ -213,6 +215,16 @@ def test_expected_follows_a_shift_on_a_curvilinear_grid(planted):
     assert (
         np.nanmean(np.abs(fit.expected("2030-01-01", "2031-01-01", by=["j", "i"]) - climate[:12] - 3)) < 0.15
     )
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("amplitude", "cycles"), [(0, []), (1, ["year"])])
+def test_three_years_of_days_show_their_seasons_through_lasting_noise(amplitude, cycles):
+    rng, days = np.random.default_rng(0), pd.date_range("2001", periods=1100)
+    series = lfilter([1], [1, -0.8], rng.normal(size=(2, 1100)))
+    series[0] += 1.5 * amplitude * np.sin(2 * np.pi * days.day_of_year / 365)
+    x = tt.open_tensor(xr.DataArray(series.T @ rng.normal(size=(2, 9)), {"time": days}, ["time", "site"]))
+    assert with_evident_cycles(x, "time", [], ["week", "year"]) == cycles
 
 
 def test_flags_name_and_label_a_bare_array(planted, tmp_path, capsys):

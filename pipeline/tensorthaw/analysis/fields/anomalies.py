@@ -7,10 +7,11 @@ from contextlib import nullcontext, suppress
 
 import numpy as np
 
-from tensorthaw.axes import Axis
+from tensorthaw.axes import Axis, Steps
 from tensorthaw.axes.calendars import DAY
 from tensorthaw.errors import DataError
 from tensorthaw.masks import find_masks
+from tensorthaw.preprocess.checks.survey import series_sample
 from tensorthaw.preprocess.lazy.dates import clock_counts
 from tensorthaw.preprocess.lazy.geography import find_grid
 from tensorthaw.preprocess.lazy.scaling import Centre
@@ -21,6 +22,7 @@ from tensorthaw.tensor import Tensor
 _ADJECTIVES = {"day": "daily", "week": "weekly", "year": "yearly"}
 _SECONDS = {"day": 86_400, "week": 7 * 86_400}
 _SEASON = 91 * DAY
+_BY_CHANCE = 0.01
 
 
 def without_baseline(x: Tensor, time: str, cycles: Sequence[str] = (), strict: bool = True) -> Tensor:
@@ -34,6 +36,55 @@ def without_baseline(x: Tensor, time: str, cycles: Sequence[str] = (), strict: b
             with nullcontext() if strict else suppress(DataError):
                 x = x.anomalies(_as_given(axis, cycle), mode=time)
     return x if _is_centred(x, time) else x.centre(time)
+
+
+def with_evident_cycles(x: Tensor, time: str, found: Sequence[str], possible: Sequence[str]) -> list[str]:
+    """The cycles that the search has `found`, and any `possible` day or year that holds much of the variance.
+
+    The search compares whole periods, and with only a few of them it may doubt the plainest seasons.
+    """
+    cycles, mode = list(found), x.mode(time)
+    doubted = [
+        it for it in ("day", "year") if it in possible and it not in (*found, *removed_cycles(x, time))
+    ]
+    if not doubted:
+        return cycles
+    sample = sampled[0] if mode == x.time_mode and (sampled := series_sample(x)) else x
+    if not sample.small:
+        return cycles + doubted * bool(find_grid(x))
+    sample = Tensor(
+        sample.resident().source,
+        [it if k == mode else Steps(it.name, sample.shape[k]) for k, it in enumerate(x.axes)],
+    )
+    for cycle in doubted:
+        before, after = (
+            without_baseline(sample, time, it, strict=False) for it in (cycles, [*cycles, cycle])
+        )
+        cycles += [cycle] * _explains_more(before, after, time)
+    return cycles
+
+
+def _explains_more(before: Tensor, after: Tensor, time: str) -> bool:
+    """An F-test of the last cycle removed, with all cells counted as one series since they may move as one.
+
+    Errors that last from one slice to the next resemble smooth harmonics, so chance then explains more.
+    """
+    from scipy.special import fdtrc
+
+    size, removed = after.shape[after.mode(time)], removed_freedom(after, time)
+    if (
+        not (added := removed - removed_freedom(before, time))
+        or removed >= size
+        or not (total := before.norm())
+    ):
+        return False
+    rest = np.nan_to_num(np.moveaxis(after.load(), after.mode(time), 0) / total)
+    left, last = max(float(np.sum(rest**2, dtype=float)), 1e-30), _regressions(after, time)[-1]
+    lasting = np.clip(np.sum(rest[1:] * rest[:-1], dtype=float) / left, 0, 0.999) * (
+        isinstance(last, Anomalies) and last.harmonics > 0
+    )
+    ratio = max(1 - left, 0) / added / (left / (size - removed)) * (1 - lasting) / (1 + lasting)
+    return bool(fdtrc(added, size - removed, ratio) < _BY_CHANCE)
 
 
 def _as_given(axis: Axis, cycle: str) -> str | int:

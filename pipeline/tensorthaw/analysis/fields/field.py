@@ -23,6 +23,8 @@ from tensorthaw.preprocess.lazy.stacking import Stack
 from tensorthaw.preprocess.transforms import Transform
 from tensorthaw.tensor import Tensor
 
+EVERYWHERE = "everywhere"
+"""The name of a pattern whose map is even."""
 _REGION = 0.03  # of a map's side
 _EVEN = 0.85  # the squared cosine of a pattern with a constant
 
@@ -95,7 +97,7 @@ class Field:
         return np.asarray(maps[np.nansum(maps**2, axis=(1, 2)).argmax()])
 
     def name(self, model: CPModel, component: int) -> str:
-        """Where the component is strongest, such as "0°N 130°W", or "everywhere" if its map is even."""
+        """Where the component is strongest, such as "0°N 130°W", or `EVERYWHERE` if its map is even."""
         peaks: dict[Axis, int] = {}
         for k, axis in enumerate(self.axes):
             if k != self.time:
@@ -104,7 +106,7 @@ class Field:
                     len(self.axes) == 2
                     and column.sum() ** 2 > _EVEN * len(model.occupied[k]) * column @ column
                 ):
-                    return "everywhere"
+                    return EVERYWHERE
                 mapped = [it.name in self.grid_names for it in parts]
                 peaks |= zip(parts, _peak(column.reshape(list(map(len, parts))), mapped), strict=True)
         grid, place = self.grid or (), []

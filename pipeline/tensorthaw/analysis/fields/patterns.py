@@ -15,6 +15,7 @@ from tensorthaw.analysis.fields.anomalies import (
     keeps_seasons,
     removed_cycles,
     removed_freedom,
+    with_evident_cycles,
     with_stacked_cells,
     without_baseline,
 )
@@ -25,7 +26,6 @@ from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.decompose.eof.fit import Orthogonal, fit_orthogonal
 from tensorthaw.formatting import counted
 from tensorthaw.granularity.levels import Level
-from tensorthaw.granularity.regimes.seasonality import REPEATS
 from tensorthaw.model import CPModel
 from tensorthaw.preprocess.lazy.geography import find_grid
 from tensorthaw.preprocess.values import ValueScale, is_gridded
@@ -110,9 +110,8 @@ class Patterns(Method):
     ) -> Patterns:
         """Unless the cycles were left to the search (`auto_cycle`), one that is too long is an error."""
         time, cycles = x.dims[level.mode], list(level.cycles)
-        if auto_cycle and find_grid(x):  # on a map they need no proof, where the series is too short for one
-            line = level.timeline(x)
-            cycles += set(line.possible_cycles(_TWICE)) - {"week", *line.possible_cycles(REPEATS)}
+        if auto_cycle:
+            cycles = with_evident_cycles(x, time, cycles, level.timeline(x).possible_cycles(_TWICE))
         anomalies = without_baseline(x.resident(), time, cycles, strict=not auto_cycle)
         if _is_matrix(x, time):
             shaped = with_stacked_cells(anomalies, time)

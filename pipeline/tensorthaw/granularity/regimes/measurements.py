@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,8 @@ from tensorthaw.granularity.regimes.pilot import (
 from tensorthaw.granularity.timeline import Timeline
 from tensorthaw.grid import Box, Grid, trailing
 from tensorthaw.partition import Partition
-from tensorthaw.preprocess.checks.survey import map_sample, slice_counts
+from tensorthaw.preprocess.checks.survey import series_sample, slice_counts
+from tensorthaw.preprocess.lazy.geography import find_grid
 from tensorthaw.preprocess.sampling import choose_slices
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.tensor import Tensor
@@ -93,7 +94,8 @@ class Measurements(Observations):
         super().__init__(x, lines, periods, seed)
         searched = [line.mode for line in lines]
         fewest = math.prod(min(x.shape[mode], _FEWEST_WINDOWS) for mode in searched)
-        if searched == [x.time_mode] and (sampled := map_sample(x)):
+        # Neighbours on a map are alike, so a few of its cells show its cycles and its changes.
+        if searched == [x.time_mode] and find_grid(x) and (sampled := series_sample(x)):
             self._data, slices = sampled
             self.labels = {k: own for k, own in enumerate(slices) if k not in searched}
             read = {k: np.arange(len(own)) for k, own in self.labels.items()}
@@ -117,12 +119,14 @@ class Measurements(Observations):
             places = np.concatenate(rows), np.tile(np.arange(len(line.bins)), len(rows))
             by_bin = csr_array((np.tile(line.exposure > 0, len(rows)) * 1.0, places), (size, len(line.bins)))
             adders.append((by_bin @ line.bins.matrix()).tocsc())
-        sums, missing, moments = self._data.fold(
-            _fold_block, add_tables, self._reader, adders, label="Averaging in windows"
+        folded = self._data.fold(
+            _fold_block, _Folded.plus, self._reader, adders, label="Averaging in windows"
         )
+        _, sums, missing, moments = folded.on(np.arange(adders[-1].shape[0]))
+        del folded
         lengths = [adder @ _lengths(line) for adder, line in zip(adders, lines, strict=True)]
         counts = functools.reduce(np.multiply.outer, lengths) - missing
-        counts = np.broadcast_to(counts, sums.shape).round(6)
+        counts = np.broadcast_to(counts.round(6, counts), sums.shape)
         # Every stack of rows holds all the data once.
         own = tuple(range(len(self._shape), sums.ndim))
         totals, observed = (each.sum(own) / (1 + len(periods)) for each in (sums, counts))
@@ -130,7 +134,8 @@ class Measurements(Observations):
         self._gappy = bool(np.any(missing * np.expand_dims(self._seen, own)))
         self.count = round(observed.sum())
         self._squares = max(float(np.sum(moments - self._means * totals)), 1e-12 * float(np.sum(moments)))
-        self._sums, self._counts = sums - counts * np.expand_dims(self._means, own), counts
+        sums -= counts * np.expand_dims(self._means, own)
+        self._sums, self._counts = sums, counts
 
     def fit_pilot(self) -> Pilot:
         """The rank doubles while hidden blocks are predicted better. One more component is the mean."""
@@ -230,11 +235,38 @@ def _spans(lines: Sequence[Timeline], box: Sequence[slice]) -> np.ndarray:
     return functools.reduce(np.multiply.outer, map(_lengths, lines, box[-len(lines) :]))
 
 
-def _fold_block(block: Block, reader: _Reader, adders: Sequence[Any]) -> list[np.ndarray]:
-    """The sums and the missing slices in each of the pilot's cells, and each cell's sum of squares."""
+class _Folded(NamedTuple):
+    """The sums and the missing slices in the pilot's cells, and each cell's sum of squares.
+
+    Of the last mode, the tables have only the `rows` that the data reaches. Without gaps, `lost` is just 0.
+    """
+
+    rows: np.ndarray
+    sums: np.ndarray
+    lost: np.ndarray
+    squares: np.ndarray
+
+    def on(self, rows: np.ndarray) -> _Folded:
+        def spread(table: np.ndarray) -> np.ndarray:
+            if not table.ndim or len(rows) == len(self.rows):
+                return table
+            wider = np.zeros((*table.shape[:-1], len(rows)))
+            wider[..., rows.searchsorted(self.rows)] = table
+            return wider
+
+        return _Folded(rows, spread(self.sums), spread(self.lost), self.squares)
+
+    def plus(self, other: _Folded) -> _Folded:
+        rows = np.union1d(self.rows, other.rows)
+        return _Folded(rows, *map(np.add, self.on(rows)[1:], other.on(rows)[1:]))
+
+
+def _fold_block(block: Block, reader: _Reader, adders: Sequence[Any]) -> _Folded:
     values, box = reader.select(block)
     shape, labelled = tuple(map(len, reader.labels.values())), len(reader.labels)
     adders = [adder[:, side] for adder, side in zip(adders, box[labelled:], strict=True)]
+    reached = np.unique(adders[-1].indices)
+    adders[-1] = adders[-1][reached]
     # Untouched pages cost nothing, so data without gaps doesn't pay for the second table.
     sums, lost = (np.zeros(shape + tuple(adder.shape[0] for adder in adders)) for _ in range(2))
     spans, squares, modes = _spans(reader.lines, box), np.zeros(shape), list(range(values.ndim))
@@ -259,7 +291,7 @@ def _fold_block(block: Block, reader: _Reader, adders: Sequence[Any]) -> list[np
         )
         return gappy
 
-    return [sums, lost if any(reader.map_slabs(add, values, box)) else np.zeros(()), squares]
+    return _Folded(reached, sums, lost if any(reader.map_slabs(add, values, box)) else np.zeros(()), squares)
 
 
 def _project_block(

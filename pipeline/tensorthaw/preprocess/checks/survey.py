@@ -12,14 +12,13 @@ import numpy as np
 from tensorthaw.blocks import DenseBlock, Summary
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.partition import Partition
-from tensorthaw.preprocess.lazy.geography import find_grid
 from tensorthaw.preprocess.lazy.sources import Picked, dense_source
 from tensorthaw.preprocess.totals import block_totals, slice_totals
 from tensorthaw.preprocess.values import SAMPLE, note_magnitudes, sample_magnitudes
 from tensorthaw.tensor import Tensor
 
-_MAP_CELLS, _MAP_ENTRIES = (2**8, 2**11), 2**23
-_FEWEST_OBSERVED = 0.1  # of a map's sample, which may have missed what little there is of the map
+_CELLS, _ENTRIES = (2**8, 2**11), 2**23
+_FEWEST_OBSERVED = 0.1  # of a sample, which may have missed the few cells that have data
 _FEWEST_LABELS = 16
 
 _samples: WeakKeyDictionary[Tensor, Tensor] = WeakKeyDictionary()
@@ -33,10 +32,10 @@ class _Survey(NamedTuple):
 
 
 def survey(x: Tensor) -> None:
-    """Keep the summary, the scale of the values, the sums of time's slices and the `map_sample` of `x`."""
+    """Keep the summary, the unit of the values, the sums of time's slices and the `series_sample`."""
     if x.small or not isinstance(x.source, DenseSource) or x.time_mode is None or x in slice_totals:
         return
-    slices = _map_slices(x)
+    slices = _sample_slices(x)
     slices = slices if slices and _picked(x, slices).small else None
     each = Partition.fixed(x.shape[x.time_mode], 1)
     found = x.fold(_survey_block, _add, SAMPLE / x.size, x.time_mode, each, slices, label="Checking the data")
@@ -58,14 +57,13 @@ def _add(left: _Survey, right: _Survey) -> _Survey:
     return _Survey._make(ours + theirs for ours, theirs in zip(left, right, strict=True))  # type: ignore[operator]
 
 
-def map_sample(x: Tensor) -> tuple[Tensor, list[np.ndarray]] | None:
-    """Whole series of evenly spaced cells of a large map, and their slices in each mode.
-
-    Neighbours on a map are alike, so these show its cycles and its changes as well as all cells do.
-    """
-    if not (slices := _map_slices(x)):
+def series_sample(x: Tensor) -> tuple[Tensor, list[np.ndarray]] | None:
+    """The whole series of evenly spaced cells, if there are many cells, and their slices in each mode."""
+    if not (slices := _sample_slices(x)):
         return None
-    sample = _samples[x] if x in _samples else _picked(x, slices).resident()
+    if x not in _samples:
+        _samples[x] = _picked(x, slices).resident()
+    sample = _samples[x]
     return (sample, slices) if sample.nnz >= _FEWEST_OBSERVED * sample.size else None
 
 
@@ -73,10 +71,10 @@ def _picked(x: Tensor, slices: Sequence[np.ndarray]) -> Tensor:
     return Tensor(Picked(dense_source(x), slices))
 
 
-def _map_slices(x: Tensor) -> list[np.ndarray] | None:
-    if x.sparse or (time := x.time_mode) is None or not find_grid(x):
+def _sample_slices(x: Tensor) -> list[np.ndarray] | None:
+    if x.sparse or (time := x.time_mode) is None:
         return None
-    cells = int(np.clip(_MAP_ENTRIES // x.shape[time], *_MAP_CELLS))
+    cells = int(np.clip(_ENTRIES // x.shape[time], *_CELLS))
     if x.size <= 2 * cells * x.shape[time]:
         return None
     counts = {time: x.shape[time]} | slice_counts(x.shape, [time], cells)
