@@ -137,6 +137,29 @@ def test_land_stays_missing_and_counts_for_nothing(shared, stored):
     check(model, data, 0.02)
     np.testing.assert_array_equal(np.isnan(model.reconstruct()), np.isnan(data))
     assert model.passes == (int(passes_made(x)) if stored else 1) <= 3
+    assert model.compression > 3 * data.size / oracle.numbers(*oracle.st_hosvd(np.nan_to_num(data), 0.02))
+
+
+def test_a_mask_whose_projection_is_too_large_is_filled_once(monkeypatch):
+    monkeypatch.setattr("tensorthaw.decompose.tucker.to_error.WHOLE", 0)
+    data = 5 + oracle.bumps((24, 70, 60))
+    data[:, 10:30, 5:25] = np.nan
+    model = tt.tucker(x := beyond_memory(data), target_error=0.003)
+    check(model, data, 0.003)
+    assert model.passes == int(passes_made(x)) == 3
+
+
+@pytest.mark.parametrize(("masked", "share", "passes"), [(True, 0, 3), (True, 0.1, 4), (False, 0.3, 4)])
+def test_given_ranks_take_few_passes_with_missing_entries(masked, share, passes):
+    data = oracle.with_gaps(3 + oracle.planted((50, 44, 40), (9, 9, 9), 0.1, decay=1), share)
+    if masked:
+        data[:, 10:25, 5:20] = data[7] = np.nan
+    best = tt.tucker(data, (4, 3, 3))
+    model = tt.tucker(x := beyond_memory(data), (4, 3, 3))
+    assert model.relative_error == pytest.approx(error_of(model, data))
+    assert model.relative_error < 1.002 * best.relative_error
+    assert model.passes == int(passes_made(x)) <= passes
+    np.testing.assert_array_equal(np.isnan(model.reconstruct()), np.isnan(best.reconstruct()))
 
 
 @pytest.mark.parametrize("stored", [False, True])

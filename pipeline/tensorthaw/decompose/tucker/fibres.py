@@ -26,11 +26,11 @@ Condense = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
 def draw_fibres(data: np.ndarray, mode: int, count: int, generator: np.random.Generator) -> np.ndarray:
     """One fibre from each of `count` equal strata of an array in memory, as columns."""
     cube = data.reshape(math.prod(data.shape[:mode]), data.shape[mode], -1)
-    before, after = np.divmod(_stratified(data.size // data.shape[mode], count, generator), cube.shape[2])
+    before, after = np.divmod(stratified(data.size // data.shape[mode], count, generator), cube.shape[2])
     return cube[before, :, after].T.astype(np.float64)
 
 
-def _stratified(size: int, count: int, generator: np.random.Generator) -> np.ndarray:
+def stratified(size: int, count: int, generator: np.random.Generator) -> np.ndarray:
     if count >= size:
         return np.arange(size)
     edges = np.arange(count + 1) * size // count
@@ -99,7 +99,7 @@ def _read_pencil(
         if values is None:
             counts = grown([1] * len(box), _put(sides, k, 1), max(room // sides[k], _LEAST_FIBRES))
             grid = zip(ranges(box), _put(counts, k, sides[k]), strict=True)
-            values = source.pick([index[_stratified(len(index), count, generator)] for index, count in grid])
+            values = source.pick([index[stratified(len(index), count, generator)] for index, count in grid])
         fibres = draw_fibres(np.ascontiguousarray(values), k, wanted, generator)
         drawn[k] = condense(fibres, k, generator) if condense else fibres
     return drawn

@@ -15,9 +15,18 @@ from tensorthaw import engine
 from tensorthaw.decompose.operands.operand import compact
 from tensorthaw.decompose.tucker import hosvd as starts
 from tensorthaw.decompose.tucker import streaming
-from tensorthaw.decompose.tucker.gaps import Survey, compress_with_gaps
-from tensorthaw.decompose.tucker.hooi import Fit, filled, fit_complete, fit_observed, observed_error
+from tensorthaw.decompose.tucker.gaps import compress_with_gaps
+from tensorthaw.decompose.tucker.hooi import (
+    MAX_ITER,
+    TOL,
+    Fit,
+    fit_complete,
+    observed_error,
+)
+from tensorthaw.decompose.tucker.imputation import fit_with_gaps
 from tensorthaw.decompose.tucker.projection import ExtremeValuesError, GapsError, check_sqnorm
+from tensorthaw.decompose.tucker.streaming_gaps import fit_streamed_with_gaps
+from tensorthaw.decompose.tucker.survey import Survey
 from tensorthaw.decompose.tucker.to_error import FAINT, WHOLE, Projection, Target, find_projection
 from tensorthaw.decompose.tucker.truncation import parameters
 from tensorthaw.errors import MAX_ITERATIONS, ConfigError, DataError, whole_number
@@ -26,7 +35,6 @@ from tensorthaw.model import TuckerModel
 from tensorthaw.source import Memory
 from tensorthaw.tensor import Tensor
 
-MAX_ITER, TOL = 300, 1e-4
 Ranks = int | Sequence[int]
 _LEAST_TARGETS = {np.dtype(np.float32): 1e-6, np.dtype(np.float64): 1e-12}
 _ROUNDINGS = 3  # units in the last place: the most that storing a model and reading it back add to its error
@@ -224,17 +232,13 @@ def solve(
         try:
             return Solution(*_solve_complete(x, ranks, generator, max_iter, tol), x.size)
         except GapsError:
-            survey = Survey.of(x)
-        first = _solve_complete(filled(x, survey.additive), ranks, generator, 1, tol)[0]
+            pass
         if x.small:
-            fit = fit_observed(x, first, *limits)
+            survey = Survey.of(x)
+            fit = fit_with_gaps(x.load(), ranks, generator, *limits)
         else:
-            fit = fit_observed(
-                x, first, *limits, partial(streaming.streamed_sweep, seed=int(generator.integers(2**32)))
-            )
-        return Solution(
-            replace(fit, passes=fit.passes + 2, masks=survey.masks), survey.total, survey.observed
-        )
+            survey, fit = fit_streamed_with_gaps(x, ranks, generator, max_iter, tol)
+        return Solution(replace(fit, masks=survey.masks), survey.total, survey.observed)
 
 
 def _solve_complete(

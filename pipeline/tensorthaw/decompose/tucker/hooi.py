@@ -19,9 +19,10 @@ from tensorthaw.masks import Masks
 from tensorthaw.reconstruction import tucker_values
 from tensorthaw.tensor import Tensor
 
+MAX_ITER, TOL = 300, 1e-4
 ROUNDING = 1e-14
 """The share of a sum of squares that is lost when another, nearly equal, is taken from it."""
-_FAINT = 1e-9  # a share of the sum of squares below which that rounding shows
+FAINT = 1e-9  # a share of the sum of squares below which that rounding shows
 _STALLED_SWEEPS = 3  # with momentum one sweep may gain nothing by chance
 
 
@@ -62,7 +63,7 @@ def leading(matrix: np.ndarray, rank: int) -> np.ndarray:
     """The first `rank` left singular vectors, completed to that many if the matrix has fewer."""
     wide = len(matrix) <= matrix.shape[1]
     values, vectors = np.linalg.eigh(matrix @ matrix.T if wide else matrix.T @ matrix)
-    if values[-rank:][0] <= _FAINT * values[-1]:
+    if values[-rank:][0] <= FAINT * values[-1]:
         # A Gram matrix squares the condition number, and would lose the faint directions.
         square = np.transpose(np.linalg.qr(matrix.T, "r")) if wide else matrix
         vectors = np.linalg.svd(square, full_matrices=False)[0][:, :rank]
@@ -107,38 +108,27 @@ def fit_complete(x: Tensor, total: float, factors: Factors, max_iter: int, tol: 
         checkpoint.save((fit, settled))
         engine.report(None if x.small else "Fitting Tucker", fit.n_iter, max_iter)
     fit = replace(fit, passes=1 if x.small else x.ndim * fit.n_iter, converged=settled)
-    if fit.error < _FAINT * total and not x.sparse:
+    if fit.error < FAINT * total and not x.sparse:
         return replace(fit, error=observed_error(x, fit))
     return fit
 
 
-def sweep_once(x: Tensor, fit: Fit) -> tuple[Fit, float]:
-    """A sweep from `fit` of a complete tensor, and that tensor's sum of squares."""
-    return sweep(Operand(x).ttm, fit.factors)[0], x.fold(lambda block: sqnorm(block.data), operator.add)
-
-
-def fit_observed(
-    x: Tensor,
-    fit: Fit,
-    max_iter: int,
-    tol: float,
-    step: Callable[[Tensor, Fit], tuple[Fit, float]] = sweep_once,
-) -> Fit:
-    """The same for a dense `x` with missing entries, which each sweep takes from the model so far.
+def fit_observed(x: Tensor, fit: Fit, max_iter: int, tol: float) -> Fit:
+    """The same for a dense `x` in memory with missing entries, which each sweep takes from the model so far.
 
     That alone is slow where many are missing, so they come from a step further along the model's path
     (Nesterov's momentum, dropped whenever the error rises).
     """
     checkpoint = engine.Checkpoint("Tucker with gaps", x.shape, fit.factors, max_iter, tol, types=[Fit])
     done, fit, guess, run, errors = checkpoint.load((0, fit, fit, 0, [math.inf] * _STALLED_SWEEPS))
-    passes, settled = 1, False
+    settled = False
     for n_iter in range(done + 1, max_iter + 1):
         checkpoint.save((n_iter - 1, fit, guess, run, errors))
-        new, total = step(filled(x, guess), fit)
+        whole = filled(x, guess)
+        new, total = sweep(Operand(whole).ttm, fit.factors)[0], sqnorm(whole.load())
         error = total - sqnorm(new.core)  # bounds the observed error, and meets it as the sweeps settle
-        if error < _FAINT * total:
-            error, passes = observed_error(x, new), passes + 1
-        engine.report(None if x.small else "Fitting Tucker", n_iter, max_iter)
+        if error < FAINT * total:
+            error = observed_error(x, new)
         if run > 1 and error > errors[-1]:
             guess, run = fit, 0
             continue
@@ -146,12 +136,12 @@ def fit_observed(
         errors = [*errors[-_STALLED_SWEEPS:], error]
         if settled := bool(tol and errors[-1 - _STALLED_SWEEPS] - error <= tol * error + ROUNDING**2 * total):
             break
-    return Fit(fit.core, fit.factors, observed_error(x, fit), n_iter, passes + n_iter, settled)
+    return Fit(fit.core, fit.factors, observed_error(x, fit), n_iter, converged=settled)
 
 
-def filled(x: Tensor, fit: Fit) -> Tensor:
-    """A dense `x` with the model's values for its missing entries."""
-    return x.resident().apply(functools.partial(_fill, fit)).resident()
+def filled(x: Tensor, fit: Fit, step: float = 1.0) -> Tensor:
+    """A dense `x` with the model's values for its missing entries, and its errors `step` times as large."""
+    return x.resident().apply(functools.partial(_fill, fit, step)).resident()
 
 
 def combination(first: Fit, second: Fit, share: float) -> Fit:
@@ -166,11 +156,11 @@ def values_at(fit: Fit, indices: Sequence[Any]) -> np.ndarray:
     return tucker_values(fit.core, [factor[at] for factor, at in zip(fit.factors, indices, strict=True)])
 
 
-def _fill(fit: Fit, data: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
-    if not (missing := np.isnan(data)).any():
+def _fill(fit: Fit, step: float, data: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    if not (missing := np.isnan(data)).any() and step == 1:
         return data
     values = values_at(fit, [index.ravel() for index in indices])
-    np.copyto(values, data, where=~missing)
+    np.copyto(values, data if step == 1 else values + step * (data - values), where=~missing)
     return values
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from tensorthaw.decompose.tucker.hooi import expanded, leading, sqnorm, unfolded
+from tensorthaw.decompose.tucker.hooi import Fit, expanded, fit_observed, leading, sqnorm, unfolded
+from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
 from tensorthaw.kernels.dense import mode_product
+from tensorthaw.tensor import Tensor
 
-_GROWTH, _SWEEPS = 1.4, 2  # of the rank from one model to the next, and the sweeps of each
-_RELAXATION = 1.9  # any step under twice the plain one lowers the error
+_GROWTH = 1.4  # of the rank from one model to the next
+_STEPS = 3.0, 1.0  # of its sweeps: a long one speeds what moves slowly, and a plain one undoes the overshoot
 
 
 def imputed(data: np.ndarray, allowed: float, most_rank: int) -> np.ndarray:
@@ -19,21 +22,31 @@ def imputed(data: np.ndarray, allowed: float, most_rank: int) -> np.ndarray:
     A model of high rank would fit whatever the gaps held at first, so the lower ones go before it.
     """
     if not (gaps := np.isnan(data)).any():
-        return data
-    data, rank = np.where(gaps, np.nanmean(data), data), 1.0
+        return data.astype(float, copy=False)
+    data, rank = np.where(gaps, np.nanmean(data, dtype=float), data), 1.0
     factors = [np.full((size, 1), size**-0.5) for size in data.shape]
     while True:
-        for _ in range(_SWEEPS):
+        for step in _STEPS:
             change = expanded(_sweep(data, factors, int(rank)), factors)
             change -= data
             error = sqnorm(change)
             change *= gaps
             error -= sqnorm(change)
-            change *= _RELAXATION
+            change *= step
             data += change
         if error <= allowed or rank >= most_rank:
             return data
         rank = min(max(rank * _GROWTH, rank + 1), most_rank)
+
+
+def fit_with_gaps(
+    data: np.ndarray, ranks: Sequence[int], generator: np.random.Generator, max_iter: int, tol: float
+) -> Fit:
+    """HOOI on the observed entries, from the model of the array as `imputed` fills it."""
+    whole = imputed(data, 0.0, max(ranks))
+    factors = dense_start(whole, fibre_energies(whole), ranks, generator)
+    start = Fit(expanded(whole, [it.T for it in factors]), factors)
+    return fit_observed(Tensor.of(data), start, max_iter, tol)
 
 
 def _sweep(data: np.ndarray, factors: list[np.ndarray], rank: int) -> np.ndarray:

@@ -34,7 +34,7 @@ def fit_streamed(
     x: Tensor, ranks: Sequence[int], generator: np.random.Generator, max_passes: int, tol: float
 ) -> tuple[Fit, float]:
     """The fit of a tensor with no missing entry, and its sum of squares."""
-    widths, pencils = _widths(x.shape, ranks), Pencils(x, _FIBRES)
+    widths, pencils = basis_widths(x.shape, ranks), Pencils(x, _FIBRES)
     samples = pencils.draw(dict.fromkeys(pencils.counts, 4 * _FIBRES), generator, partial(_condense, widths))
     vectors = [
         leading(samples[k], width) if k in samples else np.zeros((size, 0))
@@ -54,19 +54,25 @@ def fit_streamed(
     ), total
 
 
-def streamed_sweep(x: Tensor, fit: Fit, seed: int) -> tuple[Fit, float]:
-    """`hooi.sweep_once` in one pass. Each basis is a factor, and what the last such pass would add to it."""
-    ranks, generator = fit.core.shape, engine.generator(seed)
-    widths, spare = _widths(x.shape, ranks), fit.spare or [it[:, :0] for it in fit.factors]
+def streamed_sweep(x: Tensor, fit: Fit, generator: np.random.Generator) -> tuple[Fit, float]:
+    """A better model from one pass, and the squared error that `fit` has.
+
+    Each basis is a factor, and what the last such pass would add to it.
+    """
+    ranks = fit.core.shape
+    widths, spare = basis_widths(x.shape, ranks), fit.spare or [it[:, :0] for it in fit.factors]
     vectors = [np.hstack(pair) for pair in zip(fit.factors, spare, strict=True)]
     bases = [completed(it[:, :width], width, generator) for it, width in zip(vectors, widths, strict=True)]
     with engine.journalling(None):  # the caller keeps the model, which is all that the next pass needs
         total, products = project(x, bases, range(x.ndim))
+    within = [fit.factors[0].T, *(it.T @ basis for it, basis in zip(fit.factors[1:], bases[1:], strict=True))]
+    core = expanded(products[0], within)
     spare = [leading(unfolded(it, k), ranks[k]) for k, it in enumerate(products)]
-    return replace(_best_model(products, bases, ranks, total, generator)[0], spare=spare), total
+    better = replace(_best_model(products, bases, ranks, total, generator)[0], spare=spare)
+    return better, max(total - sqnorm(core), 0.0) + sqnorm(core - fit.core)
 
 
-def _widths(shape: Sequence[int], ranks: Sequence[int]) -> list[int]:
+def basis_widths(shape: Sequence[int], ranks: Sequence[int]) -> list[int]:
     """Twice the ranks and a few, or less if the products would be large."""
     for margin in (1, 0.5, 0.25, 0.125):
         widths = [min(rank + int(margin * rank) + _SPARE, n) for rank, n in zip(ranks, shape, strict=True)]

@@ -73,18 +73,18 @@ class Projection:
 
 
 def find_projection(
-    x: Tensor, target: Target, generator: np.random.Generator, sampled: bool = True
+    x: Tensor, target: Target, generator: np.random.Generator, sampled: bool = True, whole: Sequence[int] = ()
 ) -> Projection:
     """A projection of `x` that holds its smallest model within the target.
 
     From a store that takes one pass if the sample is true to the data, and else two more. Unless `sampled`,
-    it takes just those two.
+    it takes just those two. The modes in `whole` are left as they are, if the projection then fits in memory.
     """
     if not x.small:
-        return _from_store(x, target, generator, sampled)
+        return _from_store(x, target, generator, sampled, whole)
     data = np.ascontiguousarray(x.load())
     if data.size > WHOLE and not target.faint:
-        found = _from_array(data, target, generator)
+        found = _from_array(data, target, generator, whole)
         if found is not None:
             return found
     _check_memory(x, [None] * x.ndim, target)
@@ -93,7 +93,9 @@ def find_projection(
     return Projection(data, [None] * x.ndim, total, 0.0)
 
 
-def _from_array(data: np.ndarray, target: Target, generator: np.random.Generator) -> Projection | None:
+def _from_array(
+    data: np.ndarray, target: Target, generator: np.random.Generator, whole: Sequence[int]
+) -> Projection | None:
     """None if the sample misleads, or no mode is worth projecting."""
 
     def draw(modes: Sequence[int], count: int) -> dict[int, np.ndarray]:
@@ -102,6 +104,8 @@ def _from_array(data: np.ndarray, target: Target, generator: np.random.Generator
         return {k: draw_fibres(data, k, n, generator) for k, n in counts.items()}
 
     *modes, longest = sorted(range(data.ndim), key=lambda k: (data.shape[k], -k))
+    if 0 < len(whole) < data.ndim:
+        modes = [longest := min(set(range(data.ndim)) - set(whole))]
     count = _LEAST_FIBRES
     for _ in range(_DRAWS):
         plan = _Plan(data.shape, fibres := draw(modes, count), target)
@@ -119,7 +123,9 @@ def _from_array(data: np.ndarray, target: Target, generator: np.random.Generator
     return None
 
 
-def _from_store(x: Tensor, target: Target, generator: np.random.Generator, sampled: bool) -> Projection:
+def _from_store(
+    x: Tensor, target: Target, generator: np.random.Generator, sampled: bool, whole: Sequence[int]
+) -> Projection:
     pencils, passes, known = Pencils(x, _MOST_FIBRES), 0, list[np.ndarray | None]([None] * x.ndim)
     last = max(range(x.ndim), key=lambda k: (k not in pencils.counts, x.shape[k], -k))
 
@@ -143,8 +149,12 @@ def _from_store(x: Tensor, target: Target, generator: np.random.Generator, sampl
         plan, passes = _Plan(x.shape, fibres, Target(target.error * margin)), passes + 1
         known = list(plan.bases)
         if not plan.scarce:
-            bases = [None if k == longest else it for k, it in enumerate(plan.bases)]
-            found = _project(x, plan.bases if _is_oversized(x.shape, bases) else bases, target, passes)
+            choices = (
+                [None if k in kept else it for k, it in enumerate(plan.bases)]
+                for kept in (whole or [longest], [longest])
+            )
+            bases = next((it for it in choices if not is_oversized(_widths(x.shape, it))), plan.bases)
+            found = _project(x, bases, target, passes)
             if found.leak <= _MOST_LEAK * target.allowed(found.total):
                 return found
             passes, margin = found.passes, margin / 2
@@ -159,8 +169,9 @@ def _widths(shape: Sequence[int], bases: Bases) -> tuple[int, ...]:
     return tuple(size if it is None else it.shape[1] for size, it in zip(shape, bases, strict=True))
 
 
-def _is_oversized(shape: Sequence[int], bases: Bases) -> bool:
-    return 8 * math.prod(_widths(shape, bases)) > max(2 * limits().task_bytes, 8 * WHOLE)
+def is_oversized(shape: Sequence[int]) -> bool:
+    """Whether a projection of that shape is more than the calling process should hold if it can help it."""
+    return 8 * math.prod(shape) > max(2 * limits().task_bytes, 8 * WHOLE)
 
 
 def _check_memory(x: Tensor, bases: Bases, target: Target) -> None:
@@ -209,7 +220,7 @@ class _Plan:
                 tail /= max(1 - width / count, 0.5) ** 2  # other fibres fit worse than the sample's own
             self.leak += tail
         self.leak += noise * (1 - kept)
-        self.oversized = _is_oversized(shape, self.bases)
+        self.oversized = is_oversized(_widths(shape, self.bases))
 
     def holds(self, found: Projection, target: Target) -> bool:
         """Whether the data leaked no more than the sample foretold, give or take a little."""

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.decompose.tucker.fit import TOL, Ranks, checked_ranks, solve
+from tensorthaw.decompose.tucker.fit import Ranks, checked_ranks, solve
+from tensorthaw.decompose.tucker.hooi import TOL
 from tensorthaw.estimate.costs import INDICES_PER_RANK
 from tensorthaw.estimate.options import ResidualOptions
 from tensorthaw.estimate.tucker.bias import EXACT, SampleFit, fit_sample

@@ -11,7 +11,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks import Summary
 from tensorthaw.configuration import limits
-from tensorthaw.decompose.tucker.fit import MAX_ITER
+from tensorthaw.decompose.tucker.hooi import MAX_ITER
 from tensorthaw.errors import BudgetError, ConfigError, whole_number
 from tensorthaw.estimate.costs import LEAST_SLABS, least_shape, sample_shape, shape_for_ranks
 from tensorthaw.estimate.tucker.design import Design, ModeSample

@@ -181,7 +181,7 @@ class _Mode(NamedTuple):
     mean_square: float
     pencils: int
     places: float
-    """The pencils that it rests on, or infinity if they are all that there are."""
+    """Its pencils, times the share of the mode that they cover. Infinity if there are no others."""
     core: _Core
     inspected: Any
     runs: list[FibreSample]
@@ -204,11 +204,15 @@ def _read_mode(
     across = math.prod(-(-n // s) for n, s in zip(x.shape, sample.shape.sides, strict=True)) // -(
         -size // side
     )
-    places = math.inf if sample.pencils >= across else fibres.pencils
+    places = math.inf if sample.pencils >= across else fibres.pencils * covered
     if count >= _LEAST_RUN:
         # Within a chunk, a smooth field's fibres are much alike. One pencil of them hides even that.
         moved = shifted(fibres.grams, covered, size)
-        alone = places == 1 and (moved.beats(tail, share, _DOUBT) or moved.rank_for(share) < _SMOOTH * size)
+        alone = (
+            places < math.inf
+            and fibres.pencils == 1
+            and (moved.beats(tail, share, _DOUBT) or moved.rank_for(share) < _SMOOTH * size)
+        )
         tail = moved if alone or moved.beats(tail, share) else tail
     noise, runs = tail.high[count // 2] / (1 - count // 2 / size), []
     if covered == 1 and slabs < min(size / side, 2 * tail.rank_for(share)):
