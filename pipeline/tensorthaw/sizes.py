@@ -43,6 +43,8 @@ class Size:
     """Without a `shape`: about how many labels each mode but time has, if the first rows tell."""
     windowed: bool = False
     """Whether a step before has cut its time into windows."""
+    cells: int = 0
+    """Those in one slice of time, if it is a dense map or matrix over time, whose patterns are EOFs."""
 
     @classmethod
     def of(cls, x: Tensor) -> Size:
