@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -67,6 +68,15 @@ def test_intervals_hold_their_share_of_what_comes(teams, every, by):
         )
         held.append((frame.lower <= counts) & (counts <= frame.upper))
     assert 0.7 < np.mean(held) < 0.95
+
+
+@pytest.mark.parametrize("growth", [0.012, -0.012])
+def test_the_forecast_does_not_lag_behind_a_trend(teams, growth):
+    scales = np.exp(growth * np.arange(7, 105, 7))
+    log = pd.concat([events(42 + 7 * k, 49 + 7 * k, scales=(it, it)) for k, it in enumerate(scales[:-1])])
+    fit = replace(teams, log=replace(teams.log, sample=None)).update(log, end=day(133))
+    truth = scales[-1] * sum(hourly_rates(team, 133, 140).sum() for team in (0, 1))
+    assert fit.forecast_table().expected.sum() == pytest.approx(truth, rel=0.06)
 
 
 def test_a_fit_that_has_forecast_can_be_pickled(teams):

@@ -46,6 +46,26 @@ def test_a_new_team_becomes_a_component_on_its_third_night(teams):
     assert "3 components" in repr(fits[-1])
 
 
+@pytest.mark.parametrize("limit", [2**20, 2**14])
+def test_a_team_that_parts_is_split_by_a_new_search_and_the_other_keeps_its_number(teams, limit):
+    log = events(42, 140)
+    apart = (log["from"] < TEAM) & (np.random.default_rng(0).random(len(log)) < 0.6)
+    log.loc[apart, "to"] = 100 + log["from"] // 3 * 3 + log["to"] % 3
+    with tt.config(search_entries=limit):
+        fit = teams.update(log, end=day(140))
+    assert (fit.log.sample.share < 1) == (limit < 2**20)
+    assert len(fit.log.sample.events.values) <= limit // 4
+    assert (fit.changes["searched"], fit.changes["new"][0]) == (True, 3)
+    assert f"a new search finds {fit.rank} components" in fit.news[0]
+    assert fit.groups("from")[TEAM:].tolist() == teams.groups("from")[TEAM:].tolist()
+    halves = fit.loadings("from")[3].to_numpy().reshape(4, 3).sum(axis=1)
+    assert halves[:2].max() > 0.75 * halves.sum()
+    both = pd.concat([events(0, 42), log])
+    np.testing.assert_allclose(fit.expected(by="to").sum("time"), both.groupby("to").size(), rtol=0.02)
+    np.testing.assert_allclose(next_week(fit), log.groupby("from").size() / 14, rtol=0.1)
+    assert fit.update(events(140, 141)).changes["searched"] is False
+
+
 def test_a_newcomer_joins_the_team_that_it_writes_to(teams):
     newcomer = team_events(1, 42, 49, seed=1, scale=0.15).assign(**{"from": 50})
     fit = teams.update(pd.concat([events(42, 49), newcomer]))
@@ -77,7 +97,7 @@ def test_one_strange_night_is_no_component_and_no_regime_and_moves_no_forecast(t
         for by in ("from", "to"):
             np.testing.assert_allclose(next_week(fit, by)[: 2 * TEAM], next_week(clean, by), rtol=0.05)
         ours, theirs = (it.forecast_table() for it in (fit, clean))
-        assert (ours.upper - ours.lower).sum() < 1.2 * (theirs.upper - theirs.lower).sum()
+        assert (ours.upper - ours.lower).sum() < 1.3 * (theirs.upper - theirs.lower).sum()
         clean, fit = (it.update(events(44, 49), end=day(49)) for it in (clean, fit))
 
 

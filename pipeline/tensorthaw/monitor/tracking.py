@@ -49,8 +49,12 @@ def carried_rows(old: CPModel, mode: int, labels: np.ndarray) -> np.ndarray:
     return np.where(at[:, None] >= 0, old.loadings[mode][at] + 1e-4 * usual, 0.1 * usual)
 
 
-def compare(model: CPModel, old: CPModel, highest: int) -> Comparison:
+def compare(model: CPModel, old: CPModel | None, highest: int) -> Comparison:
     """Which components of `model` `old` had too. Those that it hadn't are numbered on from `highest`."""
+    if old is None:
+        return Comparison(
+            tuple(range(model.rank)), tuple(range(highest + 1, highest + 1 + model.rank)), (), {}
+        )
     congruence, pairs = _paired(model, old)
     pairs = [pair for pair in pairs if congruence[pair] >= _SAME]
     drift = {old.numbers[was]: max(0.0, 1 - float(congruence[was, now])) for was, now in pairs}

@@ -17,6 +17,7 @@ from tensorthaw.analysis.forecasting.history import History
 from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.outcome import Analysis, TreeRank
 from tensorthaw.analysis.updating.news import News
+from tensorthaw.analysis.updating.sample import EventSample
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
 from tensorthaw.model import CPModel
@@ -29,7 +30,7 @@ FILE, FORMAT = "fit.npz", 1
 _KINDS: dict[str, Any] = {"analysis": Analysis, "course": TimeCourse, "tree rank": TreeRank, "cp": CPModel}
 _KINDS["intake"] = Intake
 _KINDS |= {"log": LogState, "history": History, "grid": Grid, "encoding": Encoding, "entries": SparseBlock}
-_KINDS |= {"news": News, "rare labels": RareLabels}
+_KINDS |= {"news": News, "event sample": EventSample, "rare labels": RareLabels}
 _KINDS |= SAVED_KINDS
 _KINDS["field"] = Field
 

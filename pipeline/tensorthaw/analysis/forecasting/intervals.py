@@ -21,8 +21,8 @@ _LEAST_PERIODS = 3  # before an origin
 _STRATUM = 80  # independent errors
 _GROUPS = 2000
 _LEAST_MEAN = 0.02
-_PSEUDO_ERRORS = 25
-_WIDENING = 3  # so many errors further into the tails, since a log's habits drift
+_PSEUDO_ERRORS = 8
+_WIDENING = 1.5  # so many errors further into the tails, since a log's habits drift
 
 
 @dataclass(frozen=True, eq=False)

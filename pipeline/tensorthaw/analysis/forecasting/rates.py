@@ -20,6 +20,7 @@ _TESTED_PERIODS = 8 * WEEK
 _PRIOR, _SAFE_PRIOR = 0.0003, 0.003  # of the tested events: for each predictor, and for the smoothest
 _NEARBY, _HEADROOM = 4 * WEEK, 4.0
 _PSEUDO_EVENTS = 1.0
+_LAG_MEMORY, _LAG_ERRORS, _LAG_EVENTS = 8 * WEEK, 2.0, 5.0  # a half-life, standard errors, and pseudo-events
 _WORKING_DAYS = 5
 
 
@@ -50,7 +51,8 @@ class Rates:
                 profiles[k] = _profile(series, exposure * usable * activity, phases, profiles[k], grid.ticks)
             exposure = exposure * profiles[k][phases]
         changes = _changes(fitted.windows.partition, history, strange)
-        levels = _levels(grid.by_period(series), grid.by_period(exposure * usable), changes, sizes)
+        by_period = grid.by_period(series), grid.by_period(exposure * usable)
+        levels = _without_lag(_levels(*by_period, changes, sizes), *by_period)
         whole = fitted.windows.coarsen(Partition([0, len(fitted.windows)]))
         return cls(
             replace(fitted, windows=whole, activity=levels[-1:], profiles=tuple(profiles)), levels, exposure
@@ -147,3 +149,19 @@ def _levels(counts: np.ndarray, exposure: np.ndarray, changes: np.ndarray, sizes
     # The weights are scaled to the last observed period, so that a gap doesn't leave the prior alone.
     weights = [it / (np.max(it * exposure.any(axis=1), axis=1, keepdims=True) + TINY) for it in weights]
     return np.mean([(it @ counts + prior) / (it @ exposure + TINY) for it in weights], axis=0)
+
+
+def _without_lag(levels: np.ndarray, counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:
+    """Decayed rates lag behind a trend, so each is corrected by its mean error, where that is sure."""
+    seen, offered = (running(it)[WEEK:] - running(it)[:-WEEK] for it in (counts, exposure))
+    errors = np.log((seen + _LAG_EVENTS) / (offered * levels[:-WEEK] + _LAG_EVENTS))
+    ends = np.arange(len(errors)) + WEEK
+    weights = decay(np.arange(len(levels))[:, None] + 1 - ends, _LAG_MEMORY)
+    weights *= (ends >= 2 * WEEK) & offered.any(axis=1)
+    weights /= weights.sum(axis=1, keepdims=True) + TINY
+    # The weeks overlap, so a seventh of them are independent.
+    weeks = 1 / np.maximum(np.sum(weights**2, axis=1, keepdims=True) * WEEK, TINY)
+    mean = weights @ errors
+    variance = (weights @ errors**2 - mean**2).clip(0) / np.maximum(weeks - 1, TINY)
+    sure = (1 - _LAG_ERRORS**2 * variance / (mean**2 + TINY)).clip(0) * (weeks > 2)
+    return levels * np.exp(mean * sure)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,11 +21,13 @@ from tensorthaw.analysis.forecasting.history import (
 from tensorthaw.analysis.methods import Plain, Replicated
 from tensorthaw.analysis.modelling import AtLevel, Modelled
 from tensorthaw.analysis.outcome import Analysis
+from tensorthaw.analysis.updating.sample import EventSample
 from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.configuration import limits
 from tensorthaw.granularity.regimes.activity import group_sums
 from tensorthaw.granularity.search import search_granularity
 from tensorthaw.model import CPModel
+from tensorthaw.preprocess.pooling import pools_of
 from tensorthaw.preprocess.screening import Screen, as_sparse
 from tensorthaw.preprocess.values import ValueScale
 from tensorthaw.source import Cropped
@@ -43,7 +46,7 @@ class LogState:
     has no cycles. `counts` and `exposure` have a row a window, and a column for each of its components and
     then for self-links that it leaves out. `damped` has the components' totals with bursts damped. New
     windows have the fixed `width`, or else start at change points. The rank may grow to `max_rank`, and no
-    component has had a number above `highest`.
+    component has had a number above `highest`. Without a `sample`, updates never search for components again.
     """
 
     history: History
@@ -54,6 +57,7 @@ class LogState:
     width: int | str | None
     max_rank: int | None
     highest: int
+    sample: EventSample | None
 
     @classmethod
     def of(cls, modelled: Modelled, windowed: AtLevel | None, raw: Tensor | None) -> LogState | None:
@@ -79,8 +83,9 @@ class LogState:
             course.windows.partition,
         )
         since = max(grid.periods - SERIES_PERIODS, 0)
-        if raw.sparse and time == raw.ndim - 1:
+        if whole := raw.sparse and time == raw.ndim - 1:
             raw, reader, since = _bounded(raw, reader, since, windowed.searched.nnz)
+            whole = reader.share >= 1
         edges = np.union1d(windows.edges, grid.edges(since, grid.periods).clip(0, grid.size))
         in_time = course.sums(edges.astype(float)) / np.diff(edges)[:, None]
         tally = reader.tally(raw, edges, [*rates.factors, in_time])
@@ -89,7 +94,9 @@ class LogState:
         exposure = group_sums(exposures(course, rates.sizes, grid, cuts), place(cuts[:-1]), len(windows))
         left_out = np.bincount(place(edges[:-1]), tally.pieces[:, -1], len(windows))
         fixed = level.method == "fixed" and (len(windows) > 1 or windowed.asked)
-        rank = method.options.rank
+        rank, sample = method.options.rank if isinstance(method.options.rank, int) else None, None
+        if whole and not stand_in and analysis.axes and not pools_of(analysis.axes, long=True):
+            sample = EventSample.of(raw, reader, method.seed, rank, rates.sizes.sum() / encoding.unit)
         return cls(
             history,
             stand_in,
@@ -97,8 +104,20 @@ class LogState:
             exposure,
             rates.sizes / encoding.unit * _damped_share(history),
             level.width if fixed else None,
-            rank if isinstance(rank, int) else method.options.max_rank,
+            rank or method.options.max_rank,
             modelled.facts["lineage"]["highest"],
+            sample,
+        )
+
+    def reordered(self, order: Sequence[int]) -> LogState:
+        """With the components in that order."""
+        columns = [*order, -1]
+        return replace(
+            self,
+            history=replace(self.history, series=self.history.series[:, columns]),
+            counts=self.counts[:, columns],
+            exposure=self.exposure[:, columns],
+            damped=self.damped[list(order)],
         )
 
     def course(self, analysis: Analysis) -> TimeCourse:

@@ -10,6 +10,7 @@ import numpy as np
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import Axis
+from tensorthaw.diagnostics import Diagnostics
 from tensorthaw.granularity.regimes.activity import TINY
 
 
@@ -47,6 +48,8 @@ def with_factors(
             stability=unmeasured(model.stability),
             identities=(*model.numbers, *numbers),
         )
+        if numbers:
+            model = replace(model, diagnostics=Diagnostics(model.corcondia, unmeasured(model.split_half)))
     tree = tuple(
         replace(
             rank,

@@ -19,6 +19,7 @@ from tensorthaw.analysis.updating.projection import projected
 from tensorthaw.analysis.updating.windows import WindowTable, fixed_cuts
 from tensorthaw.axes import Axis
 from tensorthaw.monitor.new_events import NewEvents
+from tensorthaw.monitor.tracking import compare
 
 _QUIET_EVENTS = 10  # a silence in which fewer were expected is no gap
 _MOST_BIRTHS = 4  # in one update
@@ -51,20 +52,22 @@ def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
     reader = Reader(grid, encoding, encoding.self_links(axes), offset=span[0])
     found, tally = found.with_events(x, reader, span)
 
+    sample, fresh = state.sample and state.sample.plus(x, reader, tally.pieces[:, :-1].sum(), shift), None
+    if sample and sample.is_due(total := found.sizes.sum(), grid):
+        from tensorthaw.analysis.updating.search import search_again, shared_anew
+
+        sample = replace(sample, total=total, periods=grid.periods)
+        if fresh := search_again(found.analysis(rates, axes, time, ()), found, sample, state.max_rank):
+            rates, found = fresh, shared_anew(found, fresh, sample)
     unplaced = False
     if axes and (analysis.model or not state.stand_in) and tally.pieces.any():
-        since = max(min(grid.periods - WEEK, old.periods), grid.periods - TICK_PERIODS, found.history.first)
         most = 1 if state.stand_in or not rates.model else state.max_rank or np.inf
-        for _ in range(_MOST_BIRTHS):
-            grown = found.with_new_component(since, reader.self_links)
-            if grown is None or (unplaced := len(grown.sizes) > most):
-                break
-            found = grown
+        found, unplaced = _with_births(found, reader, old, most)
     if state.width is None and grid.size > old.size:
         found = found.with_change_points(old.periods - FINE_PERIODS)
 
-    highest = state.highest + len(found.sizes) - len(rates.sizes)
-    poisson = found.analysis(rates, poisson_axes, time, range(state.highest + 1, highest + 1))
+    born = range(state.highest + 1, state.highest + 1 + len(found.sizes) - len(rates.sizes))
+    poisson = found.analysis(rates, poisson_axes, time, born)
     assert poisson.course
     shown = projected(analysis, poisson.course, new, reader, shift) if state.stand_in else poisson
     state = replace(
@@ -74,10 +77,27 @@ def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
         counts=found.windows.counts,
         exposure=found.windows.exposure,
         damped=found.labels.damped[0].sum(axis=0) if axes else found.sizes,
-        highest=highest,
+        sample=sample,
     )
+    if fresh and shown.model:
+        change = compare(shown.model, analysis.model, state.highest)
+        shown, state = shown.reordered(list(change.order), change.numbers), state.reordered(change.order)
+    state = replace(state, highest=max([state.highest, *(shown.model.numbers if shown.model else ())]))
     late = tally.net[tally.edges[:-1] < old.size].sum() * encoding.unit
-    return Updated(shown, state, News.of(analysis, shown, shift, float(late), unplaced))
+    news = replace(News.of(analysis, shown, shift, float(late)), unplaced=unplaced, searched=bool(fresh))
+    return Updated(shown, state, news)
+
+
+def _with_births(found: Statistics, reader: Reader, old: Grid, most: float) -> tuple[Statistics, bool]:
+    """With the components that the recent events show, up to the rank `most`; and whether one is left out."""
+    periods = reader.grid.periods
+    since = max(min(periods - WEEK, old.periods), periods - TICK_PERIODS, found.history.first)
+    for _ in range(_MOST_BIRTHS):
+        grown = found.with_new_component(since, reader.self_links)
+        if grown is None or len(grown.sizes) > most:
+            return found, grown is not None
+        found = grown
+    return found, False
 
 
 def _observed(grid: Grid, new: NewEvents, span: tuple[int, int], rate: float) -> Grid:

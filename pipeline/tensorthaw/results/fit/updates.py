@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 from tensorthaw.formatting import counted, short
-from tensorthaw.report.components import describe_components
 from tensorthaw.results.fit.base import FitBase
 
 _DRIFTED = 0.05
@@ -20,7 +19,8 @@ class Updates(FitBase):
 
         Components keep their numbers, old boundaries stay, and new labels get loadings. A pattern or a
         change that has lasted three days becomes a component or a window, which `news` announces. Late
-        events count in their own time.
+        events count in their own time. Now and then, as the log grows, the components are searched for again
+        on a bounded sample, and may split or merge.
 
         Parameters
         ----------
@@ -56,7 +56,8 @@ class Updates(FitBase):
     def changes(self) -> dict[str, Any] | None:
         """What the last `update` changed, as plain values, or None if there was none.
 
-        `new` and `drifted` list components, and `drift` has each earlier one's, from 0 to 1. `labels` has the
+        `new`, `gone` and `drifted` list components, and `drift` has each lasting one's, from 0 to 1.
+        `searched` says that those changes come from a new search of the whole log. `labels` has the
         `count` and the `first` ten of each mode's `new` ones. `windows` and `regimes` list the new ones'
         numbers, and `late` is the total of the events from before the fit's end.
         """
@@ -72,8 +73,9 @@ class Updates(FitBase):
         }
         return {
             "continued": True,
+            "searched": news.searched,
             "new": list(news.new),
-            "gone": [],
+            "gone": list(news.gone),
             "drifted": [number for number, it in drift.items() if it > _DRIFTED],
             "drift": [{"component": number, "drift": it} for number, it in drift.items()],
             "labels": labels,
@@ -85,12 +87,18 @@ class Updates(FitBase):
     @property
     def news(self) -> tuple[str, ...]:
         """What the last `update` changed, a sentence for each thing."""
+        from tensorthaw.report.components import describe_components
+
         if (news := self.last_update) is None or (changes := self.changes) is None:
             return ()
         rows = describe_components(self.model, self.analysis) if self.model and news.new else []
         lines = [
+            f"The log has grown, and a new search finds {counted(self.rank, 'component')}."
+        ] * news.searched
+        lines += [
             f"New component {it['component']}: {it['name']}." for it in rows if it["component"] in news.new
         ]
+        lines += [f"Component {number} has gone: others have its events." for number in news.gone]
         if news.unplaced:
             lines.append("The recent events show a pattern that no component has. Fit again to give it one.")
         lines += map(self._announce, news.windows if self._log("news").width is None else ())
