@@ -169,13 +169,13 @@ def test_a_matrix_gets_orthogonal_components_and_a_flag_constrains_a_mode(tmp_pa
     assert first.min() >= 0 > second.min()
 
 
-@pytest.mark.parametrize("dims", [("time", "a", "b"), ("sample", "a", "b")])
-def test_an_unnamed_map_that_cp_cannot_fit_becomes_one_mode(dims):
+@pytest.mark.parametrize(("dims", "land"), [("time a b", 1), ("time a b", 3), ("sample a b", 3)])
+def test_an_unnamed_map_with_a_coast_or_that_cp_cannot_fit_becomes_one_mode(dims, land):
     values = bordering()
-    values[:, :2, :3] = np.nan
-    fit = tt.thaw(xr.DataArray(values, dims=dims), max_rank=2)
+    values[:, :2, :land] = np.nan
+    fit = tt.thaw(xr.DataArray(values, dims=dims.split()), max_rank=2)
     assert (fit.rank, fit.model.constraint, fit.modes[-1]) == (2, "orthogonal", "cell")
-    assert "CP is degenerate" in fit.reason
+    assert ("CP is degenerate" in fit.reason) != ((dims, land) == ("time a b", 3))
     assert not fit.loadings("cell").loc[(0, 0)].any()
 
 

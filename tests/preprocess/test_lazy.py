@@ -271,3 +271,12 @@ def test_a_curvilinear_grid_is_weighted_by_its_cells_true_areas():
 def test_latitudes_that_are_only_numbered_give_no_areas():
     with pytest.raises(tt.ConfigError, match="latitudes in degrees"):
         tt.open_tensor(field().drop_vars("lat")).weights("area")
+
+
+def test_the_cycle_of_winter_days_says_nothing_of_july():
+    days = field(pd.date_range("2000", periods=1100), gaps=False)
+    winters = tt.open_tensor(days[days.time.dt.month.isin([12, 1, 2])]).anomalies()
+    zeros = tt.open_tensor(0 * days.sel(time=["2001-01-15", "2001-07-15"]))
+    january, july = restore(zeros, winters.preprocessing).load()[:, 0, 0]
+    assert january == pytest.approx(280, abs=0.5)
+    assert np.isnan(july)

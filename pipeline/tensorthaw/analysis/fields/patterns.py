@@ -13,6 +13,7 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.fields.anomalies import (
     describe_removed,
     keeps_seasons,
+    masked_modes,
     removed_cycles,
     removed_freedom,
     with_evident_cycles,
@@ -33,6 +34,7 @@ from tensorthaw.tensor import Tensor
 
 _SETTINGS = {"loss": "gaussian", "nonnegative": False, "transform": None, "value_unit": None, "rates": False}
 _TWICE = 1.95
+_COAST = 0.05  # of the cells
 _ROUNDING = 1e-13  # of the data's norm: what its mean and cycle leave of data that is nothing else
 
 
@@ -97,11 +99,12 @@ def _masks(model: CPModel) -> tuple[np.ndarray, ...]:
 class Patterns(Method):
     """`x` is the `anomalies` on the model's modes, of which `time` names one.
 
-    Anomalies with a norm of no more than `rounding` are none.
+    If it `is_matrix`, the cells are one mode. Anomalies with a norm of no more than `rounding` are none.
     """
 
     anomalies: Tensor
     time: str
+    is_matrix: bool
     rounding: float
 
     @classmethod
@@ -113,18 +116,18 @@ class Patterns(Method):
         if auto_cycle:
             cycles = with_evident_cycles(x, time, cycles, level.timeline(x).possible_cycles(_TWICE))
         anomalies = without_baseline(x.resident(), time, cycles, strict=not auto_cycle)
-        if _is_matrix(x, time):
+        if is_matrix := _is_matrix(x, time):
             shaped = with_stacked_cells(anomalies, time)
         else:
             shaped = anomalies = anomalies.resident()
-        return cls(shaped, level, scale, options, seed, anomalies, time, _ROUNDING * x.norm())
+        return cls(shaped, level, scale, options, seed, anomalies, time, is_matrix, _ROUNDING * x.norm())
 
     @property
     def settings(self) -> dict[str, Any]:
         return dict(_SETTINGS)
 
     def fit(self) -> Fitted:
-        if _is_matrix(self.anomalies, self.time):
+        if self.is_matrix:
             return Fitted(self._orthogonal(), [], self)
         if self.x.small and self.x.norm() <= self.rounding:
             return Fitted(self._of_cp(None, "No structure: nothing varies."), [], self)
@@ -199,8 +202,14 @@ class Patterns(Method):
 
 
 def _is_matrix(x: Tensor, time: str) -> bool:
-    """Whether the cells are one mode: a map is no product of a row and a column."""
-    return bool(find_grid(x)) or sum(len(axis) > 1 for axis in x.axes if axis.name != time) < 2
+    """Whether the cells are one mode: a map is no product of a row and a column, nor is its coast.
+
+    A map that has neither names nor positions is known by its mask, over modes whose labels are numbers.
+    """
+    if find_grid(x) or sum(len(axis) > 1 for axis in x.axes if axis.name != time) < 2:
+        return True
+    masked = masked_modes(x) if x.summary.missing >= _COAST * x.size else ()
+    return bool(masked) and all(it != time and x.axes[x.mode(it)].ordered for it in masked)
 
 
 def _shares(model: CPModel) -> np.ndarray:

@@ -84,7 +84,7 @@ class Anomalies(Regression):
     """Subtracts each cell's mean `cycle`: one of `CYCLES`, or a number of slices.
 
     Its phases count from `origin` and are `width` long. The year's are months, or with a width days; or it
-    is a sum of `harmonics`.
+    is a sum of `harmonics`, which are unknown in the months that are `unseen`.
     """
 
     name = "anomalies"
@@ -92,6 +92,7 @@ class Anomalies(Regression):
     origin: float = 0
     width: float = 0
     harmonics: int = 0
+    unseen: tuple[int, ...] = ()
 
     @classmethod
     def plan(cls, axis: Axis, cycle: str | int, smooth: bool = True) -> Anomalies:
@@ -124,7 +125,9 @@ class Anomalies(Regression):
                 "cover the cycle twice, or the cycle would take up the data. Give a longer series, choose "
                 "a shorter cycle, or remove only the mean with centre."
             )
-        return planned
+        return (
+            replace(planned, unseen=tuple(np.setdiff1d(range(12), phases).tolist())) if harmonics else planned
+        )
 
     def _place(self, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
         """Each slice's period, and its phase in that."""
@@ -144,7 +147,9 @@ class Anomalies(Regression):
         counts, calendar = _dates(axis)
         start, end = (calendars.month_starts(12 * (periods + later), calendar) for later in (0, 1))
         angles = np.outer(2 * np.pi * (counts - start) / (end - start), np.arange(1, self.harmonics + 1))
-        return np.column_stack([np.ones(len(axis)), np.cos(angles), np.sin(angles)])
+        return np.column_stack(
+            [np.where(np.isin(phases, self.unseen), np.nan, 1), np.cos(angles), np.sin(angles)]
+        )
 
 
 def default_cycles(axis: Axis) -> list[str]:
