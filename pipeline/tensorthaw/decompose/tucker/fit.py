@@ -235,7 +235,7 @@ def solve(
             pass
         if x.small:
             survey = Survey.of(x)
-            fit = fit_with_gaps(x.load(), ranks, generator, *limits)
+            fit = fit_with_gaps(x, survey, ranks, generator, *limits)
         else:
             survey, fit = fit_streamed_with_gaps(x, ranks, generator, max_iter, tol)
         return Solution(replace(fit, masks=survey.masks), survey.total, survey.observed)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorthaw.decompose.tucker.hooi import Fit, expanded, fit_observed, leading, sqnorm, unfolded
+from tensorthaw.decompose.tucker.hooi import Fit, expanded, filled, fit_observed, leading, sqnorm, unfolded
 from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
+from tensorthaw.decompose.tucker.survey import Survey
 from tensorthaw.kernels.dense import mode_product
 from tensorthaw.tensor import Tensor
 
@@ -40,13 +41,17 @@ def imputed(data: np.ndarray, allowed: float, most_rank: int) -> np.ndarray:
 
 
 def fit_with_gaps(
-    data: np.ndarray, ranks: Sequence[int], generator: np.random.Generator, max_iter: int, tol: float
+    x: Tensor, survey: Survey, ranks: Sequence[int], generator: np.random.Generator, max_iter: int, tol: float
 ) -> Fit:
-    """HOOI on the observed entries, from the model of the array as `imputed` fills it."""
-    whole = imputed(data, 0.0, max(ranks))
+    """HOOI on the observed entries of a tensor in memory.
+
+    Sweeps hardly move what fills a mask, so that must be good from the start. Scattered gaps move freely, and
+    models of lower rank would only lead them astray.
+    """
+    whole = imputed(x.load(), 0.0, max(ranks)) if survey.masks else filled(x, survey.additive).load()
     factors = dense_start(whole, fibre_energies(whole), ranks, generator)
     start = Fit(expanded(whole, [it.T for it in factors]), factors)
-    return fit_observed(Tensor.of(data), start, max_iter, tol)
+    return fit_observed(x, start, max_iter, tol)
 
 
 def _sweep(data: np.ndarray, factors: list[np.ndarray], rank: int) -> np.ndarray:

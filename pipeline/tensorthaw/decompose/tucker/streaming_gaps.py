@@ -89,7 +89,7 @@ def _draw_samples(
 
 def _fit_array(data: np.ndarray, ranks: Sequence[int], generator: np.random.Generator) -> Fit:
     with engine.journalling(None):
-        return fit_with_gaps(data, ranks, generator, MAX_ITER, TOL)
+        return fit_with_gaps(x := Tensor.of(data), Survey.of(x), ranks, generator, MAX_ITER, TOL)
 
 
 def _from_projection(
