@@ -41,3 +41,12 @@ def main():
     header("amino acids: rank", "CORCONDIA", "split halves")
     model = tt.thaw(SHARED / "amino.npy").model
     row(model.rank, model.corcondia, ", ".join(f"{it:.3f}" for it in model.split_half))
+    header("amino acids, 30% hidden: seed", "error of rank 3 there", "of the model that saw them")
+    values, seeing = np.load(SHARED / "amino.npy"), model.reconstruct().values
+    for seed in range(6):
+        hidden = np.random.default_rng(seed).random(values.shape) < 0.3
+        filled = tt.cp(np.where(hidden, np.nan, values), 3).reconstruct().values
+        errors = (
+            np.linalg.norm((it - values)[hidden]) / np.linalg.norm(values[hidden]) for it in (filled, seeing)
+        )
+        row(str(seed), *(f"{it:.2%}" for it in errors))

@@ -1,12 +1,14 @@
 """`thaw` on measurements: the mean and the cycle, the patterns, and no degenerate model."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from scipy.signal import lfilter
 
 import tensorthaw as tt
@@ -177,6 +179,7 @@ def test_an_unnamed_map_with_a_coast_or_that_cp_cannot_fit_becomes_one_mode(dims
     assert (fit.rank, fit.model.constraint, fit.modes[-1]) == (2, "orthogonal", "cell")
     assert ("CP is degenerate" in fit.reason) != ((dims, land) == ("time a b", 3))
     assert not fit.loadings("cell").loc[(0, 0)].any()
+    assert "time" not in dims or re.fullmatch(r"a \d b \d", fit.components["name"][1])
 
 
 def test_a_step_preprocesses_in_any_order_and_the_saved_model_undoes_it(planted, tmp_path):
@@ -245,6 +248,19 @@ def test_the_agreement_of_a_weak_pattern_is_that_of_the_halves_own_fits():
     agreement = tt.eof(values, 1, mode=0).model.split_half[0]
     assert agreement == pytest.approx(abs(np.vdot(first, second)), abs=0.05)
     assert agreement < 0.7
+
+
+def test_a_plan_prices_the_patterns_of_a_large_map(tmp_path, capsys):
+    zarr.create_array(tmp_path / "x.zarr", shape=(48, 1000, 2000), chunks=(1, 500, 500), dtype="f4")
+    (tmp_path / "job.yaml").write_text("""
+version: 1
+output: out
+inputs: {x: {tensor: x.zarr, dims: [time, lat, lon]}}
+steps: {levels: {use: granularity, of: x}, model: {use: cp, of: levels, rank: 2}}
+budget: {memory: 2GB}
+""")
+    assert main(["run", str(tmp_path / "job.yaml")])
+    assert re.search(r"needs about 3\.\d+ GB in one process", capsys.readouterr().err)
 
 
 def test_a_large_map_is_read_twice_beside_its_patterns():

@@ -28,7 +28,7 @@ from tensorthaw.decompose.eof.fit import Orthogonal, fit_orthogonal
 from tensorthaw.formatting import counted
 from tensorthaw.granularity.levels import Level
 from tensorthaw.model import CPModel
-from tensorthaw.preprocess.lazy.geography import find_grid
+from tensorthaw.preprocess.lazy.geography import find_grid, unstacked
 from tensorthaw.preprocess.values import ValueScale, is_gridded
 from tensorthaw.tensor import Tensor
 
@@ -55,7 +55,9 @@ def is_field(x: Tensor, scale: ValueScale, options: ModelOptions) -> bool:
 
 
 def field_of(anomalies: Tensor, time: str, shares: np.ndarray, method: str) -> Field:
-    grid = tuple(axis.name for axis in find_grid(anomalies) or ())
+    others = unstacked([axis for axis in anomalies.axes if axis.name != time])
+    unnamed = method == "orthogonal" and len(others) == 2 and all(axis.ordered for axis in others)
+    grid = tuple(axis.name for axis in find_grid(anomalies) or others * unnamed)
     about = describe_removed(anomalies, time), method, grid, anomalies.metadata
     return Field(anomalies.axes, anomalies.mode(time), anomalies.preprocessing, shares, *about)
 

@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorthaw import engine
+from tensorthaw.decompose.cost import EOF_SPARE, eof_bytes
 from tensorthaw.decompose.eof.unfolding import Spectrum, Unfolding
 from tensorthaw.preprocess.chain import in_memory
 from tensorthaw.tensor import Tensor
 
-_SPARE = 8  # directions beyond those wanted, which speed up convergence
 _LONGEST_GRAM = 1024
-_TABLES = 18  # the most that are held at once, each with a row for every slice and cell
 _LEAST_STEPS = 3  # from a random start, before which a weak component may not show
 _RESOLVED = 1e-6  # of the first eigenvalue: single precision says nothing of smaller ones
 
@@ -45,8 +44,10 @@ def leading_spectrum(
     """
     effort = _IN_MEMORY if x.small else _STREAMED
     unfolding = Unfolding(x if in_memory(x) else x.resident(), mode)
-    width = min(most + _SPARE, *unfolding.sizes)
-    engine.check_memory(8 * _TABLES * width * sum(unfolding.sizes), f"Finding {most} patterns in {x}")
+    width = min(most + EOF_SPARE, *unfolding.sizes)
+    engine.check_memory(
+        eof_bytes(unfolding.sizes[0], unfolding.sizes[1], most), f"Finding {most} patterns in {x}"
+    )
 
     def as_asked(spectrum: Spectrum) -> Spectrum:
         return spectrum if unfolding.held == [mode] else spectrum.transposed()
@@ -97,7 +98,7 @@ def _lanczos(
     basis = np.linalg.qr(engine.generator(seed, "eof").standard_normal((size, width)))[0]
     sums, images, products = unfolding.multiply(basis)
     for step in range(1, effort.steps + 1):
-        rotation = _rotation(images)[:, : width + _SPARE]
+        rotation = _rotation(images)[:, : width + EOF_SPARE]
         whole = basis.shape[1] == size
         basis, images, products = (it @ rotation for it in (basis, images, products))
         found = _triplets(sums, images[:, :width], products[:, :width], basis[:, :width])

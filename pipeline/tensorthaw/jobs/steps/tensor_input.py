@@ -64,7 +64,8 @@ class TensorInput(Preprocessing, Step):
         x = self.open_raw(context.files)
         if self.needs_statistics:
             self.preprocessed(x)  # for its errors, such as a series that is too short
-        facts, lines, table = about(self.preprocessed(x, shape_only=True))
+        facts, lines, table = about(x := self.preprocessed(x, shape_only=True))
+        facts["size"] = _size(x)
         opened = [f"Opened {listed_files(context.files)}."] if context.files else []
         return Outcome(
             facts, Section("What was read", [*opened, *self.describe_preprocessing(), *lines], [table])
@@ -81,7 +82,7 @@ class TensorInput(Preprocessing, Step):
         if files and files[0].lower().endswith(SPARSE_FILES):
             nbytes = guessed_rows(files) * 96
             return Size(nbytes, blocks=1 if nbytes <= limits().task_bytes else nbytes // _BLOCK_BYTES + 1)
-        return Size.of(self.open(files, shape_only=True))
+        return _size(self.open(files, shape_only=True))
 
     def cost(self, size: Size, files: list[str]) -> Cost:
         if not size.shape:
@@ -89,6 +90,14 @@ class TensorInput(Preprocessing, Step):
                 sum(map(file_bytes, files)), ANY_STEP_BYTES + 3 * min(size.nbytes, limits().task_bytes), 1
             )
         return size.a_pass(4 * size.block) if self.needs_statistics else Cost()
+
+
+def _size(x: Tensor) -> Size:
+    from tensorthaw.preprocess.lazy.geography import find_grid
+
+    if x.sparse or x.time_mode is None or not (x.ndim == 2 or find_grid(x)):
+        return Size.of(x)
+    return dataclasses.replace(Size.of(x), cells=x.size // x.shape[x.time_mode])
 
 
 class Preprocess(Preprocessing, Step):
