@@ -44,7 +44,7 @@ def of_ranks(search: RankSearch, nbytes: int) -> Section:
         within = describe(answer) if answer else "none of those searched"
         asked = f"The smallest model within a relative error of {search.target_error:g}: {within}."
         text = [asked, f"Without that target, the recommended ranks would be: {best}.", search.reason]
-    table, frontier = _frontier(search)
+    table, frontier = search.table.sort_values(["parameters", "residual"]), search.frontier.index
     spread = frontier[np.linspace(0, len(frontier) - 1, _ROWS).round().astype(int)]
     shown = table[table.index.isin([*spread, *filter(None, [search.best, search.for_target])])]
     rows = [
@@ -57,14 +57,8 @@ def of_ranks(search: RankSearch, nbytes: int) -> Section:
     return Section("The Tucker ranks", [*text, *_cost(search, nbytes)], blocks)
 
 
-def _frontier(search: RankSearch) -> tuple[Any, Any]:
-    """The table from small models to large, and the ranks of those that beat every smaller one."""
-    table = search.table.sort_values(["parameters", "residual"])
-    return table, table.index[table["residual"] < table["residual"].cummin().shift(fill_value=np.inf)]
-
-
 def by_size(search: RankSearch) -> Plot:
-    table, frontier = _frontier(search)
+    table, frontier = search.table.sort_values(["parameters", "residual"]), search.frontier.index
     answer = search.for_target if search.target_error else search.best
     kept = [*frontier[:: -(-len(frontier) // _POINTS)], *filter(None, [answer])]
     points = [

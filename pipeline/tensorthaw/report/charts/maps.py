@@ -8,14 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorthaw.axes import Axis
+from tensorthaw.metadata import Metadata
 from tensorthaw.preprocess.lazy.geography import compass
 from tensorthaw.report.charts.series import rounded
 from tensorthaw.report.sections import Map
 
 
-def map_of(caption: str, values: np.ndarray, grid: Sequence[Axis], unit: str, cells: int) -> Map:
+def map_of(
+    caption: str,
+    values: np.ndarray,
+    grid: Sequence[Axis],
+    unit: str,
+    cells: int,
+    metadata: Metadata | None = None,
+) -> Map:
     """`values` over the rows and columns of `grid`, in up to about so many `cells`, each from the nearest."""
-    geographic = all(compass(axis, 0) for axis in grid)
+    geographic = all(compass(axis, 0, metadata) for axis in grid)
     thinning = max(math.sqrt(values.size / cells), 1)
     nearest, ends = [], []
     for k, axis in enumerate(grid):

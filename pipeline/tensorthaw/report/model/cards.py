@@ -88,7 +88,7 @@ def _charts(subject: Subject, k: int, cells: int) -> Iterator[Chart]:
     if field and field.grid:
         mapped, unit = set(field.grid_names), short(field.units or "the data's units")
         caption = f"The pattern in {unit}, when its series is one standard deviation over its mean"
-        yield map_of(caption, field.map(model, k), field.grid, unit, cells)
+        yield map_of(caption, field.map(model, k), field.grid, unit, cells, field.metadata)
     for axis, slices, loadings in modes:
         if axis.name == time or mapped & {it.name for it in unstacked([axis])}:
             continue

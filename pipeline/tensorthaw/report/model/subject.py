@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
+from tensorthaw.analysis.fields.field import EVERYWHERE
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import Calendar, time_mode
 from tensorthaw.monitor.detection.baseline import Baseline
@@ -134,7 +135,8 @@ class Subject:
         model, field = self.analysis.model, self.analysis.field
         assert model
         if field and field.grid:
-            return f"strongest at {field.name(model, component)}"
+            place = field.name(model, component)
+            return "much the same everywhere" if place == EVERYWHERE else f"strongest at {place}"
         return short_name(model, component, labels)
 
     @cached_property
