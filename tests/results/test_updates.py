@@ -123,6 +123,22 @@ def test_late_events_count_in_their_own_time(teams):
     np.testing.assert_allclose(earlier.expected(day(0), day(42), "6w"), len(events(0, 42)), rtol=0.01)
 
 
+def test_late_events_before_a_stated_period_count_but_those_that_the_fit_has_do_not(teams, caplog):
+    night, late = events(42, 43), events(39, 42, seed=1)[::20]
+    assert teams.update(pd.concat([late, night]), day(42), day(43)).changes["late"] == len(late)
+    assert not caplog.text
+    chosen = teams.update(pd.concat([events(0, 42), night, events(43, 45)]), day(42), day(43))
+    assert chosen.expected().equals(teams.update(night, day(42), day(43)).expected())
+    assert "give no start" in caplog.text
+
+
+def test_a_mistyped_date_ahead_is_no_long_silence(teams, caplog):
+    night = events(42, 43)
+    fit = teams.update(pd.concat([night, night[:1].assign(at=day(400))]))
+    assert fit.forecast_table().equals(teams.update(night).forecast_table())
+    assert "2025-02-04" in caplog.text
+
+
 def test_a_silence_counts_only_in_a_stated_period(teams):
     for nothing in (None, [], events(0, 1)[:0]):
         assert teams.update(nothing).expected().equals(teams.expected())

@@ -145,7 +145,10 @@ class Clock:
         if every is None:
             first, last = self.positions(np.array([start, end]))
             engine.check_memory(int(64 * (last - first)), "A step a slice over that period")
-            edges = self.starts(np.arange(int(first) - 1, int(last) + 2))
+            edges = self.starts(np.arange(int(first) - 1, int(last) + 3))
+            inside = np.flatnonzero((start <= edges) & (edges < end))
+            if len(inside) and not self.regular:  # a listed label may stand anywhere in its slice
+                return edges[inside[0] : inside[-1] + 2]
             return np.concatenate([[start], edges[(start < edges) & (edges < end)], [end]])
         width = _width(every, self.axis.has_dates)
         seconds = width.nanoseconds / 1e9 if isinstance(width, Resolution) else width

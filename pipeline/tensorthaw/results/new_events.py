@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -42,6 +42,8 @@ _log = logging.getLogger(__name__)
 
 Period = tuple[int | None, int | None]
 """The first slice and the one after the last, where they are given."""
+Revision = Callable[[Tensor, int, int, tuple[int, int], bool], tuple[int, int]]
+"""The period to keep, from the events, their time's mode and offset, the period and whether end is given."""
 
 
 @contextmanager
@@ -53,6 +55,7 @@ def reading(
     start: Any = None,
     end: Any = None,
     rows: bool = False,
+    revise: Revision | None = None,
 ) -> Iterator[NewEvents]:
     """The `events` of [start, end), for a fit with those `axes` of labels and that `clock` of time.
 
@@ -63,7 +66,7 @@ def reading(
     if isinstance(events, NewEvents):
         yield events
         return
-    target = _Target(intake or Intake(), tuple(axes), clock)
+    target = _Target(intake or Intake(), tuple(axes), clock, revise)
     period = target.period(start, end)
     with ExitStack() as stack:
         if _is_tensor(events):
@@ -131,6 +134,7 @@ class _Target:
     intake: Intake
     axes: tuple[Axis, ...]
     clock: Clock | None
+    revise: Revision | None = None
 
     def period(self, start: Any, end: Any) -> Period:
         if start is None and end is None:
@@ -232,7 +236,9 @@ class _Target:
             )
             start, end = period
             first = min(first, stop if end is None else end) if start is None else start
-            new = self._empty((first, max(stop, first) if end is None else end), axes)
+            span = first, max(stop, first) if end is None else end
+            span = self.revise(x, order[-1], own, span, end is not None) if self.revise else span
+            new = self._empty(span, axes)
         else:
             new = self._empty(period, axes)
         shift, weights = own - new.offset, slice_weights(x.axes, self.intake.weights)

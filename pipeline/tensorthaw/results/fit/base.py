@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.results.intake import Intake
 from tensorthaw.results.rare import RareLabels
+
+if TYPE_CHECKING:
+    from tensorthaw.results.new_events import Revision
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,12 +71,21 @@ class FitBase:
         return self._times([self._course.windows.partition.size])[0]
 
     def _log(self, use: str) -> LogState:
-        if self.log is None:
-            raise ConfigError(
-                f"{use} needs a fit of events over time, with windows of time alone. This one is of "
-                f"{'other data, such as measurements' if self.analysis.course else 'data without time'}."
+        if self.log:
+            return self.log
+        if self.analysis.course is None:
+            why = "This one is of data without time: fit it with time set."
+        elif self.analysis.field or not self.analysis.additive:
+            why = (
+                "This one is of measurements. expected(start, end) looks ahead, without intervals, and "
+                f'model.transform(new, mode="{self.analysis.course.windows.name}") gives the loadings of new '
+                "slices. To learn from those, fit all of the data again."
             )
-        return self.log
+        else:
+            why = (
+                "This one has missing entries, or windows along another mode too. Fit all of the data again."
+            )
+        raise ConfigError(f"{use} needs a fit of events over time. {why}")
 
     @property
     def _course(self) -> TimeCourse:
@@ -99,12 +111,17 @@ class FitBase:
         return np.argsort(-self.analysis.sizes, kind="stable").tolist()[: self.rank]
 
     def _reading(
-        self, events: Any, start: Any = None, end: Any = None, rows: bool = False
+        self,
+        events: Any,
+        start: Any = None,
+        end: Any = None,
+        rows: bool = False,
+        revise: Revision | None = None,
     ) -> AbstractContextManager[NewEvents]:
         from tensorthaw.results.new_events import reading
 
         clock = self._clock if self.analysis.course else None
-        return reading(self.intake, self.analysis.axes, clock, events, start, end, rows)
+        return reading(self.intake, self.analysis.axes, clock, events, start, end, rows, revise)
 
     def _with_every_label(self, *modes: int) -> Self:
         """The fit with the rare labels of those modes read from their store, in place of their pools.

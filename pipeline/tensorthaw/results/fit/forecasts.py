@@ -277,6 +277,8 @@ class Forecasts(FitBase):
         clock = self._clock
         first, after = clock.starts(np.array([0, len(clock.axis)]))
         start = first if start is None else clock.read("start", start)
+        if end is None and start >= after:
+            raise ConfigError(f"start is past the data, which ends at {self.end}. Give end too.")
         end = after if end is None else clock.read("end", end)
         if every is None and (clock.timed or self.cycles) and clock.slice_seconds < 3600:
             every = "1h"

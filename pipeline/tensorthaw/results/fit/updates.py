@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
+
+import numpy as np
 
 from tensorthaw.formatting import counted, short
 from tensorthaw.results.fit.base import FitBase
 
 _DRIFTED = 0.05
+_NOTHING = 1e-3  # of the rate on the other side of a change
 _LISTED, _NAMED = 10, 3
 
 
@@ -29,6 +32,7 @@ class Updates(FitBase):
         start, end : str, datetime or number, optional
             The period that the events are all of, so that its silences count. By default it runs from the
             first event to the last. Time between the fit's `end` and a given `start` is left unobserved.
+            Events from before `start` count as late, and those from `end` on are left out.
 
         Returns
         -------
@@ -42,10 +46,11 @@ class Updates(FitBase):
         >>> (later.end - fit.end).days, later.rank
         (1, 2)
         """
+        from tensorthaw.analysis.updating.period import taken_period
         from tensorthaw.analysis.updating.update import update
 
         state = self._log("update")
-        with self._reading(events, start, end) as new:
+        with self._reading(events, start, end, revise=partial(taken_period, self.analysis, state)) as new:
             updated = update(self.analysis, state, new)
             baseline = self.baseline and self.baseline.advance(new)
         return replace(
@@ -102,7 +107,12 @@ class Updates(FitBase):
         if news.unplaced:
             lines.append("The recent events show a pattern that no component has. Fit again to give it one.")
         lines += map(self._announce, news.windows if self._log("news").width is None else ())
-        lines += [f"Component {number} has drifted." for number in changes["drifted"]]
+        if drifted := ", ".join(map(str, changes["drifted"])):
+            lines.append(
+                f"Components {drifted} have drifted."
+                if "," in drifted
+                else f"Component {drifted} has drifted."
+            )
         for mode, labels in changes["labels"].items():
             if count := labels["new"]["count"]:
                 named = ", ".join(labels["new"]["first"][:_NAMED]) + ", ..." * (count > _NAMED)
@@ -126,5 +136,6 @@ class Updates(FitBase):
         return f"{what} from {when}: {', and '.join(told)}."
 
 
-def _from_to(values: Iterable[float]) -> str:
+def _from_to(values: np.ndarray) -> str:
+    values = np.where(values < _NOTHING * values.max(), 0, values)
     return "from {:,.10g} to {:,.10g}".format(*(float(f"{it:.3g}") for it in values))
