@@ -3,8 +3,7 @@
 The scripts are in benchmarks/scripts. Memory is the PSS of all processes. A feature without a command of its
 own goes through `run` with no `--cluster`. Where the script takes over 2 s, the target is twice its speed.
 Below that, it is to add under a second. What a feature starts from, a saved fit for us and a table of counts
-for the script, is made beforehand. The cluster has its defaults, so it always starts, but a step on less than
-256 MiB runs on the job's own threads. Only passes over a 500^3 tensor reach its workers.
+for the script, is made beforehand.
 """
 
 import csv

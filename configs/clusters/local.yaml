@@ -3,4 +3,3 @@
 kind: local
 workers: 2          # without this line, one a core
 # memory: 4GB       # a worker's limit; without it, they share the machine's memory equally
-# threads_below: 0  # send the workers even small steps, which are quicker on the job's own threads

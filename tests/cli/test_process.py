@@ -30,7 +30,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", low_rank())
     (tmp_path / "job.yaml").write_text(JOB)
-    (tmp_path / "one.yaml").write_text("kind: local\nworkers: 1\nmemory: 2GB\nthreads_below: 0\n")
+    (tmp_path / "one.yaml").write_text("kind: local\nworkers: 1\nmemory: 2GB\n")
 
 
 def tensorthaw(*words, command=COMMAND):

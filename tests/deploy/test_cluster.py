@@ -21,9 +21,7 @@ from tensorthaw.engine.cluster import ClusterError, current_client
 from tensorthaw.engine.machine import cgroup_limits, machine_memory
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs import cluster
-from tensorthaw.jobs.running import runner
 from tensorthaw.jobs.running.results import RunResults
-from tensorthaw.jobs.spec.job import Job
 from tests.conftest import packaged
 from tests.deploy.support import (
     ROOT,
@@ -153,28 +151,6 @@ def test_a_local_cluster_admits_only_its_job_and_keeps_to_one_thread_and_ends_wi
         use_and_fail()
     assert not any(worker.is_running() for worker in workers)
     assert listening(psutil.Process()) <= before
-
-
-@pytest.mark.parametrize(
-    ("settings", "allow_code", "waits"),
-    [
-        ({}, False, False),
-        ({"threads_below": 100}, False, True),
-        ({"workers": 10**4}, False, True),
-        ({}, True, True),
-    ],
-)
-def test_only_a_step_that_needs_local_workers_waits_for_them(monkeypatch, settings, allow_code, waits):
-    def make(results, item):
-        order.append(item.name)
-        made(results, item)
-
-    order, made = [], RunResults.make
-    monkeypatch.setattr(RunResults, "make", make)
-    monkeypatch.setattr(cluster.Local, "_launch", lambda self: None)
-    monkeypatch.setattr(cluster.Local, "join", lambda self: order.append("join"))
-    runner.run(Job.read("job.yaml", allow_code=allow_code), cluster.choose(cluster_file(**settings)))
-    assert order[:3] == (["data", "join", "model"] if waits else ["data", "model", "join"])
 
 
 def test_a_local_cluster_that_is_too_slow_to_start_is_given_up():

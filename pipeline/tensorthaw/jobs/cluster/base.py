@@ -98,10 +98,6 @@ class Cluster:
         """Wait for the network to come back, and say whether the cluster can be used again."""
         return False
 
-    def prefers_threads(self, nbytes: int, peak_memory: int) -> bool:
-        """Whether a step that reads and holds so much is better run on this process's threads."""
-        return False
-
     def capacity(self) -> Capacity:
         """What a job would have here. Nothing is started to find out."""
         if client := current_client():

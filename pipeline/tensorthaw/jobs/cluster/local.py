@@ -7,9 +7,7 @@ import gc
 import logging
 import os
 import signal
-from typing import Annotated, Any
-
-from pydantic import ByteSize
+from typing import Any
 
 from tensorthaw import engine
 from tensorthaw.engine.cluster import connect
@@ -24,7 +22,6 @@ from tensorthaw.jobs.cluster.base import (
     WorkerMemory,
 )
 from tensorthaw.jobs.settings import Count
-from tensorthaw.options import NOT_BOOLEAN
 
 _MEMORY_A_WORKER = 2**30
 _PRE_SPAWN = "distributed.nanny.pre-spawn-environ"
@@ -33,7 +30,6 @@ _PRE_SPAWN = "distributed.nanny.pre-spawn-environ"
 class LocalSettings(ClusterSettings):
     workers: Count | None = None
     memory: WorkerMemory | None = None
-    threads_below: Annotated[ByteSize, NOT_BOOLEAN] = ByteSize(2**28)
 
 
 class Local(Distributed):
@@ -47,11 +43,6 @@ class Local(Distributed):
         fitting = max(1, min(engine.thread_count(), total // (each or _MEMORY_A_WORKER)))
         workers = self.settings.workers or fitting
         return Capacity(workers, min(int(each or total), total // workers))
-
-    def prefers_threads(self, nbytes: int, peak_memory: int) -> bool:
-        """They have the same cores, share the data, and have loaded their code already."""
-        workers, memory = self.capacity()
-        return nbytes < self.settings.threads_below and workers * peak_memory <= memory
 
     def reconnect(self) -> bool:
         return False  # with no network to fail, whatever killed the workers would do so again

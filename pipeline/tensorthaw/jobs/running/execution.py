@@ -55,8 +55,10 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
         while waiting or steps.running:
             for item in list(waiting):
                 if set(item.step.needs()) <= results.records.keys() and _fits(item, steps.running, prices):
+                    if not _starts_at_once(item, prices[item.name]):
+                        cluster.join()
                     waiting.remove(item)
-                    steps.start(item, _place(item, prices[item.name], results, cluster))
+                    steps.start(item, allot(results.job, prices[item.name], cluster))
             ingesting = any(it.step.keeps_history and it.name in steps.running for it in planned)
             if preloads := cluster.client and ingesting and any(not it.step.publishes for it in waiting):
                 preloading.preload_client()
@@ -69,8 +71,6 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
                 check_fit(results.job, known, cluster)
                 if preloads:
                     preloading.preload_workers(cluster.client)
-        if not cluster.client and not all(it.step.is_input for it in planned if not it.result):
-            cluster.join()  # one that can't start fails the job, however small that is
         with suppress(ClusterError), cluster_faults():
             client = current_client()
             peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
@@ -92,31 +92,11 @@ def _interrupted(
     return [item, *(other for other, failure in others if failure)]
 
 
-def _place(item: Planned, cost: Cost, results: RunResults, cluster: Cluster) -> Allotment:
-    """Wait for the cluster if the step needs it. Until a step does, work goes to this process's threads."""
-    # Users' own code may hold the GIL.
-    ours = not results.job.allow_code and type(item.step).__module__.startswith("tensorthaw.")
-    nbytes = _bytes_behind(item, cost, results)
-    if ours and not cluster.client and cluster.prefers_threads(nbytes, cost.peak_memory):
-        with engine.threads(min(cluster.capacity().workers, engine.thread_count())):
-            return allot(results.job, cost, Cluster())
-    if not _starts_at_once(item, cost):
-        cluster.join()
-    return allot(results.job, cost, cluster)
-
-
-def _bytes_behind(item: Planned, cost: Cost, results: RunResults) -> int:
-    """What a step may read. One that works on another's result can go back to the job's inputs."""
-    steps, records = results.job.steps, dict(results.records)
-    if item.step.is_input or (cost.bytes_read and all(steps[name].is_input for name in item.step.needs())):
-        return cost.bytes_read
-    return max([cost.bytes_read, *(it.facts.get("size", {}).get("nbytes", 0) for it in records.values())])
-
-
 def _starts_at_once(item: Planned, cost: Cost) -> bool:
     """An input that this process reads by itself doesn't wait for the cluster."""
     if not (item.step.is_input and cost.bytes_read):
         return item.step.is_input
+
     return cost.bytes_read <= limits().local_input_bytes
 
 
