@@ -115,6 +115,12 @@ def test_min_fit_fails_on_the_night_that_spoils_the_fit_and_not_after_it(project
     assert run(project, "--set", "checks.min_fit=0.99") == 3
 
 
+def test_a_night_is_scored_though_a_changed_setting_starts_the_model_afresh(project, capsys):
+    write(project, DAYS, sorted(usual(DAYS) + SCAN))
+    assert run(project, "--set", "steps.model.rank=1") == 4
+    assert "\n".join(digest(project)["lines"]) in capsys.readouterr().out
+
+
 def test_a_model_without_windows_gets_a_digest_too(tmp_path):
     log = {"events": "logs/*/conn.*", "modes": ["id.orig_h", "id.resp_h"], "time": "ts", "resolution": "1h"}
     steps = {"model": {"use": "cp", "of": "conn", "rank": 2, "restarts": 1}}

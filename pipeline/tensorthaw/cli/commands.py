@@ -263,7 +263,8 @@ def _digest_lines(summary: dict[str, Any]) -> list[str]:
     digests = {
         name: it for name, it in summary["digests"].items() if summary["settings"][name]["use"] == "cp"
     }
-    told = {name: it["lines"] for name, it in digests.items() if summary["results"][name]["since_last"]}
+    later = {name for name, it in digests.items() if it["scored"] or summary["results"][name]["since_last"]}
+    told = {name: it["lines"] for name, it in digests.items() if name in later}
     return [
         line for name, lines in told.items() for line in ["", *[f"{name}:"] * (len(told) > 1), *lines, ""]
     ]

@@ -83,7 +83,8 @@ def _failures(
             yield f"it found no structure, and min_fit is {checks.min_fit:g}.{_worst(facts)}"
         elif fit < checks.min_fit:
             yield f"its fit is {fit:.4f}, and min_fit is {checks.min_fit:g}.{_worst(facts)}"
-    if checks.max_drift is not None and facts.get("since_last"):
+    # Components that were searched for again may split and merge, for reasons that are not in the new data.
+    if checks.max_drift is not None and facts.get("since_last") and not facts["since_last"].get("searched"):
         drifts = {it["component"]: it["drift"] for it in facts["since_last"]["drift"]}
         for component, drift in (drifts | dict.fromkeys(facts["since_last"]["gone"], 1.0)).items():
             if drift > checks.max_drift:

@@ -77,6 +77,7 @@ class CP(Screening, ModelOptions):
         return fit, replace(outcome, section=replace(outcome.section, notices=last.section["notices"]))
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
+        from tensorthaw import engine
         from tensorthaw.analysis.findings import find, fit_baseline
         from tensorthaw.analysis.forecasting.state import LogState
         from tensorthaw.analysis.modelling import analyse
@@ -101,8 +102,9 @@ class CP(Screening, ModelOptions):
         modelled, rare = self._folded_in(context, screened, modelled)
         analysis, model, facts = modelled.analysis, modelled.analysis.model, dict(modelled.facts)
         raw = windowed and self._raw(context)
-        baseline = fit_baseline(modelled, raw) if raw else None
-        log = LogState.of(modelled, windowed, raw)
+        passes = (lambda: raw and fit_baseline(modelled, raw)), lambda: LogState.of(modelled, windowed, raw)
+        # With pooled labels, each takes too much memory to run beside the other.
+        baseline, log = [it() for it in passes] if rare else engine.concurrently(*passes)
         fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline, rare=rare)
         if rare:
             release_memory()  # that of the passes' sums

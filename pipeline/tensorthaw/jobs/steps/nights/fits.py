@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensorthaw.errors import DataError
 from tensorthaw.results.thaw import Thaw
 
 if TYPE_CHECKING:
@@ -16,7 +17,11 @@ def saved_fit(context: Context, folder: Path) -> Thaw:
     """That of a `cp` step's result, which is in `folder`."""
     shared = context.results.shared
     if ("fit", folder) not in shared:
-        shared["fit", folder] = Thaw.read(folder)
+        try:
+            shared["fit", folder] = Thaw.read(folder)
+        except DataError as error:
+            way_out = "Restore it, or run the job with --force to fit the stored events again."
+            raise DataError(str(error).replace("Save it again.", way_out)) from None
     return shared["fit", folder]
 
 

@@ -39,6 +39,15 @@ def mark_of(context: Context, of: str) -> Facts | None:
     return asdict(Mark.of(log[2], context.results.tensor(log[0]).sum())) if log else None
 
 
+def earlier_end(context: Context, of: str) -> int | None:
+    """The tick at which the input's store ended before this run, if the run has added later events."""
+    if not (log := log_of(context, of)):
+        return None
+    before, now = context.results.shared.get(("before", log[0])), log[2].modes[-1]
+    grown = before and (before.width, before.timezone) == (now.width, now.timezone)
+    return before.span.stop if grown and before.span.stop < now.span.stop else None
+
+
 def growth_since(context: Context, of: str, mark: Facts | None, end: int) -> Growth | None:
     """What the input has gained since that mark, when its events came before the tick `end`."""
     if not (mark and (log := log_of(context, of))):

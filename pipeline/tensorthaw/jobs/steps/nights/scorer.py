@@ -27,6 +27,13 @@ SCORER = "scorer.npz"
 
 def fit_scorer(context: Context, name: str, end: int | None = None) -> Thaw | None:
     """The default fit of the log `name` before the tick `end`, or None if it has no event there."""
+    shared, key = context.results.shared, ("scorer", name, end)
+    if key not in shared:  # the models of a sweep need only one
+        shared[key] = _fit(context, name, end)
+    return shared[key]
+
+
+def _fit(context: Context, name: str, end: int | None) -> Thaw | None:
     results = context.results
     log, source = results.tensor(name), results.job.steps[name]
     size = log.shape[-1] if end is None else min(end - first_tick(log), log.shape[-1])

@@ -12,7 +12,7 @@ from tensorthaw.analysis.clock import Clock
 from tensorthaw.analysis.schedule import Schedule
 from tensorthaw.axes import Calendar, Steps
 from tensorthaw.jobs.steps.nights.fits import saved_fit
-from tensorthaw.jobs.steps.nights.logs import Facts, growth_since, is_unchanged, log_of, mark_of
+from tensorthaw.jobs.steps.nights.logs import Facts, earlier_end, growth_since, is_unchanged, log_of, mark_of
 from tensorthaw.jobs.steps.nights.scorer import SCORER, fit_scorer
 from tensorthaw.monitor.nights import first_tick, has_outgrown, list_changes
 from tensorthaw.resolution import Resolution
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 _LAST_FILES, _NEWS = 8, 4
+_SMALL = 0.1  # of the log
 _FIRST = "The model is new, so nothing was scored. Later runs will score their new events."
 _UNSCORED = "These are measurements, and only counts or amounts of events are scored."
 
@@ -55,24 +56,34 @@ class Night:
 def score_night(context: Context, of: str, last: Record | None) -> Night | None:
     """Score what the input has gained since the step's `last` result, if that can be told.
 
-    A scorer is fitted only once it is needed, so a job that runs once pays nothing for it.
+    A scorer is fitted only once it is needed, so a job that runs once pays nothing for it. It also stands in
+    for a last result that is damaged, or of other settings or of an earlier version.
     """
     if not (context.previous and last and (state := last.facts.get("night"))):
-        return None
-    end = state["until"] - state["schedule"]["silence"]
-    if not (grown := growth_since(context, of, state["mark"], end)):
+        if (end := earlier_end(context, of)) is None:
+            return None
+        state = {"mark": mark_of(context, of), "schedule": asdict(Schedule()), "until": end}
+        return _score_afresh(context, of, state, arrived=True)
+    if not (grown := growth_since(context, of, state["mark"], _last_end(state))):
         return None
     if state.get("scorer_events") is None:
         return _score(context, saved_fit(context, context.previous), state, grown)
-    if not (fit := Thaw.read(context.previous / SCORER)):
-        if not (fit := fit_scorer(context, context.results.job.upto(of)[0], end)):
-            return None
-        # It has the late events already, so new ones are told by their time, and not by their parts.
-        state = state | {"scorer_events": state["mark"]["events"]}
-        later = growth_since(context, of, state["mark"] | {"parts": ""}, end)
-        assert later
-        grown = replace(later, complete=True, arrived=grown.arrived)
-    return replace(_score(context, fit, state, grown), scorer_events=state["scorer_events"])
+    if fit := Thaw.read(context.previous / SCORER):
+        return replace(_score(context, fit, state, grown), scorer_events=state["scorer_events"])
+    return _score_afresh(context, of, state, grown.arrived)
+
+
+def _last_end(state: Facts) -> int:
+    return state["until"] - state["schedule"]["silence"]
+
+
+def _score_afresh(context: Context, of: str, state: Facts, arrived: bool) -> Night | None:
+    """With a new scorer. It has the late events already, so new ones are told by time, and not by parts."""
+    grown = growth_since(context, of, state["mark"] | {"parts": ""}, _last_end(state))
+    if not (grown and (fit := fit_scorer(context, context.results.job.upto(of)[0], _last_end(state)))):
+        return None
+    night = _score(context, fit, state, replace(grown, complete=True, arrived=arrived))
+    return replace(night, scorer_events=state["mark"]["events"])
 
 
 def _score(context: Context, fit: Thaw, state: Facts, grown: Growth) -> Night:
@@ -111,6 +122,9 @@ def with_digest(
         refitted = (f"{it[0].upper()}{it[1:]}." for it in (list_changes(since) if since else ()))
         news = list(fit.news if after else refitted)
         digest |= {"news": news, "lines": [*digest["lines"], *news[:_NEWS]]}
+        small = night.growth.x.sum() < _SMALL * night.growth.mark.total
+        if since and own and not after and night.growth.complete and small and not digest["alert"]:
+            since["searched"] = True  # the refit was due, and this night explains none of what it changes
     digests.save_digest(context.folder, digest, night.findings if night else None)
     if night:
         state = {"mark": asdict(night.growth.mark), **_schedule_after(night, fit if own else None)}
