@@ -132,7 +132,7 @@ class Cost:
     """The bytes and the tasks of one pass of a step, and a bound on what it holds on one thread.
 
     Of that, only the calling process holds `client`. Beyond it, a step keeps blocks of `kept` bytes in all,
-    if there is room for them. With `many_labels`, the calling process has none to spare for the tasks.
+    if there is room for them.
     """
 
     bytes_read: int = 0
@@ -140,4 +140,3 @@ class Cost:
     tasks: int = 0
     client: int = 0
     kept: int = 0
-    many_labels: bool = False

@@ -92,6 +92,18 @@ def test_a_saved_fit_needs_no_output_and_a_stray_copy_says_so(fit, out, tmp_path
         tt.load(shutil.copy(out / "model" / "fit.npz", tmp_path / "stray.npz")).groups("item")
 
 
+@pytest.mark.parametrize("options", [{}, {"loss": "gaussian", "width": "20d"}])
+def test_a_heavy_label_whose_partners_are_all_rare_has_loadings_and_a_group(log, options):
+    counts = log["item"].value_counts()
+    items = [it for it in counts.index[counts <= 4] if int(it[1:]) % 3 == 1][:200]
+    loner = pd.DataFrame({"user": "u9001", "item": items, "time": log["time"][: len(items)]})
+    fit = thawed(pd.concat([log, loner]), rank=3, **options)
+    assert "u9001" in fit.analysis.axes[0][:]
+    groups = fit.groups("user")
+    assert groups["u9001"] == groups[groups.index.str[1:].astype(int) % 3 == 1].mode()[0]
+    assert fit.loadings("user").loc["u9001"].abs().idxmax() == groups["u9001"]
+
+
 def test_an_update_keeps_the_rare_labels(fit):
     more = long_log(1000, seed=1).assign(time=pd.Timestamp("2024-02-10"))
     assert purity(fit.update(more).groups("user")) > 0.98

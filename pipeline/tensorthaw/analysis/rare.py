@@ -136,28 +136,47 @@ def _on_rows(
 
 def _joined(analysis: Analysis, k: int, mode: LongMode, pool_fitted: bool) -> tuple[Analysis, LongMode]:
     """The analysis with the rare labels counted in mode `k`, and their rows at the scale of its model."""
-    refitted, sums, squares = [], 0.0, 0.0
+    refitted, sums, squares = [], np.zeros(1), np.zeros(1)
     for (_, rows), (_, rare, places) in zip(mode.factor.read(mode.scratch), mode.runs(), strict=True):
         refitted.append(rows[places >= 0])
-        sums, squares = (
-            sums + rare.sum(axis=0, dtype=float),
-            squares + np.einsum("ir,ir->r", rare, rare, dtype=float),
-        )
+        sums = sums + rare.sum(axis=0, dtype=float)
+        squares = squares + np.einsum("ir,ir->r", rare, rare, dtype=float)
     heavy, factor, pool = np.vstack(refitted).astype(float), analysis.factors[k].copy(), analysis.axes[k].pool
-    to_own = _ratios(factor[mode.places], heavy, analysis.positive)
+    # A fit that left out the pools has not seen a heavy label whose partners are all rare.
+    seen = analysis.groups[k][mode.places] >= 0
+    to_own = _ratios(factor[mode.places[seen]], heavy[seen], analysis.positive)
     if not pool_fitted:
-        factor[pool] = to_own * sums
+        factor[pool], factor[mode.places[~seen]] = to_own * sums, to_own * heavy[~seen]
         analysis = _with_factor(analysis, k, factor)
     if (model := analysis.model) is None:
         return analysis, replace(mode, scales=to_own)
     own = model.dims.index(mode.axis.name)
-    scales = _ratios(model.rows(own, mode.places), heavy, analysis.positive)
+    rows = model.rows(own, mode.places)
+    fitted = rows.any(axis=1)
+    scales = _ratios(rows[fitted], heavy[fitted], analysis.positive)
+    model = _with_rows(model, own, mode.places[~fitted], heavy[~fitted] * scales)
     lengths = np.sqrt(np.square(model.loadings[own]).sum(axis=0) + scales**2 * squares).clip(1e-300)
     loadings = tuple(it / lengths if j == own else it for j, it in enumerate(model.loadings))
     model, scales = replace(model, loadings=loadings, weights=model.weights * lengths), scales / lengths
     totals = loadings[own].sum(axis=0) + scales * sums
     sizes = analysis.sizes / totals.clip(1e-300) if analysis.positive else mode.sizes
-    return replace(analysis, model=model), replace(mode, scales=scales, sizes=sizes)
+    groups = [it.copy() for it in analysis.groups]
+    groups[k][mode.places[~seen]] = group_of(heavy[~seen] * scales, sizes)
+    return replace(analysis, model=model, groups=tuple(groups)), replace(mode, scales=scales, sizes=sizes)
+
+
+def group_of(rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """For each row, the component that is largest once it is scaled by `sizes`; or -1 for a row of zeros."""
+    scaled = np.abs(rows) * sizes
+    return np.where(scaled.any(axis=1), scaled.argmax(axis=1), -1)
+
+
+def _with_rows(model: CPModel, mode: int, slices: np.ndarray, rows: np.ndarray) -> CPModel:
+    occupied, loadings = list(model.occupied), list(model.loadings)
+    occupied[mode] = np.union1d(occupied[mode], slices)
+    loadings[mode] = model.rows(mode, occupied[mode])
+    loadings[mode][np.searchsorted(occupied[mode], slices)] = rows
+    return replace(model, occupied=tuple(occupied), loadings=tuple(loadings))
 
 
 def _ratios(wanted: np.ndarray, rows: np.ndarray, positive: bool) -> np.ndarray:

@@ -52,6 +52,8 @@ class RareLabels:
         """Save the rows, a run at a time. Also counts the labels of each mode, and of each component."""
         import zarr
 
+        from tensorthaw.analysis.rare import group_of
+
         digest, rank, facts = hashlib.sha256(), len(analysis.sizes), {}
         group = zarr.create_group(folder / STORE, zarr_format=3)
         for k, mode in long.items():
@@ -69,8 +71,7 @@ class RareLabels:
             own = analysis.groups[k][mode.places]
             counts = np.bincount(own[own >= 0], minlength=rank)
             for first, rows, places in mode.runs():
-                sizes = np.abs(rows) * mode.sizes.astype(np.float32)
-                groups = np.where(sizes.any(axis=1), sizes.argmax(axis=1), -1)
+                groups = group_of(rows, mode.sizes)
                 labels = mode.axis.take(np.arange(first, first + len(rows))).astype(kinds[0])
                 for array, values in zip(arrays, (labels, places, groups, rows), strict=True):
                     array[first : first + len(rows)] = values

@@ -129,16 +129,18 @@ def cp(
     warm = WarmStart(init, x, rank, fixed)
     plain = loss == Gaussian.name and nonnegative is False and exposure is None and init is None
     every = list(map(np.arange, x.shape)) if plain and _has_few_slices(x) else []
-    problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit, exposure, every or warm.slices)
-    _check_prior(prior, problem.loss)
-    problem = calibrate_loss(dataclasses.replace(problem, prior=prior / problem.divisor), rank, seed)
-    problem = dataclasses.replace(problem, fixed_modes=fixed)
-    given = warm.factors(problem)
-    rough = partial(cp, rank=rank, loss=loss, nonnegative=problem.nonnegative, restarts=restarts, seed=seed)
+    rough = partial(cp, rank=rank, loss=loss, restarts=restarts, seed=seed)
     rough = partial(rough, max_iter=max_iter, tol=tol and max(tol, _SAMPLE_TOL))
-    sharded = None if given else fit_sharded(problem, rank, rough, max_iter, tol, seed)
+    with engine.serial_blas:  # once, since each change of its limit takes as long as a small sweep
+        problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit, exposure, every or warm.slices)
+        _check_prior(prior, problem.loss)
+        problem = calibrate_loss(dataclasses.replace(problem, prior=prior / problem.divisor), rank, seed)
+        problem = dataclasses.replace(problem, fixed_modes=fixed)
+        given, rough = warm.factors(problem), partial(rough, nonnegative=problem.nonnegative)
+        sharded = None if given else fit_sharded(problem, rank, rough, max_iter, tol, seed)
+        model = sharded or _fit_whole(problem, given, rank, starts, max_iter, tol, seed)
     model = dataclasses.replace(
-        sharded or _fit_whole(problem, given, rank, starts, max_iter, tol, seed),
+        model,
         value_transform=transform,
         rates=rates,
         value_unit=value_unit if transform == "log1p" else None,

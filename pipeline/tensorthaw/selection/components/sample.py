@@ -13,6 +13,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.errors import DataError
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.bursts import damp_bursts
+from tensorthaw.preprocess.pooling import pools_of
 from tensorthaw.preprocess.sampling import thin_entries
 from tensorthaw.selection.components.halves import Halves
 from tensorthaw.tensor import Tensor
@@ -56,7 +57,9 @@ class Sample:
 
     @classmethod
     def of(cls, events: Tensor, line: Timeline, seed: int) -> Sample:
-        most = max(limits().task_bytes // _BYTES_AN_ENTRY, _LEAST_SAMPLE)
+        # Where rare labels are pooled few events share a cell, so no sum of them is smaller than they are.
+        copies = (events.ndim + 1) / 2 if pools_of(events.axes, long=True) else 1
+        most = max(int(limits().task_bytes / (copies * _BYTES_AN_ENTRY)), _LEAST_SAMPLE)
         labels = sum(events.shape) - events.shape[line.mode]
         wanted = min(max(_EVENTS_A_LABEL * labels, _ENOUGH), most)
         share = 1.0 if events.nnz <= most else min(wanted / events.sum(), 1.0)
