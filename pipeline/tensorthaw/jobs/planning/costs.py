@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from tensorthaw import engine
@@ -16,7 +15,7 @@ from tensorthaw.jobs.cluster import Cluster
 from tensorthaw.jobs.planning.plan import Planned
 from tensorthaw.jobs.record import Record
 from tensorthaw.jobs.spec.job import Job
-from tensorthaw.sizes import Cost, Size, one_task_bytes
+from tensorthaw.sizes import Cost, Size
 
 _ANY_WORKER = _PROCESS = 256 * 10**6  # the latter is Python with the libraries
 _BUSY_IF_SMALL = 4  # the starts or the folds that are fitted at once share the tensor, but not its copies
@@ -37,8 +36,7 @@ def costs(job: Job, planned: list[Planned], results: Mapping[str, Record]) -> di
             )
             sizes[name] = step.sized(taken)
             if name not in results:
-                many = taken.is_long and taken.nbytes > one_task_bytes(pooled=True)
-                prices[name] = replace(step.cost(taken, item.data.fresh), many_labels=many)
+                prices[name] = step.cost(taken, item.data.fresh)
     return prices
 
 
