@@ -66,8 +66,8 @@ class Files:
         found: Any = self._call("find", f"{self.root}/{folder}".rstrip("/"), verb="listed", detail=True) or {}
         return {path[len(self.root) + 1 :]: entry["size"] for path, entry in found.items()}
 
-    def sync(self, keys: Sequence[str], contents: bool = True) -> None:
-        """Make local files' entries in the folders above them, and their `contents`, survive a power cut."""
+    def sync(self, keys: Sequence[str], contents: bool = True, entries: bool = True) -> None:
+        """Make local files' `contents`, and their `entries` in the folders above, survive a power cut."""
         if not self.local:
             return  # an object store answers a write only once it is durable
         paths = {f"{self.root}/{key}" for key in keys} if contents else set()
@@ -77,7 +77,7 @@ class Files:
             each: Any = pool.map if len(paths) > _CONCURRENT_SYNCS else map
             with accessing(self.location, "written"):
                 list(each(partial(_fsync, flags=os.O_RDWR if os.name == "nt" else os.O_RDONLY), paths))
-            list(each(_fsync_folder, [*folders, os.path.dirname(self.root)]))
+            list(each(_fsync_folder, [*folders, os.path.dirname(self.root)] if entries else []))
 
     def remove(self, keys: Sequence[str]) -> None:
         """Delete files, and folders with all that they hold."""

@@ -203,3 +203,22 @@ def test_shards_are_durable_before_the_manifest_is_written(tmp_path, monkeypatch
     tt.convert(np.ones((4, 5, 6)), tmp_path / "x")
     files = [path for path in (tmp_path / "x").rglob("*") if path.is_file()]
     assert [path for path in files if path.stat().st_ino not in synced] == [manifest]
+
+
+def test_coordinates_that_label_no_mode_are_kept(tmp_path):
+    coords = {
+        "lat": (("y", "x"), np.arange(12.0).reshape(3, 4), {"units": "degrees_north"}),
+        "data": ("y", ["north", "middle", "south"]),
+        "seen": ("x", np.arange(4).astype("M8[D]").astype("M8[ns]")),
+        "height": ((), 2.0, {"units": "m"}),
+    }
+    array = xr.DataArray(np.ones((3, 4)), coords, ["y", "x"])
+    given = tt.open_tensor(array).to_xarray().coords
+    converted = tt.convert(array, tmp_path / "x")
+    for found in (
+        converted.to_xarray(),
+        tt.open_tensor(tmp_path / "x").to_xarray(),
+        xr.open_zarr(tmp_path / "x"),
+    ):
+        for name in coords:
+            assert found.coords[name].variable.identical(given[name].variable)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,16 +19,20 @@ from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import FORMAT, KIND, MANIFEST
 
 
+def is_array_name(name: str) -> bool:
+    return bool(name.strip(". ")) and name != GROUP and name[:2] != "__" and not {"/", "\\"} & set(name)
+
+
 @dataclass(frozen=True)
 class Destination:
-    """A store of these `arrays`: the tensor's values, then each mode's labels."""
+    """A store of these `arrays`: the tensor's values, then each mode's labels, then other coordinates."""
 
     store: str
     arrays: tuple[str, ...]
 
     def __post_init__(self) -> None:
         for name in self.arrays:
-            if not name.strip(". ") or name == GROUP or name.startswith("__") or {"/", "\\"} & set(name):
+            if not is_array_name(name):
                 raise ConfigError(f"A mode of a Zarr store can't be called {name!r}. Rename it.")
 
     @property
@@ -59,11 +63,17 @@ class Destination:
         return None
 
     def put(self, contents: Mapping[str, bytes | memoryview]) -> None:
+        """Their contents are durable at once, and their names after `settle`."""
         files = Files(self.store)
         # This also stops the tasks that are still running when a conversion fails and clears up.
         if files.get(GROUP) is None:
             raise DataError(f"{shown(self.store)} was removed, or a worker can't see it. Use a shared path.")
-        files.put(contents, durable=True)
+        files.put(contents)
+        files.sync(list(contents), entries=False)
+
+    def settle(self, keys: Sequence[str]) -> None:
+        """Many files share their folders, so those are synced once for all."""
+        Files(self.store).sync(keys, contents=False)
 
     def clear(self) -> None:
         """Remove what a conversion wrote. The marker goes late, so that an interrupted removal can resume."""

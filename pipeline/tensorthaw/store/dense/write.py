@@ -25,7 +25,7 @@ from tensorthaw.filesystem.location import Location, absolute, read_with_retries
 from tensorthaw.grid import Box, Grid, grown, ranges
 from tensorthaw.source import Source
 from tensorthaw.store.dense.converted import Converted
-from tensorthaw.store.dense.destination import Destination
+from tensorthaw.store.dense.destination import Destination, is_array_name
 from tensorthaw.store.dense.fetch import store_at
 from tensorthaw.store.dense.manifest import MANIFEST, DenseManifest
 from tensorthaw.store.dense.shard import Sharding, compressed_size
@@ -67,10 +67,10 @@ def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) 
         )
     source = x.source if isinstance(x.source, DenseSource) else x.resident().source
     sharding = _sharding(source, _chunk(source) if chunks is None else _check_chunks(chunks, x))
-    variable = "data"
-    while variable in x.dims:
+    variable, auxiliary = "data", _auxiliary(x)
+    while variable in (*x.dims, *auxiliary):
         variable += "_"
-    destination = Destination(absolute(store), (variable, *x.dims))
+    destination = Destination(absolute(store), (variable, *x.dims, *auxiliary))
     files, shards = _metadata(x, destination, sharding), Grid(x.shape, sharding.sides)
     destination.claim()
     try:
@@ -79,13 +79,27 @@ def convert(x: Tensor, store: Location, *, chunks: Sequence[int] | None = None) 
         labels = {key: zlib.crc32(data) for key, data in files.items() if not key.endswith("zarr.json")}
         manifest = DenseManifest(x.shape, written.summary, written.largest, np.array(written.seals), labels)
         destination.put(files)
-        destination.put({f"{variable}/{MANIFEST}": manifest.encode()})
+        destination.settle([*files, *(_shard_key(variable, shards, k) for k in range(len(shards)))])
+        destination.put({(last := f"{variable}/{MANIFEST}"): manifest.encode()})
+        destination.settle([last])
     except BaseException:
         with suppress(Exception):  # the error that brought us here says more
             destination.clear()
         raise
     name, stored = shown(destination.store), store_at(destination.store)
-    return Tensor(read_with_retries(name, lambda: Converted(zarr.open_group(stored, mode="r"), name)), x.axes)
+    converted = read_with_retries(name, lambda: Converted(zarr.open_group(stored, mode="r"), name))
+    return Tensor(converted, x.axes, x.metadata)
+
+
+def _auxiliary(x: Tensor) -> dict[str, tuple[Sequence[str], np.ndarray]]:
+    """The coordinates that label no mode, still fit the tensor, and can be listed by name."""
+    sizes = dict(zip(x.dims, x.shape, strict=True))
+    return {
+        name: (dims, values)
+        for name, (dims, values) in x.metadata.auxiliary.items()
+        if tuple(map(sizes.get, dims)) == values.shape and name not in sizes
+        if is_array_name(name) and name.split() == [name]
+    }
 
 
 def _check_chunks(chunks: Any, x: Tensor) -> tuple[int, ...]:
@@ -141,23 +155,32 @@ def _values(box: Box, source: Source) -> np.ndarray:
 
 def _metadata(x: Tensor, destination: Destination, sharding: Sharding) -> dict[str, bytes]:
     """Every file but the shards and the manifest."""
-    import xarray as xr
-
     counting = [axis.name for axis in x.axes if type(axis) is Steps and (axis.first, axis.step) == (0, 1)]
     described, coords = x.metadata.coord_attrs, dict[str, Any]()
     for axis in x.axes:
         if axis.name not in counting:
-            labels, attributes = _coordinate(axis)
-            coords[axis.name] = axis.name, labels, {**described.get(axis.name, {}), **attributes}
+            labels, own = _coordinate(axis)
+            coords[axis.name] = axis.name, labels, {**described.get(axis.name, {}), **own}
+    for name, (dims, values) in (auxiliary := _auxiliary(x)).items():
+        coords[name] = (
+            dims,
+            values.astype(object) if values.dtype.kind == "U" else values,
+            described.get(name),
+        )
+    attributes = dict(x.metadata.attrs) | ({"coordinates": " ".join(auxiliary)} if auxiliary else {})
     zones = [axis.timezone for axis in x.axes if isinstance(axis, Calendar) and axis.timezone]
     files: dict[str, Any] = {}
     memory: Any = MemoryStore(files)
-    try:
-        xr.Dataset(coords=coords, attrs={MARKER: destination.marker}).to_zarr(
-            memory, zarr_format=3, consolidated=False
-        )
-    except (ValueError, TypeError, NotImplementedError) as error:
-        raise DataError(f"The labels of {x} can't be stored: {error}") from None
+    if coords:
+        import xarray as xr
+
+        try:
+            labelled = xr.Dataset(coords=coords, attrs={MARKER: destination.marker}).reset_coords()
+            labelled.to_zarr(memory, zarr_format=3, consolidated=False)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise DataError(f"The labels of {x} can't be stored: {error}") from None
+    else:  # which spares importing xarray
+        zarr.create_group(memory, attributes={MARKER: destination.marker})
     zarr.create_array(
         memory,
         name=destination.arrays[0],
@@ -168,7 +191,7 @@ def _metadata(x: Tensor, destination: Destination, sharding: Sharding) -> dict[s
         compressors=sharding.codec,
         fill_value=np.nan if sharding.dtype.kind == "f" else 0,
         dimension_names=x.dims,
-        attributes={**x.metadata.attrs, **({"timezone": zones[0]} if zones else {})},
+        attributes=attributes | ({"timezone": zones[0]} if zones else {}),
     )
     # xarray looks for consolidated metadata first, and zarr warns that its specification lacks it.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -207,10 +230,14 @@ class _Written:
         )
 
 
+def _shard_key(variable: str, shards: Grid, number: int) -> str:
+    return "/".join(map(str, (variable, "c", *shards.position(number))))
+
+
 def _write_shard(
     number: int, source: Source, shards: Grid, sharding: Sharding, destination: Destination
 ) -> _Written:
     values = _values(shards.box(number), source)
     content, seal, largest = sharding.encode(values)
-    destination.put({"/".join(map(str, (destination.arrays[0], "c", *shards.position(number)))): content})
+    destination.put({_shard_key(destination.arrays[0], shards, number): content})
     return _Written(Summary.of(values), largest, (seal,))
