@@ -155,7 +155,7 @@ class Cropped(Mapped):
 
 
 class WholeSlices(Source):
-    """A sparse source whose blocks are in the order of the last mode, with those that share a slice joined."""
+    """A sparse source with its blocks joined wherever they share a slice of the last mode."""
 
     def __init__(self, base: Source, edges: list[int], spans: list[int]) -> None:
         self.shape, self.sparse, self.nbytes, self.spans = base.shape, True, base.nbytes, np.array(spans)
@@ -165,7 +165,9 @@ class WholeSlices(Source):
     def of(cls, base: Source, most_bytes: int) -> Source | None:
         """From a pass; or None if a block would then be larger than that, or they are out of order."""
         edges, spans, last, held = [0], [0], -1, 0
-        for index, (side, nbytes) in enumerate(engine.collect(_on_block, range(len(base)), base, _extent, ())):
+        for index, (side, nbytes) in enumerate(
+            engine.collect(_on_block, range(len(base)), base, _extent, ())
+        ):
             if nbytes and held and side.start > last:
                 edges, spans, held = [*edges, index], [*spans, side.start], 0
             if nbytes and (side.start < last or (held := held + nbytes) > most_bytes):
@@ -177,7 +179,9 @@ class WholeSlices(Source):
         return len(self._edges) - 1
 
     def read(self, index: int) -> Block:
-        return SparseBlock.join([self._base.read(k).to_sparse() for k in range(*self._edges[index : index + 2])])
+        return SparseBlock.join(
+            [self._base.read(k).to_sparse() for k in range(*self._edges[index : index + 2])]
+        )
 
 
 def _extent(block: Block) -> tuple[slice, int]:

@@ -14,6 +14,7 @@ from tensorthaw.axes.stored import StoredLabels
 from tests.oracles.long_logs import CHANGE, SMALL_TASKS, long_log, purity
 
 MODES = ["user", "item"]
+LONER = "u9001"
 
 
 def thawed(log, **options):
@@ -23,7 +24,10 @@ def thawed(log, **options):
 
 @pytest.fixture(scope="module")
 def log():
-    return long_log()
+    log = long_log()
+    counts = log["item"].value_counts()
+    items = [it for it in counts.index[counts <= 4] if int(it[1:]) % 3 == 1][:200]
+    return pd.concat([log, pd.DataFrame({"user": LONER, "item": items, "time": log["time"][: len(items)]})])
 
 
 @pytest.fixture(scope="module")
@@ -92,16 +96,15 @@ def test_a_saved_fit_needs_no_output_and_a_stray_copy_says_so(fit, out, tmp_path
         tt.load(shutil.copy(out / "model" / "fit.npz", tmp_path / "stray.npz")).groups("item")
 
 
-@pytest.mark.parametrize("options", [{}, {"loss": "gaussian", "width": "20d"}])
-def test_a_heavy_label_whose_partners_are_all_rare_has_loadings_and_a_group(log, options):
-    counts = log["item"].value_counts()
-    items = [it for it in counts.index[counts <= 4] if int(it[1:]) % 3 == 1][:200]
-    loner = pd.DataFrame({"user": "u9001", "item": items, "time": log["time"][: len(items)]})
-    fit = thawed(pd.concat([log, loner]), rank=3, **options)
-    assert "u9001" in fit.analysis.axes[0][:]
+def check_the_loner(fit):
     groups = fit.groups("user")
-    assert groups["u9001"] == groups[groups.index.str[1:].astype(int) % 3 == 1].mode()[0]
-    assert fit.loadings("user").loc["u9001"].abs().idxmax() == groups["u9001"]
+    assert LONER in fit.analysis.axes[0][:]
+    assert groups[LONER] == groups[groups.index.str[1:].astype(int) % 3 == 1].mode()[0]
+    assert fit.loadings("user").loc[LONER].abs().idxmax() == groups[LONER]
+
+
+def test_a_heavy_label_whose_partners_are_all_rare_has_loadings_and_a_group(fit):
+    check_the_loner(fit)
 
 
 def test_an_update_keeps_the_rare_labels(fit):
@@ -124,4 +127,5 @@ def test_a_plain_fit_folds_its_rare_labels_in_too(log, options):
     heard = fit.groups("user")[fit.groups("user") > 0]
     assert len(heard) > 0.95 * log["user"].nunique()
     assert purity(heard) > 0.9
+    check_the_loner(fit)
     assert float(fit.expected(every="40d").sum()) == pytest.approx(len(log), rel=0.1)

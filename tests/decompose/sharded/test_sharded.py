@@ -121,7 +121,7 @@ def started_fit(x, **options):
             started_fit(x, loss=NegativeBinomial(2.0), exposure=np.arange(x.shape[1])[:, None] % 3).weights
         ),
         lambda x: np.abs(tt.tucker(x, (2, 2, 2), max_iter=2, tol=0).core),
-        lambda x: [it.score for it in tt.select_rank(x, 1).scores],
+        lambda x: [it.score for it in tt.select_rank(x, 1, loss="gaussian").scores],
     ],
 )
 def test_other_fits_work_on_the_rows_that_a_block_touches(rare, monkeypatch, result):
@@ -136,12 +136,12 @@ def test_other_fits_work_on_the_rows_that_a_block_touches(rare, monkeypatch, res
     assert 0 < max(len(rows[0]) for task in sent for rows in task if rows) <= most < x.shape[0]
 
 
-def test_rows_that_are_handed_out_give_the_same_bits_everywhere(rare, everywhere):
-    x = rare
-    first, *others = everywhere(lambda: started_fit(x))
+@pytest.mark.parametrize("fit", [started_fit, lambda x: tt.cp(x, 2, loss="poisson", max_iter=1, tol=0)])
+def test_the_same_bits_everywhere(rare, everywhere, fit):
+    first, *others = everywhere(lambda: fit(rare))
     with tt.config(kept_bytes=0):
-        others.append(started_fit(x))
-    assert parts.Parts(x.source, None)._touched()
+        others.append(fit(rare))
+    assert parts.Parts(rare.source, None)._touched()
     for other in others:
         assert all(map(np.array_equal, first.loadings, other.loadings))
 
@@ -153,12 +153,6 @@ def test_sharded_sweeps_through_an_object_store(rare, s3):
     assert s3.requests
     assert not s3.fs.find(s3.url)
     assert all(map(np.array_equal, remote.loadings, tt.cp(x, 2, loss="poisson", max_iter=1, tol=0).loadings))
-
-
-def test_the_same_bits_everywhere(x, everywhere):
-    first, *others = everywhere(lambda: tt.cp(x, 3, loss="poisson", max_iter=1, tol=0))
-    for other in others:
-        assert all(map(np.array_equal, first.loadings, other.loadings))
 
 
 def test_a_scratch_folder_that_a_worker_lacks_is_named(tmp_path):

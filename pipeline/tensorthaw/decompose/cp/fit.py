@@ -132,7 +132,9 @@ def cp(
     rough = partial(cp, rank=rank, loss=loss, restarts=restarts, seed=seed)
     rough = partial(rough, max_iter=max_iter, tol=tol and max(tol, _SAMPLE_TOL))
     with engine.serial_blas:  # once, since each change of its limit takes as long as a small sweep
-        problem = Problem.of(x, loss, nonnegative, transform, rates, value_unit, exposure, every or warm.slices)
+        problem = Problem.of(
+            x, loss, nonnegative, transform, rates, value_unit, exposure, every or warm.slices
+        )
         _check_prior(prior, problem.loss)
         problem = calibrate_loss(dataclasses.replace(problem, prior=prior / problem.divisor), rank, seed)
         problem = dataclasses.replace(problem, fixed_modes=fixed)

@@ -48,8 +48,8 @@ class Sharded:
     def read(self, scratch: Scratch) -> Iterator[tuple[int, np.ndarray]]:
         """All rows in runs, each with its first slice. Runs are of one length but for the last."""
         size, edges = int(self.edges[-1]), self.edges.tolist()
-        for first in range(0, size, _RUN):
-            stop = min(first + _RUN, size)
+        for first in range(0, size, run := min(_RUN, edges[1])):
+            stop = min(first + run, size)
             parts = [
                 shard.between(max(first, low) - low, min(stop, high) - low)
                 for shard, low, high in zip(self.shards, edges, edges[1:], strict=False)
