@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from tensorthaw.preprocess.lazy.temporal import Anomalies, Detrend, Regression, 
 from tensorthaw.tensor import Tensor
 
 _ADJECTIVES = {"day": "daily", "week": "weekly", "year": "yearly"}
-_SECONDS = {"day": 86_400, "week": 7 * 86_400}
+_SECONDS = {"day": 86_400, "week": 7 * 86_400, "year": 365.25 * 86_400}
 _SEASON = 91 * DAY
 _BY_CHANCE = 0.01
 
@@ -43,55 +44,45 @@ def with_evident_cycles(x: Tensor, time: str, found: Sequence[str], possible: Se
 
     The search compares whole periods, and with only a few of them it may doubt the plainest seasons.
     """
-    cycles, mode = list(found), x.mode(time)
-    doubted = [
-        it for it in ("day", "year") if it in possible and it not in (*found, *removed_cycles(x, time))
-    ]
-    if not doubted:
+    cycles, mode, known = list(found), x.mode(time), {*found, *removed_cycles(x, time)}
+    doubted = [it for it in ("day", "year") if it in possible and it not in known]
+    if not doubted or not x.axes[mode].has_dates:
         return cycles
-    sample = sampled[0] if mode == x.time_mode and (sampled := series_sample(x)) else x
-    if not sample.small:
+    sampled = series_sample(x) if mode == x.time_mode else None
+    if not (sample := sampled[0] if sampled else x).small:
         return cycles + doubted * bool(find_grid(x))
-    sample = Tensor(
-        sample.resident().source,
-        [it if k == mode else Steps(it.name, sample.shape[k]) for k, it in enumerate(x.axes)],
-    )
+    axes = [it if k == mode else Steps(it.name, sample.shape[k]) for k, it in enumerate(x.axes)]
+    without = partial(without_baseline, Tensor(sample.resident().source, axes), time, strict=False)
     for cycle in doubted:
-        before, after = (
-            without_baseline(sample, time, it, strict=False) for it in (cycles, [*cycles, cycle])
-        )
-        cycles += [cycle] * _explains_more(before, after, time)
+        if _explains_more(without(cycles), without([*cycles, cycle]), time):
+            cycles.append(cycle)
     return cycles
 
 
 def _explains_more(before: Tensor, after: Tensor, time: str) -> bool:
-    """An F-test of the last cycle removed, with all cells counted as one series since they may move as one.
-
-    Errors that last from one slice to the next resemble smooth harmonics, so chance then explains more.
-    """
+    """An F-test of the last cycle removed, with all cells counted as one series as they may move as one."""
     from scipy.special import fdtrc
 
-    size, removed = after.shape[after.mode(time)], removed_freedom(after, time)
-    if (
-        not (added := removed - removed_freedom(before, time))
-        or removed >= size
-        or not (total := before.norm())
-    ):
+    added = removed_freedom(after, time) - removed_freedom(before, time)
+    free = after.shape[after.mode(time)] - removed_freedom(after, time)
+    if added < 1 or free < 1 or not before.norm():
         return False
-    rest = np.nan_to_num(np.moveaxis(after.load(), after.mode(time), 0) / total)
-    left, last = max(float(np.sum(rest**2, dtype=float)), 1e-30), _regressions(after, time)[-1]
-    lasting = np.clip(np.sum(rest[1:] * rest[:-1], dtype=float) / left, 0, 0.999) * (
-        isinstance(last, Anomalies) and last.harmonics > 0
-    )
-    ratio = max(1 - left, 0) / added / (left / (size - removed)) * (1 - lasting) / (1 + lasting)
-    return bool(fdtrc(added, size - removed, ratio) < _BY_CHANCE)
+    rest = np.nan_to_num(np.moveaxis(after.load(), after.mode(time), 0) / before.norm())
+    left = max(float(np.sum(rest**2, dtype=float)), 1e-30)
+    ratio = max(1 - left, 0) / added / (left / free)
+    if isinstance(last := _regressions(after, time)[-1], Anomalies) and last.harmonics:
+        # Autocorrelated errors resemble smooth harmonics, so chance explains more.
+        correlation = np.clip(np.sum(rest[1:] * rest[:-1], dtype=float) / left, 0, 0.999)
+        ratio *= (1 - correlation) / (1 + correlation)
+    return bool(fdtrc(added, free, ratio) < _BY_CHANCE)
 
 
 def _as_given(axis: Axis, cycle: str) -> str | int:
-    """Times that are plain numbers count as seconds."""
-    if axis.has_dates or axis[:1].dtype.kind == "m":
+    """Without dates, a cycle is a number of slices. Times that are plain numbers count as seconds."""
+    if axis.has_dates or ((durations := axis[:1].dtype.kind == "m") and cycle != "year"):
         return cycle
-    return max(round(_SECONDS[cycle] / typical_step(axis[:].astype(float))), 1)
+    seconds = axis[:] / np.timedelta64(1, "s") if durations else axis[:].astype(float)
+    return max(round(_SECONDS[cycle] / typical_step(seconds)), 1)
 
 
 def _regressions(x: Tensor, time: str) -> list[Regression]:

@@ -98,31 +98,26 @@ class Field:
 
     def name(self, model: CPModel, component: int) -> str:
         """Where the component is strongest, such as "0°N 130°W", or `EVERYWHERE` if its map is even."""
+        modes = [k for k in range(len(self.axes)) if k != self.time]
+        own = (model.loadings[k][:, component] for k in modes)
+        if all(it.sum() ** 2 > _EVEN * len(it) * it @ it for it in own):
+            return EVERYWHERE
         peaks: dict[Axis, int] = {}
-        for k, axis in enumerate(self.axes):
-            if k != self.time:
-                parts, column = unstacked([axis]), model.rows(k, np.arange(len(axis)))[:, component]
-                if (
-                    len(self.axes) == 2
-                    and column.sum() ** 2 > _EVEN * len(model.occupied[k]) * column @ column
-                ):
-                    return EVERYWHERE
-                mapped = [it.name in self.grid_names for it in parts]
-                peaks |= zip(parts, _peak(column.reshape(list(map(len, parts))), mapped), strict=True)
-        grid, place = self.grid or (), []
-        if not all(compass(it, 0, self.metadata) for it in grid) and (
-            curved := curvilinear(grid, self.metadata)
-        ):
-            cell = tuple(peaks.pop(it) for it in curved[0])
-            place = [bearing(curved[1][cell], "north"), bearing(curved[2][cell], "east")]
-        ordered = [
-            it for it in (*(it for it in peaks if it not in grid), *grid) if it in peaks and len(it) > 1
-        ]
-        names = [
-            compass(it, peaks[it], self.metadata) or f"{short(it.name)} {short(it[peaks[it]])}"
-            for it in ordered
-        ]
-        return " ".join([*names, *place])
+        for k in modes:
+            parts, column = unstacked([self.axes[k]]), model.rows(k, np.arange(model.shape[k]))[:, component]
+            mapped = [it.name in self.grid_names for it in parts]
+            peaks |= zip(parts, _peak(column.reshape(list(map(len, parts))), mapped), strict=True)
+        grid = self.grid or ()
+        names = {it: self._label(it, at) for it, at in peaks.items() if len(it) > 1}
+        place = [names.pop(it) for it in grid if it in names]
+        if curved := curvilinear(grid, self.metadata):
+            cell = tuple(peaks[it] for it in curved[0])
+            if np.isfinite([north := curved[1][cell], east := curved[2][cell]]).all():
+                place = [bearing(north, "north"), bearing(east, "east")]
+        return " ".join([*names.values(), *place])
+
+    def _label(self, axis: Axis, at: int) -> str:
+        return compass(axis, at, self.metadata) or f"{short(axis.name)} {short(axis[at])}"
 
     def restored(self, time: Axis, series: np.ndarray, factors: Sequence[np.ndarray]) -> Tensor:
         """The mean and the cycle at those times, plus the anomalies with those `series` and other `factors`.
