@@ -12,7 +12,7 @@ import zarr
 from scipy.signal import lfilter
 
 import tensorthaw as tt
-from tensorthaw.analysis.fields.anomalies import with_evident_cycles
+from tensorthaw.analysis.fields.anomalies import describe_kept, with_evident_cycles
 from tensorthaw.cli import main
 from tensorthaw.decompose.matching import split_slices
 from tests.preprocess.test_lazy import Counted
@@ -273,3 +273,11 @@ def test_a_large_map_is_read_twice_beside_its_patterns():
         fit = tt.thaw(tt.Tensor(source := Counted(values, (48, 10, 20)), axes))
     assert (fit.rank, fit.cycles, fit.windows["start"].iloc[-1]) == (1, ("year",), pd.Timestamp("2003-07"))
     assert source.entries == 4 * values.size
+
+
+@pytest.mark.quick
+def test_a_cycle_that_cannot_be_removed_is_mentioned(planted):
+    x, numbered = map(tt.open_tensor, (planted[0], planted[0].drop_vars("time")))
+    assert "under two years" in describe_kept(x.sel(time=slice("2000", "2001-06")), "time")
+    assert "no dates" in describe_kept(numbered, "time")
+    assert describe_kept(x, "time") is describe_kept(numbered.anomalies(12), "time") is None

@@ -104,12 +104,17 @@ def removed_cycles(x: Tensor, time: str) -> list[str]:
     return [cycle for cycle in _ADJECTIVES if cycle in removed]
 
 
-def keeps_seasons(x: Tensor, time: str) -> bool:
-    """Whether the series is long enough to show the seasons, and too short to have lost them."""
+def describe_kept(x: Tensor, time: str) -> str | None:
+    """A sentence on why a cycle may be left in the anomalies `x`, if there is a reason."""
     axis = x.axes[x.mode(time)]
-    if not axis.has_dates or "year" in removed_cycles(x, time):
-        return False
-    return bool(_SEASON < np.ptp(clock_counts(axis, np.arange(len(axis)))[0]) < 8 * _SEASON)
+    if not axis.has_dates:
+        if any(isinstance(it, Anomalies) for it in _regressions(x, time)):
+            return None
+        return f'"{axis.name}" has no dates: if it has a cycle, give its number of slices as anomalies.'
+    span = np.ptp(clock_counts(axis, np.arange(len(axis)))[0])
+    if "year" in removed_cycles(x, time) or not _SEASON < span < 8 * _SEASON:
+        return None
+    return "The series is under two years long, so any seasons are still in the patterns."
 
 
 def removed_freedom(x: Tensor, time: str) -> int:

@@ -11,8 +11,8 @@ import numpy as np
 
 from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.fields.anomalies import (
+    describe_kept,
     describe_removed,
-    keeps_seasons,
     masked_modes,
     removed_cycles,
     removed_freedom,
@@ -174,8 +174,8 @@ class Patterns(Method):
             reason += (
                 f" The fit had not converged after {model.n_iter} passes: the last patterns may be mixed."
             )
-        if keeps_seasons(self.anomalies, self.time):
-            reason += " The series doesn't cover a year twice, so the seasons are still in the patterns."
+        if kept := describe_kept(self.anomalies, self.time):
+            reason += f" {kept}"
         return self._analysis(model, field, reason)
 
     def _of_cp(self, model: CPModel | None, reason: str) -> Analysis:
