@@ -106,7 +106,9 @@ def _fitted(
     factors: list[Factor] = list(tables)
     for k, at in places.items():
         size, pool = whole.shape[modes[k]], tables[k][analysis.axes[k].pool]
-        factors[k] = Pooled(size, heavy[modes[k]], np.vstack([tables[k][at], pool / (size - len(at))]))
+        seen = _seen(analysis, k, at)
+        start = np.vstack([tables[k][at[seen]], pool / (size - len(at))])
+        factors[k] = Pooled(size, heavy[modes[k]][seen], start)
     shape = tuple(it.size if isinstance(it, Pooled) else len(it) for it in factors)  # type: ignore[arg-type]
     source = Mapped(scale.apply(whole).source, partial(_on_rows, modes, rows, shape), shape)
     passes = ShardedPasses(source, places, rank, scratch, np.float32 if analysis.positive else np.float64)
@@ -121,6 +123,13 @@ def _fitted(
             sweeps.least_squares(signs, grams)
     engine.report(_LABEL, _SWEEPS, _SWEEPS)
     return {k: it for k, it in enumerate(sweeps.factors) if isinstance(it, Sharded)}
+
+
+def _seen(analysis: Analysis, k: int, places: np.ndarray) -> np.ndarray:
+    """Which of those heavy labels have a heavy partner. The others are folded in, as rare ones are."""
+    if (model := analysis.model) is None:
+        return np.ones(len(places), bool)
+    return np.isin(places, model.occupied[model.dims.index(analysis.axes[k].name)])
 
 
 def _on_rows(
@@ -143,19 +152,17 @@ def _joined(analysis: Analysis, k: int, mode: LongMode, pool_fitted: bool) -> tu
         sums = sums + rare.sum(axis=0, dtype=float)
         squares = squares + np.einsum("ir,ir->r", rare, rare, dtype=float)
     heavy, factor, pool = np.vstack(refitted).astype(float), analysis.factors[k].copy(), analysis.axes[k].pool
-    # A fit that left out the pools has not seen a heavy label whose partners are all rare.
-    seen = analysis.groups[k][mode.places] >= 0
+    seen = _seen(analysis, k, mode.places)
     to_own = _ratios(factor[mode.places[seen]], heavy[seen], analysis.positive)
-    if not pool_fitted:
-        factor[pool], factor[mode.places[~seen]] = to_own * sums, to_own * heavy[~seen]
+    if not (pool_fitted and seen.all()):
+        factor[mode.places[~seen]] = to_own * heavy[~seen]
+        factor[pool] = factor[pool] if pool_fitted else to_own * sums
         analysis = _with_factor(analysis, k, factor)
     if (model := analysis.model) is None:
         return analysis, replace(mode, scales=to_own)
     own = model.dims.index(mode.axis.name)
-    rows = model.rows(own, mode.places)
-    fitted = rows.any(axis=1)
-    scales = _ratios(rows[fitted], heavy[fitted], analysis.positive)
-    model = _with_rows(model, own, mode.places[~fitted], heavy[~fitted] * scales)
+    scales = _ratios(model.rows(own, mode.places[seen]), heavy[seen], analysis.positive)
+    model = _with_rows(model, own, mode.places[~seen], heavy[~seen] * scales)
     lengths = np.sqrt(np.square(model.loadings[own]).sum(axis=0) + scales**2 * squares).clip(1e-300)
     loadings = tuple(it / lengths if j == own else it for j, it in enumerate(model.loadings))
     model, scales = replace(model, loadings=loadings, weights=model.weights * lengths), scales / lengths
