@@ -101,6 +101,16 @@ def test_one_strange_night_is_no_component_and_no_regime_and_moves_no_forecast(t
         clean, fit = (it.update(events(44, 49), end=day(49)) for it in (clean, fit))
 
 
+def test_outages_on_several_days_start_no_window_and_leave_the_cycles(teams):
+    log = events(42, 54)
+    lost = log["at"].dt.normalize().isin([day(42), day(46), day(49)])
+    *fits, fit = nightly(teams, log[~lost], 42, 54)
+    assert [line for it in (*fits, fit) for line in it.news] == []
+    np.testing.assert_allclose(next_week(fit), next_week(teams), rtol=0.1)
+    mondays = (it.profiles["hour_of_week"][:24].mean() for it in (fit, teams))
+    np.testing.assert_allclose(*mondays, rtol=0.05)
+
+
 def test_an_outage_is_followed_from_its_third_day_and_forgotten_once_it_is_over(teams):
     fits = list(nightly(teams, events(45, 49), 42, 49))
     weeks = [float(next_week(it, ()) / next_week(teams, ())) for it in fits]

@@ -41,7 +41,7 @@ class Rates:
         """`fitted` is the course of the past, with columns of those totals. `strange` ticks are left out."""
         grid, edges = history.grid, history.edges
         middles, usable = (edges[:-1] + edges[1:]) // 2, ~strange[:, None]
-        series = without_bursts(replace(history, series=history.series * usable))
+        series = without_bursts(history, ~strange)
         instants = fitted.clock.instants(middles) if fitted.phases else middles
         exposure, profiles = np.outer(grid.observed(edges), np.ones(len(sizes))), list(fitted.profiles)
         for k, cycle in reversed(list(enumerate(fitted.phases))):
@@ -66,11 +66,11 @@ def _changes(windows: Partition, history: History, strange: np.ndarray) -> np.nd
     return ticks[1:-1][~(incident[:-1] | incident[1:])] / history.grid.ticks
 
 
-def without_bursts(history: History) -> np.ndarray:
-    """The series, with a period scaled down if its total is far above the third largest of those nearby."""
-    grid = history.grid
-    totals = grid.by_period(history.series).sum(axis=1)
-    observed = np.where(grid.by_period(grid.observed(history.edges)) > 0, totals, -1)
+def without_bursts(history: History, usable: np.ndarray) -> np.ndarray:
+    """The `usable` ticks of the series. A period far above the third largest nearby is scaled down."""
+    grid, series = history.grid, history.series * usable[:, None]
+    totals = grid.by_period(series).sum(axis=1)
+    observed = np.where(grid.by_period(grid.observed(history.edges) * usable) > 0, totals, -1)
     nearby = sliding_window_view(np.pad(observed, _NEARBY, constant_values=-1), 2 * _NEARBY + 1)
     nearby = -np.sort(-nearby, axis=1)
     high, middle = (
@@ -79,7 +79,7 @@ def without_bursts(history: History) -> np.ndarray:
     )
     ceiling = high + _HEADROOM * (np.maximum(high - middle, 0) + np.sqrt(high + 1))
     kept = np.where(nearby[:, WEEK] < 0, 1, ceiling / np.maximum(totals, ceiling))  # a few days are no norm
-    return history.series * np.repeat(kept, grid.ticks)[:, None]
+    return series * np.repeat(kept, grid.ticks)[:, None]
 
 
 def _profile(

@@ -18,6 +18,7 @@ from tensorthaw.analysis.forecasting.history import (
     sampling_threshold,
     threshold_sample,
 )
+from tensorthaw.analysis.forecasting.incidents import strange_ticks, touched
 from tensorthaw.analysis.forecasting.state import exposures
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.analysis.updating.assembly import with_factors
@@ -28,6 +29,7 @@ from tensorthaw.axes import Axis
 from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.configuration import limits
 from tensorthaw.granularity.regimes.activity import TINY, group_sums
+from tensorthaw.monitor.detection.findings import Finding
 from tensorthaw.selection.components.groups import assign_groups
 from tensorthaw.tensor import Tensor
 
@@ -57,7 +59,9 @@ class Statistics:
         mean = self.sizes / (exposure.sum(axis=0) + TINY)
         return np.where(exposure > 0, np.maximum(counts, _LEAST_EVENTS) / (exposure + TINY), mean)
 
-    def with_events(self, x: Tensor, reader: Reader, span: tuple[int, int]) -> tuple[Statistics, Tally]:
+    def with_events(
+        self, x: Tensor, reader: Reader, span: tuple[int, int], alerts: Sequence[Finding]
+    ) -> tuple[Statistics, Tally]:
         """With the events of `x`, which lie in that `span` of slices. The reader's grid has the new time."""
         old, grid, table = self.history.grid, reader.grid, self.windows
         first, last = grid.tick_of(np.array([span[0], span[1] - 1])).tolist()
@@ -79,7 +83,8 @@ class Statistics:
         )
         labels = LabelCounts(tuple(map(np.add, self.labels.raw, tally.labels)), tuple(counts))
         added = Statistics(self.history.plus(tally, grid), labels, table, self.course)
-        return added._with_profiles(edges, periods, tally.pieces[:, :-1], exposure[:, :-1], self.sizes), tally
+        ordinary = exposure[:, :-1] * ~touched(edges, alerts)[:, None]
+        return added._with_profiles(edges, periods, tally.pieces[:, :-1], ordinary, self.sizes), tally
 
     def _with_profiles(
         self,
@@ -106,14 +111,14 @@ class Statistics:
             profiles.append(updated / updated.mean(axis=0))
         return replace(self, course=replace(course, profiles=tuple(profiles)))
 
-    def with_change_points(self, since: int) -> Statistics:
+    def with_change_points(self, since: int, incidents: Sequence[Finding]) -> Statistics:
         """With the last window cut where the activity has changed, from that period on."""
-        grid = self.history.grid
-        edges = self.history.edges[:: grid.ticks]
+        grid, edges = self.history.grid, self.history.edges
         cuts = np.union1d(edges, np.append(grid.gaps, [0, grid.size]).clip(edges[0], edges[-1]))
-        period = np.searchsorted(edges, cuts[:-1], "right") - 1
-        exposure = group_sums(exposures(self.course, self.sizes, grid, cuts), period, len(edges) - 1)
-        return replace(self, windows=split_last(self.windows, self.history, exposure, since))
+        tick = np.searchsorted(edges, cuts[:-1], "right") - 1
+        exposure = group_sums(exposures(self.course, self.sizes, grid, cuts), tick, len(edges) - 1)
+        usable = ~strange_ticks(self.history, incidents)
+        return replace(self, windows=split_last(self.windows, self.history, exposure, usable, since))
 
     def with_new_component(self, since: int, self_links: SelfLinks) -> Statistics | None:
         """With one more component, last, if the events from the period `since` on show one."""

@@ -10,6 +10,7 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.forecasting.encoding import SIGN
 from tensorthaw.analysis.forecasting.grid import LASTING, WEEK, Grid
 from tensorthaw.analysis.forecasting.history import FINE_PERIODS, TICK_PERIODS, Reader
+from tensorthaw.analysis.forecasting.incidents import alerts_of, incidents_among
 from tensorthaw.analysis.forecasting.state import LogState
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.analysis.updating.loadings import LabelCounts
@@ -18,6 +19,7 @@ from tensorthaw.analysis.updating.poisson import Statistics
 from tensorthaw.analysis.updating.projection import projected
 from tensorthaw.analysis.updating.windows import WindowTable, fixed_cuts
 from tensorthaw.axes import Axis
+from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.monitor.tracking import compare
 
@@ -32,8 +34,11 @@ class Updated:
     news: News
 
 
-def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
-    """Neither `analysis` nor `state` changes. The work follows the new events and the size of the model."""
+def update(analysis: Analysis, state: LogState, new: NewEvents, baseline: Baseline | None) -> Updated:
+    """Neither `analysis` nor `state` changes. The work follows the new events and the size of the model.
+
+    The `baseline` has seen the new events. Its incidents shape no cycle and start no window.
+    """
     x, rates, encoding = new.x, state.stand_in or analysis, state.history.encoding
     assert rates.course
     if not x.shape[-1]:
@@ -50,7 +55,8 @@ def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
     activity = np.zeros((len(table.counts), len(rates.sizes)))
     found = Statistics(history, labels, table, table.course(rates.course, time, activity))
     reader = Reader(grid, encoding, encoding.self_links(axes), offset=span[0])
-    found, tally = found.with_events(x, reader, span)
+    alerts = alerts_of(baseline, time)
+    found, tally = found.with_events(x, reader, span, alerts)
 
     sample, fresh = state.sample and state.sample.plus(x, reader, tally.pieces[:, :-1].sum(), shift), None
     if sample and sample.is_due(total := found.sizes.sum(), grid):
@@ -64,7 +70,7 @@ def update(analysis: Analysis, state: LogState, new: NewEvents) -> Updated:
         most = 1 if state.stand_in or not rates.model else state.max_rank or np.inf
         found, unplaced = _with_births(found, reader, old, most)
     if state.width is None and grid.size > old.size:
-        found = found.with_change_points(old.periods - FINE_PERIODS)
+        found = found.with_change_points(old.periods - FINE_PERIODS, incidents_among(alerts, found.history))
 
     born = range(state.highest + 1, state.highest + 1 + len(found.sizes) - len(rates.sizes))
     poisson = found.analysis(rates, poisson_axes, time, born)

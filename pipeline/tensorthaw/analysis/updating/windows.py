@@ -73,14 +73,17 @@ def fixed_cuts(axis: Axis, width: int | str, first: int, since: int) -> np.ndarr
     return edges[edges >= since]
 
 
-def split_last(table: WindowTable, history: History, exposure: np.ndarray, since: int) -> WindowTable:
+def split_last(
+    table: WindowTable, history: History, exposure: np.ndarray, usable: np.ndarray, since: int
+) -> WindowTable:
     """With the last window cut at its change points from the period `since` on.
 
-    `exposure` is that of each period of the history's series.
+    `exposure` is that of each tick of the history's series. Only the `usable` ticks are evidence.
     """
     grid = history.grid
     starts = history.edges[:: grid.ticks]
-    recent = Counts(grid.by_period(without_bursts(history))[:, :-1], exposure[:, :-1])
+    evidence = without_bursts(history, usable), exposure * usable[:, None]
+    recent = Counts(*(grid.by_period(it)[:, :-1] for it in evidence))
     edges = np.unique([0, *np.searchsorted(starts, table.edges[1:-1]).clip(max=len(recent)), len(recent)])
     first = int(np.searchsorted(starts, table.edges[-2]))
     if len(recent) - first < 2 * LASTING or not recent.sums.any():
@@ -88,15 +91,15 @@ def split_last(table: WindowTable, history: History, exposure: np.ndarray, since
     noise = Noise.of(recent, 1, Partition(edges))
     penalty = _PLACE + noise.parameters / 2 * math.log1p(len(recent) - first)
     tail = Counts(recent.sums[first:], recent.exposure[first:])
-    observed = grid.observed(starts[first:]) / np.diff(starts[first:])
+    observed = (grid.by_period(grid.observed(history.edges) * usable) / np.diff(starts))[first:]
     cuts, strengths = _change_points(tail, observed, noise, penalty)
     late = first + cuts + history.first >= since
     if not late.any():
         return table
     old, cuts = len(table.counts), first + cuts[late]
     table = table.cut(starts[cuts])
-    for sums, rows in ((table.counts, grid.by_period(history.series)), (table.exposure, exposure)):
-        sums[old:] = np.add.reduceat(rows, cuts)
+    for sums, rows in ((table.counts, history.series), (table.exposure, exposure)):
+        sums[old:] = np.add.reduceat(grid.by_period(rows), cuts)
         sums[old - 1] = np.maximum(sums[old - 1] - sums[old:].sum(axis=0), 0)
     table.strengths[old - 1 :] = strengths[late]
     alike = Signal.of(Counts(table.counts[:, :-1], table.exposure[:, :-1]), noise).regimes(penalty, True)

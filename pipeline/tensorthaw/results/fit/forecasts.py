@@ -13,7 +13,7 @@ from tensorthaw import engine
 from tensorthaw.analysis.forecasting.cells import contracted
 from tensorthaw.analysis.forecasting.forecast import Forecast
 from tensorthaw.analysis.forecasting.grid import WEEK
-from tensorthaw.analysis.forecasting.incidents import incidents_among
+from tensorthaw.analysis.forecasting.incidents import alerts_of, incidents_among
 from tensorthaw.axes import OTHER
 from tensorthaw.errors import ConfigError, whole_number
 from tensorthaw.formatting import describe, short
@@ -216,11 +216,8 @@ class Forecasts(FitBase):
 
     @cached_property
     def _forecast(self) -> Forecast:
-        state, baseline = self._log("forecast"), self.baseline
-        if baseline is None:
-            return Forecast(self.analysis, state)
-        origin = baseline.grid.start_of(self._clock.axis, 0)
-        return Forecast(self.analysis, state, incidents_among(baseline.findings, origin, state.history.grid))
+        state, alerts = self._log("forecast"), alerts_of(self.baseline, self._clock.axis)
+        return Forecast(self.analysis, state, incidents_among(alerts, state.history))
 
     def _fitted(
         self, edges: np.ndarray | None, kept: list[int], weights: dict[int, np.ndarray] | None = None

@@ -51,8 +51,8 @@ class Updates(FitBase):
 
         state = self._log("update")
         with self._reading(events, start, end, revise=partial(taken_period, self.analysis, state)) as new:
-            updated = update(self.analysis, state, new)
             baseline = self.baseline and self.baseline.advance(new)
+            updated = update(self.analysis, state, new, baseline)
         return replace(
             self, analysis=updated.analysis, log=updated.state, last_update=updated.news, baseline=baseline
         )
