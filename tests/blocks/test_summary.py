@@ -29,3 +29,9 @@ def test_infinities_show_in_the_extremes_and_the_input_stays_writable():
     summary = Summary.of(values := np.tile([np.inf, -np.inf, 1e200, 0], 64))
     assert (summary.minimum, summary.maximum, summary.sqnorm) == (-np.inf, np.inf, np.inf)
     assert values.flags.writeable
+
+
+@pytest.mark.parametrize("last", [3, 0, -2, 0.5, 1e9 + 1, 1e200, np.nan, np.inf])
+def test_counts_have_the_summary_of_any_values(last):
+    values = np.append(1 + np.random.default_rng(0).poisson(2, 70_000), float(last))
+    assert Summary.of_counts(values) == Summary.of(values)

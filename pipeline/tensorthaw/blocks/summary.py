@@ -10,6 +10,7 @@ import numpy as np
 from tensorthaw.kernels.jit import kernel
 
 _PIECE = 2**20  # values at a time, since those of other types are converted to float64
+_CACHED = 2**15
 # Partial results lie side by side, so that their loop is vectorised, and each takes a few values a turn.
 _LANES, _DEPTH = 64, 4
 
@@ -42,6 +43,19 @@ class Summary:
             total, sqnorm = sums.sum(1).tolist()
         minimum, maximum = float(extremes[0].min()), float(extremes[1].max())
         return cls(nnz, flat.size - seen, total, sqnorm, minimum, maximum, not fractions)
+
+    @classmethod
+    def of_counts(cls, values: np.ndarray) -> Summary:
+        """As `of`, but needs no Numba for a vector of whole numbers, whose sums are exact in any order."""
+        found = cls()
+        for start in range(0, len(values), _CACHED):
+            piece = values[start : start + _CACHED].astype(float, copy=False)
+            least, most = float(piece.min()), float(piece.max())
+            if not max(-least, most) < math.sqrt(2**53 / len(values)) or (piece != np.rint(piece)).any():
+                return cls.of(values)
+            nnz = len(piece) if least > 0 else int(np.count_nonzero(piece))
+            found += cls(nnz, 0, float(piece.sum()), float(np.einsum("i,i", piece, piece)), least, most)
+        return found
 
     def __add__(self, other: Summary) -> Summary:
         return Summary(
