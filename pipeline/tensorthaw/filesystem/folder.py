@@ -33,11 +33,15 @@ class Folder(Files):
             if entry["type"] != "directory" or entry.get("islink"):
                 found[name] = entry["size"]
             else:
-                found |= {
-                    f"{name}/{below}": size
-                    for below, size in self.sizes_in(f"{key}/{name}".lstrip("/")).items()
-                }
+                inner = f"{key}/{name}".lstrip("/")
+                below = self.sizes_in(inner) if self.local else self._objects_in(inner)
+                found |= {f"{name}/{file}": size for file, size in below.items()}
         return found
+
+    def _objects_in(self, key: str) -> dict[str, int]:
+        """An object store has no links, and lists every depth in one request."""
+        sizes = self.sizes(key).items()
+        return {it[len(key) + 1 :]: size for it, size in sizes if it.startswith(f"{key}/") and it[-1] != "/"}
 
     def kinds(self, key: str = "") -> dict[str, str]:
         """What stands in a folder, by name: a "file", a "directory" or a "link"."""

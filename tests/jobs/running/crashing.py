@@ -63,7 +63,10 @@ class Fuse(logging.Handler):
         logging.getLogger("tensorthaw.jobs").addHandler(self)
         sys.addaudithook(self.hear)
         publish = publishing.publish
-        publishing.publish = lambda *arguments: (setattr(self, "at", "publishing"), publish(*arguments))
+        publishing.publish = lambda *given, **named: (
+            setattr(self, "at", "publishing"),
+            publish(*given, **named),
+        )
 
     def emit(self, record):
         name, _, what = record.getMessage().partition(": ")
