@@ -8,7 +8,7 @@ import pytest
 
 import tensorthaw as tt
 from tensorthaw.ingest import inputs
-from tensorthaw.jobs.steps.inputs import EventsInput
+from tensorthaw.jobs.steps.sources.events import EventsInput
 from tensorthaw.store.events.manifest import newest
 from tests.oracles.history import events, holds, log
 

@@ -126,7 +126,7 @@ def _add_settings(command: Any, model: type[BaseModel], *names: str) -> None:
 
 
 def _add_tensor_settings(command: _Parser, preprocessing: bool = True) -> None:
-    from tensorthaw.jobs.steps.tensor_input import TENSOR_OPTIONS, TensorInput
+    from tensorthaw.jobs.steps.sources.tensor import TENSOR_OPTIONS, TensorInput
     from tensorthaw.preprocess.options import Preprocessing
 
     _add_settings(command.add_argument_group("for stores and tensor files"), TensorInput, *TENSOR_OPTIONS)

@@ -30,7 +30,7 @@ from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.spec.usual import DATA, EVENT_OPTIONS, TENSOR_OPTIONS
 from tensorthaw.jobs.step import Changes, Step
 from tensorthaw.jobs.steps import Compression, EventsInput, Ranks, Residual
-from tensorthaw.jobs.steps.inputs import StoredEvents
+from tensorthaw.jobs.steps.sources.events import StoredEvents
 from tensorthaw.sizes import Cost
 
 Reply = tuple[dict[str, Any], list[str]]

@@ -19,8 +19,8 @@ from tensorthaw.jobs.outputs.output import Output
 from tensorthaw.jobs.running import runner
 from tensorthaw.jobs.spec import usual
 from tensorthaw.jobs.spec.job import Job
-from tensorthaw.jobs.steps.in_memory import FrameInput, ObjectInput
-from tensorthaw.jobs.steps.tensor_input import TENSOR_OPTIONS
+from tensorthaw.jobs.steps.sources.in_memory import FrameInput, ObjectInput
+from tensorthaw.jobs.steps.sources.tensor import TENSOR_OPTIONS
 from tensorthaw.preprocess.options import Preprocessing
 from tensorthaw.results.thaw import Thaw
 

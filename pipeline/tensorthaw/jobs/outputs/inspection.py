@@ -11,7 +11,7 @@ from tensorthaw.ingest.arrays import open_tensor
 from tensorthaw.jobs.outputs import stores
 from tensorthaw.jobs.outputs.output import RESULTS, SUMMARY, Output
 from tensorthaw.jobs.record import plain
-from tensorthaw.jobs.steps.inputs import about
+from tensorthaw.jobs.steps.sources.events import about
 from tensorthaw.source import Source
 from tensorthaw.store.events.read import describe, is_event_store
 

@@ -15,7 +15,7 @@ from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.jobs.plain_yaml import to_yaml
 from tensorthaw.jobs.steps import EventsInput, TensorInput
 from tensorthaw.jobs.steps.screening import TRAPS
-from tensorthaw.jobs.steps.tensor_input import TENSOR_OPTIONS
+from tensorthaw.jobs.steps.sources.tensor import TENSOR_OPTIONS
 
 if TYPE_CHECKING:
     from tensorthaw.ingest.guessing.proposal import Guess

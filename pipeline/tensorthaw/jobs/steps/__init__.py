@@ -5,10 +5,10 @@ from tensorthaw.jobs.steps.convert import Convert
 from tensorthaw.jobs.steps.cp import CP
 from tensorthaw.jobs.steps.estimates import Compression, Ranks, Residual
 from tensorthaw.jobs.steps.granularity import Cycle, Granularity
-from tensorthaw.jobs.steps.inputs import EventsInput
 from tensorthaw.jobs.steps.quadratic import Divergence, MutualInformation, Quadratic
 from tensorthaw.jobs.steps.report import Report
-from tensorthaw.jobs.steps.tensor_input import Preprocess, TensorInput
+from tensorthaw.jobs.steps.sources.events import EventsInput
+from tensorthaw.jobs.steps.sources.tensor import Preprocess, TensorInput
 from tensorthaw.jobs.steps.tucker import Tucker
 from tensorthaw.jobs.steps.uses import Forecast, Score
 

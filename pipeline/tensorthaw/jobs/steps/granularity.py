@@ -223,7 +223,7 @@ class Cycle(Screening):
         return size.a_pass(7 * size.held)
 
     def run_on(self, context: Context, screened: Screened) -> Outcome:
-        from tensorthaw.jobs.steps.inputs import about
+        from tensorthaw.jobs.steps.sources.events import about
 
         facts, lines, table = about(self._split(screened.x))
         return Outcome(facts, Section(f"Time by the {self.period}", lines, [table]))

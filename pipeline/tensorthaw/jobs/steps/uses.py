@@ -160,7 +160,7 @@ class Score(_UsesFit):
         return Thaw.read(context.results.folder(self.of) / SCORER) or fit_scorer(context, log[0]) or fit
 
     def cost(self, size: Size, files: list[str]) -> Cost:
-        from tensorthaw.jobs.steps.inputs import file_bytes
+        from tensorthaw.jobs.steps.sources.events import file_bytes
 
         return Cost(sum(map(file_bytes, files)))
 

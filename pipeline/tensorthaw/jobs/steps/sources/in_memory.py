@@ -16,8 +16,8 @@ from tensorthaw.ingest.inputs import list_logs, options_digest
 from tensorthaw.ingest.options import EventOptions
 from tensorthaw.ingest.readers.dispatch import frame_columns
 from tensorthaw.jobs.step import Context, Outcome, Step
-from tensorthaw.jobs.steps import inputs
-from tensorthaw.jobs.steps.tensor_input import TensorInput
+from tensorthaw.jobs.steps.sources import events
+from tensorthaw.jobs.steps.sources.tensor import TensorInput
 from tensorthaw.results.labels import label_type
 from tensorthaw.store.events.manifest import Manifest, newest_whole
 from tensorthaw.store.events.read import describe
@@ -42,7 +42,7 @@ class _InMemory(Step):
         return []
 
 
-class FrameInput(_InMemory, inputs.EventsInput):
+class FrameInput(_InMemory, events.EventsInput):
     def run(self, context: Context) -> Outcome:
         assert context.store
         store, (_, options) = context.store.path, self._logs_and_options(context)
@@ -57,8 +57,8 @@ class FrameInput(_InMemory, inputs.EventsInput):
             table, options = tail, options.model_copy(update={"append": True})
         ingested = ingest(table if context.fit_only else _copied(table), store, options)
         described = describe(store)
-        rows = {name: described[name] for name in inputs._ROWS}
-        outcome = inputs._outcome(ingested, rows, ["a data frame"])
+        rows = {name: described[name] for name in events._ROWS}
+        outcome = events._outcome(ingested, rows, ["a data frame"])
         types = {it.name: label_type(it.type) for it in table.schema if it.name in options.modes}
         # A frame that ends no later than the last is another try at it, and no new night.
         ends = [it.modes[-1].span.stop for it in (stored, newest_whole(store)) if it]

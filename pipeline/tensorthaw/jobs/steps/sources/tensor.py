@@ -12,7 +12,7 @@ from pydantic import Field
 from tensorthaw.configuration import limits
 from tensorthaw.ingest.options import SPARSE_FILES
 from tensorthaw.jobs.step import TENSOR, Context, Outcome, Results, Step
-from tensorthaw.jobs.steps.inputs import about, file_bytes, guessed_rows, listed_files
+from tensorthaw.jobs.steps.sources.events import about, file_bytes, guessed_rows, listed_files
 from tensorthaw.options import Names
 from tensorthaw.preprocess.options import PLAIN, Label, Preprocessing
 from tensorthaw.report.sections import Section

@@ -1,0 +1,1 @@
+"""The kinds of input: event logs, tensors, and data in memory."""
