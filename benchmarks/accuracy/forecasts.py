@@ -4,6 +4,7 @@ The parts, for --only, are ahead and updates.
 """
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,8 +23,12 @@ SMOOTHING = (0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 1.0)
 
 
 def events(name):
-    """On the wall clock, and without Enron's stray dates or what follows email-Eu's gap of 272 days."""
+    """On the wall clock, and without Enron's stray dates or what follows email-Eu's gap of 272 days.
+
+    DARPA has a pair once a minute, so that its floods aren't the whole of the loss.
+    """
     table = log(name).assign(time=log(name).time.dt.tz_localize(None).dt.floor("s")).sort_values("time")
+    table = table.drop_duplicates().astype({"a": str, "b": str}) if name == "DARPA" else table
     runs = (table.time.diff() > 200 * DAY).cumsum()
     return table[runs == runs.mode()[0]].reset_index(drop=True)
 
@@ -143,8 +148,9 @@ def weeks_ahead(table, fits):
 def ahead():
     covers = "90% intervals cover: daily totals (target 85% to 95%)"
     header("log", "loss an event", "tuned baseline", "weeks won", covers, "hourly totals", "a label's days")
-    for name in ("planted", *LOGS):
-        table = planted(9001) if name == "planted" else events(name)
+    made = {"planted": partial(planted, 9001), "planted, with trends": partial(trending, 9002)}
+    for name in (*made, *LOGS, "DARPA"):
+        table = made.get(name, partial(events, name))()
         ends = [table.time[int(share * len(table))].normalize() for share in FITTED_SHARES]
         row(name, *weeks_ahead(table, [(thaw(table, end), end) for end in ends]))
 
@@ -154,6 +160,19 @@ def planted(seed):
     block = x.block()
     a, b, hours = np.repeat(block.coords, block.values.astype(int), axis=1)
     return pd.DataFrame({"a": a, "b": b, "time": x.axes[2].take(hours)})
+
+
+def trending(seed, days=210, rank=5, labels=60):
+    """Groups with their own hours, trends of up to 1.5% a day, and a noise of 10% from day to day."""
+    generator, hours, parts = np.random.default_rng(seed), np.arange(24 * days), []
+    for growth in generator.uniform(-0.005, 0.015, rank):
+        cycle = np.exp(1.5 * np.cos((hours - generator.uniform(8, 20)) * np.pi / 12))
+        cycle *= np.where(hours // 24 % 7 > 4, generator.uniform(0.2, 1.2), 1)
+        level = np.exp(growth * (np.arange(days) - days / 2) + generator.normal(0, 0.1, days)).repeat(24)
+        times = np.repeat(hours, generator.poisson(4 * level * cycle / cycle.mean()))
+        a, b = (generator.choice(labels, len(times), p=generator.dirichlet([0.15] * labels)) for _ in "ab")
+        parts.append(pd.DataFrame({"a": a, "b": labels + b, "time": pd.Timestamp("2024") + times * HOUR}))
+    return pd.concat(parts).sort_values("time", ignore_index=True)
 
 
 def nightly(table, first, whole, nights=100):

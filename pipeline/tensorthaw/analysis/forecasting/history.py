@@ -122,10 +122,11 @@ def _tally_sample(block: Block, reader: Reader, edges: np.ndarray, factors: Sequ
     values = encoding.capped(entries.values)
     cuts = np.searchsorted(entries.coords[-1], edges - reader.offset)
     mass = running(np.abs(values) if encoding.signed else values.clip(0))
-    size = math.ceil(reader.share * len(values)) if mass[-1] else 0
-    draws = engine.generator(0, "history", entries.box[-1].start).random(size)
-    step = mass[-1] / max(size, 1)
-    at = np.searchsorted(mass[1:-1], (np.arange(size) + draws) * step, "right")
+    # Each draw stands for a whole number of events, which takes little room in a file.
+    step = math.ceil(mass[-1] / encoding.unit / max(reader.share * len(values), 1)) * encoding.unit or 1.0
+    size = math.ceil(mass[-1] / step)
+    draws = (np.arange(size) + engine.generator(0, "history", entries.box[-1].start).random(size)) * step
+    at = np.searchsorted(mass[1:-1], draws[draws < mass[-1]], "right")
     sample = SparseBlock(entries.coords[:, at], np.copysign(step, values[at]), entries.shape)
     tally = _tally_block(sample, replace(reader, encoding=replace(encoding, ceiling=None)), edges, factors)
     totals = np.diff(mass[cuts]) / encoding.unit

@@ -10,10 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.analysis.forecasting.cells import contracted
-from tensorthaw.analysis.forecasting.forecast import Forecast
 from tensorthaw.analysis.forecasting.grid import WEEK
-from tensorthaw.analysis.forecasting.incidents import alerts_of, incidents_among
 from tensorthaw.axes import OTHER
 from tensorthaw.errors import ConfigError, whole_number
 from tensorthaw.formatting import describe, short
@@ -23,6 +20,8 @@ from tensorthaw.results.fit.fields import expected_field
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+    from tensorthaw.analysis.forecasting.forecast import Forecast
 
 Modes = str | Sequence[str] | None
 
@@ -216,6 +215,9 @@ class Forecasts(FitBase):
 
     @cached_property
     def _forecast(self) -> Forecast:
+        from tensorthaw.analysis.forecasting.forecast import Forecast
+        from tensorthaw.analysis.forecasting.incidents import alerts_of, incidents_among
+
         state, alerts = self._log("forecast"), alerts_of(self.baseline, self._clock.axis)
         return Forecast(self.analysis, state, incidents_among(alerts, state.history))
 
@@ -223,6 +225,8 @@ class Forecasts(FitBase):
         self, edges: np.ndarray | None, kept: list[int], weights: dict[int, np.ndarray] | None = None
     ) -> np.ndarray:
         """As `Forecast.sums`, from the factors alone. Without time there are no `edges`, and one row."""
+        from tensorthaw.analysis.forecasting.cells import contracted
+
         analysis, weights = self.analysis, weights or {}
         values = np.ones((1, len(analysis.sizes))) if edges is None else self._course.sums(edges)
         if not analysis.additive:
