@@ -10,10 +10,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tensorthaw import engine
 from tensorthaw.blocks.summary import Summary
 from tensorthaw.kernels import entries
 from tensorthaw.kernels.hashing import hash_cells, multipliers
 from tensorthaw.partition import Partition
+
+_PART = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +34,16 @@ class SparseBlock:
     @classmethod
     def of(cls, coords: ArrayLike, values: ArrayLike, shape: Sequence[int]) -> SparseBlock:
         shape = tuple(int(size) for size in shape)
-        return cls(
-            *entries.summed(np.asarray(coords, np.int64), np.asarray(values, np.float64), shape), shape
-        )
+        cells, amounts = np.asarray(coords, np.int64), np.asarray(values, np.float64)
+
+        def summed(part: slice) -> SparseBlock:
+            return cls(*entries.summed(cells[:, part], amounts[part], shape), shape)
+
+        if len(amounts) < 2 * _PART or (cells[-1, 1:] < cells[-1, :-1]).any():
+            return summed(slice(None))
+        # In the order of time, as a log's are, they are sorted in parts that fit the cache.
+        edges = [*np.unique(np.searchsorted(cells[-1], cells[-1, ::_PART])).tolist(), len(amounts)]
+        return _chained(*engine.map_threads(summed, list(map(slice, edges, edges[1:]))))
 
     @classmethod
     def join(cls, blocks: Sequence[SparseBlock]) -> SparseBlock:
