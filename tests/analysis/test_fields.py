@@ -111,6 +111,11 @@ def test_el_nino_leads_the_raw_sea_temperatures(shared):
     assert correlation(tt.thaw(path).loadings("time")[1], index) > 0.8
 
 
+def test_the_sea_s_slow_swings_are_no_windows(shared):
+    x = tt.open_tensor(shared / "ersstv5_2010-2020.nc").weights().resident()
+    assert [len(tt.search_granularity(x, seed=seed).best.partition) for seed in range(2)] == [2, 2]
+
+
 def test_noise_under_a_cycle_has_no_patterns_but_an_expectation(planted):
     noise = planted[0].copy(data=planted[1] + np.random.default_rng(0).normal(size=planted[1].shape))
     fit = tt.thaw(noise.assign_coords(time=xr.date_range("2000", periods=96, freq="MS", calendar="360_day")))

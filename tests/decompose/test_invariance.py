@@ -103,7 +103,7 @@ def test_autoten_stops_at_the_planted_rank_on_both_sides_of_one_task(noise, seed
         ("task_bytes", 2**15, "dense"),
         ("decompose.cp.compression._LEAST_WORK", 0, "dense"),
         ("decompose.cp.view._WORTH_THREADS", 0, "sparse"),
-        ("preprocess.values._SAMPLE", 500, "dense"),
+        ("preprocess.values.SAMPLE", 500, "dense"),
     ],
 )
 def test_size_chooses_only_the_schedule(switch, value, form, loss, monkeypatch):

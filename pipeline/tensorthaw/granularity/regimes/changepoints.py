@@ -22,7 +22,7 @@ from tensorthaw.partition import Partition
 FOLDS = 5
 _EVENTS_AN_ATOM = 4
 _NOISE_ROUNDS = 6
-_BLOCKS_A_WINDOW = 12
+_BLOCKS_A_WINDOW, _FEW_BLOCKS = 12, 3
 _KEPT = 0.7  # of the windows, at twice the penalty
 _SURE = 2  # steps above the chosen penalty: noise is measured within the windows that are left there
 _EVENTS_A_UNIT = 10.0  # that measure a parameter as well as one atom of measurements does
@@ -83,7 +83,9 @@ class ChangePoints:
             signal = Signal.of(table, noise)
             step = _schwarz_step(signal, len(atoms), noise.parameters)
             # Real changes stand out, so that twice the penalty keeps most of them. Lasting errors don't.
-            doubtful = signal.count(step + STEPS_AN_OCTAVE) < _KEPT * signal.count(step)
+            # Windows of a few blocks hide most of measurements' noise, so they must stand out further.
+            brief = not isinstance(raw, Counts) and signal.count(step) * width * _FEW_BLOCKS > busy
+            doubtful = signal.count(step + STEPS_AN_OCTAVE * (1 + brief)) < _KEPT * signal.count(step)
             wanted = max(
                 busy // (_BLOCKS_A_WINDOW * signal.count(step + _SURE)), width * (4 if doubtful else 1)
             )

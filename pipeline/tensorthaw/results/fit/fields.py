@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorthaw.analysis.clock import Clock
+from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.fields.field import Field
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.axes import Axis, Calendar, Stacked, Steps
 from tensorthaw.errors import ConfigError, one_of
 from tensorthaw.model import CPModel
+from tensorthaw.partition import Partition
 from tensorthaw.preprocess.lazy.geography import unstacked
 from tensorthaw.preprocess.lazy.selection import labelled_axis
 from tensorthaw.preprocess.lazy.sources import dense_source
@@ -21,6 +23,8 @@ from tensorthaw.preprocess.lazy.statistics import means
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_LASTING = 12  # slices
 
 
 def labelled_pattern(field: Field, model: CPModel, component: int) -> xr.DataArray:
@@ -60,9 +64,7 @@ def expected_field(
     else:
         starts = clock.starts(slices[:-1])
         time = labelled_axis(time, (starts * 1e6).astype("m8[us]") if time[:1].dtype.kind == "m" else starts)
-    windows = course.windows.partition
-    levels = course.activity[windows.window_of(slices[:-1].clip(0, windows.size - 1))]
-    baseline = field.restored(time, levels, analysis.factors)
+    baseline = field.restored(time, _levels(course, slices[:-1]), analysis.factors)
     kept = sorted(map(baseline.mode, wanted))
     values = means(dense_source(baseline), kept).transpose([kept.index(baseline.mode(it)) for it in wanted])
     cuts = np.union1d(edges, slices[1:-1])
@@ -74,6 +76,16 @@ def expected_field(
     return array.stack({name: parts[name] for name in names if parts[name] != [name]}).transpose(
         times.name, *names
     )
+
+
+def _levels(course: TimeCourse, slices: np.ndarray) -> np.ndarray:
+    """The patterns' levels in those slices. A brief window is weather, and counts with the one before."""
+    windows = course.windows.partition
+    lasting = np.flatnonzero(windows.lengths >= min(_LASTING, windows.size / 4))
+    firsts = np.append(0, lasting[1:])
+    merged = Partition(np.append(windows.edges[firsts], windows.size))
+    levels = np.add.reduceat(course.activity * windows.lengths[:, None], firsts) / merged.lengths[:, None]
+    return np.asarray(levels[merged.window_of(slices.clip(0, windows.size - 1))])
 
 
 def part_loadings(stacked: Stacked, name: str, rows: np.ndarray) -> tuple[Axis, np.ndarray]:
