@@ -152,37 +152,3 @@ class Cropped(Mapped):
 
     def read(self, index: int) -> Block:
         return super().read(self._blocks[index])
-
-
-class WholeSlices(Source):
-    """A sparse source with its blocks joined wherever they share a slice of the last mode."""
-
-    def __init__(self, base: Source, edges: list[int], spans: list[int]) -> None:
-        self.shape, self.sparse, self.nbytes, self.spans = base.shape, True, base.nbytes, np.array(spans)
-        self._base, self._edges = base, edges
-
-    @classmethod
-    def of(cls, base: Source, most_bytes: int) -> Source | None:
-        """From a pass; or None if a block would then be larger than that, or they are out of order."""
-        edges, spans, last, held = [0], [0], -1, 0
-        for index, (side, nbytes) in enumerate(
-            engine.collect(_on_block, range(len(base)), base, _extent, ())
-        ):
-            if nbytes and held and side.start > last:
-                edges, spans, held = [*edges, index], [*spans, side.start], 0
-            if nbytes and (side.start < last or (held := held + nbytes) > most_bytes):
-                return None
-            last = side.stop - 1 if nbytes else last
-        return cls(base, [*edges, len(base)], [*spans, base.shape[-1]])
-
-    def __len__(self) -> int:
-        return len(self._edges) - 1
-
-    def read(self, index: int) -> Block:
-        return SparseBlock.join(
-            [self._base.read(k).to_sparse() for k in range(*self._edges[index : index + 2])]
-        )
-
-
-def _extent(block: Block) -> tuple[slice, int]:
-    return block.box[-1], block.nbytes

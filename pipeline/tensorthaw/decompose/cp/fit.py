@@ -190,9 +190,12 @@ def _fit_whole(
         fits = [fit for batch in fitted for fit in batch]
     else:
         fits = _fit_batch(starts, *shared)
-    if sample.partial:
+    if sample.partial and not sample.sketch:
         fits = run(problem, fit_starts(problem, _starts_from(sample, fits, problem, seed), max_iter, tol))
-    best = best_of(fits)
+    best = first = best_of(fits)
+    if sample.sketch:  # it ranks the starts as the data would, and has missed no heavy component
+        [best] = run(problem, fit_starts(problem, [sample.widen(first.factors)], max_iter, tol))
+        fits = [best if fit is first else fit for fit in fits]
     stability = _stability(best, fits[: len(starts)])
     exact = sample.partial and isinstance(problem.loss, Gaussian) and best.n_iter <= UNSORTED_SWEEPS
     errors = [best.loss**2 * problem.sqnorm] * 2 if exact else None

@@ -35,11 +35,15 @@ C = TypeVar("C", bound=_Choice)
 
 @dataclass(frozen=True)
 class Subproblem:
-    """A `problem` for one task, on some `slices` of each mode of a whole one of that `shape`."""
+    """A `problem` for one task, on some `slices` of each mode of a whole one of that `shape`.
+
+    A `sketch` has all the slices, and some of the entries.
+    """
 
     problem: Problem
     slices: list[np.ndarray]
     shape: tuple[int, ...]
+    sketch: bool = False
 
     @classmethod
     def of(cls, whole: Problem, seed: int) -> Subproblem:
@@ -76,7 +80,7 @@ class Subproblem:
         if count < _LEAST_A_ROW * rows:
             return cls.of(whole, seed)
         sketch = dataclasses.replace(whole, x=sketch_entries(x, count, seed))
-        return cls(sketch, list(map(np.arange, x.shape)), x.shape)
+        return cls(sketch, list(map(np.arange, x.shape)), x.shape, sketch=True)
 
     @property
     def partial(self) -> bool:
