@@ -11,13 +11,23 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import tensorthaw as tt
 from benchmarks.harness import Measurement, chosen, compare, measure, section
 from benchmarks.stores import by_tensorstore, stored
-from benchmarks.tensors import front, smooth, turbulent
+from benchmarks.tensors import front, indian_pines, smooth, turbulent
 from tests.oracles.tucker import numbers, st_hosvd
 
 CORES = ("one", "all")
+
+
+def pines_mosaic():
+    """The image beside its mirror images, so that the model is large."""
+    image = indian_pines()
+    turned = image.transpose(1, 0, 2)
+    return np.ascontiguousarray(np.block([[[image], [turned[:, ::-1]]], [[turned], [1.1 * image[:, ::-1]]]]))
+
 
 CASES = {
     "smooth 240^3": (lambda: smooth((240,) * 3, 0.1, 0.001), 0.01),
@@ -25,6 +35,9 @@ CASES = {
     "smooth 64^4": (lambda: smooth((64,) * 4, 0.2, 0), 0.001),
     "front 1,000 x 120 x 180": (lambda: front((1000, 120, 180)), 0.001),
     "turbulent 256^3": (lambda: turbulent((256,) * 3, 4), 0.01),
+    "Indian Pines, four views, to 3%": (pines_mosaic, 0.03),
+    "Indian Pines, four views, to 1%": (pines_mosaic, 0.01),
+    "Indian Pines, four views, to 0.1%": (pines_mosaic, 0.001),
     "large: smooth 512^3, float32": (lambda: smooth((512,) * 3, 0.1, 0.001).astype("f4"), 0.01),
     "large: front 90^4": (lambda: front((90,) * 4), 0.01),
 }

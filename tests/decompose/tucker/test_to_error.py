@@ -99,6 +99,15 @@ def test_a_large_array_is_sampled_and_what_the_sample_misses_is_kept():
     assert error_of(tt.tucker(data, target_error=0.01), data) <= 0.01
 
 
+def test_modes_that_would_stay_whole_are_not_rotated():
+    random = np.random.default_rng(0)
+    data = (
+        random.standard_normal((130, 130, 128)) * 0.93 ** np.arange(128) @ random.standard_normal((128, 128))
+    )
+    check(model := tt.tucker(data, target_error=0.01), data, 0.01)
+    np.testing.assert_array_equal(model.factors[0], np.eye(130))
+
+
 def test_what_a_stores_sample_misses_costs_two_more_passes():
     data = oracle.bumps((96, 80, 72))
     data[50, 3, 70] = 0.3 * np.linalg.norm(data)

@@ -9,6 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorthaw import engine
+from tensorthaw.decompose.tucker.fibres import draw_fibres
 from tensorthaw.decompose.tucker.hooi import Fit, sqnorm, unfolded
 from tensorthaw.decompose.tucker.projection import Bases
 from tensorthaw.kernels.dense import mode_product
@@ -16,6 +18,8 @@ from tensorthaw.kernels.dense import mode_product
 _NEGLIGIBLE = 0.01  # of the allowed error: what a mode may lose before the ranks are chosen
 _MARGIN, _SPARE = 1.4, 5  # a rank is sought up to that multiple of an equal share's, and that many more
 _MOST_SWEEPS, _NEAR = 6, 1.1
+_LARGE, _FIBRES_A_SLICE = 2**21, 16
+_SLIGHT = 0.02  # of a mode's slices: a cut that is not worth a product of a large core
 _LEAST_WORK, _WORK_AN_ENTRY = 2**30, 8  # the multiplications that sweeps after the first may take
 
 
@@ -70,10 +74,10 @@ def smallest_corner(core: np.ndarray, shape: Sequence[int], allowed: float) -> t
     """The ranks of fewest parameters that cut at most `allowed` off the core's squares, and that cut."""
     squares, modes, least = np.square(core), range(core.ndim), []
     for k in modes:
-        slices = squares.sum(tuple(j for j in modes if j != k))
-        least.append(least_rank(tail_sums(slices), allowed))
+        least.append(least_rank(tail_sums(np.einsum(squares, modes, [k])), allowed))
         # No corner is smaller in this mode, so those slices count as one.
-        squares = np.add.reduceat(squares, [0, *range(least[k], core.shape[k])], k)
+        first, others = np.split(squares, [least[k]], k)
+        squares = np.concatenate([first.sum(k, keepdims=True), others], k)
     squares.flat[0] = 0  # what every corner keeps would only round the sums
     kept = functools.reduce(np.cumsum, modes, squares)
     cut = kept.flat[-1] - kept
@@ -88,14 +92,31 @@ def narrow(core: np.ndarray, bases: Bases, allowed: float, exact: bool = False) 
 
     Its `error` is its difference from that tensor.
     """
-    factors, lost = dict[int, np.ndarray](), 0.0
+    whole = [] if exact else _uncut_modes(core, allowed)
+    factors, lost = {k: np.eye(core.shape[k]) if (it := bases[k]) is None else it for k in whole}, 0.0
     # Short modes have small Gram matrices, and what they drop makes the long ones' cheaper.
-    for k in sorted(range(core.ndim), key=core.shape.__getitem__):
+    for k in sorted(set(range(core.ndim)) - set(whole), key=core.shape.__getitem__):
         spectrum = Spectrum(unfolded(core, k), exact)
         vectors = spectrum.vectors(width := search_width(spectrum.tails, allowed, core.ndim))
         core, lost = mode_product(core, vectors, k), lost + spectrum.tails[width]
         factors[k] = vectors if (basis := bases[k]) is None else basis @ vectors
     return Fit(core, [factors[k] for k in range(core.ndim)], lost)
+
+
+def _uncut_modes(core: np.ndarray, allowed: float) -> list[int]:
+    """The modes of a large core that the smallest model would keep nearly whole, from some of their fibres.
+
+    Dropping the r-th direction of a mode saves an r-th of the core. No mode pays more error for that share
+    than another would if it alone spent all that is `allowed`.
+    """
+    prices, generator = {}, engine.generator(0, "uncut")
+    for k, size in enumerate(core.shape):
+        if core.size >= _LARGE and 4 * _FIBRES_A_SLICE * size**2 <= core.size:
+            fibres = draw_fibres(core, k, _FIBRES_A_SLICE * size, generator)
+            values = np.linalg.eigvalsh(fibres @ fibres.T)[::-1] * (core.size / fibres.size)
+            prices[k] = values * np.arange(1, size + 1), least_rank(tail_sums(values), allowed)
+    most = min((own[rank - 1] for own, rank in prices.values()), default=0.0)
+    return [k for k, (own, _) in prices.items() if np.mean(own <= most) < _SLIGHT]
 
 
 def truncate(fit: Fit, allowed: float, exact: bool = False) -> Fit:
@@ -110,9 +131,15 @@ def truncate(fit: Fit, allowed: float, exact: bool = False) -> Fit:
         # One sweep moves large ranks by little, so it can do with less of the core.
         for k, rank in enumerate(ranks):
             core, rest = np.split(core, [width := math.ceil(_NEAR * rank) + _SPARE], k)
-            factors[k], error = factors[k][:, :width], error + sqnorm(rest)
+            factors[k], error = factors[k][:, :width], error + (lost := sqnorm(rest))
+            cut -= lost
     for n_iter in range(1, 1 + max(sweeps, 1)):  # noqa: B007
-        for k in range(core.ndim):
+        # A turn gains only as far as its mode is cut, and the others are too.
+        kept = np.divide(ranks, shape)
+        gains = np.maximum(kept, kept.prod() / kept) <= 1 - _SLIGHT
+        if not (modes := [k for k in range(core.ndim) if sweeps or gains[k]]):
+            break
+        for k in modes:
             corner = core[tuple(slice(None if j == k else rank) for j, rank in enumerate(ranks))]
             turn = all_vectors(unfolded(corner, k), exact)
             core, factors[k] = mode_product(core, turn, k), factors[k] @ turn

@@ -32,6 +32,7 @@ class GatherPlan:
         slot = _outer_sum(slots, layout.strides(per_file) if layout.raw else strides(per_file))
         self._numbers = np.argsort(file * math.prod(per_file) + slot, kind="stable")
         self.file, self.slot = file[self._numbers], slot[self._numbers]
+        self.placed = np.zeros(len(self.file), bool)
 
         # The kernel takes all modes' lists as one, joined end to end.
         lengths = [len(index) for index in indices]
@@ -52,7 +53,7 @@ class GatherPlan:
         bits = f"u{result.itemsize}"  # a copy needs no more than the width, so fewer versions are compiled
         source = entries.view(bits).reshape(len(units), -1)
         source.flags.writeable = False
-        numbers = self._numbers.take(units)
+        numbers, self.placed[units] = self._numbers.take(units), True
         _place(
             source, numbers, self._counts, self._cuts, self._within, self._target, result.view(bits).ravel()
         )

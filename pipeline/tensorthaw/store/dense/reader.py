@@ -89,7 +89,9 @@ class ZarrSource(DenseSource):
         return super().take(indices)
 
     def whole(self) -> DenseBlock:
-        return self.read_on_threads()
+        if self.packed or self.dtype != self.layout.dtype or self.nbytes > _ONE_PLAN_BYTES:
+            return self.read_on_threads()  # which holds no second copy
+        return DenseBlock.of(self.box(tuple(slice(0, size) for size in self.shape)))
 
     def damaged(self, key: str, reason: object) -> DataError:
         return DataError(
@@ -102,12 +104,20 @@ class ZarrSource(DenseSource):
     def _gather(self, indices: Sequence[np.ndarray], layout: Layout) -> np.ndarray:
         plan = GatherPlan(indices, layout)
         keys = list(map(self.metadata.encode_chunk_key, itertools.product(*plan.files)))
-        result = np.full([len(index) for index in indices], self.fill, layout.dtype)
+        result = np.empty([len(index) for index in indices], layout.dtype)
         with accessing(self.name, "read"):
             if layout.index is None and layout.unit == layout.file:
                 self._from_whole_files(plan, keys, layout, result)
             else:
                 self._from_spans(plan, keys, layout, result)
+        if len(absent := np.flatnonzero(~plan.placed)):
+            count, entries = (
+                min(len(absent), max(LocalFiles.batch // layout.unit_bytes, 1)),
+                math.prod(layout.unit),
+            )
+            fill = np.full((count, entries), self.fill, layout.dtype)
+            for units in np.split(absent, range(count, len(absent), count)):
+                plan.place(units, fill[: len(units)], result)
         return decoded(result, self.packed)
 
     def _in_batches(self, function: Callable[[slice], None], count: int, nbytes: int) -> None:
