@@ -84,7 +84,8 @@ class Factored(Viewable):
         from tensorthaw.reconstruction import Evaluated
         from tensorthaw.tensor import Tensor
 
-        source = Evaluated(self.shape, self.loadings[0].dtype, self.values, self.masks if masked else ())
+        dtype = np.dtype(self.loadings[0].dtype.name)  # without the byte order that zarr gave it
+        source = Evaluated(self.shape, dtype, self.values, self.masks if masked else ())
         y = Tensor(source, self.axes, self.metadata, self.preprocessing)
         return restore(y, self.preprocessing) if undo else y
 

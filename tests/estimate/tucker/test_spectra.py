@@ -15,6 +15,7 @@ from tensorthaw.cli import main
 from tensorthaw.errors import BudgetError, ConfigError, DataError
 from tensorthaw.estimate import costs
 from tensorthaw.estimate.tucker import ranks as rank_search
+from tensorthaw.jobs.steps import Tucker
 from tensorthaw.sizes import Size
 from tensorthaw.synthetic.virtual import VirtualStore
 
@@ -154,6 +155,15 @@ def test_a_plan_gives_the_ratio_and_a_job_keeps_a_short_table(tmp_path, capsys, 
     assert expected["value"] == pytest.approx(results["small"].compression, rel=0.2)
     assert results["search"].table.equals(tt.search_ranks(data, 8).table)
     assert len(results["search"].table) < 100
+
+
+def test_a_plan_prices_what_the_calling_process_holds():
+    size = Size(4 * 10**9, ("a", "b", "c"), (1000,) * 3, False, (100,) * 3, 250)
+    assert Tucker(of="x", ranks=[20]).cost(size, []).client >= 8 * 3 * 1000 * 45**2
+    tt.config(task_bytes=2**16, block_bytes=2**16, sample_bytes=2**16)
+    estimate = tt.estimate_compression(VirtualStore((60,) * 3, (3, 3, 3), noise=0, chunks=(6,) * 3), 0.01)
+    assert 8 * 60 * 3 * 3 < estimate.memory < 8 * 60**3
+    assert "will hold about" in estimate.describe()
 
 
 def test_ranks_near_the_modes_sizes_may_be_searched():

@@ -14,19 +14,18 @@ from functools import partial
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker.fibres import Pencils, completed
 from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, expanded, fit_complete, leading, sqnorm, unfolded
 from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
 from tensorthaw.decompose.tucker.projection import check_sqnorm, project
 from tensorthaw.decompose.tucker.truncation import Spectrum
+from tensorthaw.decompose.tucker.widths import basis_widths
 from tensorthaw.kernels.dense import mode_product
 from tensorthaw.tensor import Tensor
 
 MAX_PASSES, TOL = 3, 5e-4
-_SPARE, _RANDOM = 5, 2  # columns. Random ones let a pass see what lies outside all the others.
+_RANDOM = 2  # columns, which let a pass see what lies outside all the others.
 _SWEEPS, _SWEEP_TOL = 100, 1e-6  # on a product, which is in memory
-_LEAST_PRODUCT = 2**24  # entries that a product may have whatever the limit on a task
 _FIBRES = 2**17  # of each mode. A start from m fibres is within about rank / m of the least error.
 
 
@@ -70,16 +69,6 @@ def streamed_sweep(x: Tensor, fit: Fit, generator: np.random.Generator) -> tuple
     spare = [leading(unfolded(it, k), ranks[k]) for k, it in enumerate(products)]
     better = replace(_best_model(products, bases, ranks, total, generator)[0], spare=spare)
     return better, max(total - sqnorm(core), 0.0) + sqnorm(core - fit.core)
-
-
-def basis_widths(shape: Sequence[int], ranks: Sequence[int]) -> list[int]:
-    """Twice the ranks and a few, or less if the products would be large."""
-    for margin in (1, 0.5, 0.25, 0.125):
-        widths = [min(rank + int(margin * rank) + _SPARE, n) for rank, n in zip(ranks, shape, strict=True)]
-        entries = sum(math.prod(widths) // width * n for width, n in zip(widths, shape, strict=True))
-        if entries <= max(limits().task_bytes // 8, _LEAST_PRODUCT):
-            break
-    return widths
 
 
 def _condense(

@@ -30,9 +30,10 @@ from tensorthaw.decompose.tucker.hooi import (
 )
 from tensorthaw.decompose.tucker.imputation import fit_with_gaps, imputed
 from tensorthaw.decompose.tucker.projection import project
-from tensorthaw.decompose.tucker.streaming import basis_widths, streamed_sweep
+from tensorthaw.decompose.tucker.streaming import streamed_sweep
 from tensorthaw.decompose.tucker.survey import Indices, Survey, masked_difference
 from tensorthaw.decompose.tucker.to_error import is_oversized
+from tensorthaw.decompose.tucker.widths import basis_widths
 from tensorthaw.grid import grown
 from tensorthaw.tensor import Tensor
 

@@ -19,7 +19,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.decompose.tucker.fibres import Pencils, draw_fibres, sketch
 from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, expanded, sqnorm
 from tensorthaw.decompose.tucker.projection import Bases, check_sqnorm, project
-from tensorthaw.decompose.tucker.truncation import Spectrum, narrow, search_width, truncate
+from tensorthaw.decompose.tucker.truncation import Spectrum, narrow, search_width, truncate, with_margin
 from tensorthaw.errors import BudgetError
 from tensorthaw.formatting import describe
 from tensorthaw.tensor import Tensor
@@ -32,6 +32,7 @@ FAINT = 1e-10
 _LEAST_FIBRES, _MOST_FIBRES, _FIBRES_A_DIRECTION, _FIBRES_A_SLICE = 200, 4096, 4, 8
 _DRAWS = 3  # from an array in memory, before it is taken whole
 _SAMPLE_ENTRIES = 2**24
+_CORE_BYTES = 16  # for an entry of a projection, with a product of it
 _LEAST_COSINES = 12
 _NOT_WORTH_IT = 0.75  # of a mode's slices: a basis that wide saves less than it costs
 _AVOIDABLE = 0.05  # of the error that noise leaves to spend: what bases from a sample may waste
@@ -174,10 +175,20 @@ def is_oversized(shape: Sequence[int]) -> bool:
     return 8 * math.prod(shape) > max(2 * limits().task_bytes, 8 * WHOLE)
 
 
+def projection_bytes(shape: Sequence[int], ranks: Sequence[int]) -> int:
+    """About what the calling process holds in order to find a model of those ranks in a store."""
+    widths = [min(size, 2 * with_margin(rank)) for size, rank in zip(shape, ranks, strict=True)]
+    longest = max(range(len(shape)), key=shape.__getitem__)
+    roomy = [shape[k] if k == longest else width for k, width in enumerate(widths)]
+    return _CORE_BYTES * math.prod(widths if is_oversized(roomy) else roomy)
+
+
 def _check_memory(x: Tensor, bases: Bases, target: Target) -> None:
     widths = _widths(x.shape, bases)
     try:
-        engine.check_memory(16 * math.prod(widths), f"That takes a core of up to {describe(widths)}, which")
+        engine.check_memory(
+            _CORE_BYTES * math.prod(widths), f"That takes a core of up to {describe(widths)}, which"
+        )
     except BudgetError as error:
         advice = f"{x} compresses too little at an error of {100 * target.error:.3g}%. Allow a larger one."
         raise BudgetError(f"{advice} {error}") from None

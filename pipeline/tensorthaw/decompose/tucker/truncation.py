@@ -59,9 +59,13 @@ def least_rank(tails: np.ndarray, allowed: float) -> int:
     return max(int(np.argmax(tails <= allowed)), 1)
 
 
+def with_margin(rank: int) -> int:
+    return math.ceil(_MARGIN * rank) + _SPARE
+
+
 def search_width(tails: np.ndarray, allowed: float, order: int) -> int:
     """How many of a mode's directions hold all that the smallest model within `allowed` could want."""
-    generous = math.ceil(_MARGIN * least_rank(tails, allowed / order)) + _SPARE
+    generous = with_margin(least_rank(tails, allowed / order))
     return min(generous, least_rank(tails, _NEGLIGIBLE * allowed) + 1, len(tails) - 1)
 
 

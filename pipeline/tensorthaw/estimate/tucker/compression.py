@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorthaw.decompose.tucker.fit import fit_model, stored_type
-from tensorthaw.decompose.tucker.to_error import WHOLE
+from tensorthaw.decompose.tucker.to_error import WHOLE, projection_bytes
 from tensorthaw.errors import DataError
 from tensorthaw.estimate.costs import fibre_bytes
 from tensorthaw.estimate.options import CompressionOptions
 from tensorthaw.estimate.tucker.sampler import check_bytes
 from tensorthaw.estimate.tucker.spectra import FEW_PLACES, Tails, model_size, read_spectra
-from tensorthaw.formatting import describe
+from tensorthaw.formatting import describe, size
 from tensorthaw.model import Estimate
 from tensorthaw.model.tucker import statistics_bytes
 from tensorthaw.tensor import Tensor
@@ -35,10 +35,13 @@ class CompressionEstimate(Estimate):
         The ranks to expect.
     target_error : float
         The relative error that it is for.
+    memory : int or None
+        Of a tensor beyond memory: about the bytes that the calling process will hold to compress it.
     """
 
     ranks: tuple[int, ...]
     target_error: float
+    memory: int | None = None
 
     def describe(self) -> str:
         """The estimate as a sentence."""
@@ -49,10 +52,16 @@ class CompressionEstimate(Estimate):
         if value <= 1:
             return f"{start} no model to be smaller than the data, or at best {_rounded(high)} times smaller."
         span = f" ({_rounded(low)} to {_rounded(high)})" * (low < high)
-        return f"{start} a model {_rounded(value)} times smaller{span}, of ranks near {describe(self.ranks)}."
+        model = (
+            f"{start} a model {_rounded(value)} times smaller{span}, of ranks near {describe(self.ranks)}."
+        )
+        if not self.memory:
+            return model
+        return f"{model} To find it, the calling process will hold about {size(self.memory)}."
 
     def __repr__(self) -> str:
-        return f"CompressionEstimate({self.describe()})"
+        low, high = map(_rounded, self.interval)
+        return f"CompressionEstimate({_rounded(self.value)}, from {low} to {high}, ranks {self.ranks})"
 
 
 def _rounded(ratio: float) -> str:
@@ -106,10 +115,13 @@ def estimate_compression(
     sizes = [dtype.itemsize * float(model_size(x.shape, it)) for it in (*found, [1] * x.ndim, x.shape)]
     slack = _SLACK * _SIZE_DOUBT ** (1 / spectra.places)
     ends = min(slack * max(sizes[:3]), sizes[4]), max(min(sizes[:3]) / slack, sizes[3])
-    ratio, low, high = (data_bytes / (size + kept) for size in (sizes[0], *ends))
+    ratio, low, high = (data_bytes / (it + kept) for it in (sizes[0], *ends))
     read = spectra.entries_read, spectra.bytes_read, spectra.lengths, "fibres"
     notes = (_FEW,) * (spectra.places < FEW_PLACES)
-    return CompressionEstimate(ratio, (low, high), *read, notes, ranks=found[0], target_error=error)
+    memory = None if x.small else projection_bytes(x.shape, found[0])
+    return CompressionEstimate(
+        ratio, (low, high), *read, notes, ranks=found[0], target_error=error, memory=memory
+    )
 
 
 def _least_ranks(tails: Tails, allowed: float) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from tensorthaw.decompose.cost import tucker_cost
+from tensorthaw.decompose.tucker.widths import basis_widths, product_entries
 from tensorthaw.errors import ConfigError
 from tensorthaw.jobs.settings import Amount, Number, Sides, each_mode
 from tensorthaw.jobs.step import LEVELS, MODEL, RANKS, TENSOR, Context, Outcome, Step
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tensorthaw.tensor import Tensor
 
 _BLOCKS = 6  # a task's sample of fibres, or a block with its gaps filled, in double precision
+_PRODUCT_BYTES = 16  # for an entry of a product, with its unfolding
 _COPIES, _UNSAMPLED = 6, 2**23  # so many entries are compressed whole, in so many working copies
 _FACTS = (
     *("ranks", "residual", "fit", "relative_error", "target_error", "n_iter", "converged"),
@@ -76,9 +78,15 @@ class Tucker(AtRanks):
         if size.sparse:
             return tucker_cost(size)
         if not size.small:
-            return size.a_pass(_BLOCKS * size.block)
+            return size.a_pass(_BLOCKS * size.block, client=_PRODUCT_BYTES * self._product_entries(size))
         copies = _COPIES * 8 * min(size.nbytes / size.itemsize, _UNSAMPLED) if self.target_error else 0
         return size.a_pass(2 * size.held + copies)
+
+    def _product_entries(self, size: Size) -> int:
+        """Of a pass at given ranks. To an error the ranks aren't known yet, and the estimate tells."""
+        if not size.shape or not isinstance(self.ranks, list):
+            return 0
+        return product_entries(size.shape, basis_widths(size.shape, each_mode(self.ranks, len(size.shape))))
 
     def run(self, context: Context) -> Outcome:
         if self.ranks is not None:
