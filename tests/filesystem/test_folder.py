@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tensorthaw as tt
+from tensorthaw.cli import main
 from tensorthaw.filesystem import folder
 from tests.oracles.jobs import low_rank
 
@@ -54,3 +55,14 @@ def test_an_object_store_takes_loose_changes_together_and_the_others_in_turn(s3)
     written = [request.rpartition("/")[2] for request in s3.requests if request.startswith("PUT")]
     assert (written[0], sorted(written[1:-1]), written[-1]) == ("first", ["a", "b"], "last")
     assert out.get_all(list(changes)) == list(changes.values())
+
+
+def test_a_large_model_takes_its_room_once(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((40, 40, 40)))
+    assert (
+        main(["compress", str(tmp_path / "x.npy"), "--ranks", "30,30,30", "--out", str(tmp_path / "o")]) == 0
+    )
+    files = {
+        it.stat().st_ino: it.stat().st_size for it in (tmp_path / "o").rglob("core/c/**/*") if it.is_file()
+    }
+    assert 0 < sum(files.values()) < 1.1 * 8 * 30**3

@@ -18,6 +18,7 @@ DRAFTS = f"{STATE}/drafts"
 
 Content = bytes | Path | None
 """A file's bytes, a local file or folder to copy, or None to delete the file."""
+_LINKED_BYTES = 2**17
 _BATCH = 32
 
 
@@ -114,8 +115,20 @@ def _draft(content: Content, draft: Path) -> None:
         draft.mkdir()
         for part in content.iterdir():
             _draft(part, draft / part.name)
-    elif content:
+    elif content and not _link_chunk(content, draft):
         shutil.copyfile(content, draft)
+
+
+def _link_chunk(file: Path, link: Path) -> bool:
+    """A Zarr array's large chunks are never changed in place, and a second copy would undo a compression."""
+    if (
+        file.stat().st_size >= _LINKED_BYTES
+        and "c" in file.parts
+        and any(it.suffix == ".zarr" for it in file.parents)
+    ):
+        with suppress(OSError):  # not every file system has hard links
+            os.link(file, link)
+    return link.exists()
 
 
 def _move_into_place(draft: Path, path: Path) -> None:
