@@ -17,7 +17,6 @@ from tensorthaw.sizes import Cost, Size
 if TYPE_CHECKING:
     from tensorthaw.jobs.alerts import Alerts
     from tensorthaw.jobs.record import Record
-    from tensorthaw.jobs.spec.checks import Checks
     from tensorthaw.report.sections import Section
     from tensorthaw.tensor import Tensor
 
@@ -70,7 +69,8 @@ class JobView(Protocol):
     def alerts(self) -> Alerts: ...
 
     @property
-    def checks(self) -> Checks: ...
+    def checks(self) -> Any:
+        """The limits that its results must meet."""
 
     @property
     def masks(self) -> Mapping[str, Mapping[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -102,7 +103,10 @@ class CP(Screening, ModelOptions):
         modelled, rare = self._folded_in(context, screened, modelled)
         analysis, model, facts = modelled.analysis, modelled.analysis.model, dict(modelled.facts)
         raw = windowed and self._raw(context)
-        passes = (lambda: raw and fit_baseline(modelled, raw)), lambda: LogState.of(modelled, windowed, raw)
+        passes: list[Callable[[], Any]] = [
+            lambda: fit_baseline(modelled, raw) if raw else None,
+            lambda: LogState.of(modelled, windowed, raw),
+        ]
         # With pooled labels, each takes too much memory to run beside the other.
         baseline, log = [it() for it in passes] if rare else engine.concurrently(*passes)
         fit = Thaw(analysis, **self._origin(context, screened), log=log, baseline=baseline, rare=rare)
@@ -230,7 +234,7 @@ def _with_measured_fit(fit: Thaw, log: Tensor) -> Thaw:
 
     if not fit.model:
         return fit
-    with fit._reading(log, *fit._times([0]), fit.end) as events:
+    with fit._reading(log, fit._times([0])[0], fit.end) as events:
         model = replace(fit.model, fit=measure_fit(fit.model, events))
     return replace(fit, analysis=replace(fit.analysis, model=model))
 

@@ -169,7 +169,7 @@ def write_segment(writer: Writer, entries: Entries) -> Segment:
 
 def _statistics(coords: list[np.ndarray], values: np.ndarray) -> Statistics | None:
     """None in the rare cases that parts cancel in a cell, or that JSON has no number for the norm."""
-    summary = Summary.of(values)
+    summary = Summary.of_counts(values)
     if summary.nnz < len(values) or not math.isfinite(summary.sqnorm):
         return None
     occupied = []

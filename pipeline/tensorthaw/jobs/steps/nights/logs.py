@@ -44,8 +44,9 @@ def earlier_end(context: Context, of: str) -> int | None:
     if not (log := log_of(context, of)):
         return None
     before, now = context.results.shared.get(("before", log[0])), log[2].modes[-1]
-    grown = before and (before.width, before.timezone) == (now.width, now.timezone)
-    return before.span.stop if grown and before.span.stop < now.span.stop else None
+    if not before or (before.width, before.timezone) != (now.width, now.timezone):
+        return None
+    return before.span.stop if before.span.stop < now.span.stop else None
 
 
 def growth_since(context: Context, of: str, mark: Facts | None, end: int) -> Growth | None:

@@ -43,7 +43,7 @@ def _fit(context: Context, name: str, end: int | None) -> Thaw | None:
     screened = screen(pooled)
     search = search_granularity(screened.x, seed=context.seed)
     windowed = AtLevel(screened.x, search, preprocessing=(screened.screen,))
-    modelled = analyse(windowed, ModelOptions(), windowed=windowed, seed=context.seed)
+    modelled = analyse(windowed, ModelOptions.model_validate({}), windowed=windowed, seed=context.seed)
     raw = replace(screened.screen, diagonal=None, ceiling=None).apply(pooled)
     masks = results.job.masks.get(name, {})
     options = source.for_new_events(masks) if isinstance(source, EventOptions) else None
