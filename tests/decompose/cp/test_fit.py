@@ -6,6 +6,7 @@ import xarray as xr
 import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.decompose.cp.fit import suggest_options
+from tensorthaw.decompose.cp.solver import Solver
 from tests.oracles import cp as oracle
 
 
@@ -278,3 +279,9 @@ def test_top_takes_a_mode_by_name():
     for wrong in (("mode_3", 0), (3, 0), (1, 2), (1, "first")):
         with pytest.raises(tt.ConfigError):
             model.top(*wrong)
+
+
+def test_columns_that_are_clipped_and_revived_stay_in_range():
+    x, scales = tt.open_tensor(-np.ones((4, 4, 4))), (1, 1e100, 1e-100)
+    found = Solver.of(x, "gaussian", nonnegative=True).sweeps([np.full((4, 2), it) for it in scales], 1, 0)
+    assert all(1e-40 < factor.min() <= factor.max() < 1e40 for factor in found.factors)

@@ -12,9 +12,13 @@ from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.decompose.operands.passes import Passes
 from tensorthaw.kernels import simd
 
+_LOPSIDED = math.log(1e30)  # of a column beside its component's others
+
 
 class AlternatingLeastSquares(Fitter):
     """The last mode goes first, and then the others in order."""
+
+    _revived = False
 
     def sweep(self, start: Factors) -> Passes[Swept]:
         last, tables, modes, route = self.last, list(start), self.free, self.route
@@ -39,7 +43,7 @@ class AlternatingLeastSquares(Fitter):
         # At an unconstrained solution, |model|^2 = <X, model>.
         inner = float(np.vdot(target, tables[mode]))
         square = quadratic_form(tables[mode], rule.grams, rule.classes) if rule.nonnegative else inner
-        return tables, math.sqrt(max(1 + (square - 2 * inner) / self.problem.sqnorm, 0.0))
+        return self._balanced(tables), math.sqrt(max(1 + (square - 2 * inner) / self.problem.sqnorm, 0.0))
 
     def errors(self, factors: Factors) -> Passes[list[float]]:
         return [(yield from self.objective(factors))] * 2
@@ -64,4 +68,17 @@ class AlternatingLeastSquares(Fitter):
         """`new`, unless a column was clipped to all zeros, which would end its component for good."""
         if not self.problem.nonnegative[mode] or (alive := np.ones(len(new)) @ new > 0)[: self.rank].all():
             return new
+        self._revived = True
         return simd.padded(np.where(alive, new, 1e-9 * old[mode]))
+
+    def _balanced(self, tables: list[np.ndarray]) -> list[np.ndarray]:
+        """The same model. The next mode makes up for a revived column, and repeats of that would overflow."""
+        if not self._revived:
+            return tables
+        self._revived = False
+        logs = np.log([np.abs(tables[k]).max(axis=0).clip(1e-300) for k in self.free])
+        shifts = logs.mean(axis=0) - logs
+        shifts *= (np.abs(shifts).max(axis=0) > _LOPSIDED) & (logs.min(axis=0) > math.log(1e-299))
+        for k, shift in zip(self.free, shifts, strict=True):
+            tables[k] = simd.padded(tables[k] * np.exp(shift))
+        return tables
