@@ -22,7 +22,7 @@ class Config(NamedTuple):
     gather_task_bytes: int = 2**22
     scan_entries: int = 2**22
     search_entries: int = 2**20
-    baseline_entries: int = 2**21
+    baseline_entries: int = 2**20
     sample_bytes: int = 2**27
     sample_chunks: int = 1000
     segment_entries: int = 2**21

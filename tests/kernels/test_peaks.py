@@ -30,3 +30,14 @@ def test_peaks_and_ratios_are_those_of_every_window_written_out(seed):
     np.testing.assert_allclose(runs.peaks(reaches)[0], largest, rtol=1e-5)
     ratios = (sums[1] / usual[:, groups]).max(axis=0).clip(1)
     np.testing.assert_allclose(runs.ratios(reaches, usual), ratios, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_loads_are_the_sums_of_a_key_between_the_edges_over_its_limit(seed):
+    rng, edges = np.random.default_rng(seed), np.array([0, 5, 40, 900])
+    keys, amounts, loads = rng.integers(12, size=900).astype(np.uint64), rng.random(900), np.zeros(900, "f4")
+    limits = peaks.bucket_limits(np.arange(6, dtype=np.uint64), 8.0 * np.arange(6), 1.5)
+    peaks.raise_to_loads(keys, amounts, edges, limits, loads)
+    steps = np.searchsorted(edges, np.arange(900), "right")
+    ratios = ((keys[:, None] == keys) & (steps[:, None] == steps)) @ amounts / (1.5 + 8.0 * keys * (keys < 6))
+    np.testing.assert_allclose(loads, ratios * (ratios > 1), rtol=1e-4)

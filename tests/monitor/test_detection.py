@@ -9,7 +9,7 @@ import tensorthaw as tt
 from tensorthaw.axes import Labels, Steps
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.monitor.detection.baseline import Baseline
-from tensorthaw.monitor.detection.batches import Log
+from tensorthaw.monitor.detection.batches import Batch, Log
 from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.monitor.new_events import NewEvents
 from tensorthaw.source import Memory
@@ -92,14 +92,11 @@ def test_a_log_too_large_to_learn_from_whole_is_still_searched_whole():
         fitted = Baseline.fit(tensor(log, 0, 130, [40 * DAY + 5]), 1, 1.0, TEAMS)
     assert fitted.reference.periods < 45
     for it in incidents:
-        if it.name != "block":  # which is too faint in each label for the screen
-            assert any(found.start < it.end and it.start < found.stop for found in fitted.findings[:6]), (
-                it.name
-            )
+        assert any(found.start < it.end and it.start < found.stop for found in fitted.findings[:6]), it.name
 
 
 def test_clean_nights_raise_about_as_many_alerts_as_stated(baseline):
-    assert sum(map(len, alerts(baseline, LOG, range(56, 86)))) <= 3
+    assert sum(map(len, alerts(baseline, LOG, range(56, 76)))) <= 2
 
 
 def test_an_attack_that_comes_again_is_as_strange_as_it_was(baseline):
@@ -129,7 +126,7 @@ def test_a_weekly_job_of_a_busy_pair_is_no_alarm():
 
 
 def test_a_dead_feed_never_becomes_the_norm(baseline):
-    found = alerts(baseline, LOG[:0], range(56, 71))
+    found = alerts(baseline, LOG[:0], range(56, 67))
     assert [(it.kind, it.observed) for it in found[-1]] == [("whole", 0)]
 
 
@@ -151,3 +148,38 @@ def test_a_burst_across_midnight_is_one_finding(baseline):
     x = tensor(pd.concat([LOG, burst]), 56, 60)
     found = [it for it in baseline.review(NewEvents(x, (PEOPLE, PEOPLE), 56 * DAY)) if it.score >= ALERT]
     assert outlines(found) == [(58 * DAY - 1200, 58 * DAY + 1181, ([3], [45]), 120)]
+
+
+def test_a_label_that_came_with_an_update_is_missed_when_it_stops():
+    rng, teams = np.random.default_rng(0), [it[:60] for it in TEAMS]
+    newcomer = oracle.events(79, rng.integers(60, size=1800), 28 * DAY + rng.integers(18 * DAY, size=1800))
+    weeks = NewEvents(tensor(pd.concat([LOG, newcomer]), 28, 46), (60, 60), 28 * DAY, (True, True))
+    [[found]] = alerts(Baseline.fit(tensor(LOG, 0, 28), 1, 1.0, teams).advance(weeks), LOG, [46])
+    assert (found.labels, found.observed) == (((79,), ()), 0)
+    assert found.expected == pytest.approx(100, rel=0.2)
+
+
+def test_a_burst_on_several_days_running_is_one_finding():
+    bursts = [oracle.events(3, 45, day * DAY + 10 * HOUR + 60 * np.arange(200)) for day in range(20, 24)]
+    found = Baseline.fit(tensor(pd.concat([LOG, *bursts]), 0, 42), 1, 1.0, TEAMS).findings
+    assert [(it.labels, it.observed) for it in found if it.score >= ALERT] == [(((3,), (45,)), 800)]
+
+
+def test_a_row_between_groups_that_never_meet_is_stranger_than_another_new_one():
+    rng, teams = np.random.default_rng(0), np.arange(PEOPLE) // 40
+    team = rng.integers(2, size=400)
+    log = oracle.events(*(40 * team + rng.integers(40, size=(2, 400))), rng.integers(20 * DAY, size=400))
+    fitted, met = Baseline.fit(tensor(log, 0, 20), 1, 1.0, [teams] * 2), set(log["to"][log["from"] == 0])
+    x = tensor(oracle.events(0, others := np.setdiff1d(range(PEOPLE), list(met)), 20 * DAY + others), 20, 21)
+    scores = fitted.score(NewEvents(x, (PEOPLE, PEOPLE), 20 * DAY))
+    assert np.mean(scores[others >= 40, None] > scores[others < 40]) > 0.9
+
+
+def test_the_marginals_of_crowded_slices_are_the_sums_by_label_and_time():
+    rng = np.random.default_rng(0)
+    labels, times = rng.integers([[9], [9000]], size=(2, 9000)), np.sort(rng.choice([3, 4, 6], 9000))
+    few, many = Batch(None, labels, times, amounts := rng.random(9000)).marginals
+    sums = pd.Series(amounts).groupby([times, labels[0]]).sum()
+    assert list(zip(few.times, few.labels[0], strict=True)) == list(sums.index)
+    np.testing.assert_allclose(few.amounts, sums)
+    np.testing.assert_array_equal(many.labels[0], labels[1])

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 
 import tensorthaw as tt
 from tensorthaw.errors import ConfigError
@@ -181,6 +182,16 @@ def test_other_kinds_of_log_show_their_burst_first(case):
     scores = fit.score(log)
     assert np.isfinite(scores).all()
     assert np.median(scores[-120:]) > np.quantile(scores[:-120], 0.9)
+
+
+def test_a_large_tensor_has_findings_though_its_blocks_are_no_stretches_of_time(tmp_path):
+    counts = np.random.default_rng(0).poisson(3.0, (200, 6, 4))
+    counts[120, 2, 1] = 60
+    zarr.create_array(tmp_path / "counts.zarr", data=counts, chunks=(100, 3, 4))
+    with tt.config(task_bytes=2**14, block_bytes=2**13, scan_entries=2**11):
+        assert not (x := tt.open_tensor(tmp_path / "counts.zarr")).small
+        first = tt.thaw(x, mode=0, rank=1, width=100).anomalies().iloc[0]
+    assert first[["start", "end", "mode_1", "mode_2"]].tolist() == [120, 121, [2], [1]]
 
 
 def test_dense_counts_are_events_and_measurements_get_a_clear_error():

@@ -10,12 +10,13 @@ import numpy as np
 from tensorthaw.analysis.methods import Plain
 from tensorthaw.analysis.modelling import AtLevel, Modelled
 from tensorthaw.blocks import SparseBlock
+from tensorthaw.granularity.icebreaker.slabs import Slabs
 from tensorthaw.granularity.levels import Level
 from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.persistence import persistence
 from tensorthaw.monitor.steps import Shift, largest_steps
 from tensorthaw.monitor.surprises import Surprise, surprises
-from tensorthaw.preprocess.screening import as_sparse
+from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor
 
 
@@ -36,7 +37,7 @@ def find(modelled: Modelled, windowed: AtLevel | None, has_baseline: bool) -> Fi
             windowed.searched, windowed.search, model, nonnegative=nonnegative, seed=method.seed
         )
     cells = []
-    if isinstance(method, Plain) and not has_baseline and model.shape == method.x.shape:  # or it was stacked
+    if isinstance(method, Plain) and not has_baseline:
         cells = surprises(method.x, model)
     return Findings(largest_steps(model), levels, cells)
 
@@ -49,11 +50,27 @@ def fit_baseline(modelled: Modelled, x: Tensor) -> Baseline | None:
     order = [*(k for k in range(x.ndim) if k != level.mode), level.mode]
     if [x.shape[k] for k in order[:-1]] != list(map(len, analysis.axes)):
         return None
-    x = as_sparse(x)
-    if level.mode != x.ndim - 1 or x.source.spans is None:  # then its blocks aren't stretches of time
-        if not x.small:
-            return None
-        block, axes = x.block().to_sparse(), [x.axes[k] for k in order]
-        x = Tensor.of(SparseBlock.of(block.coords[order], block.values, list(map(len, axes))), axes)
+    if not (x.sparse and level.mode == x.ndim - 1 and (len(x.source) == 1 or x.source.spans is not None)):
+        whole = x.resident() if x.small else x
+        x = Tensor(_ByTime(Slabs.of(whole, level.mode), x.nnz), [x.axes[k] for k in order]).resident()
     components = [np.asarray(it) if analysis.model else np.full(len(it), -1) for it in analysis.groups]
     return Baseline.fit(x, abs(analysis.course.clock.slice_seconds), scale.unit, components, level.gaps)
+
+
+class _ByTime(Source):
+    """A tensor's non-zeros with time last, in blocks that are stretches of time."""
+
+    sparse = True
+
+    def __init__(self, slabs: Slabs, nnz: int) -> None:
+        others = list(slabs.source.shape)
+        length = others.pop(slabs.mode)
+        self.shape, self.spans, self._slabs = (*others, length), slabs.spans, slabs
+        self.nbytes = 8 * (len(self.shape) + 1) * nnz
+
+    def __len__(self) -> int:
+        return len(self._slabs)
+
+    def read(self, index: int) -> SparseBlock:
+        slices, starts, labels, values = self._slabs.entries(index, 0)
+        return SparseBlock.of(np.vstack([labels, np.repeat(slices, np.diff(starts))]), values, self.shape)

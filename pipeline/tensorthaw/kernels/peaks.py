@@ -181,56 +181,31 @@ def _window_ratios(
                 ratios[k] = max(ratios[k], (sums[high] - sums[low]) * scale)
 
 
+@kernel
 def add_to_series(
     labels: np.ndarray,
-    classes: tuple[np.ndarray, np.ndarray],
-    times: np.ndarray,
-    amounts: np.ndarray,
-    width: int,
-    sums: np.ndarray,
-) -> None:
-    """Add entries to `sums` (bins of that `width`, 2, series): their distinct times and their amounts.
-
-    `classes` has each label's class, and a row of series for each class, with -1 for none. The last label
-    stands for all higher ones, and for -1.
-    """
-    of_label, of_class = classes
-    waiting, touched = np.zeros(len(of_class)), np.zeros(len(of_class) + 1, np.int32)
-    labels, last = np.ascontiguousarray(labels, np.int64), np.full(sums.shape[2], times[0] - 1)
-    _add_to_series(labels, of_label, of_class, times, amounts, width, waiting, touched, last, sums)
-
-
-@kernel
-def _add_to_series(
-    labels: np.ndarray,
     of_label: np.ndarray,
-    of_class: np.ndarray,
     times: np.ndarray,
     amounts: np.ndarray,
-    width: int,
-    waiting: np.ndarray,
-    touched: np.ndarray,
+    edges: np.ndarray,
     last: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """The positive amounts of one time are first summed by class, without a branch."""
-    count, highest = np.uint64(0), np.uint64(len(of_label) - 1)
-    for at in range(len(labels)):
-        own = np.uint64(of_label[min(np.uint64(labels[at]), highest)])
-        touched[count] = own
-        count += np.uint64(waiting[own] == 0)
-        waiting[own] += max(amounts[at], 1e-300)
-        if at + 1 == len(labels) or times[at + 1] != times[at]:
-            row = times[at] // width - times[0] // width
-            for k in range(count):
-                for kind in range(of_class.shape[1]):
-                    series = of_class[touched[k], kind]
-                    if series >= 0:
-                        sums[row, 0, series] += last[series] != times[at]
-                        sums[row, 1, series] += waiting[touched[k]]
-                        last[series] = times[at]
-                waiting[touched[k]] = 0
-            count = np.uint64(0)
+    """Add the entries between each two `edges` to a row of `sums`: each series' distinct times, and amount.
+
+    `of_label` has a row of series for each of the entries' `labels`, and -1 for none. Its last row stands for
+    all higher labels, and for the label -1. `last` has the time at which each series was last added to.
+    """
+    highest = np.uint64(len(of_label) - 1)
+    for row in range(len(edges) - 1):
+        for at in range(np.uint64(edges[row]), np.uint64(edges[row + 1])):
+            label = min(np.uint64(labels[at]), highest)
+            for kind in range(of_label.shape[1]):
+                if of_label[label, kind] >= 0:
+                    series = np.uint64(of_label[label, kind])
+                    sums[row, 0, series] += times[at] != last[series]
+                    sums[row, 1, series] += amounts[at]
+                    last[series] = times[at]
 
 
 def bucket_limits(keys: np.ndarray, limits: np.ndarray, least: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from tensorthaw.monitor.detection import findings, passes
 from tensorthaw.monitor.detection.batches import Log
 from tensorthaw.monitor.detection.calibration import KEPT_DAYS, MONTH, Calibration
 from tensorthaw.monitor.detection.findings import Finding
-from tensorthaw.monitor.detection.grid import Grid
+from tensorthaw.monitor.detection.grid import DAY, Grid
 from tensorthaw.monitor.detection.keys import scores, usual
 from tensorthaw.monitor.detection.keys.bursts import Reference
 from tensorthaw.monitor.detection.keys.usual import Usual
@@ -79,7 +79,8 @@ class Baseline:
     def score(self, new: NewEvents) -> np.ndarray:
         """How strange each entry of `new.x` is, in its order."""
         log, tables = self._log(new), self.reference.tables
-        shared = self.reference, scores.mode_weights(tables), scores.ceiling(self.reference)
+        affinities = scores.Affinities.of(tables[0], self.series.groups) if tables else None
+        shared = self.reference, scores.mode_weights(tables), scores.ceiling(self.reference), affinities
         return np.concatenate(log.fold(scores.score_entries, passes.chained, *shared, label="scoring"))
 
     def review(self, new: NewEvents) -> list[Finding]:
@@ -154,7 +155,8 @@ class Baseline:
         """The time that was observed. Events that come within a day of the last ones follow on from them."""
         log, seen = self._log(new), self.reference.seen
         if log.start == log.stop and not new.given[1]:
-            return log.start, log.start + self.grid.day
+            grid = self.grid
+            return log.start, log.start + (round(DAY / grid.seconds) if grid.lacks_day else grid.day)
         follows = not new.given[0] and 0 < log.start - seen < self.grid.day
         return seen if follows else log.start, log.stop
 

@@ -18,6 +18,7 @@ from tensorthaw.source import Source
 
 T = TypeVar("T")
 _ENTRIES = 2**17  # in a batch, so that its work stays in the processor's cache
+_CROWDED = 2**10  # entries a slice
 _TASKS, _MOST_BLOCKS = 64, 4
 _AT_ONCE = 8  # batches, whose results wait to be combined
 
@@ -46,6 +47,20 @@ class Batch:
         if 8 * (last - first) > len(self.times):
             return np.flatnonzero(np.diff(self.times // width, prepend=first - 1, append=last + 1))
         return np.unique(np.searchsorted(self.times, np.arange(first, last + 2) * width))
+
+    @cached_property
+    def marginals(self) -> list[Batch]:
+        """Each mode alone. Where a slice has many entries of each label, they are summed."""
+        edges = self.edges(1) if len(self.times) > _CROWDED * np.ptp(self.times[[0, -1]]) else np.zeros(0, int)
+        found = []
+        for k, labels in enumerate(self.labels):
+            if not len(edges) or (size := labels.max() + 1) * 2 * (len(edges) - 1) > len(labels):
+                found.append(Batch(self.grid, self.labels[k : k + 1], self.times, self.amounts))
+                continue
+            sums = np.array([np.bincount(labels[a:b], self.amounts[a:b], size) for a, b in pairwise(edges)])
+            slices, own = np.nonzero(sums)
+            found.append(Batch(self.grid, own[None], self.times[edges[slices]], sums[slices, own]))
+        return found
 
     def keys(self, modes: tuple[int, ...]) -> np.ndarray:
         """A hash of each entry's labels in those neighbouring modes."""

@@ -24,21 +24,22 @@ _OFFSET = 10.0  # added to evidence before its logarithm
 _TESTS = {
     findings.OCCASIONS: (0.2, 30.0, 0.33, 0.33),
     findings.AMOUNTS: (0.003, 30.0, 0.35, 0.7),
-    findings.REPEATS: (0.14, 20.0, 0.22, 0.22),
+    findings.REPEATS: (0.22, 19.0, 0.22, 0.22),
     findings.WHOLE_DEFICIT: (0.5, 15.0, 0.4, 0.7),
     findings.WHOLE_EXCESS: (0.02, 14.0, 0.35, 0.7),
     findings.PART_DEFICIT: (0.04, 14.0, 0.35, 0.7),
     findings.PART_EXCESS: (0.02, 14.0, 0.35, 0.7),
-    findings.HOLE: (3.0, 6.0, 0.35, 0.7),
+    findings.HOLE: (3.0, 6.0, 0.22, 0.5),
 }
 _CHANCE = 9.0  # evidence that chance reaches in a month's windows
 _FINE_SECONDS = 60  # slices this long make few occasions of a burst, so amounts get as large a share
 _OVERALL_KNEE, _OVERALL_SLOPES = 1.2, (0.7, 1.0, 2.0)
 _PRIOR_DAYS = 10
 _CLUSTER = 2  # days to either side
+_HIGH = 3.0  # times the median evidence
 _LOWER, _UPPER = 0.3, 0.05  # the shares of the days above the two quantiles
 _INCIDENTS = 6  # so many days may be true incidents, however short the history
-_A_BAD_DAY = 1.5  # its alerts
+_A_BAD_DAY = 2.0  # its alerts, and those of losses that come on top
 _LOSS = 2.6  # the evidence at which a loss of nearly everything is an alert at one a month
 _LASTING = 0.8  # the bound of a lasting change's score: it is listed, but is no alert even at one a week
 
@@ -110,7 +111,7 @@ class Calibration:
         if test == findings.LOSS:
             # Missing a dead feed costs most, so only this test's own alarms can raise its bar.
             days = 2 * (len(self.losses) + MONTH) / (np.count_nonzero(self.losses > evidence) + 0.5)
-            rarity = math.log(min(MONTH * math.sqrt(evidence / _LOSS), days))
+            rarity = math.log(min(MONTH * (evidence / _LOSS) ** 0.3, days))
         else:
             own = _rarity(test, self.tests[test], evidence) + self.log_shares[test]
             rarity = float(self.overall.rarity(own)) - math.log(_A_BAD_DAY)
@@ -124,13 +125,15 @@ def _rarity(test: int, tail: _Tail, evidence: np.ndarray | float) -> np.ndarray:
 
 
 def _declustered(maxima: np.ndarray) -> np.ndarray:
-    """A deviation of totals that spans days is one finding, so only its peak counts.
+    """An incident that spans days counts once. Its other days get the test's median.
 
-    Its other days get the test's median.
+    Those are the days near the peak of a deviation of totals, and the later of days in a row with bursts.
     """
     if not len(maxima):
         return maxima
-    padded = np.pad(maxima, ((_CLUSTER, _CLUSTER), (0, 0)))
+    padded, median = np.pad(maxima, ((_CLUSTER, _CLUSTER), (0, 0))), np.median(maxima, axis=0)
     near = np.lib.stride_tricks.sliding_window_view(padded, 2 * _CLUSTER + 1, axis=0).max(axis=-1)
-    shadowed = (maxima < near) & (np.arange(maxima.shape[1]) >= findings.BURST_TESTS)
-    return np.where(shadowed, np.minimum(maxima, np.median(maxima, axis=0)), maxima)
+    is_total = np.arange(maxima.shape[1]) >= findings.BURST_TESTS
+    high = padded > _HIGH * (median + _OFFSET)
+    follows = high[_CLUSTER:-_CLUSTER] & high[_CLUSTER - 1 : -_CLUSTER - 1]
+    return np.where(np.where(is_total, maxima < near, follows), np.minimum(maxima, median), maxima)

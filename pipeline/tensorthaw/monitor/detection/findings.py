@@ -12,8 +12,9 @@ MOST_FINDINGS = 200
 MOST_LABELS = 10_000
 
 # The tests, each of which is calibrated by itself. The first are of bursts, and the others of totals.
-OCCASIONS, AMOUNTS, REPEATS, WHOLE_DEFICIT, WHOLE_EXCESS, PART_DEFICIT, PART_EXCESS, LOSS, HOLE = range(9)
 BURST_TESTS, TESTS = 3, 9
+OCCASIONS, AMOUNTS, REPEATS = range(BURST_TESTS)
+WHOLE_DEFICIT, WHOLE_EXCESS, PART_DEFICIT, PART_EXCESS, LOSS, HOLE = range(BURST_TESTS, TESTS)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Finding:
         return self.test < BURST_TESTS
 
     @property
+    def length(self) -> int:
+        return self.stop - self.start
+
+    @property
     def excess(self) -> float:
         return self.observed - self.expected
 
@@ -65,7 +70,7 @@ class Finding:
     def repeats(self, other: Finding) -> bool:
         """Whether the other one says the same of most of its time."""
         alike = self.excess * other.excess > 0 and self.labels == other.labels
-        return alike and 2 * self.overlap(other) > self.stop - self.start
+        return alike and 2 * self.overlap(other) > self.length
 
 
 def strongest(findings: Iterable[Finding], count: int) -> list[Finding]:
@@ -103,7 +108,7 @@ def joined(findings: list[Finding], period: int) -> list[Finding]:
 def _continues(first: Finding, second: Finding, period: int) -> bool:
     if first.test != second.test or (pause := second.start - first.stop) < 0:
         return False
-    length = max(it.stop - it.start for it in (first, second))
+    length = max(it.length for it in (first, second))
     if not first.is_burst:
         return first.labels == second.labels and pause <= min(length / 4, period)
     parted = second.start // period > (first.stop - 1) // period
@@ -151,7 +156,7 @@ _BREADTH = {"cell": 1, "label": 2, "block": 2, "component": 3, "whole": 4}
 
 def _precedence(finding: Finding) -> tuple[float, ...]:
     """An outage with a trickle of events comes before the silences in it."""
-    outage = finding.stop - finding.start if finding.observed < 0.1 * finding.expected else 0
+    outage = finding.length if finding.observed < 0.1 * finding.expected else 0
     return not finding.is_burst, _BREADTH[finding.kind], -outage, -finding.score, finding.start
 
 
@@ -169,7 +174,7 @@ def _accounts_for(inside: list[Finding], wide: Finding) -> bool:
     if wide.kind == "whole" and wide.observed < 0.05 * wide.expected and narrow.score < wide.score + 1:
         return False
     if wide.kind == "whole" and narrow.expected > 0.9 * wide.expected:
-        return narrow.stop - narrow.start > 2 * (wide.stop - wide.start)
+        return narrow.length > 2 * wide.length
     return rest <= 0.5 * max(wide.expected - narrow.expected, 0)
 
 
@@ -184,8 +189,8 @@ def _is_twin(old: Finding, new: Finding) -> bool:
 
 def _is_part(narrow: Finding, wide: Finding) -> bool:
     """Whether most of the narrow one lies in the wide one's time, and it is not far the more extreme."""
-    if (shared := wide.overlap(narrow)) < 0.5 * (narrow.stop - narrow.start):
-        return wide.excess < 0 and wide.score > narrow.score and shared > 0.5 * (wide.stop - wide.start)
+    if (shared := wide.overlap(narrow)) < 0.5 * narrow.length:
+        return wide.excess < 0 and wide.score > narrow.score and shared > 0.5 * wide.length
     if not any(narrow.labels):
         return True
     if wide.excess < 0 or wide.is_burst:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, tzinfo
+from functools import cache
 
 import numpy as np
 
@@ -62,6 +63,11 @@ class Grid:
         return replace(self, bin=width, day=day) if self.day < day < stop - self.origin else self
 
     @property
+    def lacks_day(self) -> bool:
+        """Whether the log has dates, but is too short for a real day."""
+        return self.axis.has_dates and self.day * self.seconds < 0.9 * DAY
+
+    @property
     def is_regular(self) -> bool:
         """Whether the axis goes on past its ends, as one that lists its labels doesn't."""
         return isinstance(self.axis, Calendar | Steps)
@@ -108,7 +114,7 @@ class Grid:
         They must have its hour of the day, and its day of the week. With dates, working days are alike.
         """
         seen = np.bincount(observed, minlength=168).reshape(7, 24) > 0
-        days, working = seen.any(axis=1), ~np.isin(np.arange(7), _WEEKEND)
+        days, working = np.asarray(seen.any(axis=1)), ~np.isin(np.arange(7), _WEEKEND)
         if self.axis.has_dates and days[working].any():
             days |= working
         return np.outer(days, seen.any(axis=0)).ravel()
@@ -146,7 +152,11 @@ def _bin_and_day(length: float, seconds: float) -> tuple[int, int]:
 
 def _is_clock_change(time: datetime | int) -> bool:
     """Such a time has two offsets from UTC (PEP 495). NumPy gives a number for a year past 9999."""
-    if not isinstance(time, datetime):
-        return False
-    zones = map(zone, _ZONES.split())
-    return any(it.utcoffset(time) != it.utcoffset(time.replace(fold=1)) for it in zones)
+    return isinstance(time, datetime) and any(
+        it.utcoffset(time) != it.utcoffset(time.replace(fold=1)) for it in _zones()
+    )
+
+
+@cache
+def _zones() -> list[tzinfo]:
+    return [zone(name) for name in _ZONES.split()]

@@ -100,7 +100,9 @@ class Scoring(FitBase):
     @property
     def _baseline(self) -> Baseline:
         if self.baseline is None:
-            cause = "it has no time" if self.analysis.course is None else "it is of gridded measurements"
+            cause = "it has no time"
+            if self.analysis.course is not None:
+                cause = "it is of gridded measurements, or of data with missing entries or stacked modes"
             raise ConfigError(
                 f"This fit can't score events or find anomalies: {cause}. That needs a log of events, or a "
                 "tensor of counts without missing entries, over time."

@@ -27,7 +27,9 @@ _OUTSTANDING, _MARGINS = 2.0, (12.0, 5.0)  # times the usual amount; and more, i
 _MANY_ENTRIES, _HIGHEST_BAR = 2**12, 8.0  # if more stand out in a period, that bar rises up to so many times
 _MOST = 0.6  # of a spell's entries
 _PEELINGS = 4
-_CELL_SHAPE = 50.0
+_BLOCK_WEIGHT, _NEWCOMER_WEIGHT = 1.5, 2.0
+_SIDE = 3  # the fewest high labels on each of a block's sides
+_CELL_SHAPE, _LEAST_REPEATS = 50.0, 2.0
 _UNSEEN_SPELLS = 0.3  # the pseudo-count of a key that was never active
 _FAMILIAR = 0.6  # of the novelty of an unseen cell: less is no evidence
 
@@ -111,7 +113,11 @@ class Comparison:
     @cached_property
     def novelty(self) -> np.ndarray:
         """Minus the logarithm of the share of the periods in which the key was active."""
-        share = (self.sums[usual.SPELLS] + _UNSEEN_SPELLS) / (self.reference.periods + _UNSEEN_SPELLS)
+        return self.novelty_given(1.0)
+
+    def novelty_given(self, lifts: np.ndarray | float) -> np.ndarray:
+        """Likewise, if the keys are so many times as likely as others before they are seen."""
+        share = (self.sums[usual.SPELLS] + _UNSEEN_SPELLS * lifts) / (self.reference.periods + _UNSEEN_SPELLS)
         return -np.log(np.minimum(share, 1))
 
 
@@ -127,16 +133,24 @@ def stands_out(batch: Batch, reference: Reference) -> np.ndarray:
     Where many are, as in a busy season, the bar is higher.
     """
     loads, periods = np.zeros(len(batch.times), np.float32), batch.edges(batch.grid.period)
-    windows = batch.edges(max(2 * batch.grid.reaches[-1], 1))
     for modes, limits in zip(usual.families(len(batch.labels)), reference.limits, strict=True):
-        keys = batch.keys(modes)
-        for edges, own in zip((periods, windows), limits, strict=False):
-            kernels.raise_to_loads(keys, batch.amounts, edges, own, loads)
+        summed = batch.marginals[modes[0]] if len(modes) == 1 else batch
+        is_shorter = len(summed.times) < len(loads)
+        if not is_shorter or _loads(summed, (0,), limits, np.zeros(len(summed.times), np.float32)).any():
+            _loads(batch, modes, limits, loads)
     found = np.flatnonzero(loads)
     for k in np.flatnonzero(np.diff(np.searchsorted(found, periods)) > _MANY_ENTRIES):
         own = loads[periods[k] : periods[k + 1]]
         own[own <= np.clip(1.5 * np.quantile(own[::16], 0.9), 1, _HIGHEST_BAR)] = 0
     return found[loads[found] > 0]
+
+
+def _loads(batch: Batch, modes: tuple[int, ...], limits: list[np.ndarray], loads: np.ndarray) -> np.ndarray:
+    """The entries' `loads`, raised to the ratio of their key's amount to a limit that it is over."""
+    keys, widths = batch.keys(modes), (batch.grid.period, max(2 * batch.grid.reaches[-1], 1))
+    for width, own in zip(widths, limits, strict=False):
+        kernels.raise_to_loads(keys, batch.amounts, batch.edges(width), own, loads)
+    return loads
 
 
 def learn(comparisons: list[Comparison], weights: np.ndarray, fading: np.ndarray) -> list[Usual]:
@@ -183,6 +197,7 @@ def find(
     by_measure[OCCASIONS] += _novel_cells(comparisons[0], entries, incident) * (1 + haste.clip(0) / 2)
     cells = marks[0][entries]
     by_cell = _repeats(comparisons[0], entries) * (cells >= 0)
+    by_measure[OCCASIONS] *= _weights(comparisons, [it[entries] for it in marks], entries, incident)
     evidence = np.vstack([by_measure, np.maximum.reduceat(by_cell, starts[:-1])])
 
     found = []
@@ -193,6 +208,21 @@ def find(
                 inside = inside[cells[inside] == cells[inside[by_cell[inside].argmax()]]]
             found.append(outline(batch.where(entries[inside]), test, float(own[k])))
     return found, firsts, evidence
+
+
+def _weights(
+    comparisons: list[Comparison], marks: list[np.ndarray], entries: np.ndarray, incident: np.ndarray
+) -> np.ndarray:
+    """Of each incident's evidence. A block or a busy newcomer is rarer than a known label's fan."""
+    sizes = np.bincount(incident)
+    sides, is_new = np.zeros(len(sizes), int), np.zeros(len(sizes), bool)
+    for it, own in zip(comparisons, marks, strict=True):
+        if len(it.spells.modes) == 1:
+            unseen = it.sums[usual.SPELLS, it.spells.of_entry[entries]] < 0.5
+            is_new |= np.bincount(incident, unseen & (own >= 0)) > _MOST * sizes
+            firsts = np.flatnonzero(own >= 0)[np.unique(own[own >= 0], return_index=True)[1]]
+            sides += np.bincount(incident[firsts], minlength=len(sizes)) >= _SIDE
+    return np.where(is_new, _NEWCOMER_WEIGHT, np.where(sides > 1, _BLOCK_WEIGHT, 1))
 
 
 def _strongest(evidence: np.ndarray, periods: np.ndarray, most: int) -> list[int]:
@@ -254,7 +284,7 @@ def _mark_peaks(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
 def _repeats(cells: Comparison, entries: np.ndarray) -> np.ndarray:
     """The evidence of the occasions of each entry's cell, which vary less than those of a label."""
     own = cells.spells.of_entry[entries]
-    peaks, means = cells.spells.peaks[:WIDTHS, own], np.exp(cells.usual[:WIDTHS, own])
+    peaks, means = cells.spells.peaks[:WIDTHS, own], np.exp(cells.usual[:WIDTHS, own]).clip(_LEAST_REPEATS)
     return np.asarray(usual.deviance(np.maximum(peaks, means), means, _CELL_SHAPE).max(axis=0))
 
 

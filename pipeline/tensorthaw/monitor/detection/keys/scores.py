@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from tensorthaw.monitor.detection.batches import Batch
@@ -10,6 +14,7 @@ from tensorthaw.monitor.detection.keys.bursts import Comparison, Reference, comp
 
 _NOVELTY, _BURST = 0.3, 0.15  # their weights beside the rarity of the labels
 _IDLE, _MOST_IDLE = 0.3, 15.0  # the share of a key's idle periods that count, and their most
+_MOST_AFFINITIES, _LEAST_LIFT = 2**20, 0.02
 _ORDINARY_RATIO, _FLOOD = 8.0, 1.0  # beyond so many large occasions, a burst has this weight
 
 
@@ -30,8 +35,43 @@ def ceiling(reference: Reference) -> float:
     return float(largest + 1 + _NOVELTY * np.log1p(4 * reference.periods))
 
 
+@dataclass(frozen=True, eq=False)
+class Affinities:
+    """How often the `groups` of the modes' labels meet, as `lifts` over chance, with an axis for each mode.
+
+    Group 0 has the labels of no group. The lifts tell the unlikely ones among the cells never seen.
+    """
+
+    groups: list[np.ndarray]
+    lifts: np.ndarray
+
+    @classmethod
+    def of(cls, cells: usual.Usual, groups: Sequence[np.ndarray]) -> Affinities | None:
+        # The last label stands for those that came later.
+        groups = [np.unique(np.append(it, -1), return_inverse=True)[1] for it in groups]
+        shape = [int(it.max()) + 1 for it in groups]
+        if len(shape) < 2 or math.prod(shape) > _MOST_AFFINITIES:
+            return None
+        places = np.ravel_multi_index(
+            [it.take(own, mode="clip") for it, own in zip(groups, cells.labels, strict=True)], shape
+        )
+        counts = np.bincount(places, cells.sums[usual.SPELLS], math.prod(shape)).reshape(shape)
+        modes, total = set(range(len(shape))), max(counts.sum(), 1)
+        chance = total * math.prod(counts.sum(tuple(modes - {k}), keepdims=True) / total for k in modes)
+        lifts = np.ones(shape, np.float32)
+        inner = (slice(1, None),) * len(shape)
+        lifts[inner] = ((counts + 1) / (chance + 1))[inner].clip(_LEAST_LIFT, 1)
+        return cls(groups, lifts)
+
+    def novelty(self, cells: Comparison) -> np.ndarray:
+        """The cells' novelty, which is greater for those of groups that seldom meet."""
+        labels = cells.spells.batch.labels.take(cells.spells.firsts, axis=1)
+        places = tuple(it.take(own, mode="clip") for it, own in zip(self.groups, labels, strict=True))
+        return cells.novelty_given(self.lifts[places])
+
+
 def score_entries(
-    batch: Batch, reference: Reference, weights: np.ndarray, ceiling: float
+    batch: Batch, reference: Reference, weights: np.ndarray, ceiling: float, affinities: Affinities | None
 ) -> list[np.ndarray]:
     """The sum of three logarithms for each entry, as a list of one array.
 
@@ -50,7 +90,8 @@ def score_entries(
         if len(it.spells.modes) == 1:
             scores -= (weight * amounts[-1])[of_entry]
             habit = np.maximum(habit, (it.sums[usual.NOVELTY] / (it.sums[usual.SPELLS] + 1))[of_entry])
-    scores += _NOVELTY * (comparisons[0].novelty[comparisons[0].spells.of_entry] - habit)
+    novelty = affinities.novelty(comparisons[0]) if affinities else comparisons[0].novelty
+    scores += _NOVELTY * (novelty[comparisons[0].spells.of_entry] - habit)
     return [np.maximum(scores, 0)]
 
 

@@ -18,6 +18,7 @@ _WEIGHTS = 0.7, 0.7, 0.7, 1.3, 1.3
 _STEPS = 1, 1, 2, 3, 6  # between the windows
 _OUTAGE_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 48)
 _OUTAGE = 0.25  # the most that is left of the expected
+_FEWEST_MISSING = 12.0  # fewer are missing by chance
 _LOOSE_SHAPE = 3.0  # of a level that may well be half or twice the usual, as on a quiet day
 _HOLE_SHAPE = 12.0  # of the rate in a window, given that of its day
 
@@ -68,7 +69,7 @@ class Tests:
     def _outages(self, width: int, given_day: bool) -> Windows:
         every = np.arange(1, self._observed.bins + 1)[:, None], width, np.arange(2), 0
         n, mean = self._observed.before(*every), self._expected.before(*every)
-        at, measure = np.nonzero((n < _OUTAGE * mean) & (mean > _LEAST))
+        at, measure = np.nonzero((n < _OUTAGE * mean) & (mean - 2 * n > _FEWEST_MISSING))
         stops, series = at + 1, np.zeros_like(at)
         factors, shapes, weight = np.ones(len(at)), np.full(len(at), _LOOSE_SHAPE), 1.0
         if given_day:

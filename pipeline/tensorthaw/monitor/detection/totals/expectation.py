@@ -22,7 +22,8 @@ WIDTHS = (1, 3, 8, 24, 48)
 
 LEVEL_DAYS = 15
 _REFIT_DAYS = 28
-_PSEUDO_COUNTS = (2.0, 2.0, 10.0)  # for the day of the week, the hour of the day, and the hour of the week
+_PSEUDO_COUNTS = (2.0, 10.0)  # for a day of the week or an hour of the day, and for an hour of the week
+_STRANGE_WEIGHT = 0.02
 _LEAST_LEVEL = 2.0  # a day
 _MOST_SHAPE = 1000.0
 _CLIP = 6.0  # variances, beyond which a squared residual counts no more
@@ -111,14 +112,17 @@ class _Profile:
         # The first round sees each day's share of the square roots, which no flood can rule.
         levels = np.square(np.sqrt(observed).sum(axis=(0, 1)) / covered.sum()) + 0.5
         busiest = np.quantile(observed.max(axis=1), 0.75, axis=0)
-        rough = cls(known * _backfit(hours, np.minimum(observed, 2 * busiest + 1), covered * levels))
+        counts, weekly = np.minimum(observed, 2 * busiest + 1), len(totals.days) >= 14
+        rough = cls(known * _backfit(hours, counts, covered * levels, weekly))
         levels = _Levels.fit(grid, totals, rough).around(totals.days)[:, None]
         means = rough.at(grid, totals) * levels
         daily, usual = observed.sum(axis=1, keepdims=True), means.sum(axis=1, keepdims=True)
         misses = np.abs(np.sqrt(daily + 0.5) - np.sqrt(usual + 0.5))
-        ordinary = (misses <= 5 * np.median(misses, axis=0) + 1).astype(np.float32)
-        counts = np.minimum(observed, 4 * means + (2 * busiest + 1)) * ordinary
-        return cls(known * _backfit(hours, counts, covered * (levels * ordinary)))
+        # A day that stands out still tells of a day of the week that has no other. An outage tells nothing.
+        weights = np.where(misses <= 5 * np.median(misses, axis=0) + 1, 1, _STRANGE_WEIGHT).astype(np.float32)
+        weights = weights * (observed[..., 1:, :1] >= 0.05 * means[..., 1:, :1] - 1)
+        counts = np.minimum(observed, 4 * means + (2 * busiest + 1)) * weights
+        return cls(known * _backfit(hours, counts, covered * levels * weights))
 
     def at(self, grid: Grid, totals: Totals) -> np.ndarray:
         """The profile in the observed part of each bin of `totals`."""
@@ -128,8 +132,8 @@ class _Profile:
         return np.asarray(covered * self.table[grid.hours_of_week(totals.days)])
 
 
-def _backfit(hours: np.ndarray, counts: np.ndarray, exposure: np.ndarray) -> np.ndarray:
-    """The product of factors for the day of the week, the hour of the day and the hour of the week.
+def _backfit(hours: np.ndarray, counts: np.ndarray, exposure: np.ndarray, weekly: bool = True) -> np.ndarray:
+    """The product of factors for the day of the week, the hour of the day and, if `weekly`, of the week.
 
     The parts' start from the whole's, to which few events leave them close.
     """
@@ -140,7 +144,8 @@ def _backfit(hours: np.ndarray, counts: np.ndarray, exposure: np.ndarray) -> np.
     n, mean = ((summing @ it.reshape(size, -1)).reshape(7, 24, *shape) for it in (counts, exposure))
     mean = mean * n.sum(axis=(0, 1)) / mean.sum(axis=(0, 1)).clip(1e-9)
     factors = []
-    for over, prior in zip([(1,), (0,), ()], _PSEUDO_COUNTS, strict=True):
+    for over in [(1,), (0,), *[()] * weekly, (1,)]:
+        prior = _PSEUDO_COUNTS[not over]
         observed, expected = n.sum(axis=over, keepdims=True), mean.sum(axis=over, keepdims=True)
         weak = prior / 8 if over else prior  # the whole may well be idle at night
         whole = (observed[..., :1] + weak) / (expected[..., :1] + weak)

@@ -96,32 +96,28 @@ class Series:
         first, last = (batch.times[[0, -1]] // width).tolist()
         shape = (last + 1 - first, 2, len(self))
         engine.check_memory(8 * math.prod(shape), "Following the totals over that period")
-        sums, labels = np.zeros(shape), list(batch.labels) or [np.zeros_like(batch.times)]
+        sums, latest = np.zeros(shape), np.full(len(self), batch.times[0] - 1)
+        parts = [(it, it.labels[0]) for it in batch.marginals] or [(batch, np.zeros_like(batch.times))]
         if modes > 1 and self.keys[0].labels.size:
-            labels.append(self.keys[0].find(batch.keys(usual.families(modes)[0])))
-        for own, classes in zip(labels, self._classes, strict=False):
-            kernels.add_to_series(own, classes, batch.times, batch.amounts, width, sums)
+            parts.append((batch, self.keys[0].find(batch.keys(usual.families(modes)[0]))))
+        for (it, labels), series in zip(parts, self._of_labels, strict=False):
+            edges = np.searchsorted(it.times, np.arange(first, last + 2) * width)
+            labels = np.ascontiguousarray(labels, np.int64)
+            kernels.add_to_series(labels, series, it.times, it.amounts, edges, latest, sums)
         return [(first, sums.astype(np.float32))]
 
     @cached_property
-    def _classes(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each mode and then for the chosen cells: the labels' classes, and the series of each class.
-
-        A followed label's class is its series. Another's is its component's, or else 0.
-        """
-        modes, numbers, found = len(self.groups), np.arange(len(self)), []
+    def _of_labels(self) -> list[np.ndarray]:
+        """For each mode and then for the chosen cells: a row of series for each label, and one for others."""
+        modes, tables = len(self.groups), []
         singles = zip(self.keys[modes > 1 :], self._firsts[modes > 1 :], strict=False)
         for groups, (keys, first) in zip(self.groups, singles, strict=True):
-            of_label = np.zeros(max(len(groups), keys.labels.max(initial=0) + 1) + 1, np.int16)
-            of_label[: len(groups)] = groups.clip(0)
-            own, of_class = first + np.arange(keys.labels.shape[1]), np.stack([numbers, 0 * numbers], axis=1)
-            of_class[own, 1], of_label[keys.labels[0]] = of_label[keys.labels[0]], own
-            of_class[of_class == 0] = -1
-            found.append((of_label, of_class if found else np.pad(of_class, ((0, 0), (0, 1)))))  # the whole
+            tables.append(own := np.full((max(len(groups), keys.labels.max(initial=0) + 1) + 1, 2), -1))
+            own[: len(groups), 0], own[keys.labels[0], 1] = groups, first + np.arange(keys.labels.shape[1])
+        tables[:1] = [np.pad(tables[0], ((0, 0), (0, 1))) if modes else np.zeros((1, 1))]  # with the whole
         if modes > 1:
-            cells = np.append(np.arange(*self._firsts[:2]), 0).astype(np.int16)
-            found.append((cells, np.append(-1, numbers[1:])[:, None]))
-        return found or [(np.zeros(1, np.int16), np.zeros((1, 1), np.int64))]
+            tables.append(np.append(np.arange(*self._firsts[:2]), -1)[:, None])
+        return [it.astype(np.int16) for it in tables]
 
     def labels(self, series: int) -> tuple[tuple[int, ...], ...]:
         family = int(np.searchsorted(self._firsts, series, "right")) - 1

@@ -16,7 +16,7 @@ class Cumulative:
         self._sums = np.zeros((self.bins + 1, *values.shape[2:]))
         np.cumsum(values.reshape(self._sums[1:].shape), axis=0, dtype=float, out=self._sums[1:])
 
-    def before(self, stops: np.ndarray, width: int, *columns: np.ndarray) -> np.ndarray:
+    def before(self, stops: np.ndarray, width: np.ndarray | int, *columns: np.ndarray | int) -> np.ndarray:
         """The sums of the `width` bins before each stop: of all series, or of those measures and series."""
         starts, stops = (it.clip(0, self.bins) for it in (stops - width, stops))
         return np.asarray(self._sums[stops, *columns] - self._sums[starts, *columns])
