@@ -1,5 +1,6 @@
 """Rows that recur in other files: rewrites and rolling exports stop, and ordinary nights don't."""
 
+import numpy as np
 import pytest
 
 import tensorthaw as tt
@@ -92,9 +93,11 @@ def test_an_extract_that_comes_with_its_source_counts_once():
 
 
 def test_exports_of_dates_that_share_one_count_it_once():
-    rows = [(f"a{k % 97}", f"b{k % 89}", MARCH + k // 30 * 86_400) for k in range(2400)]
+    """Most of a day's pairs recur on the next by chance."""
+    pairs = np.random.default_rng(0).integers(10, size=(2400, 2))
+    rows = [(f"a{a}", f"b{b}", MARCH + k // 100 * 86_400) for k, (a, b) in enumerate(pairs)]
     with pytest.raises(tt.ConfigError, match="whose periods overlap"):
-        night(logged({"p": rows[:1200], "q": rows[1170:]}))
+        night(logged({"p": rows[:1200], "q": rows[1100:]}))
     assert holds(night({}, on_conflict="replace").tensor, rows)
 
 

@@ -67,17 +67,18 @@ def find_rewrites(
     suspects = {old: some for old, some in suspects.items() if some}
     probes = [np.stack(old.sample.probes_with_edges).reshape(2, -1) for old in suspects]
     searched = sorted(set[int]().union(*suspects.values()))
-    holders = _search(np.hstack(probes), new, searched, here) if probes else {}
+    keys_in = _search(np.hstack(probes), new, searched, here) if probes else {}
 
     complete: Suspects = {}
     for old, some in suspects.items():
-        keys, even = old.sample.probes_with_edges[1].tolist(), len(old.sample.times)
-        having = [[some.intersection(holders.get(key, ())) for key in row] for row in keys]
-        pooled = Recurrence.of(np.array(having, object).astype(bool)[:, :even])
-        files = set[int]().union(*having[0])
+        keys, even = old.sample.probes_with_edges[1], len(old.sample.times)
+        having = {k: found for k in some if (found := _among(keys, keys_in[k])).any()}
+        if not (files := {k for k, found in having.items() if found[0].any()}):
+            continue
+        pooled = Recurrence.of(np.any([*having.values()], axis=0)[:, :even])
         if rules.is_rewritten(pooled, old.gone):
             yield Rewrite(old, [new[k] for k in sorted(files)], True)
-        elif partial := [new[k] for k in sorted(files) if _has_stretch(new[k], old, having, k)]:
+        elif partial := [new[k] for k in sorted(files) if _has_stretch(new[k], old, having[k])]:
             yield Rewrite(old, partial, False)
         elif old.gone and pooled.recurs.all():
             complete[old] = files
@@ -114,7 +115,10 @@ def _new_suspects(new: Sequence[SampledContent], here: bool) -> Suspects:
     if not (numbers := [k for k, overlaps in zip(whole, overlapping, strict=False) if overlaps]):
         return {}
     times, hashes = np.hstack([new[k].sample.outermost for k in numbers])
-    holders = _search(np.stack([times, row_keys(times, hashes)]), new, numbers, here)
+    holders = defaultdict(list)
+    for k, keys in _search(np.stack([times, row_keys(times, hashes)]), new, numbers, here).items():
+        for key in keys.tolist():
+            holders[key].append(k)
     alike = defaultdict(list)  # a file that is not sorted by time may still begin or end like another
     for k in numbers:
         for key in set(row_keys(new[k].sample.times, new[k].sample.hashes)[[0, -1]].tolist()):
@@ -136,18 +140,18 @@ def _by_precedence(new: Sequence[SampledContent], one: int, other: int) -> tuple
 
 def _search(
     probes: np.ndarray, new: Sequence[SampledContent], numbers: Sequence[int], here: bool
-) -> dict[int, list[int]]:
-    """By the key of each of the `probes`, which are times and keys, those of the files that have it."""
+) -> dict[int, np.ndarray]:
+    """For each of those files, the sorted keys that it has of the `probes`, which are times and keys."""
     files = [new[k].rows for k in numbers]
     found = tasks.run(StagedRows.search, files, *map(np.unique, probes), label="compare", here=here)
-    holders = defaultdict(list)
-    for number, keys in zip(numbers, found, strict=True):
-        for key in keys.tolist():
-            holders[key].append(number)
-    return holders
+    return dict(zip(numbers, found, strict=True))
 
 
-def _has_stretch(new: SampledContent, old: SampledContent, having: list[list[set[int]]], number: int) -> bool:
-    found = Recurrence.of(np.array([[number in files for files in row] for row in having]))
+def _among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    return np.searchsorted(ordered, keys) < np.searchsorted(ordered, keys, "right")
+
+
+def _has_stretch(new: SampledContent, old: SampledContent, found: np.ndarray) -> bool:
+    assert new.rows
     alike = not new.ancestors and begin_alike(new.content.head, old.content.head)
-    return rules.has_stretch(new.sample, old.sample, found, alike)
+    return rules.has_stretch(new.sample, old.sample, Recurrence.of(found), alike, new.rows.count)

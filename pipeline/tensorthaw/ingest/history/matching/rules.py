@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -14,6 +14,7 @@ FEW_ROWS = 10
 """So many may be lost from an end of a corrected file, or be alike at the start of two logs."""
 ENOUGH_SAMPLES = 8
 _LEAST_SAMPLES = 4
+_MANY_SAMPLES = 24
 _NEARLY_ALL = 0.9
 _LATE_SHARE = 0.05
 
@@ -128,15 +129,23 @@ def is_rewritten(found: Recurrence, gone: bool) -> bool:
     )
 
 
-def has_stretch(new: RowSample, old: RowSample, found: Recurrence, alike: bool) -> bool:
+def has_stretch(
+    new: RowSample, old: RowSample, found: Recurrence, alike: bool, count: Callable[[int], int]
+) -> bool:
     """Whether a file has a content's rows of its own span, or its first rows. `alike`: the bytes begin so.
 
-    `found` is of the content's `probes_with_edges`.
+    `found` is of the content's `probes_with_edges`, and `count` gives the file's rows at a second.
     """
     (first, last), times = new.span, old.probes_with_edges[0][0]
     even, inside = found[np.arange(len(old.times))], found[(times >= first) & (times <= last)]
     start, least = even[np.logical_and.accumulate(even.recurs)], 1 if alike else ENOUGH_SAMPLES
-    return repeats(inside, ENOUGH_SAMPLES) or repeats(start, least)
+    if repeats(inside, ENOUGH_SAMPLES) or repeats(start, least):
+        return True
+    # In a busy log of dates most rows recur by chance, but not all, and not in just the same number.
+    if len(inside.recurs) < _MANY_SAMPLES or not inside.recurs.all() or inside.chance > _NEARLY_ALL:
+        return False
+    ends = [it for it in zip((old.first, old.last), old.ties, strict=True) if first <= it[0] <= last]
+    return bool(ends) and all(rows >= _MANY_SAMPLES and count(second) == rows for second, rows in ends)
 
 
 def is_extract(one: RowSample, other: RowSample) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 SAMPLED_ROWS = 64
-_EDGE_ROWS, _EDGE_CANDIDATES = 12, 32
+_EDGE_ROWS, _EDGE_CANDIDATES = 24, 48
 _DAY = 86_400
 _STRAY_WIDTHS = 3
 _SHIFTS = np.array([0, 0, -60, 60, -3600, 3600, -_DAY, _DAY])
@@ -38,6 +38,8 @@ class RowSample:
     """Of the rows' cells in the modes."""
     edges: np.ndarray = field(default_factory=lambda: np.zeros((2, 0), np.int64))
     """The times and hashes of the earliest and the latest distinct rows, which show even a short overlap."""
+    ties: tuple[int, int] = (0, 0)
+    """How many rows have the first time, and how many the last."""
 
     @classmethod
     def of(cls, instants: np.ndarray, unit: str, columns: Sequence[Column]) -> RowSample:
@@ -47,7 +49,9 @@ class RowSample:
         times = seconds_of(instants[picked], unit)
         hashes = row_hashes(len(picked), [(labels, cells[picked]) for labels, cells in columns])
         edges = _edges(np.stack([times, hashes])[:, count:])
-        return cls(len(instants), *edges[0, [0, -1]].tolist(), even, times[:count], hashes[:count], edges)
+        first, last = edges[0, [0, -1]].tolist()
+        ties = _count(first, times[count:], instants, unit), _count(last, times[count:], instants, unit)
+        return cls(len(instants), first, last, even, times[:count], hashes[:count], edges, ties)
 
     @classmethod
     def joined(cls, samples: Sequence[RowSample]) -> RowSample | None:
@@ -57,14 +61,19 @@ class RowSample:
         *starts, rows = accumulate((each.rows for each in samples), initial=0)
         positions = np.concatenate([each.positions + at for each, at in zip(samples, starts, strict=True)])
         picked = np.unique(np.searchsorted(positions, evenly_spaced(rows)).clip(max=len(positions) - 1))
+        first, last = min(each.first for each in samples), max(each.last for each in samples)
         return cls(
             rows,
-            min(each.first for each in samples),
-            max(each.last for each in samples),
+            first,
+            last,
             positions[picked],
             np.concatenate([each.times for each in samples])[picked],
             np.concatenate([each.hashes for each in samples])[picked],
             _edges(np.hstack([each.edges for each in samples])),
+            (
+                sum(it.ties[0] for it in samples if it.first == first),
+                sum(it.ties[1] for it in samples if it.last == last),
+            ),
         )
 
     @cached_property
@@ -127,15 +136,22 @@ class RowSample:
     def encode(self) -> str:
         steps = [np.diff(column, prepend=0) for column in (self.positions, self.times)]
         even = np.concatenate([[self.rows, self.first, self.last], *steps, self.hashes])
-        return f"{_packed(even)} {_packed(np.append(np.diff(self.edges[0], prepend=0), self.edges[1]))}"
+        edges = np.concatenate([self.ties, np.diff(self.edges[0], prepend=0), self.edges[1]])
+        return f"{_packed(even)} {_packed(edges)}"
 
     @classmethod
     def decode(cls, text: str) -> RowSample:
-        even, edges = map(_unpacked, text.partition(" ")[::2])
+        even, ends = map(_unpacked, text.split())
         (rows, first, last), (positions, times, hashes) = even[:3].tolist(), even[3:].reshape(3, -1)
-        steps, others = np.split(edges, 2)
-        edges = np.stack([steps.cumsum(), others])
-        return cls(rows, first, last, positions.cumsum(), times.cumsum(), hashes, edges)
+        steps, others = np.split(ends[2:], 2)
+        edges, ties = np.stack([steps.cumsum(), others]), (int(ends[0]), int(ends[1]))
+        return cls(rows, first, last, positions.cumsum(), times.cumsum(), hashes, edges, ties)
+
+
+def _count(second: int, outermost: np.ndarray, instants: np.ndarray, unit: str) -> int:
+    """The rows of the first or the last second. A few are all among the `outermost` times."""
+    found = np.count_nonzero(outermost == second)
+    return int(found if found < _EDGE_CANDIDATES else np.count_nonzero(seconds_of(instants, unit) == second))
 
 
 def _outermost(instants: np.ndarray, sampled: np.ndarray) -> np.ndarray:
@@ -170,8 +186,8 @@ def _packed(numbers: np.ndarray) -> str:
 
 
 def _unpacked(text: str) -> np.ndarray:
-    planes = np.frombuffer(zlib.decompress(base64.b64decode(text)) if text else b"", np.uint8)
-    return np.frombuffer(planes.reshape(8, len(planes) // 8).T.tobytes(), "<i8")
+    planes = np.frombuffer(zlib.decompress(base64.b64decode(text)), np.uint8)
+    return np.frombuffer(planes.reshape(8, -1).T.tobytes(), "<i8")
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,8 @@ from tensorthaw.ingest.staging.runs import Run, stage
 from tensorthaw.store.events.manifest import Mode
 from tensorthaw.store.events.writer import Writer
 
+_TABLE = 2**16
+
 
 @dataclass(frozen=True)
 class StagedRows:
@@ -72,9 +74,15 @@ class StagedRows:
             ends = self._seconds(np.array(run.ends))
             if len(near := times[slice(*np.searchsorted(times, [ends.min(), ends.max() + 1]))]):
                 instants, columns = self._read(run)
-                own = self._keys(instants, columns, np.flatnonzero(np.isin(self._seconds(instants), near)))
+                own = self._keys(instants, columns, _at_times(self._seconds(instants), near))
                 found.append(own[keys.take(np.searchsorted(keys, own), mode="clip") == own])
         return np.unique(np.concatenate(found))
+
+    def count(self, second: int) -> int:
+        """How many of the rows have that time."""
+        ends = ((run, self._seconds(np.array(run.ends))) for run in self.runs)
+        runs = (run for run, own in ends if own.min() <= second <= own.max())
+        return sum(int(np.count_nonzero(self._seconds(self._read(run)[0]) == second)) for run in runs)
 
     def filtered(
         self, wanted: Callable[[np.ndarray], np.ndarray], writer: Writer, timezone: str | None
@@ -109,3 +117,11 @@ class StagedRows:
         if self.slices is None:
             return seconds_of(instants, self.unit)
         return Coder(self.options, self.unit, [self.slices], {}).ticks(instants) * slice_seconds(self.slices)
+
+
+def _at_times(seconds: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The rows whose second is among the sorted `wanted` ones. A table of their low bits rules out most."""
+    table = np.zeros(_TABLE, bool)
+    table[wanted & (_TABLE - 1)] = True
+    rows = np.flatnonzero(table[seconds & (_TABLE - 1)])
+    return rows[wanted.take(np.searchsorted(wanted, seconds[rows]), mode="clip") == seconds[rows]]
