@@ -52,6 +52,7 @@ _LEAST = dict.fromkeys(
 )
 _LEAST |= {"shuffle_fan_out": 2, "model_labels": 2}
 _DEFAULT = Config()
+_POOLED_COPIES = 4
 
 active: ContextVar[Config] = ContextVar("config", default=_DEFAULT)
 """The engine hands it to each task, on a thread or on a worker."""
@@ -60,6 +61,14 @@ active: ContextVar[Config] = ContextVar("config", default=_DEFAULT)
 def limits() -> Config:
     """The settings in force."""
     return active.get()
+
+
+def one_task_bytes(pooled: bool) -> int:
+    """The largest tensor that is worked on whole.
+
+    Where rare labels are `pooled`, few events share a cell, so that every sum over windows is one more copy.
+    """
+    return limits().task_bytes // (_POOLED_COPIES if pooled else 1)
 
 
 def config(**settings: Any) -> AbstractContextManager[Config]:

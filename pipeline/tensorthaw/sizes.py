@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tensorthaw.configuration import limits
+from tensorthaw.configuration import limits, one_task_bytes
 from tensorthaw.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -18,15 +18,6 @@ ANY_STEP_BYTES = 2**25
 _READING = 2  # further blocks of memory for a fold, which decodes one while it holds results of others
 _PAGE = 4096
 INDEXES = 1.02  # a store's checksums and indexes, beside its chunks
-_POOLED_COPIES = 4
-
-
-def one_task_bytes(pooled: bool) -> int:
-    """The largest tensor that is worked on whole.
-
-    Where rare labels are `pooled`, few events share a cell, so that every sum over windows is one more copy.
-    """
-    return limits().task_bytes // (_POOLED_COPIES if pooled else 1)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tensorthaw import engine
 from tensorthaw.axes import Axis, Steps, mode_position, time_mode
 from tensorthaw.blocks import Block, DenseBlock, Summary
 from tensorthaw.coarsening import coarsen
-from tensorthaw.configuration import limits
+from tensorthaw.configuration import limits, one_task_bytes
 from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError
 from tensorthaw.formatting import describe
@@ -22,7 +22,6 @@ from tensorthaw.kernels.entries import sort_order
 from tensorthaw.metadata import Metadata
 from tensorthaw.partition import Partition
 from tensorthaw.preprocessable import Preprocessable
-from tensorthaw.sizes import one_task_bytes
 from tensorthaw.source import Mapped, Memory, Source
 from tensorthaw.viewable import Viewable
 
