@@ -72,6 +72,6 @@ def release_memory() -> None:
 
     if psutil.Process().memory_info().rss < _LITTLE:
         return
-    gc.collect()
+    gc.collect(1)  # a step's garbage is young, and to search all modules takes a tenth of a second
     with suppress(AttributeError, OSError, TypeError):  # other C libraries have no such call
         ctypes.CDLL(None).malloc_trim(0)
