@@ -149,6 +149,16 @@ def test_land_stays_missing_and_counts_for_nothing(shared, stored):
     assert model.compression > 3 * data.size / oracle.numbers(*oracle.st_hosvd(np.nan_to_num(data), 0.02))
 
 
+def test_one_gap_beside_a_mask_changes_little(shared):
+    data = tt.open_tensor(shared / "ersstv5_2010-2020.nc").load()[:24, ::2, ::3].copy()
+    masked = tt.tucker(data, target_error=0.03)
+    data[5, 20, 33] = np.nan
+    model = tt.tucker(x := beyond_memory(data, 12), target_error=0.03)
+    check(model, data, 0.03)
+    assert model.compression > 0.9 * masked.compression
+    assert model.passes == int(passes_made(x)) == 4
+
+
 def test_a_mask_whose_projection_is_too_large_is_filled_once(monkeypatch):
     monkeypatch.setattr("tensorthaw.decompose.tucker.to_error.WHOLE", 0)
     data = 5 + oracle.bumps((24, 70, 60))

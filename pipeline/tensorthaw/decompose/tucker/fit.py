@@ -71,7 +71,7 @@ def tucker(
         DataError.
     max_iter : int, optional
         With `ranks`, the limit on sweeps of higher-order orthogonal iteration (HOOI): by default 300, or 3
-        for a complete dense tensor beyond memory, where each is a pass.
+        for a dense tensor beyond memory, where each is a pass. Scattered gaps may take a few more.
     tol : float, optional
         With `ranks`, stop at a sweep that gains less than this share of the squared error: by default 1e-4,
         or 5e-4 for those passes. 0 runs all `max_iter`.
@@ -263,8 +263,7 @@ def solve_to_error(x: Tensor, target: Target, limit: int, generator: np.random.G
         try:
             found = find_projection(x, target, generator)
         except GapsError:
-            survey = Survey.of(x)
-            fit = compress_with_gaps(x, survey, target, generator)
+            survey, fit = compress_with_gaps(x, target, generator)
             return Solution(replace(fit, masks=survey.masks), survey.total, survey.observed)
         fit = found.smallest(target)
         if target.faint or (fit.error < FAINT * found.total and x.small and x.size <= WHOLE):

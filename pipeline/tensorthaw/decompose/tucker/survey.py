@@ -40,8 +40,9 @@ class Survey:
     scattered: int
     additive: Fit
     """The mean plus an effect of each slice: a smooth first filling."""
+    indices: Sequence[Indices]
     samples: list[np.ndarray]
-    """The sub-tensors that were asked for."""
+    """The sub-tensors on those `indices`. One that lies wholly in the gaps has the `additive` values."""
 
     @property
     def steady_mode(self) -> int | None:
@@ -73,7 +74,12 @@ class Survey:
             core[tuple(int(j == k) for j in range(x.ndim))] = 1
         spread = max(total - observed * mean**2, 0.0)
         masks, scattered = gaps.masks(x.shape)
-        return cls(total, spread, observed, masks, scattered, Fit(core, factors), samples)
+        additive = Fit(core, factors)
+        samples = [
+            values_at(additive, at) if np.isnan(it).all() else it
+            for it, at in zip(samples, wanted, strict=True)
+        ]
+        return cls(total, spread, observed, masks, scattered, additive, wanted, samples)
 
 
 def _added(first: list[Any], second: list[Any]) -> list[Any]:

@@ -17,8 +17,9 @@ from tensorthaw.model.tucker import statistics_bytes
 from tensorthaw.tensor import Tensor
 
 _SLACK = 1.4  # for the fibres' sampling error
-# What lies outside a single pencil may change the model's size, and its squared error, by these factors.
-_SIZE_DOUBT, _ERROR_DOUBT = 2.0, 3.0
+# What lies outside a single pencil may raise the model's size and its squared error by this factor. It may
+# lower the error as much, and the size by its root.
+_DOUBT = 3.0
 _FEW = (
     "The chunks are large, so the sample lies in few places, and data that differs from place to place may "
     "be far off. Smaller chunks, or a larger sample_bytes, give a closer estimate."
@@ -109,12 +110,14 @@ def estimate_compression(
         )
     spectra = read_spectra(x, [1] * x.ndim, max_bytes, seed, error=error)
     allowed, kept = error**2 * spectra.mean_square, statistics_bytes(x.preprocessing)
-    doubt = _ERROR_DOUBT ** (1 / spectra.places)
+    doubt = _DOUBT ** (1 / spectra.places)
     cases = (spectra.tails, allowed), (spectra.high, allowed / doubt), (spectra.low, allowed * doubt)
     found = [_least_ranks(*case) for case in cases]
     sizes = [dtype.itemsize * float(model_size(x.shape, it)) for it in (*found, [1] * x.ndim, x.shape)]
-    slack = _SLACK * _SIZE_DOUBT ** (1 / spectra.places)
-    ends = min(slack * max(sizes[:3]), sizes[4]), max(min(sizes[:3]) / slack, sizes[3])
+    ends = (
+        min(_SLACK * doubt * max(sizes[:3]), sizes[4]),
+        max(min(sizes[:3]) / (_SLACK * doubt**0.5), sizes[3]),
+    )
     ratio, low, high = (data_bytes / (it + kept) for it in (sizes[0], *ends))
     read = spectra.entries_read, spectra.bytes_read, spectra.lengths, "fibres"
     notes = (_FEW,) * (spectra.places < FEW_PLACES)
