@@ -15,9 +15,9 @@ def add_products(
     tag: tuple,
 ) -> None:  # fmt: skip
     """Add to each entry's row of `out` its value times its rows of the other modes' `tables`."""
-    width = UNIT * len(tag)
+    width, final = UNIT * len(tag), last - 1
     for entry in range(np.uint64(first), np.uint64(last)):
-        soon = np.uint64(min(np.int64(entry) + _AHEAD, last - 1))
+        soon = np.uint64(min(int(np.int64(entry)) + _AHEAD, final))
         for line in range(0, width, _LINE):
             prefetch(out, coords[np.uint64(mode), soon] * width + line)
             for k in range(len(tables)):
