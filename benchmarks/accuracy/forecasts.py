@@ -14,7 +14,7 @@ from benchmarks.accuracy.components import congruence, log
 from benchmarks.harness import chosen, header, row
 from tensorthaw.analysis.forecasting.cells import looked_up
 
-CORES = ("all",)
+CORES = ("one",)
 LOGS = "flights", "Chicago", "Enron", "email-Eu", "Bitcoin"
 FITTED_SHARES, WEEKS = (0.4, 0.75), 10
 DAY, WEEK, HOUR = (pd.Timedelta(hours=hours) for hours in (24, 168, 1))

@@ -15,14 +15,16 @@ import numpy as np
 from tensorthaw.analysis.forecasting.cells import grouped
 from tensorthaw.analysis.forecasting.forecast import Forecast
 from tensorthaw.analysis.forecasting.grid import WEEK
+from tensorthaw.analysis.forecasting.stacking import decay
 from tensorthaw.granularity.regimes.activity import TINY, running
 
 _LEAST_PERIODS = 3  # before an origin
 _STRATUM = 80  # independent errors
 _GROUPS = 2000
 _LEAST_MEAN = 0.02
-_PSEUDO_ERRORS = 8
-_WIDENING = 1.5  # so many errors further into the tails, since a log's habits drift
+_PSEUDO_ERRORS = 12
+_RECENT, _OUTLYING = 4 * WEEK, 0.95  # a half-life in periods, and a quantile
+_WIDENING = 2  # so many errors further into the tails, since a log's habits drift
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +113,17 @@ def _of_total(forecast: Forecast, ticks: int) -> Backtest:
     )
     means = exposure * rates.levels[origins, None]
     errors = seen - means @ forecast.shares((), forecast.signs)[0]
-    return Backtest(errors[whole], means.sum(axis=-1)[whole], strange[whole] > 0, ticks, WEEK)
+    errors, sizes, ages = errors[whole], means.sum(axis=-1)[whole], len(history.net) - cuts[:, :-1][whole]
+    errors = errors * _volatility(errors / np.sqrt(sizes + _LEAST_MEAN), ages / grid.ticks)
+    return Backtest(errors, sizes, strange[whole] > 0, ticks, WEEK)
+
+
+def _volatility(residuals: np.ndarray, ages: np.ndarray) -> float:
+    """The size of the recent residuals, relative to that of all. A log has calm months and unsettled ones."""
+    if not residuals.any():
+        return 1.0
+    sizes = np.minimum(np.abs(residuals), np.quantile(np.abs(residuals), _OUTLYING)) + TINY
+    return float(np.average(sizes, weights=decay(ages, _RECENT)) / sizes.mean())
 
 
 def _of_groups(forecast: Forecast, kept: Sequence[int], periods: int) -> Backtest:
