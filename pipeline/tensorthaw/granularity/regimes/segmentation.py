@@ -58,7 +58,7 @@ class Signal:
     def _path(self) -> list[np.ndarray]:
         """Found once. A `cached_property` would have threads take turns, before Python 3.12."""
         if not self._found:
-            edges, path = np.arange(len(self.sums)), []
+            edges, path = np.arange(len(self.sums)), list[np.ndarray]()
             gains, stale = np.zeros(len(edges)), np.ones(len(edges), bool)
             while not path or len(edges) > 2:
                 penalty = penalty_at(len(path))

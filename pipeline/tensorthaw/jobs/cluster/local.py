@@ -72,7 +72,7 @@ class Local(Distributed):
                 n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=memory,
-                # A forked worker would have the server's.
+                # In place of the fork server's environment.
                 env={"PYTHONPATH": "", "PYTHONSAFEPATH": "", **os.environ, **WORKER_ENVIRONMENT},
                 death_timeout=self.settings.wait,
                 host="127.0.0.1",
