@@ -51,7 +51,9 @@ class Batch:
     @cached_property
     def marginals(self) -> list[Batch]:
         """Each mode alone. Where a slice has many entries of each label, they are summed."""
-        edges = self.edges(1) if len(self.times) > _CROWDED * np.ptp(self.times[[0, -1]]) else np.zeros(0, int)
+        edges = (
+            self.edges(1) if len(self.times) > _CROWDED * np.ptp(self.times[[0, -1]]) else np.zeros(0, int)
+        )
         found = []
         for k, labels in enumerate(self.labels):
             if not len(edges) or (size := labels.max() + 1) * 2 * (len(edges) - 1) > len(labels):

@@ -27,7 +27,7 @@ _TESTS = {
     findings.REPEATS: (0.22, 19.0, 0.22, 0.22),
     findings.WHOLE_DEFICIT: (0.5, 15.0, 0.4, 0.7),
     findings.WHOLE_EXCESS: (0.02, 14.0, 0.35, 0.7),
-    findings.PART_DEFICIT: (0.04, 14.0, 0.35, 0.7),
+    findings.PART_DEFICIT: (0.1, 14.0, 0.35, 0.7),
     findings.PART_EXCESS: (0.02, 14.0, 0.35, 0.7),
     findings.HOLE: (3.0, 6.0, 0.22, 0.5),
 }

@@ -26,6 +26,8 @@ _STRANGE = 30.0  # it is not learnt as ordinary
 _OUTSTANDING, _MARGINS = 2.0, (12.0, 5.0)  # times the usual amount; and more, in a period and in an hour
 _MANY_ENTRIES, _HIGHEST_BAR = 2**12, 8.0  # if more stand out in a period, that bar rises up to so many times
 _MOST = 0.6  # of a spell's entries
+_LEAST_RISE, _MOST_RISE = 0.25, 3.0  # logarithms, of the keys' mean and of one key
+_STEADY_KEYS = 10  # added to that mean, so that a few keys can't raise it
 _PEELINGS = 4
 _BLOCK_WEIGHT, _NEWCOMER_WEIGHT = 1.5, 2.0
 _SIDE = 3  # the fewest high labels on each of a block's sides
@@ -107,8 +109,21 @@ class Comparison:
         return self._usual(self.sums)
 
     @cached_property
+    def expected(self) -> np.ndarray:
+        """Likewise, but higher in a period in which most keys are. The totals tell of that."""
+        spells = self.spells
+        if self.unseen or not len(spells):  # then only those that stand out are here
+            return self.usual
+        edges = np.searchsorted(spells.firsts, spells.batch.edges(spells.batch.grid.period))
+        rises = np.minimum(spells.logs[WIDTHS - 1] - self.usual[WIDTHS - 1], _MOST_RISE)
+        common = np.add.reduceat(rises, edges[:-1]) / (np.diff(edges) + _STEADY_KEYS) - _LEAST_RISE
+        if not (common > 0).any():
+            return self.usual
+        return np.asarray(self.usual + np.repeat(common.clip(0), np.diff(edges)), np.float32)
+
+    @cached_property
     def evidence(self) -> np.ndarray:
-        return usual.evidence(self.spells.peaks, self.usual)
+        return usual.evidence(self.spells.peaks, self.expected)
 
     @cached_property
     def novelty(self) -> np.ndarray:
@@ -284,7 +299,7 @@ def _mark_peaks(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
 def _repeats(cells: Comparison, entries: np.ndarray) -> np.ndarray:
     """The evidence of the occasions of each entry's cell, which vary less than those of a label."""
     own = cells.spells.of_entry[entries]
-    peaks, means = cells.spells.peaks[:WIDTHS, own], np.exp(cells.usual[:WIDTHS, own]).clip(_LEAST_REPEATS)
+    peaks, means = cells.spells.peaks[:WIDTHS, own], np.exp(cells.expected[:WIDTHS, own]).clip(_LEAST_REPEATS)
     return np.asarray(usual.deviance(np.maximum(peaks, means), means, _CELL_SHAPE).max(axis=0))
 
 

@@ -109,17 +109,16 @@ class _Profile:
             return cls()
         observed, covered = totals.sums, totals.covered[:, :, None, None]
         known = grid.comparable_hours(hours[totals.covered > 0.25])[:, None, None]
-        # The first round sees each day's share of the square roots, which no flood can rule.
-        levels = np.square(np.sqrt(observed).sum(axis=(0, 1)) / covered.sum()) + 0.5
-        busiest = np.quantile(observed.max(axis=1), 0.75, axis=0)
+        # The first round has no profile to take the levels by. No flood can rule a mean of square roots.
+        typical = np.square(np.sqrt(observed).sum(axis=(0, 1)) / covered.sum())
+        levels = _Levels.fit(grid, totals, cls()).around(totals.days)[:, None] + 0.01 * typical + 0.1
+        busiest = levels * np.quantile(observed.max(axis=1) / levels[:, 0], 0.75, axis=0).clip(2)
         counts, weekly = np.minimum(observed, 2 * busiest + 1), len(totals.days) >= 14
         rough = cls(known * _backfit(hours, counts, covered * levels, weekly))
         levels = _Levels.fit(grid, totals, rough).around(totals.days)[:, None]
         means = rough.at(grid, totals) * levels
-        daily, usual = observed.sum(axis=1, keepdims=True), means.sum(axis=1, keepdims=True)
-        misses = np.abs(np.sqrt(daily + 0.5) - np.sqrt(usual + 0.5))
         # A day that stands out still tells of a day of the week that has no other. An outage tells nothing.
-        weights = np.where(misses <= 5 * np.median(misses, axis=0) + 1, 1, _STRANGE_WEIGHT).astype(np.float32)
+        weights = np.where(_stands_out(observed, means), np.float32(_STRANGE_WEIGHT), np.float32(1))
         weights = weights * (observed[..., 1:, :1] >= 0.05 * means[..., 1:, :1] - 1)
         counts = np.minimum(observed, 4 * means + (2 * busiest + 1)) * weights
         return cls(known * _backfit(hours, counts, covered * levels * weights))
@@ -130,6 +129,13 @@ class _Profile:
         if self.table is None:
             return np.broadcast_to(covered, totals.sums.shape)
         return np.asarray(covered * self.table[grid.hours_of_week(totals.days)])
+
+
+def _stands_out(observed: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """The days whose total, or whose course through the bins, is far further from the mean than most are."""
+    totals = np.sqrt(observed.sum(axis=1) + 0.5) - np.sqrt(means.sum(axis=1) + 0.5)
+    misses = np.abs([totals, np.abs(np.sqrt(observed) - np.sqrt(means)).mean(axis=1)])
+    return np.asarray(np.any(misses > 5 * np.median(misses, axis=1, keepdims=True) + 1, axis=0))[:, None]
 
 
 def _backfit(hours: np.ndarray, counts: np.ndarray, exposure: np.ndarray, weekly: bool = True) -> np.ndarray:
