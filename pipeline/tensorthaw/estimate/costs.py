@@ -27,6 +27,7 @@ _FIBRE_LENGTH, _FIBRE_ENTRIES = 512, 2**21
 _FIBRE_SHARE, _FIBRE_BYTES = 0.049, (1, 16)  # of a tensor that its fibres read, within so many `sample_bytes`
 _LEAST_PENCILS, _FEW_PENCILS, _ENOUGH_SLABS = 4, 32, 64
 _THICK = 8  # slices of a chunk, from which a few chunks in a row show how rank grows with length
+_FEW_SLABS, _LONG_RUN = 6, 0.25  # a run is read of fewer slabs than that, or of that share of a mode
 _OVERHEAD = 1.005  # of a chunk, for its checksum and its place in an index
 _PAGE_BYTES = 4096
 
@@ -106,7 +107,9 @@ def _fibre_shape(size: Size, mode: int, rank: int, budget: int) -> Shape:
     length = -(-shape[mode] // -(-shape[mode] // max(_FIBRE_LENGTH, 2 * _DEFAULT_PER_RANK * rank)))
     pencils = min(_LEAST_PENCILS, math.prod(available) // available[mode])
     along = min(length, available[mode], chunks, max(chunks // pencils, _ENOUGH_SLABS))
-    if run := along < min(available[mode], _ENOUGH_SLABS) and sides[mode] >= _THICK:
+    # Slabs that lie apart show the slow components, if there are enough. A run shows the fast ones.
+    worth_a_run = along < _FEW_SLABS or _LONG_RUN * available[mode] <= along < _ENOUGH_SLABS
+    if run := worth_a_run and along < available[mode] and sides[mode] >= _THICK:
         along //= 1 + (pencils > 1 and along >= 2 * _LEAST_PENCILS)
     length = min(length, along * sides[mode])
     fibres = max(_FIBRE_ENTRIES // length, _DEFAULT_PER_RANK * length)

@@ -58,6 +58,14 @@ def test_the_ratio_is_foreseen_from_a_twentieth_of_a_store(shape, scales, chunks
     assert estimate.interval[0] < truth < estimate.interval[1]
 
 
+def test_a_long_smooth_mode_is_not_judged_by_a_short_run():
+    data = np.cos(np.outer(np.linspace(0, 3, 40_000), range(4))) @ np.random.default_rng(0).normal(
+        size=(4, 16)
+    )
+    tt.config(sample_bytes=2**14)
+    assert tt.estimate_compression(stored(data, (40, 16)), 0.01).ranks == (4, 4)
+
+
 def test_a_sample_of_few_chunks_says_that_it_may_be_far_off():
     data = field((64, 64, 64), (1, 1, 1))
     data[:, :32] *= 0.01

@@ -26,7 +26,7 @@ def draw_crosses(shape: Sequence[int], ranks: Sequence[int], generator: np.rando
         stratified(size, max(count, _INDICES_A_RANK * rank), generator)
         for size, count, rank in zip(shape, grown([1] * len(shape), shape, entries), ranks, strict=True)
     ]
-    samples = [hub]
+    samples: list[Indices] = [hub]
     for mode, size in enumerate(shape):
         sides = [1 if k == mode else len(it) for k, it in enumerate(hub)]
         counts = grown([1] * len(shape), sides, max(entries // size, _FIBRES_A_RANK * ranks[mode]))

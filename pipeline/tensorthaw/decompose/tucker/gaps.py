@@ -134,8 +134,8 @@ def _compress_filled(
 
 def _refilled(found: Projection, masked: np.ndarray, target: Target) -> Fit:
     """The smallest model found whatever the `masked` fibres hold. Its error is of them as they are now."""
-    data = np.where(masked, np.nan, found.core)
-    data, sizes = imputed(data, target.allowed(found.total) - found.leak, max(data.shape)), [math.inf]
+    spare, sizes = target.allowed(found.total) - found.leak, [math.inf]
+    data = imputed(np.where(masked, np.nan, found.core), spare, max(found.core.shape), found.core)
     for _ in range(_REFILLS):
         fit = replace(found, core=data).smallest(target)
         within = [

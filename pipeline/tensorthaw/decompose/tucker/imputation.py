@@ -17,14 +17,15 @@ _GROWTH = 1.4  # of the rank from one model to the next
 _STEPS = 3.0, 1.0  # of its sweeps: a long one speeds what moves slowly, and a plain one undoes the overshoot
 
 
-def imputed(data: np.ndarray, allowed: float, most_rank: int) -> np.ndarray:
+def imputed(data: np.ndarray, allowed: float, most_rank: int, first: np.ndarray | None = None) -> np.ndarray:
     """`data`, filled from Tucker models of rising rank, until one has a squared error within `allowed`.
 
     A model of high rank would fit whatever the gaps held at first, so the lower ones go before it.
+    They start from the values in `first`, or from the mean.
     """
     if not (gaps := np.isnan(data)).any():
         return data.astype(float, copy=False)
-    data, rank = np.where(gaps, np.nanmean(data, dtype=float), data), 1.0
+    data, rank = np.where(gaps, np.nanmean(data, dtype=float) if first is None else first, data), 1.0
     factors = [np.full((size, 1), size**-0.5) for size in data.shape]
     while True:
         for step in _STEPS:
@@ -48,7 +49,8 @@ def fit_with_gaps(
     Sweeps hardly move what fills a mask, so that must be good from the start. Scattered gaps move freely, and
     models of lower rank would only lead them astray.
     """
-    whole = imputed(x.load(), 0.0, max(ranks)) if survey.masks else filled(x, survey.additive).load()
+    whole = filled(x, survey.additive).load()
+    whole = imputed(x.load(), 0.0, max(ranks), whole) if survey.masks else whole
     factors = dense_start(whole, fibre_energies(whole), ranks, generator)
     start = Fit(expanded(whole, [it.T for it in factors]), factors)
     return fit_observed(x, start, max_iter, tol)

@@ -43,10 +43,13 @@ class ExtremeValuesError(DataError):
 class GapsError(DataError):
     """An entry is missing, which a product can't be taken of."""
 
+    def __init__(self, message: str = "The tensor has missing entries.") -> None:
+        super().__init__(message)
+
 
 def check_sqnorm(total: float) -> float:
     if math.isnan(total):
-        raise GapsError("The tensor has missing entries.")
+        raise GapsError
     if not LEAST_SQNORM < total < MOST_SQNORM:
         raise ExtremeValuesError
     return total

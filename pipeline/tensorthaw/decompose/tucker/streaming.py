@@ -17,7 +17,7 @@ from tensorthaw import engine
 from tensorthaw.decompose.tucker.fibres import Pencils, completed
 from tensorthaw.decompose.tucker.hooi import ROUNDING, Fit, expanded, fit_complete, leading, sqnorm, unfolded
 from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
-from tensorthaw.decompose.tucker.projection import check_sqnorm, project
+from tensorthaw.decompose.tucker.projection import GapsError, check_sqnorm, project
 from tensorthaw.decompose.tucker.truncation import Spectrum
 from tensorthaw.decompose.tucker.widths import basis_widths
 from tensorthaw.kernels.dense import mode_product
@@ -35,6 +35,8 @@ def fit_streamed(
     """The fit of a tensor with no missing entry, and its sum of squares."""
     widths, pencils = basis_widths(x.shape, ranks), Pencils(x, _FIBRES)
     samples = pencils.draw(dict.fromkeys(pencils.counts, 4 * _FIBRES), generator, partial(_condense, widths))
+    if any(np.isnan(it).any() for it in samples.values()):
+        raise GapsError
     vectors = [
         leading(samples[k], width) if k in samples else np.zeros((size, 0))
         for k, (size, width) in enumerate(zip(x.shape, widths, strict=True))
@@ -75,6 +77,8 @@ def _condense(
     widths: Sequence[int], fibres: np.ndarray, mode: int, generator: np.random.Generator
 ) -> np.ndarray:
     """Few columns with nearly the leading part of the fibres' Gram matrix, by subspace iteration."""
+    if np.isnan(fibres).any():  # for the caller to raise, since a worker would log it as a failure
+        return np.full((len(fibres), 1), np.nan)
     if fibres.any():
         with np.errstate(over="ignore", invalid="ignore"):
             check_sqnorm(sqnorm(fibres))

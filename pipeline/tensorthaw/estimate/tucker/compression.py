@@ -19,7 +19,7 @@ from tensorthaw.tensor import Tensor
 _SLACK = 1.4  # for the fibres' sampling error
 # What lies outside a single pencil may raise the model's size and its squared error by this factor. It may
 # lower the error as much, and the size by its root.
-_DOUBT = 3.0
+_DOUBT, _MOST_DOUBTS = 3.0, 10
 _FEW = (
     "The chunks are large, so the sample lies in few places, and data that differs from place to place may "
     "be far off. Smaller chunks, or a larger sample_bytes, give a closer estimate."
@@ -53,9 +53,8 @@ class CompressionEstimate(Estimate):
         if value <= 1:
             return f"{start} no model to be smaller than the data, or at best {_rounded(high)} times smaller."
         span = f" ({_rounded(low)} to {_rounded(high)})" * (low < high)
-        model = (
-            f"{start} a model {_rounded(value)} times smaller{span}, of ranks near {describe(self.ranks)}."
-        )
+        ranks = describe(self.ranks)
+        model = f"{start} a model {_rounded(value)} times smaller{span}, of ranks near {ranks}."
         if not self.memory:
             return model
         return f"{model} To find it, the calling process will hold about {size(self.memory)}."
@@ -110,14 +109,12 @@ def estimate_compression(
         )
     spectra = read_spectra(x, [1] * x.ndim, max_bytes, seed, error=error)
     allowed, kept = error**2 * spectra.mean_square, statistics_bytes(x.preprocessing)
-    doubt = _DOUBT ** (1 / spectra.places)
+    doubt = _DOUBT ** min(1 / spectra.places, _MOST_DOUBTS)
     cases = (spectra.tails, allowed), (spectra.high, allowed / doubt), (spectra.low, allowed * doubt)
     found = [_least_ranks(*case) for case in cases]
     sizes = [dtype.itemsize * float(model_size(x.shape, it)) for it in (*found, [1] * x.ndim, x.shape)]
-    ends = (
-        min(_SLACK * doubt * max(sizes[:3]), sizes[4]),
-        max(min(sizes[:3]) / (_SLACK * doubt**0.5), sizes[3]),
-    )
+    largest, smallest = _SLACK * doubt * max(sizes[:3]), min(sizes[:3]) / (_SLACK * doubt**0.5)
+    ends = min(largest, sizes[4]), max(smallest, sizes[3])
     ratio, low, high = (data_bytes / (it + kept) for it in (sizes[0], *ends))
     read = spectra.entries_read, spectra.bytes_read, spectra.lengths, "fibres"
     notes = (_FEW,) * (spectra.places < FEW_PLACES)

@@ -61,6 +61,10 @@ class FibreSample:
     def pencils(self) -> int:
         return len(self.parts) * math.prod(self.shape.slabs) // self.shape.slabs[self.mode]
 
+    def has_all_pencils(self, sizes: Sequence[int]) -> bool:
+        slabs = [-(-size // side) for size, side in zip(sizes, self.shape.sides, strict=True)]
+        return self.pencils >= math.prod(slabs) // slabs[self.mode]
+
     @property
     def entries(self) -> int:
         return len(self.parts) * math.prod(map(len, self.parts[0]))

@@ -142,11 +142,8 @@ def read_spectra(
     scales = np.array(
         [(mean_square - noise) / (it - noise) if min(it, mean_square) > 2 * noise else 1.0 for it in squares]
     )
-    level = (
-        error**2 * mean_square
-        if error
-        else max(it.tail.middle[r] for it, r in zip(modes, ranks, strict=True))
-    )
+    at_ranks = (it.tail.middle[rank] for it, rank in zip(modes, ranks, strict=True))
+    level = error**2 * mean_square if error else max(at_ranks)
     exponent = _exponent([it.core for it in modes], noise, level)
     return Spectra(
         Tails.of(x.shape, [it.tail.middle for it in modes], noise, exponent).scaled(np.sqrt(scales)),
@@ -181,7 +178,7 @@ class _Mode(NamedTuple):
     mean_square: float
     pencils: int
     places: float
-    """Its pencils, times the share of the mode that they cover. Infinity if there are no others."""
+    """Its pencils, which count for less if they cover a part of the mode. Infinity if nothing lies outside them."""
     core: _Core
     inspected: Any
     runs: list[FibreSample]
@@ -195,26 +192,20 @@ def _read_mode(
     mode, fibres, count = sample.mode, aim.read(x, sample), len(sample.along)
     size, side, slabs = x.shape[mode], sample.shape.sides[mode], sample.shape.slabs[mode]
     covered = sample.share(size) if sample.shape.run else 1.0
-    tail = (
-        extrapolate(fibres.grams, covered, size)
-        if covered < 1
-        else ModeTail.of(fibres.grams).of_whole_mode(size)
-    )
-    share = aim.share(tail)
-    across = math.prod(-(-n // s) for n, s in zip(x.shape, sample.shape.sides, strict=True)) // -(
-        -size // side
-    )
-    places = math.inf if sample.pencils >= across else fibres.pencils * covered
+    if covered < 1:
+        tail = extrapolate(fibres.grams, covered, size)
+    else:
+        tail = ModeTail.of(fibres.grams).of_whole_mode(size)
+    share, complete = aim.share(tail), sample.has_all_pencils(x.shape)
     if count >= _LEAST_RUN:
         # Within a chunk, a smooth field's fibres are much alike. One pencil of them hides even that.
-        moved = shifted(fibres.grams, covered, size)
-        alone = (
-            places < math.inf
-            and fibres.pencils == 1
-            and (moved.beats(tail, share, _DOUBT) or moved.rank_for(share) < _SMOOTH * size)
-        )
-        tail = moved if alone or moved.beats(tail, share) else tail
-    noise, runs = tail.high[count // 2] / (1 - count // 2 / size), []
+        moved, alone = shifted(fibres.grams, covered, size), fibres.pencils == 1 and not complete
+        if moved.beats(tail, share, _DOUBT if alone else 1) or (
+            alone and moved.rank_for(share) < _SMOOTH * size
+        ):
+            tail = moved
+    noise, runs = tail.high[count // 2] / (1 - count // 2 / size), list[FibreSample]()
+    places = covered**0.5 * (fibres.pencils if not complete else math.inf if covered == 1 else 2 * FEW_PLACES)
     if covered == 1 and slabs < min(size / side, 2 * tail.rank_for(share)):
         for run in _closer_runs(x, sample, spare):
             grams = aim.read(x, run).grams
