@@ -178,7 +178,7 @@ class _Mode(NamedTuple):
     mean_square: float
     pencils: int
     places: float
-    """Its pencils, which count for less if they cover a part of the mode. Infinity if nothing lies outside them."""
+    """Its pencils, times the share of the mode that they cover. Infinity if nothing lies outside them."""
     core: _Core
     inspected: Any
     runs: list[FibreSample]
@@ -205,7 +205,7 @@ def _read_mode(
         ):
             tail = moved
     noise, runs = tail.high[count // 2] / (1 - count // 2 / size), list[FibreSample]()
-    places = covered**0.5 * (fibres.pencils if not complete else math.inf if covered == 1 else 2 * FEW_PLACES)
+    places = covered * (fibres.pencils if not complete else math.inf if covered == 1 else 2 * FEW_PLACES)
     if covered == 1 and slabs < min(size / side, 2 * tail.rank_for(share)):
         for run in _closer_runs(x, sample, spare):
             grams = aim.read(x, run).grams
@@ -216,10 +216,9 @@ def _read_mode(
             if ModeTail.of(grams).rank_for(share) < _RESOLVED * len(run.along):
                 break
     inspected = inspect and inspect(unfolded(fibres.data, mode), mode)
-    if fibres.filled and places < FEW_PLACES:  # what filled the gaps may have any rank
-        least = np.where(np.arange(len(tail.low)), 0.0, tail.low)
-    else:
-        least = tail.low
+    # What filled the gaps may have any rank, and a few indices can't tell components from noise.
+    trusted = 1 if fibres.filled and places < FEW_PLACES else count if count < _LEAST_RUN else size
+    least = np.where(np.arange(len(tail.low)) < trusted, tail.low, 0.0)
     return _Mode(
         tail, least, noise, fibres.mean_square, fibres.pencils, places, _Core.of(fibres.data), inspected, runs
     )
