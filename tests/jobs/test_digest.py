@@ -130,6 +130,8 @@ def test_a_model_without_windows_gets_a_digest_too(tmp_path):
     for day in range(14):
         write(tmp_path, day, usual(day))
     assert not tt.run_job(job)["digests"]["model"]["scored"]
+    write(tmp_path, 6, [*usual(6), (86_399, "10.0.0.1", "10.1.0.1")])
+    assert not tt.run_job(job)["alert"]
     night = write(tmp_path, 14, sorted([(-7200, "10.0.0.1", "10.1.0.1"), *usual(14), *SCAN]))
     assert tt.run_job(job)["digests"]["model"]["findings"][0]["labels"]["id.orig_h"] == ["10.0.0.3"]
     write(tmp_path, 15, [])

@@ -63,26 +63,29 @@ def score_night(context: Context, of: str, last: Record | None) -> Night | None:
         if (end := earlier_end(context, of)) is None:
             return None
         state = {"mark": mark_of(context, of), "schedule": asdict(Schedule()), "until": end}
-        return _score_afresh(context, of, state, arrived=True)
+        return _score_afresh(context, of, state, blank=False)
     if not (grown := growth_since(context, of, state["mark"], _last_end(state))):
         return None
     if state.get("scorer_events") is None:
         return _score(context, saved_fit(context, context.previous), state, grown)
     if fit := Thaw.read(context.previous / SCORER):
         return replace(_score(context, fit, state, grown), scorer_events=state["scorer_events"])
-    return _score_afresh(context, of, state, grown.arrived)
+    return _score_afresh(context, of, state, blank=grown.arrived and not grown.x.nnz)
 
 
 def _last_end(state: Facts) -> int:
     return state["until"] - state["schedule"]["silence"]
 
 
-def _score_afresh(context: Context, of: str, state: Facts, arrived: bool) -> Night | None:
-    """With a new scorer. It has the late events already, so new ones are told by time, and not by parts."""
+def _score_afresh(context: Context, of: str, state: Facts, blank: bool) -> Night | None:
+    """With a new scorer. It has the late events already, so new ones are told by time, and not by parts.
+
+    A `blank` night has brought a file without events.
+    """
     grown = growth_since(context, of, state["mark"] | {"parts": ""}, _last_end(state))
     if not (grown and (fit := fit_scorer(context, context.results.job.upto(of)[0], _last_end(state)))):
         return None
-    night = _score(context, fit, state, replace(grown, complete=True, arrived=arrived))
+    night = _score(context, fit, state, replace(grown, complete=True, arrived=blank or bool(grown.x.nnz)))
     return replace(night, scorer_events=state["mark"]["events"])
 
 
@@ -122,8 +125,7 @@ def with_digest(
         refitted = (f"{it[0].upper()}{it[1:]}." for it in (list_changes(since) if since else ()))
         news = list(fit.news if after else refitted)
         digest |= {"news": news, "lines": [*digest["lines"], *news[:_NEWS]]}
-        small = night.growth.x.sum() < _SMALL * night.growth.mark.total
-        if since and own and not after and night.growth.complete and small and not digest["alert"]:
+        if since and own and not after and _is_ordinary(night):
             since["searched"] = True  # the refit was due, and this night explains none of what it changes
     digests.save_digest(context.folder, digest, night.findings if night else None)
     if night:
@@ -135,6 +137,12 @@ def with_digest(
     state["scorer_events"] = None if own else _keep_scorer(context, night)
     state |= {"after": after.id} if after else {}
     return replace(outcome, facts=outcome.facts | {"digest": digest, "night": state})
+
+
+def _is_ordinary(night: Night) -> bool:
+    """Whether it has only added to the log, little and with no alert."""
+    grown = night.growth
+    return grown.complete and not night.digest["alert"] and grown.x.sum() < _SMALL * grown.mark.total
 
 
 def _screened_size(context: Context, of: str, outcome: Outcome, log: Tensor) -> int:
