@@ -57,7 +57,7 @@ def measured(words, cache=None, command=COMMAND):
                 sizes = {it: it.memory_full_info() for it in (run, *run.children(recursive=True))}
                 together = np.maximum(together, np.sum([(it.pss, it.rss) for it in sizes.values()], 0) / 1e6)
                 for it, size in sizes.items():
-                    if it is run or it.ppid() != run.pid:  # workers are children of the fork server
+                    if it is run or "--multiprocessing-fork" in it.cmdline():
                         alone[it.pid] = max(alone[it.pid], size.rss / 1e6)
     stdout, stderr, seconds = ending.result()
     if process.returncode:

@@ -21,9 +21,7 @@ from tensorthaw.engine.cluster import ClusterError, current_client
 from tensorthaw.engine.machine import cgroup_limits, machine_memory
 from tensorthaw.errors import ConfigError, RetryableError
 from tensorthaw.jobs import cluster
-from tensorthaw.jobs.running import preloading
 from tensorthaw.jobs.running.results import RunResults
-from tensorthaw.jobs.steps import INPUTS, STEPS
 from tests.conftest import packaged
 from tests.deploy.support import (
     ROOT,
@@ -149,20 +147,10 @@ def test_a_local_cluster_admits_only_its_job_and_keeps_to_one_thread_and_ends_wi
     monkeypatch.setenv("OMP_NUM_THREADS", "8")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
     place, before, workers = cluster.choose(cluster_file(workers=1)), listening(psutil.Process()), []
-    Path("distributed.py").write_text("raise SystemExit")  # a script of the user's, in the current folder
-    environment = dict(os.environ)
-    assert place.share([])
-    assert dict(os.environ) == environment
     with pytest.raises(ZeroDivisionError), place.starting():
         use_and_fail()
     assert not any(worker.is_running() for worker in workers)
     assert listening(psutil.Process()) <= before
-
-
-def test_what_is_preloaded_exists():
-    modules = preloading.modules_for((INPUTS | STEPS).values(), on_workers=True)
-    assert modules
-    assert all(map(importlib.util.find_spec, modules))
 
 
 def test_a_local_cluster_that_is_too_slow_to_start_is_given_up():

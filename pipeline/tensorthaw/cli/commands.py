@@ -24,7 +24,7 @@ from tensorthaw.jobs.planning import plan as planning
 from tensorthaw.jobs.planning.compression import expect_compression
 from tensorthaw.jobs.planning.costs import allot, check_fit, costs
 from tensorthaw.jobs.record import plain
-from tensorthaw.jobs.running import cleaning, preloading, run_log, runner
+from tensorthaw.jobs.running import cleaning, run_log, runner
 from tensorthaw.jobs.spec import draft, usual
 from tensorthaw.jobs.spec.job import Job
 from tensorthaw.jobs.spec.usual import DATA, EVENT_OPTIONS, TENSOR_OPTIONS
@@ -56,7 +56,6 @@ def score(arguments: Namespace) -> Reply:
         {"score": {"use": "score", **settings}},
     )
     place = cluster.choose(arguments.cluster)
-    place.share(preloading.modules_for([job.steps["score"]], on_workers=True))
     with progress(arguments.log_format), place.starting():
         place.join()
         digest = score_files(job.steps["score"], job.base, job.alerts, job.output)

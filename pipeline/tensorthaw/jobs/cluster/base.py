@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -87,10 +87,6 @@ class Cluster:
 
     client: Any = None
 
-    def share(self, modules: Sequence[str]) -> bool:
-        """Before `starting`: begin to load those modules once for all workers, if that is possible here."""
-        return False
-
     def starting(self) -> AbstractContextManager[None]:
         """A context for a job's steps."""
         return nullcontext()
@@ -129,8 +125,6 @@ class Distributed(Cluster):
     """What messages call it."""
     advice: str
     """Where to look when it has no workers."""
-    foreign: ClassVar[bool] = True
-    """Whether its processes may run another install than this one."""
 
     def __init__(self, settings: Any, folder: Path = Path()) -> None:
         """The paths in `settings` start at `folder`."""
@@ -200,7 +194,7 @@ class Distributed(Cluster):
         self.client = self._connect(launched)
         self._connection.callback(self.client.close)
         self._address = self.client.scheduler.address
-        self._watch = Watch(self.client, self.title, self.settings.wait, self.advice, self.foreign)
+        self._watch = Watch(self.client, self.title, self.settings.wait, self.advice)
         self._connection.enter_context(self._watch.monitoring())
 
 

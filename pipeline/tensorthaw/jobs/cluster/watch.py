@@ -22,10 +22,9 @@ _POLL_SECONDS = 1.0
 
 
 class Watch:
-    """Sees to it that a client has workers, and that they all run this job's versions, if they may not."""
+    """Sees to it that a client has workers, and that they all run this job's versions."""
 
-    def __init__(self, client: Any, title: str, patience: float, advice: str, foreign: bool = True) -> None:
-        self._packages = list(_MUST_MATCH) if foreign else []
+    def __init__(self, client: Any, title: str, patience: float, advice: str) -> None:
         self._client, self._title, self._patience, self._advice = client, title, patience, advice
         self._checked: set[str] = set()
         self._last_seen = time.monotonic()
@@ -92,7 +91,7 @@ class Watch:
             problem = f"There was no worker in {self._title} for {self._patience:g} s."
             raise RetryableError(f'{problem} {self._advice} A cluster file\'s "wait" sets that time.')
         if new := list(workers.keys() - self._checked):
-            for name in self._packages:
+            for name in _MUST_MATCH:
                 versions = self._client.run(*_version_call(name), workers=new, on_error="return")
                 # Any other answer is that of a worker which has just left.
                 new = [
@@ -108,7 +107,7 @@ class Watch:
 
     def _check_scheduler(self) -> None:
         """It unpickles tasks, so it needs the package too."""
-        for name in self._packages:
+        for name in _MUST_MATCH:
             try:
                 version = self._client.run_on_scheduler(*_version_call(name))
             except metadata.PackageNotFoundError as missing:

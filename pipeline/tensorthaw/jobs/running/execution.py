@@ -49,14 +49,9 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
     waiting = [item for item in planned if not item.result]
     losses = Counter[str]()
     closing = shutdown.postponed() if isinstance(cluster, Distributed) else nullcontext()
-    due = [item.step for item in waiting]
-    modules, for_workers = preloading.modules_for(due), preloading.modules_for(due, on_workers=True)
-    forked = cluster.share(for_workers)
     with closing, cluster.starting(), warnings.catch_warnings(), _StepThreads(results) as steps:
         # Steps silence this as they save, but filters are the process's, so one would undo another's.
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        if forked:  # as the workers' parent is doing
-            preloading.preload(modules)
         while waiting or steps.running:
             for item in list(waiting):
                 if set(item.step.needs()) <= results.records.keys() and _fits(item, steps.running, prices):
@@ -65,8 +60,8 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
                     waiting.remove(item)
                     steps.start(item, allot(results.job, prices[item.name], cluster))
             ingesting = any(it.step.keeps_history and it.name in steps.running for it in planned)
-            if preloads := cluster.client and ingesting and not forked:
-                preloading.preload(modules)
+            if preloads := cluster.client and ingesting and any(not it.step.publishes for it in waiting):
+                preloading.preload_client()
             item, error = steps.next_ended()
             if error:
                 losses[item.name] += 1
@@ -75,7 +70,7 @@ def execute(planned: list[Planned], results: RunResults, cluster: Cluster) -> tu
                 prices |= (known := costs(results.job, planned, dict(results.records)))
                 check_fit(results.job, known, cluster)
                 if preloads:
-                    preloading.preload_workers(cluster.client, for_workers)
+                    preloading.preload_workers(cluster.client)
         with suppress(ClusterError), cluster_faults():
             client = current_client()
             peaks = client.run(peak_memory, on_error="ignore").values() if client else ()
