@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorthaw.axes import Calendar, Labels
+from tensorthaw.blocks import SparseBlock
 from tensorthaw.errors import DataError
 from tensorthaw.preprocess.checks.diagnostics import Dates, Diagonal, Link, diagnose
 from tensorthaw.preprocess.checks.survey import survey
@@ -117,7 +118,7 @@ def screen(
     time = None if x.time_mode is None else x.axes[x.time_mode]
     dated, lone = False, None
     if trim_dates and x.sparse and isinstance(time, Calendar):
-        lone = _lone_tail(time, x.occupied[x.mode(time.name)])
+        lone = _lone_tail(x, time)
         dated = lone is not None or _may_have_strays(time)
     if dated or (link and drop_diagonal):
         scaled, divisor = as_sparse(x).within_range()
@@ -147,12 +148,20 @@ def _may_have_strays(time: Calendar) -> bool:
     return long or bool(len(time) and _in_future(time, np.array([len(time) - 1]))[0])
 
 
-def _lone_tail(time: Calendar, occupied: np.ndarray) -> int | None:
+def _lone_tail(x: Tensor, time: Calendar) -> int | None:
     """The first of the last few slices, if a gap of over a week and thrice any other comes before them."""
+    week, mode = _WEEK / time.resolution.nanoseconds, x.mode(time.name)
+    if x.source.spans is not None and mode == x.ndim - 1:  # the last block nearly always saves a pass
+        block = x.source.read(len(x.source) - 1)
+        assert isinstance(block, SparseBlock)
+        last = block.occupied()[mode][-_LONE_SLICES - 1 :]
+        if len(last) > _LONE_SLICES and np.diff(last).max() <= week:
+            return None
+    occupied = x.occupied[mode]
     if not (few := min(_LONE_SLICES, int(_FEW * len(occupied)))):
         return None
     gaps = np.diff(occupied)
-    long = gaps[-few:] > max(_WEEK / time.resolution.nanoseconds, 3 * gaps[:-few].max())
+    long = gaps[-few:] > max(week, 3 * gaps[:-few].max())
     return int(occupied[-few:][long][0]) if long.any() else None
 
 
