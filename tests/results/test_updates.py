@@ -66,6 +66,15 @@ def test_a_team_that_parts_is_split_by_a_new_search_and_the_other_keeps_its_numb
     assert fit.update(events(140, 141)).changes["searched"] is False
 
 
+def test_a_flood_in_one_cell_does_not_thin_the_other_events_out_of_the_sample(teams):
+    night = events(42, 43)
+    with tt.config(search_entries=2**14):
+        ordinary, flooded = (
+            teams.update(it).log.sample for it in (night, pd.concat([night, night.loc[[0] * 100_000]]))
+        )
+    assert 0.8 * ordinary.share <= flooded.share < 1
+
+
 def test_a_newcomer_joins_the_team_that_it_writes_to(teams):
     newcomer = team_events(1, 42, 49, seed=1, scale=0.15).assign(**{"from": 50})
     fit = teams.update(pd.concat([events(42, 49), newcomer]))
@@ -136,6 +145,7 @@ def test_late_events_count_in_their_own_time(teams):
 def test_late_events_before_a_stated_period_count_but_those_that_the_fit_has_do_not(teams, caplog):
     night, late = events(42, 43), events(39, 42, seed=1)[::20]
     assert teams.update(pd.concat([late, night]), day(42), day(43)).changes["late"] == len(late)
+    assert teams.update(pd.concat([night[:1].assign(at=day(41.999)), night]), day(42)).changes["late"] == 1
     assert not caplog.text
     chosen = teams.update(pd.concat([events(0, 42), night, events(43, 45)]), day(42), day(43))
     assert chosen.expected().equals(teams.update(night, day(42), day(43)).expected())

@@ -34,7 +34,8 @@ def taken_period(
     The events `x` have slice 0 of their time `mode` at `offset`. `ended` says that an end was given.
     """
     (first, stop), grid = period, state.history.grid
-    far = _STRAY_PERIODS * grid.width * grid.ticks
+    day = grid.width * grid.ticks
+    far = _STRAY_PERIODS * day
     may_be_late, may_stray = offset < first <= grid.size, not ended and stop - max(first, grid.size) > far
     if not (may_be_late or may_stray):
         return period
@@ -48,7 +49,8 @@ def taken_period(
 
     course = state.course(analysis)
     if may_be_late and len(late := slices[(slices >= -far) & (slices < first)]):
-        if total(late[0], first) < _SEEN_BEFORE * course.sums(np.array([late[0], first], float)).sum():
+        seen = course.sums(np.array([min(late[0], first - day), first], float)).sum()
+        if total(late[0], first) < _SEEN_BEFORE * seen:
             first = int(late[0])
         else:
             _log.warning(

@@ -14,7 +14,7 @@ from tensorthaw.preprocess.sampling import thin_block
 from tensorthaw.tensor import Tensor
 
 _OF_A_SEARCH = 4  # so many of these samples make the one on which windows are searched
-_ROOM = 0.8  # a full sample is thinned to this share of its limit
+_THINNING, _ROOM = 0.8, 0.9  # a full sample is thinned in such steps, to this share of its limit
 _EVENTS_A_LABEL = 16  # a thinner sample would place the labels worse than the model does
 _GROWTH, _PAUSE = 0.05, 2 * WEEK  # of the events, and in periods, between two searches
 
@@ -52,7 +52,10 @@ class EventSample:
         if len(old.values) + (x.nnz if share == 1 else min(x.nnz, share * total)) > most:
             if most < _EVENTS_A_LABEL * sum(shape[:-1]):
                 return None
-            kept = _ROOM * min(most / (old.values.sum() + share * total), 1)
+            # Entries take the room, and not events, so a flood in a few cells costs the others nothing.
+            kept = _THINNING
+            while np.minimum(old.values * kept, 1).sum() + min(x.nnz, share * kept * total) > _ROOM * most:
+                kept *= _THINNING
             # A sample that is thinned again needs other random numbers.
             old, share = thin_block(old, kept, len(old.values), events=True), share * kept
         return replace(self, events=old.plus(x.fold(_thinned, SparseBlock.plus, reader, share)), share=share)
