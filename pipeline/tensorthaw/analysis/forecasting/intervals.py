@@ -148,8 +148,8 @@ def _of_groups(forecast: Forecast, kept: Sequence[int], periods: int) -> Backtes
         errors.append((seen[:, :-1] - means @ net[groups].T).ravel())
         sizes.append((means @ shares[groups].T).ravel())
         strange.append(touched[at : at + steps * periods].reshape(steps, -1).any(axis=1).repeat(len(groups)))
-    errors, sizes, strange = map(np.concatenate, (errors, sizes, strange))
-    return Backtest(errors, sizes, strange, periods * history.grid.ticks, 1)
+    ticks = periods * history.grid.ticks
+    return Backtest(np.concatenate(errors), np.concatenate(sizes), np.concatenate(strange), ticks, 1)
 
 
 def _growth(forecast: Forecast, slices: np.ndarray) -> np.ndarray:

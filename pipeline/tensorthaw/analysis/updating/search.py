@@ -37,7 +37,7 @@ def search_again(
         "", "changepoints", windows.partition, len(current.axes), 1, cycles=current.course.cycles, gaps=gaps
     )
     x = Tensor.of(sample.events, [*current.axes, windows.base])
-    options = ModelOptions(rank=sample.rank) if sample.rank else ModelOptions(max_rank=max_rank)
+    options = ModelOptions.model_validate({"rank": sample.rank} if sample.rank else {"max_rank": max_rank})
     scale = ValueScale("counts" if history.encoding.whole else "amounts", 1.0)
     method = Replicated(level.apply(x), level, scale, options, sample.seed, x)
     found = method.fit()[0]

@@ -82,8 +82,8 @@ def split_last(
     """
     grid = history.grid
     starts = history.edges[:: grid.ticks]
-    evidence = without_bursts(history, usable), exposure * usable[:, None]
-    recent = Counts(*(grid.by_period(it)[:, :-1] for it in evidence))
+    seen, offered = map(grid.by_period, (without_bursts(history, usable), exposure * usable[:, None]))
+    recent = Counts(seen[:, :-1], offered[:, :-1])
     edges = np.unique([0, *np.searchsorted(starts, table.edges[1:-1]).clip(max=len(recent)), len(recent)])
     first = int(np.searchsorted(starts, table.edges[-2]))
     if len(recent) - first < 2 * LASTING or not recent.sums.any():
