@@ -24,15 +24,16 @@ _GROUPS = 2000
 _LEAST_MEAN = 0.02
 _PSEUDO_ERRORS = 12
 _RECENT, _OUTLYING = 4 * WEEK, 0.95  # a half-life in periods, and a quantile
-_WIDENING = 2  # so many errors further into the tails, since a log's habits drift
+_FORGIVEN = 2  # periods
+_WIDENING = 3  # so many errors further into the tails, since a log's habits drift
 
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
     """Forecasts of steps of so many `ticks`: their `errors`, and the `sizes` expected without their signs.
 
-    Each step was forecast from about `repeats` origins. One that is `strange` had an incident: it counts as
-    a miss, but by no more than the worst of the ordinary steps.
+    Each step was forecast from about `repeats` origins. The steps cover so many `periods`, and those that are
+    `strange` had an incident.
     """
 
     errors: np.ndarray
@@ -40,6 +41,7 @@ class Backtest:
     strange: np.ndarray
     ticks: int
     repeats: int
+    periods: int
 
     def quantiles(self, sizes: np.ndarray, level: float) -> list[np.ndarray]:
         """The lower and the upper quantile of the Pearson residual of a forecast of each size."""
@@ -50,8 +52,16 @@ class Backtest:
         cuts = cuts[cuts <= len(order) - _STRATUM * self.repeats]
         centres = [np.log(it).mean() if len(it) else 0.0 for it in np.split(tested, cuts)]
         strata = zip(np.split(residuals, cuts), np.split(self.strange[order], cuts), strict=True)
-        bounds = np.array([self._bounds(_winsorised(*it), level) for it in strata])
+        bounds = np.array([self._bounds(self._winsorised(*it), level) for it in strata])
         return [np.interp(np.log(sizes + TINY), centres[::-1], side[::-1]) for side in bounds.T]
+
+    def _winsorised(self, residuals: np.ndarray, strange: np.ndarray) -> np.ndarray:
+        """With the worst few incidents cut down. More of them are the log's nature, as holidays are."""
+        if not len(ordinary := residuals[~strange]):
+            return residuals
+        share = min(_FORGIVEN / self.periods, 0.5)
+        low, high = np.quantile(residuals, [share, 1 - share], method="nearest")
+        return residuals.clip(min(low, ordinary.min()), max(high, ordinary.max()))
 
     def _bounds(self, residuals: np.ndarray, level: float) -> np.ndarray:
         """A few errors say little of their tails, so a normal law of their spread has a say too."""
@@ -63,11 +73,6 @@ class Backtest:
         weight = count / (count + _PSEUDO_ERRORS * 0.1 / (1 - level))
         widened = (0.5 + (tails - 0.5) * (1 + _WIDENING / count)).clip(0, 1)
         return weight * np.quantile(residuals, widened) + (1 - weight) * normal
-
-
-def _winsorised(residuals: np.ndarray, strange: np.ndarray) -> np.ndarray:
-    ordinary = residuals[~strange]
-    return residuals.clip(ordinary.min(), ordinary.max()) if len(ordinary) else residuals
 
 
 def interval(
@@ -115,7 +120,7 @@ def _of_total(forecast: Forecast, ticks: int) -> Backtest:
     errors = seen - means @ forecast.shares((), forecast.signs)[0]
     errors, sizes, ages = errors[whole], means.sum(axis=-1)[whole], len(history.net) - cuts[:, :-1][whole]
     errors = errors * _volatility(errors / np.sqrt(sizes + _LEAST_MEAN), ages / grid.ticks)
-    return Backtest(errors, sizes, strange[whole] > 0, ticks, WEEK)
+    return Backtest(errors, sizes, strange[whole] > 0, ticks, WEEK, len(origins))
 
 
 def _volatility(residuals: np.ndarray, ages: np.ndarray) -> float:
@@ -148,8 +153,8 @@ def _of_groups(forecast: Forecast, kept: Sequence[int], periods: int) -> Backtes
         errors.append((seen[:, :-1] - means @ net[groups].T).ravel())
         sizes.append((means @ shares[groups].T).ravel())
         strange.append(touched[at : at + steps * periods].reshape(steps, -1).any(axis=1).repeat(len(groups)))
-    ticks = periods * history.grid.ticks
-    return Backtest(np.concatenate(errors), np.concatenate(sizes), np.concatenate(strange), ticks, 1)
+    ticks, days = periods * history.grid.ticks, WEEK * len(forecast.cells.origins)
+    return Backtest(np.concatenate(errors), np.concatenate(sizes), np.concatenate(strange), ticks, 1, days)
 
 
 def _growth(forecast: Forecast, slices: np.ndarray) -> np.ndarray:
