@@ -53,8 +53,11 @@ def scan(log, start, rng, targets=150):
     return events(rng.choice(log["from"]), people, start + rng.integers(600, size=targets))
 
 
-def planted(log, days, seed=0, targets=150):
-    """The log with five incidents, each in the busiest 8 hours of an ordinary working day among `days`."""
+def planted(log, days, seed=0, targets=150, span=HOUR):
+    """The log with five incidents, each in the busiest 8 hours of an ordinary working day among `days`.
+
+    The block, the new source and the pair last `span` seconds.
+    """
     rng, people = np.random.default_rng(seed), np.unique(log[["from", "to"]])
     totals = (log["time"] // DAY).value_counts().reindex(days, fill_value=0)
     busy = totals >= 0.8 * np.maximum(
@@ -68,11 +71,11 @@ def planted(log, days, seed=0, targets=150):
     pair = log.iloc[rng.integers(len(log))]
     added = {
         "scan": scan(log, starts[0], rng, targets),
-        "block": events(np.repeat(rows, 3), np.repeat(columns, 3), starts[1] + rng.integers(HOUR, size=108)),
+        "block": events(np.repeat(rows, 3), np.repeat(columns, 3), starts[1] + rng.integers(span, size=108)),
         "new source": events(
-            people.max() + 1, rng.choice(people, 40), starts[2] + rng.integers(HOUR, size=40)
+            people.max() + 1, rng.choice(people, 40), starts[2] + rng.integers(span, size=40)
         ),
-        "pair": events(pair["from"], pair["to"], starts[3] + rng.integers(HOUR, size=50)),
+        "pair": events(pair["from"], pair["to"], starts[3] + rng.integers(span, size=50)),
     }
     incidents = [
         Incident(name, it["time"].min(), it["time"].max() + 1, frozenset(it["from"]), frozenset(it["to"]))

@@ -24,7 +24,7 @@ _OFFSET = 10.0  # added to evidence before its logarithm
 _TESTS = {
     findings.OCCASIONS: (0.2, 30.0, 0.33, 0.33),
     findings.AMOUNTS: (0.003, 30.0, 0.35, 0.7),
-    findings.REPEATS: (0.22, 19.0, 0.22, 0.22),
+    findings.REPEATS: (0.5, 15.0, 0.22, 0.22),
     findings.WHOLE_DEFICIT: (0.5, 15.0, 0.4, 0.7),
     findings.WHOLE_EXCESS: (0.02, 14.0, 0.35, 0.7),
     findings.PART_DEFICIT: (0.1, 14.0, 0.35, 0.7),

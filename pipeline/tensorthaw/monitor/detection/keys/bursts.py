@@ -31,7 +31,7 @@ _STEADY_KEYS = 10  # added to that mean, so that a few keys can't raise it
 _PEELINGS = 4
 _BLOCK_WEIGHT, _NEWCOMER_WEIGHT = 1.5, 2.0
 _SIDE = 3  # the fewest high labels on each of a block's sides
-_CELL_SHAPE, _LEAST_REPEATS = 50.0, 2.0
+_CELL_SHAPE, _LEAST_REPEATS = 50.0, 3.0
 _UNSEEN_SPELLS = 0.3  # the pseudo-count of a key that was never active
 _FAMILIAR = 0.6  # of the novelty of an unseen cell: less is no evidence
 
