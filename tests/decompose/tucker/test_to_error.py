@@ -149,6 +149,14 @@ def test_land_stays_missing_and_counts_for_nothing(shared, stored):
     assert model.compression > 3 * data.size / oracle.numbers(*oracle.st_hosvd(np.nan_to_num(data), 0.02))
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_spike_among_missing_entries_is_found(masked):
+    data = 1 + oracle.planted((60, 60, 60), (2, 2, 2), 0.1)
+    data += oracle.with_gaps(np.zeros((1 if masked else 60, 60, 60)), 0.2)
+    data[3, *np.argwhere(~np.isnan(data[3]))[50]] = 500
+    assert tt.tucker(beyond_memory(data), 4).relative_error < 1.05 * tt.tucker(data, 4).relative_error
+
+
 def test_one_gap_beside_a_mask_changes_little(shared):
     data = tt.open_tensor(shared / "ersstv5_2010-2020.nc").load()[:24, ::2, ::3].copy()
     masked = tt.tucker(data, target_error=0.03)

@@ -71,10 +71,10 @@ def tucker(
         DataError.
     max_iter : int, optional
         With `ranks`, the limit on sweeps of higher-order orthogonal iteration (HOOI): by default 300, or 3
-        for a dense tensor beyond memory, where each is a pass. Scattered gaps may take a few more.
+        for a dense tensor beyond memory, where each is a pass. With missing entries that is 20.
     tol : float, optional
         With `ranks`, stop at a sweep that gains less than this share of the squared error: by default 1e-4,
-        or 5e-4 for those passes. 0 runs all `max_iter`.
+        or 5e-4 for those passes, or 3e-3 with missing entries. 0 runs all `max_iter`.
     seed : int
         For the samples and the random start.
 

@@ -47,7 +47,7 @@ def compress_with_gaps(x: Tensor, target: Target, generator: np.random.Generator
         share = (x.size - survey.observed if thorough and target.faint else survey.scattered) / x.size
         # A model can't be held to less than the error of the filling, or it would fit that. So both fall.
         step, fit = min((1 + share) / 2, 3 * share), replace(fit, error=survey.spread)
-        if step * survey.spread > allowed and not thorough and survey.samples[0].any():
+        if step * survey.spread > allowed and not thorough and np.nan_to_num(survey.samples[0]).any():
             fit, passes = min(fit, _from_hub(x, survey, target, generator), key=_ERROR), 2
         fit = _alternate(x, survey, replace(fit, passes=passes), step, target, generator)
     else:
@@ -58,10 +58,9 @@ def compress_with_gaps(x: Tensor, target: Target, generator: np.random.Generator
 
 def _from_hub(x: Tensor, survey: Survey, target: Target, generator: np.random.Generator) -> Fit:
     """A first filling that spares the rounds far above the target, and from a pass its error."""
+    looser = Target(_HUB_ERROR * target.error)
     with engine.journalling(None):
-        hub = compress_with_gaps(Tensor.of(survey.samples[0]), Target(_HUB_ERROR * target.error), generator)[
-            1
-        ]
+        _, hub = compress_with_gaps(Tensor.of(survey.samples[0]), looser, generator)
     return replace(fit := extended(hub, survey), error=observed_error(x, fit))
 
 

@@ -32,7 +32,8 @@ from tensorthaw.decompose.tucker.to_error import is_oversized
 from tensorthaw.decompose.tucker.widths import basis_widths
 from tensorthaw.tensor import Tensor
 
-_PASS_TOL = 3e-3
+_MAX_PASSES, _PASS_TOL = 20, 3e-3
+_KEPT = 10  # times the tolerance: a last gain that is kept, after which the next would be far less
 _LONGEST_STEP = 1.8  # under 2, the error falls however unevenly the gaps lie
 
 
@@ -47,12 +48,12 @@ def fit_streamed_with_gaps(
     if mode is not None and is_oversized([widths[k] if k == mode else n for k, n in enumerate(x.shape)]):
         mode = None
     if mode is not None and not survey.scattered:
-        fit, max_iter = survey.additive, max_iter or 1
+        fit = survey.additive
     else:
         fit = extended(_fit_array(survey.samples[0], ranks, generator), survey)
     if mode is not None:
         fit = _from_projection(x, survey, fit, mode, widths[mode], ranks, generator)
-    return survey, _finish(x, survey, fit, generator, max_iter or MAX_ITER, tol)
+    return survey, _finish(x, survey, fit, generator, max_iter or _MAX_PASSES, tol)
 
 
 def _fit_array(data: np.ndarray, ranks: Sequence[int], generator: np.random.Generator) -> Fit:
@@ -94,15 +95,17 @@ def _finish(
         checkpoint.save((n_iter - 1, fit))
         better, error = streamed_sweep(filled(x, fit, step), fit, engine.generator(seed))
         gain, error = (error - better.error) / step, error / step**2
-        seen = step * survey.observed / (survey.observed + survey.scattered)
-        settled = bool(tol and gain <= tol * seen * error + ROUNDING * survey.total)
+        # Under a mask alone the better model's error is known too, so its gain is had without another pass.
+        share = tol * (
+            step * survey.observed / (survey.observed + survey.scattered) if survey.scattered else _KEPT
+        )
+        settled = bool(tol and gain <= share * min(error, survey.total - error) + ROUNDING * survey.total)
         engine.report("Fitting Tucker", n_iter, max_iter)
         if settled or n_iter == max_iter:
             break
         fit = better
     if not survey.scattered:
         fit, error = better, better.error - masked_difference(better, fit, survey.masks)
-        settled = settled or gain <= 10 * tol * error
     if faint := error < FAINT * survey.total:
         error = observed_error(x, fit)
     return replace(fit, error=error, n_iter=n_iter, passes=before + n_iter + faint, converged=bool(settled))
