@@ -104,6 +104,9 @@ class Results(Protocol):
 
     def record(self, name: str) -> Record: ...
 
+    def last(self, name: str) -> Record | None:
+        """The result that was last published or held back, under any settings, unless the run is forced."""
+
     def folder(self, name: str) -> Path:
         """A local folder with its files."""
 

@@ -63,6 +63,11 @@ class RunResults:
         """A copy, which the caller may change. A pickle is several times quicker than `deepcopy`."""
         return pickle.loads(pickle.dumps(dataclasses.replace(self.records[name], hashes={})))
 
+    def last(self, name: str) -> Record | None:
+        if self._afresh or self._planned[name].forced:
+            return None
+        return self._output.held(name) or self._output.published(name)
+
     def folder(self, name: str) -> Path:
         return self._output.fetch(self.records[name])
 

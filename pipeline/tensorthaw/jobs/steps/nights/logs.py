@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from tensorthaw.analysis.clock import Clock
 from tensorthaw.axes import Calendar, Steps
 from tensorthaw.jobs.step import LEVELS, Changes
 from tensorthaw.store.events.growth import Growth, Mark, growth
@@ -40,13 +43,17 @@ def mark_of(context: Context, of: str) -> Facts | None:
 
 
 def earlier_end(context: Context, of: str) -> int | None:
-    """The tick at which the input's store ended before this run, if the run has added later events."""
-    if not (log := log_of(context, of)):
+    """The tick at which the input ended in the last run that got to its checks, if it now ends later."""
+    if not ((log := log_of(context, of)) and (last := context.results.last(log[0]))):
         return None
-    before, now = context.results.shared.get(("before", log[0])), log[2].modes[-1]
-    if not before or (before.width, before.timezone) != (now.width, now.timezone):
-        return None
-    return before.span.stop if before.span.stop < now.span.stop else None
+    time, now = context.results.tensor(log[0]).axes[-1], context.results.record(log[0])
+    assert isinstance(time, Calendar | Steps)
+    size = len(time)
+    if isinstance(time, Calendar) and (ends := last.facts.get("ends")):
+        size = round(Clock(time).positions(np.array([ends.removesuffix("+00:00")], "M8[us]"))[0])
+    elif last.basis["settings"].get("resolution") == now.basis["settings"].get("resolution"):
+        size = last.facts["shape"][-1]  # plain numbers, which are taken to begin where they did
+    return time.first + size if size < len(time) else None
 
 
 def growth_since(context: Context, of: str, mark: Facts | None, end: int) -> Growth | None:

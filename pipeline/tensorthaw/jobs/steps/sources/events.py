@@ -116,16 +116,13 @@ class EventsInput(Step, EventOptions):
 
     def run(self, context: Context) -> Outcome:
         from tensorthaw.ingest.events import ingest
-        from tensorthaw.store.events.manifest import newest_whole
         from tensorthaw.store.events.read import describe
 
         assert context.store
         logs, options = self._logs_and_options(context)
         feed = self._feed(context.results.job.base, context.store.forced)
         feed = replace(feed, masks=context.results.job.masks.get(context.folder.name, {}))
-        before = None if context.store.forced else newest_whole(context.store.path)
         ingested = ingest(logs, context.store.path, options, feed)
-        context.results.shared["before", context.folder.name] = before and before.modes[-1]
         stored = describe(context.store.path)
         return _outcome(ingested, {name: stored[name] for name in _ROWS}, stored["inputs"])
 
