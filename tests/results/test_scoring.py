@@ -184,6 +184,13 @@ def test_other_kinds_of_log_show_their_burst_first(case):
     assert np.median(scores[-120:]) > np.quantile(scores[:-120], 0.9)
 
 
+def test_a_gap_in_collection_is_told_as_one():
+    log = oracle.office_log(40, people=9, a_day=100)
+    first = tt.thaw(dated(log[~log["time"].between(7 * DAY, 28 * DAY)]), **MAIL).anomalies().iloc[0]
+    assert (first["alert"], first["observed"]) == (False, 0)
+    assert first["description"].endswith("or a gap in the data.")
+
+
 def test_a_large_tensor_has_findings_though_its_blocks_are_no_stretches_of_time(tmp_path):
     counts = np.random.default_rng(0).poisson(3.0, (200, 6, 4))
     counts[120, 2, 1] = 60

@@ -44,17 +44,18 @@ def who(labels: Mapping[str, tuple[Sequence[str], int]], most: int) -> str:
     return " with ".join(parts) or "all labels"
 
 
-def finding_sentence(when: str, labels: str, observed: float, expected: float) -> str:
+def finding_sentence(when: str, labels: str, observed: float, expected: float, lasting: bool) -> str:
     what = "too much" if observed > expected else "too little" if observed else "silence"
     usual = "next to none" if expected < min(1, observed / 1000) else total_in_words(expected)
-    return f"{when}, {what} in {labels}: {total_in_words(observed)} against {usual} expected"
+    cause = ", from a lasting change, a cycle or a gap in the data" * lasting
+    return f"{when}, {what} in {labels}: {total_in_words(observed)} against {usual} expected{cause}"
 
 
 def describe_finding(finding: Finding, baseline: Baseline, axes: Sequence[Axis]) -> str:
     """One sentence: when, who, and what was observed against what was expected."""
     when, labels = " to ".join(_span(finding, baseline)), who(named_labels(finding, axes), _NAMED)
     totals = finding.observed * baseline.unit, finding.expected * baseline.unit
-    return f"{finding_sentence(when, labels, *totals)}."
+    return f"{finding_sentence(when, labels, *totals, finding.lasting)}."
 
 
 def anomaly_rows(baseline: Baseline, axes: Sequence[Axis]) -> list[dict[str, Any]]:

@@ -206,4 +206,4 @@ def _extremes(subject: Subject, component: int) -> str:
 def finding_in_words(subject: Subject, finding: Finding) -> str:
     [when] = spans_in_words(subject.layout.course.windows.base, [finding.first], [finding.after])
     when += _day(subject, finding.first)
-    return finding_sentence(when, who(finding.labels, 2), finding.observed, finding.expected)
+    return finding_sentence(when, who(finding.labels, 2), finding.observed, finding.expected, finding.lasting)

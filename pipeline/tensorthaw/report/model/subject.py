@@ -40,6 +40,7 @@ class Finding:
     expected: float
     score: float
     alert: bool
+    lasting: bool = False
 
 
 def findings_of(baseline: Baseline | None, analysis: Analysis) -> list[Finding] | None:
@@ -57,6 +58,7 @@ def findings_of(baseline: Baseline | None, analysis: Analysis) -> list[Finding] 
             it.expected * unit,
             it.score,
             it.score >= math.log10(MONTH),
+            it.lasting,
         )
         for it in baseline.findings
         if it.score >= _WEAKEST
