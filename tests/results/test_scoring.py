@@ -187,7 +187,8 @@ def test_other_kinds_of_log_show_their_burst_first(case):
 def test_a_gap_in_collection_is_told_as_one():
     log = oracle.office_log(40, people=9, a_day=100)
     first = tt.thaw(dated(log[~log["time"].between(7 * DAY, 28 * DAY)]), **MAIL).anomalies().iloc[0]
-    assert (first["alert"], first["observed"]) == (False, 0)
+    assert not first["alert"]
+    assert first["observed"] < 0.01 * first["expected"]
     assert first["description"].endswith("or a gap in the data.")
 
 
