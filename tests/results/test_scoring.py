@@ -197,7 +197,8 @@ def test_a_large_tensor_has_findings_though_its_blocks_are_no_stretches_of_time(
     counts[120, 2, 1] = 60
     zarr.create_array(tmp_path / "counts.zarr", data=counts, chunks=(100, 3, 4))
     with tt.config(task_bytes=2**14, block_bytes=2**13, scan_entries=2**11):
-        assert not (x := tt.open_tensor(tmp_path / "counts.zarr")).small
+        x = tt.open_tensor(tmp_path / "counts.zarr")
+        assert not x.small
         first = tt.thaw(x, mode=0, rank=1, width=100).anomalies().iloc[0]
     assert first[["start", "end", "mode_1", "mode_2"]].tolist() == [120, 121, [2], [1]]
 
