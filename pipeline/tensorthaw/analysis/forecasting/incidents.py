@@ -35,11 +35,12 @@ def alerts_of(baseline: Baseline | None, time: Axis) -> list[Finding]:
     )
 
 
-def incidents_among(alerts: Sequence[Finding], history: History) -> list[Finding]:
+def incidents_among(alerts: Sequence[Finding], history: History, passing: int = WEEK) -> list[Finding]:
     """Those that are no lasting change.
 
     Alerts of one direction and the same labels that follow on from each other make an episode. One that
-    reaches into a third period is a change for as long as it may be going on, and for good after a week.
+    reaches into a third period is a change for as long as it may be going on, and for good if it has lasted
+    over `passing` periods.
     """
     grid, period = history.grid, history.grid.width * history.grid.ticks
     episodes: list[list[Finding]] = []
@@ -51,7 +52,7 @@ def incidents_among(alerts: Sequence[Finding], history: History) -> list[Finding
 
     def is_incident(episode: list[Finding]) -> bool:
         stop = max(it.stop for it in episode)
-        longest = WEEK if grid.size - stop >= LASTING * period else LASTING - 1
+        longest = passing if grid.size - stop >= LASTING * period else LASTING - 1
         return stop - episode[0].start <= longest * period and not _persists(episode, history)
 
     return [alert for episode in filter(is_incident, episodes) for alert in episode]

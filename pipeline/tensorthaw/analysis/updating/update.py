@@ -70,7 +70,8 @@ def update(analysis: Analysis, state: LogState, new: NewEvents, baseline: Baseli
         most = 1 if state.stand_in or not rates.model else state.max_rank or np.inf
         found, unplaced = _with_births(found, reader, old, most)
     if state.width is None and grid.size > old.size:
-        found = found.with_change_points(old.periods - FINE_PERIODS, incidents_among(alerts, found.history))
+        incidents = incidents_among(alerts, found.history, passing=LASTING - 1)
+        found = found.with_change_points(old.periods - FINE_PERIODS, incidents)
 
     born = range(state.highest + 1, state.highest + 1 + len(found.sizes) - len(rates.sizes))
     poisson = found.analysis(rates, poisson_axes, time, born)
