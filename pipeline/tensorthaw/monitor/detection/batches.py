@@ -153,10 +153,13 @@ class Log:
             yield [self._batch(coords[:, own], values[own]) for own in cuts[first : first + _AT_ONCE]]
 
     def _batch(self, coords: np.ndarray, values: np.ndarray) -> Batch:
-        amounts = np.abs(values)
-        if self.unit != 1:
-            amounts /= self.unit
-        return Batch(self.grid, coords[:-1], coords[-1] + self.start, amounts)
+        """Fresh memory costs as much as the rest of a screen, so nothing is copied needlessly."""
+        if self.unit != 1 or values.min(initial=0) < 0:
+            values = np.abs(values) / self.unit
+        times = coords[-1] + self.start if self.start else coords[-1]
+        return Batch(
+            self.grid, coords[:-1], np.require(times, np.int64, "CW"), np.require(values, float, "CW")
+        )
 
 
 def _on_range(
