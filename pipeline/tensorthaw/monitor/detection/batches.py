@@ -158,7 +158,10 @@ class Log:
             values = np.abs(values) / self.unit
         times = coords[-1] + self.start if self.start else coords[-1]
         return Batch(
-            self.grid, coords[:-1], np.require(times, np.int64, "CW"), np.require(values, float, "CW")
+            self.grid,
+            coords[:-1],
+            np.require(times, np.int64, ["C", "W"]),
+            np.require(values, float, ["C", "W"]),
         )
 
 
