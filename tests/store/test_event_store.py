@@ -68,7 +68,7 @@ def test_workers_read_for_themselves(tmp_path, everywhere):
 def test_zarr_and_xarray_read_it_without_us(tmp_path):
     tt.config(segment_entries=1000)
     files = [saved(tmp_path / f"{k}.csv", rows(0)[k:]) for k in (0, 9)]
-    tt.ingest_events(files, tmp_path / "s", **OPTIONS)
+    tt.ingest_events(files, tmp_path / "s", on_conflict="add", **OPTIONS)
     manifest = json.loads((tmp_path / "s/manifests/0000000001.json").read_text())
     root = zarr.open_group(tmp_path / "s", mode="r")
     a, b = (root[manifest["labels"][name][0]["path"]][:] for name in "ab")
