@@ -200,7 +200,7 @@ class StoreUpdate:
             return
         again = {key for read, _, _ in self._taken.values() for key in read.again}
         stored = [
-            SampledContent(key, content, sample, self._relatives.is_gone(key))
+            SampledContent(key, content, sample, content.size is not None and self._relatives.is_gone(key))
             for key, content in self._relatives.reaching(min(each.sample.first for each in new))
             if (key in again or (key in self.contents and key not in self._successors))
             and (sample := self._relatives.sample(key, False))

@@ -29,7 +29,7 @@ class SampledContent:
     content: Content
     sample: RowSample
     gone: bool = False
-    """Whether no file has it any more."""
+    """Whether its file has vanished, which hints at a rewrite. A data frame never had one."""
     rows: StagedRows | None = None
     ancestors: Sequence[str] = ()
 
