@@ -212,16 +212,6 @@ def test_a_key_that_is_not_the_time_rules_out_nothing(tmp_path):
     assert totals(x) == {("ann", "2024-03-01"): 1}
 
 
-@pytest.mark.parametrize(("lag", "rows"), [(0, 3), (-2, 1), (5, 8)])
-def test_start_skips_old_days_unless_rows_are_dated_after_their_key(tmp_path, lag, rows):
-    files = {
-        f"t/date=2024-03-{day}/a.csv": f"who,when\nann,2024-03-{day + lag}T12:00\n" for day in range(11, 21)
-    }
-    write(tmp_path, files | ({"t/date=2024-03-11/a.csv": "PAR1 damaged"} if lag <= 0 else {}))
-    options = {"modes": "who", "time": "when", "resolution": "1d", "start": "2024-03-18"}
-    assert tt.ingest_events(tmp_path / "t", tmp_path / "s", **options).sum() == rows
-
-
 def test_a_column_that_is_also_a_key(tmp_path):
     (tmp_path / "t/who=x/month=03").mkdir(parents=True)
     table = pa.table({"who": ["ann"], "month": [3], "when": ["2024-03-01"]})

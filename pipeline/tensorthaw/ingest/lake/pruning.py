@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
-from tensorthaw.errors import DataError, TensorthawError
+from tensorthaw.errors import DataError
 from tensorthaw.ingest.lake.input_file import InputFile
 from tensorthaw.ingest.lake.rows import KeyConflictError, key_columns, read_input
 from tensorthaw.ingest.options import Condition, EventOptions
@@ -21,12 +20,13 @@ _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _HOUR = 3600 * 10**6
 # A time of day in the file may bring its own offset from UTC, of -12 to +14 hours.
 _DAY_REACH = (-14 * _HOUR, 36 * _HOUR)
-_DAY_KEYS = ("date", "day", "dt", "ds")
-_PROBED_FILES, _PROBED_BATCHES, _PROBED_ROWS = 3, 4, 1000
 
 
 def ruled_out(files: Sequence[InputFile], options: EventOptions) -> set[str]:
-    """The files of which `where`, `start` and `end` would keep no row."""
+    """The files of which `where`, `start` and `end` would keep no row.
+
+    Only keys that those options test count: a key `day` says nothing certain of a time column `sent`.
+    """
     if not (options.where or options.start or options.end):
         return set()
     partitions: dict[tuple[tuple[str, str | None], ...], list[InputFile]] = {}
@@ -45,53 +45,9 @@ def ruled_out(files: Sequence[InputFile], options: EventOptions) -> set[str]:
             if some := [at for at, row in enumerate(cells) if set(options.time) & set(row) == set(names)]:
                 keys = {name: [cells[at][name] for at in some] for name in names}
                 out[some] |= _outside_period(keys, options)
-    gone = {
+    return {
         file for group, skipped in zip(partitions.values(), out, strict=True) if skipped for file in group
     }
-    return gone | _before_start([file for file in files if file not in gone], options)
-
-
-def _before_start(files: Sequence[InputFile], options: EventOptions) -> set[str]:
-    """The files whose key, such as `date`, is a day well before `start`, if their times don't run past it.
-
-    Such a key is the day of a row or of its arrival, so it says nothing of `end`. The newest files show
-    whether it is either.
-    """
-    days = {
-        file: _microseconds(day)
-        for file in (files if options.start and options.time else ())
-        for key, day in file.keys.items()
-        if key.lower() in _DAY_KEYS and day and _ISO_DAY.fullmatch(day) and not {*options.time} & {*file.keys}
-    }
-    try:
-        start = parse_bound("start", options, "us", False) if days else None
-        early = {file for file, day in days.items() if start is not None and day + _DAY_REACH[1] < start}
-        newest = sorted(days.keys() - early, key=lambda file: (days[file], file))[: -_PROBED_FILES - 1 : -1]
-        return {*early} if early and _end_with_their_day({it: days[it] for it in newest}, options) else set()
-    except TensorthawError:  # the ingest will tell of it
-        return set()
-
-
-def _microseconds(day: str) -> float:
-    try:
-        return float(np.datetime64(day, "us").astype(np.int64))
-    except ValueError:
-        return np.inf
-
-
-def _end_with_their_day(days: dict[InputFile, float], options: EventOptions) -> bool:
-    """Whether the first rows of these files have dates, and none is after its file's day."""
-    parser, rows = TimeParser(options, "us"), 0
-    for file, day in days.items():
-        with closing(read_input(file, options)) as batches:
-            for batch in islice(batches, _PROBED_BATCHES):
-                times = parser.read(batch.table)
-                if (times > day + _DAY_REACH[1]).any():
-                    return False
-                rows += int(np.count_nonzero(times != NAT))
-        if rows >= _PROBED_ROWS:
-            break
-    return bool(rows) and parser.reading != "offset"
 
 
 def _fails(name: str, cells: list[str], condition: Condition, options: EventOptions) -> np.ndarray:
