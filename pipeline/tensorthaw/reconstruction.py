@@ -33,7 +33,7 @@ class Evaluated(DenseSource):
 
 def tucker_values(core: np.ndarray, rows: Sequence[np.ndarray]) -> np.ndarray:
     """The core times some rows of each factor, in double precision, with the modes that shrink it first."""
-    from tensorthaw.kernels.dense import mode_product
+    from tensorthaw.kernels.algebra.dense import mode_product
 
     for mode in sorted(
         range(core.ndim), key=lambda k: (1 / len(rows[k]) - 1 / core.shape[k], k), reverse=True

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import Block, DenseBlock, SparseBlock, Summary
-from tensorthaw.kernels.entries import distinct
+from tensorthaw.kernels.cells.entries import distinct
 
 T = TypeVar("T")
 

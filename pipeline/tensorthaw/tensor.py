@@ -18,7 +18,7 @@ from tensorthaw.configuration import limits, one_task_bytes
 from tensorthaw.dense_source import Applied, DenseSource
 from tensorthaw.errors import BudgetError, ConfigError, DataError
 from tensorthaw.formatting import describe
-from tensorthaw.kernels.entries import sort_order
+from tensorthaw.kernels.cells.entries import sort_order
 from tensorthaw.metadata import Metadata
 from tensorthaw.partition import Partition
 from tensorthaw.preprocessable import Preprocessable

@@ -14,7 +14,7 @@ from tensorthaw.blocks import layouts, unfoldings
 from tensorthaw.decompose.cp import observed
 from tensorthaw.decompose.cp.fitters import updates
 from tensorthaw.decompose.operands.operand import Operand
-from tensorthaw.kernels import simd, sparse
+from tensorthaw.kernels.algebra import simd, sparse
 from tests.conftest import ROOT
 from tests.oracles import cp as oracle
 

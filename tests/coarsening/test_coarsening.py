@@ -79,7 +79,7 @@ def test_dense_sums_are_the_same_however_the_tensor_is_held(seed, dtype, gaps, m
     sizes = tt.config(block_bytes=1000, task_bytes=0 if "large" in held else 2**28)
     with sizes, pytest.MonkeyPatch.context() as patch:
         patch.setattr("tensorthaw.coarsening.dense._COPY_ENTRIES", rng.choice([10, 200, 10**4]))
-        patch.setattr("tensorthaw.kernels.windows._THREAD_ENTRIES", rng.choice([30, 10**4]))
+        patch.setattr("tensorthaw.kernels.series.windows._THREAD_ENTRIES", rng.choice([30, 10**4]))
         if "stored" in held:
             x = tt.open_tensor(zarr.create_array({}, data=array, chunks=(4, 4, 8), compressors=None))
         else:

@@ -7,7 +7,7 @@ import tensorthaw as tt
 from tensorthaw.blocks import SparseBlock, layouts, products
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.cp.sketch import sketch_entries
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorthaw.kernels.entries import distinct, sort_order
+from tensorthaw.kernels.cells.entries import distinct, sort_order
 
 pytestmark = pytest.mark.quick
 

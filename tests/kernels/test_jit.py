@@ -141,9 +141,8 @@ def test_a_lock_that_cannot_be_had_costs_only_the_cache(together, root, obstacle
 
 
 def test_a_command_without_kernels_does_not_import_numba():
-    program = (
-        "import sys, tensorthaw.kernels.entries, tensorthaw.kernels.windows; sys.exit('numba' in sys.modules)"
-    )
+    program = "import sys, tensorthaw.kernels.cells.entries, tensorthaw.kernels.series.windows\n"
+    program += "sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorthaw.kernels import peaks
+from tensorthaw.kernels.series import peaks
 from tests.oracles.anomalies import window_sums
 
 pytestmark = pytest.mark.quick

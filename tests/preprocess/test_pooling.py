@@ -4,8 +4,8 @@ import pytest
 import tensorthaw as tt
 from tensorthaw.axes import OTHER, Labels, Steps
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.kernels.bitsets import places_in, renumbered
-from tensorthaw.kernels.runs import summed_by_slices
+from tensorthaw.kernels.cells.bitsets import places_in, renumbered
+from tensorthaw.kernels.cells.runs import summed_by_slices
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.pooling import pool_rare
 from tensorthaw.preprocess.screening import Screen

@@ -6,7 +6,7 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.cp.initialization import add_component
 from tensorthaw.decompose.cp.observed import Masked, ModularCells
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 from tensorthaw.selection.autoten import pick
 from tests.oracles import cp as oracle
 

@@ -19,7 +19,7 @@ from tensorthaw.decompose.sharded.factors import Pooled, Sharded
 from tensorthaw.decompose.sharded.passes import Factor, ShardedPasses
 from tensorthaw.decompose.sharded.scratch import Scratch
 from tensorthaw.decompose.sharded.sweeps import Sweeps
-from tensorthaw.kernels.entries import positions
+from tensorthaw.kernels.cells.entries import positions
 from tensorthaw.model import CPModel
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.pooling import Heavy

@@ -1,6 +1,7 @@
 """A sparse block's entries, arranged for products with factors.
 
-Every product is a sum along rows (`kernels.sparse`). `Flat` keeps a copy of the entries sorted by each mode.
+Every product is a sum along rows (`kernels.algebra.sparse`).
+`Flat` keeps a copy of the entries sorted by each mode.
 Where many entries lie on each fibre of the longest mode, `Fibred` treats the block as a matrix of fibres by
 that mode: all other modes then share one pass over the entries, and work on the far fewer fibres.
 """
@@ -18,7 +19,8 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.errors import BudgetError
-from tensorthaw.kernels import entries, scatter, simd, sparse
+from tensorthaw.kernels.algebra import scatter, simd, sparse
+from tensorthaw.kernels.cells import entries
 
 Factors = Sequence[np.ndarray]
 Ratios = tuple[list[np.ndarray], float]

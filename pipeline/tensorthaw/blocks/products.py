@@ -17,7 +17,7 @@ from tensorthaw import engine
 from tensorthaw.blocks import Block, SparseBlock, unfoldings
 from tensorthaw.blocks.layouts import Factors, Fibred, Flat, Route, arranged, unsorted_mttkrp
 from tensorthaw.blocks.memo import Memo
-from tensorthaw.kernels import simd, sparse
+from tensorthaw.kernels.algebra import simd, sparse
 
 # A layout lives as long as its block, and is not pickled with it.
 _layouts: WeakKeyDictionary[Block, Flat | Fibred] = WeakKeyDictionary()

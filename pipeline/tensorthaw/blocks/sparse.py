@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from tensorthaw import engine
 from tensorthaw.blocks.summary import Summary
-from tensorthaw.kernels import entries
-from tensorthaw.kernels.hashing import hash_cells, multipliers
+from tensorthaw.kernels.cells import entries
+from tensorthaw.kernels.cells.hashing import hash_cells, multipliers
 from tensorthaw.partition import Partition
 
 _PART = 2**17

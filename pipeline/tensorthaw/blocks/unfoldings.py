@@ -10,7 +10,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks.layouts import Factors
 from tensorthaw.blocks.memo import Memo
-from tensorthaw.kernels import dense, simd
+from tensorthaw.kernels.algebra import dense, simd
 
 _PIECE, _MAX_PIECES = 2**19, 8  # entries in a piece. Pieces follow the shape alone, never the threads.
 _FLOATS = {np.dtype(np.float64), np.dtype(np.float32)}

@@ -15,7 +15,7 @@ from tensorthaw.blocks import DenseBlock
 from tensorthaw.dense_source import DenseSource
 from tensorthaw.formatting import describe
 from tensorthaw.grid import Box, Grid, edges, ranges, trailing
-from tensorthaw.kernels.windows import needs_copy, window_sums
+from tensorthaw.kernels.series.windows import needs_copy, window_sums
 from tensorthaw.partition import Partition
 from tensorthaw.source import Memory, Source
 

@@ -17,7 +17,7 @@ from tensorthaw.decompose.losses import LOSSES, Gaussian
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.errors import BudgetError, ConfigError, one_of, whole_number
 from tensorthaw.formatting import describe
-from tensorthaw.kernels.dense import khatri_rao, mode_product
+from tensorthaw.kernels.algebra.dense import khatri_rao, mode_product
 from tensorthaw.model import CPModel
 from tensorthaw.tensor import Tensor
 

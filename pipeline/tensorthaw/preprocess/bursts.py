@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.kernels.entries import sort_order
+from tensorthaw.kernels.cells.entries import sort_order
 
 _NEIGHBOURS = (1, 2, 3, 7, 14)  # periods before and after: of days, they include the same day of the week
 _HEADROOM = 4.0

@@ -16,7 +16,7 @@ import numpy as np
 from tensorthaw.axes import OTHER, Axis, Labels, Steps
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.configuration import limits
-from tensorthaw.kernels.bitsets import renumbered
+from tensorthaw.kernels.cells.bitsets import renumbered
 from tensorthaw.preprocess.relabelling import Move, Relabelled
 from tensorthaw.tensor import Tensor
 

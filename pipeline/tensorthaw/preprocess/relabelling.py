@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.kernels.bitsets import places_in
-from tensorthaw.kernels.runs import summed_by_slices
+from tensorthaw.kernels.cells.bitsets import places_in
+from tensorthaw.kernels.cells.runs import summed_by_slices
 from tensorthaw.source import Mapped, Source
 
 

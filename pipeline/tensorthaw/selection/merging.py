@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorthaw.kernels.entropy import pooling_gains
+from tensorthaw.kernels.algebra.entropy import pooling_gains
 
 Counts = Sequence[np.ndarray]
 

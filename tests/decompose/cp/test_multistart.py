@@ -11,7 +11,7 @@ from tensorthaw.decompose.cp.initialization import random_start
 from tensorthaw.decompose.cp.multistart import best_of, fit_starts, refine
 from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import run
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 from tests.oracles import cp as oracle
 
 pytestmark = pytest.mark.quick

@@ -5,7 +5,7 @@ from tensorly.tenalg import khatri_rao
 import tensorthaw as tt
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.cp.observed import Masked
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 
 pytestmark = pytest.mark.quick
 

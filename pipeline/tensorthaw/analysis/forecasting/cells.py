@@ -17,7 +17,7 @@ from tensorthaw.analysis.forecasting.history import FINE_PERIODS, History, bin_e
 from tensorthaw.analysis.forecasting.stacking import decay, stack
 from tensorthaw.blocks import SparseBlock, products
 from tensorthaw.granularity.regimes.activity import TINY
-from tensorthaw.kernels.entries import sort_order
+from tensorthaw.kernels.cells.entries import sort_order
 
 _CELLS, _COMPONENTS, _LABELS = (4, 16, 64, 365), (4, 32, 365), (2, 8, 64)  # half-lives, in periods
 _EVEN = 0.02  # of a mode's shares, spread evenly over its labels

@@ -15,7 +15,7 @@ from tensorthaw.analysis.forecasting.grid import HOURS, WEEK, Grid
 from tensorthaw.blocks import Block, SparseBlock, products
 from tensorthaw.configuration import limits
 from tensorthaw.granularity.regimes.activity import running
-from tensorthaw.kernels.entries import summed
+from tensorthaw.kernels.cells.entries import summed
 from tensorthaw.preprocess.bursts import damp_bursts
 from tensorthaw.tensor import Tensor
 

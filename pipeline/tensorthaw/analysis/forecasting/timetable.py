@@ -15,7 +15,7 @@ from tensorthaw.analysis.forecasting.history import damped_cells
 from tensorthaw.analysis.forecasting.rates import Rates
 from tensorthaw.analysis.forecasting.stacking import decay, stack
 from tensorthaw.granularity.regimes.activity import TINY, group_sums
-from tensorthaw.kernels.entries import sort_order
+from tensorthaw.kernels.cells.entries import sort_order
 
 _HALF_LIFE = 7  # periods
 _PRIOR = np.array([20.0, 1.0])  # pseudo-events of the components, and of the timetable

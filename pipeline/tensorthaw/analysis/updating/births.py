@@ -11,7 +11,7 @@ import numpy as np
 from tensorthaw.analysis.forecasting.grid import LASTING
 from tensorthaw.blocks import SparseBlock, products
 from tensorthaw.granularity.regimes.activity import TINY
-from tensorthaw.kernels.entries import sort_order
+from tensorthaw.kernels.cells.entries import sort_order
 
 _SWEEPS = 12
 _LEAST_GAIN, _LEAST_NATS = 0.15, 30.0  # on hidden periods: for each of their events, and in all

@@ -13,7 +13,7 @@ from tensorthaw.blocks.layouts import Route
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 from tensorthaw.tensor import Tensor
 
 _SPARE, _LEAST_SPARE = 6, 2  # directions beyond the rank: the components need not lie in the leading ones

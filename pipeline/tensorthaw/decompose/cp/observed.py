@@ -18,8 +18,8 @@ from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock, unfoldings
 from tensorthaw.blocks.memo import Memo
 from tensorthaw.decompose.operands.operand import LONG, Factors, Operand, broadcast_at
-from tensorthaw.kernels import simd
-from tensorthaw.kernels.dense import khatri_rao
+from tensorthaw.kernels.algebra import simd
+from tensorthaw.kernels.algebra.dense import khatri_rao
 from tensorthaw.tensor import Tensor
 
 _PAIRS_A_PASS = 24

@@ -26,7 +26,7 @@ from tensorthaw.preprocess.transforms import value_transform
 from tensorthaw.tensor import Tensor
 
 Prior = float | Sequence[float]
-"""Pseudo-events a row, in all modes or in each: see `kernels.updates.poisson_rates`."""
+"""Pseudo-events a row, in all modes or in each: see `kernels.algebra.updates.poisson_rates`."""
 Nonnegative = bool | str | Sequence[bool] | Sequence[str]
 """For all modes, for each, or the names of those that are."""
 

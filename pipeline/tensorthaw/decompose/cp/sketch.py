@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.kernels.hashing import hash_cells, multipliers, uniform
+from tensorthaw.kernels.cells.hashing import hash_cells, multipliers, uniform
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.tensor import Tensor
 

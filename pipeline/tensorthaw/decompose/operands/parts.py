@@ -17,7 +17,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.decompose.cost import kept_bytes
 from tensorthaw.decompose.operands.passes import Pass
 from tensorthaw.engine.cluster import current_client
-from tensorthaw.kernels.bitsets import renumbered
+from tensorthaw.kernels.cells.bitsets import renumbered
 from tensorthaw.source import Source
 
 Box = tuple[slice | np.ndarray, ...]

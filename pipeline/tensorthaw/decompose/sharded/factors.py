@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorthaw.configuration import limits
 from tensorthaw.decompose.sharded.scratch import Scratch, Stored
-from tensorthaw.kernels.bitsets import places_in
+from tensorthaw.kernels.cells.bitsets import places_in
 
 _SHARDS_A_TASK = 8  # a task holds a shard, its sums and its update, and the rows that it hands out
 _RUN = 2**17

@@ -21,7 +21,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.decompose.sharded.factors import Pooled, Sharded, shard_edges
 from tensorthaw.decompose.sharded.scratch import Scratch, Stored
 from tensorthaw.engine.cluster import current_client
-from tensorthaw.kernels.bitsets import renumbered
+from tensorthaw.kernels.cells.bitsets import renumbered
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.source import Source
 

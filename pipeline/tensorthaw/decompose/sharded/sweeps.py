@@ -12,7 +12,7 @@ from tensorthaw.blocks import SparseBlock, products
 from tensorthaw.blocks.layouts import unsorted_mttkrp
 from tensorthaw.decompose.cp.fitters.updates import LeastSquares
 from tensorthaw.decompose.sharded.passes import Factor, ShardedPasses, Sums
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 
 _FLOOR = 1e-30  # of a column's sum: a loading of zero could never rise again
 

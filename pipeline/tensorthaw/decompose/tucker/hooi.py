@@ -14,7 +14,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks import DenseBlock
 from tensorthaw.decompose.operands.operand import Factors, Operand
-from tensorthaw.kernels.dense import mode_product
+from tensorthaw.kernels.algebra.dense import mode_product
 from tensorthaw.masks import Masks
 from tensorthaw.reconstruction import tucker_values
 from tensorthaw.tensor import Tensor

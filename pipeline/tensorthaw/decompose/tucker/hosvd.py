@@ -10,7 +10,7 @@ import numpy as np
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.blocks.unfoldings import multiplied
 from tensorthaw.decompose.tucker.hooi import leading, unfolded
-from tensorthaw.kernels import entries
+from tensorthaw.kernels.cells import entries
 from tensorthaw.tensor import Tensor
 
 _LEAST_FIBRES, _FIBRES_A_RANK = 400, 20

@@ -10,7 +10,7 @@ import numpy as np
 from tensorthaw.decompose.tucker.hooi import Fit, expanded, filled, fit_observed, leading, sqnorm, unfolded
 from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
 from tensorthaw.decompose.tucker.survey import Survey
-from tensorthaw.kernels.dense import mode_product
+from tensorthaw.kernels.algebra.dense import mode_product
 from tensorthaw.tensor import Tensor
 
 _GROWTH = 1.4  # of the rank from one model to the next

@@ -14,9 +14,9 @@ from tensorthaw.dense_source import DenseSource
 from tensorthaw.engine.work import MAX_TASKS
 from tensorthaw.errors import DataError
 from tensorthaw.grid import Grid, trailing
-from tensorthaw.kernels import dense, simd
-from tensorthaw.kernels.dense import mode_product
-from tensorthaw.kernels.projection import product_and_squares
+from tensorthaw.kernels.algebra import dense, simd
+from tensorthaw.kernels.algebra.dense import mode_product
+from tensorthaw.kernels.algebra.projection import product_and_squares
 from tensorthaw.masks import Pieces
 from tensorthaw.source import Source
 from tensorthaw.tensor import Tensor

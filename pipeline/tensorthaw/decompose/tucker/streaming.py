@@ -20,7 +20,7 @@ from tensorthaw.decompose.tucker.hosvd import dense_start, fibre_energies
 from tensorthaw.decompose.tucker.projection import GapsError, check_sqnorm, project
 from tensorthaw.decompose.tucker.truncation import Spectrum
 from tensorthaw.decompose.tucker.widths import basis_widths
-from tensorthaw.kernels.dense import mode_product
+from tensorthaw.kernels.algebra.dense import mode_product
 from tensorthaw.tensor import Tensor
 
 MAX_PASSES, TOL = 3, 5e-4

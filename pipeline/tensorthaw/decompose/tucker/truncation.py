@@ -13,7 +13,7 @@ from tensorthaw import engine
 from tensorthaw.decompose.tucker.fibres import draw_fibres
 from tensorthaw.decompose.tucker.hooi import Fit, sqnorm, unfolded
 from tensorthaw.decompose.tucker.projection import Bases
-from tensorthaw.kernels.dense import mode_product
+from tensorthaw.kernels.algebra.dense import mode_product
 
 _NEGLIGIBLE = 0.01  # of the allowed error: what a mode may lose before the ranks are chosen
 _MARGIN, _SPARE = 1.4, 5  # a rank is sought up to that multiple of an equal share's, and that many more

@@ -22,7 +22,7 @@ from tensorthaw.estimate.tucker.design import ModeSample, Stage
 from tensorthaw.estimate.tucker.diagnostics import SampleStatistics, slabs_needed
 from tensorthaw.estimate.tucker.variance import marginal, relative_variance, squares
 from tensorthaw.formatting import describe
-from tensorthaw.kernels.dense import mode_product
+from tensorthaw.kernels.algebra.dense import mode_product
 from tensorthaw.tensor import Tensor
 
 EXACT = 1e-22

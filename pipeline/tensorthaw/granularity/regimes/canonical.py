@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.kernels.entries import distinct, positions
+from tensorthaw.kernels.cells.entries import distinct, positions
 
 _MIXER = np.uint64(0xBF58476D1CE4E5B9)  # a multiplier of SplitMix64
 _LEVELS = 2**28  # of an entry's mark: whole numbers, whose sums are exact in any order

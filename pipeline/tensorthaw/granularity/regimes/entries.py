@@ -10,8 +10,8 @@ import numpy as np
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.granularity.regimes.changepoints import BURST_BINS, burst_scale
 from tensorthaw.granularity.timeline import DAY, Timeline, runs
-from tensorthaw.kernels.entries import positions
-from tensorthaw.kernels.repeats import LONGEST_REACH, limit_rates, mix_in
+from tensorthaw.kernels.cells.entries import positions
+from tensorthaw.kernels.cells.repeats import LONGEST_REACH, limit_rates, mix_in
 from tensorthaw.preprocess.values import ValueScale
 
 _REACHES = 256  # in the whole log: a cell's events that lie closer together than one are a burst

@@ -26,7 +26,7 @@ from tensorthaw.granularity.regimes.pilot import (
     usable_ranks,
 )
 from tensorthaw.granularity.timeline import Timeline
-from tensorthaw.kernels.entries import positions, sort_order
+from tensorthaw.kernels.cells.entries import positions, sort_order
 from tensorthaw.partition import Partition
 from tensorthaw.preprocess.pooling import heaviest
 from tensorthaw.preprocess.sampling import thin_block

@@ -11,7 +11,7 @@ from tensorthaw.granularity.regimes.activity import TINY, running, running_at
 from tensorthaw.granularity.regimes.changepoints import ChangePoints
 from tensorthaw.granularity.regimes.events import Events, likelihoods
 from tensorthaw.granularity.regimes.pilot import Observations, Pilot, Windows
-from tensorthaw.kernels.entries import distinct
+from tensorthaw.kernels.cells.entries import distinct
 from tensorthaw.partition import Partition
 
 _AT_MIDNIGHT = np.array([0.0, 0.5, 0.9])  # the shares of the boundaries that the prior may put there

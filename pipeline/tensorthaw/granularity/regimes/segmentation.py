@@ -8,7 +8,8 @@ import numpy as np
 
 from tensorthaw.granularity.regimes.activity import TINY, Activity, Means, running
 from tensorthaw.granularity.regimes.noise import Noise
-from tensorthaw.kernels import costs, segments, simd
+from tensorthaw.kernels.algebra import simd
+from tensorthaw.kernels.series import costs, segments
 from tensorthaw.partition import Partition
 
 STEPS_AN_OCTAVE = 4

@@ -17,7 +17,7 @@ from tensorthaw.configuration import limits
 from tensorthaw.ingest.build.coding import Coder, Packing, Staged
 from tensorthaw.ingest.staging import blobs as staging
 from tensorthaw.ingest.staging.blobs import Blob
-from tensorthaw.kernels.entries import sort_order
+from tensorthaw.kernels.cells.entries import sort_order
 from tensorthaw.store import tasks
 from tensorthaw.store.events.compaction import Plan, Range
 from tensorthaw.store.events.entries import Entries

@@ -12,7 +12,7 @@ from tensorthaw.errors import DataError
 from tensorthaw.ingest.parsing.dictionaries import dictionary_encode
 from tensorthaw.ingest.parsing.numbers import ColumnParser, PossibleReadings, factorize_text, floats
 from tensorthaw.ingest.readers.opening import quoted
-from tensorthaw.kernels import entries
+from tensorthaw.kernels.cells import entries
 
 MISSING = "(missing)"
 _WHOLE = r"-?(?:0|[1-9]\d*)"

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from tensorthaw.kernels.algebra.simd import prefetch
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.kernels.scans import singular
 from tensorthaw.kernels.scans.window import GAVE_UP, HORIZON, ROUNDING, charge
-from tensorthaw.kernels.simd import prefetch
 
 Measure = Callable[[np.ndarray, np.ndarray], float]
 """Of a window's matrix, given the budget to charge for it."""

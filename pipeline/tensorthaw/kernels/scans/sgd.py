@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 from tensorthaw.kernels.jit import kernel
 from tensorthaw.kernels.scans.window import ROUNDING, charge
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorthaw.kernels.entries import distinct, positions, sort_order
+from tensorthaw.kernels.cells.entries import distinct, positions, sort_order
 
 
 @dataclass(frozen=True, eq=False)

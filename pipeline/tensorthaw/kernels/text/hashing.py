@@ -10,8 +10,8 @@ import secrets
 
 import numpy as np
 
+from tensorthaw.kernels.algebra.simd import prefetch
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.simd import prefetch
 
 PADDING = 8
 """The bytes that must follow the last text, since texts are read a word at a time."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.kernels.peaks import keys_of
+from tensorthaw.kernels.series.peaks import keys_of
 from tensorthaw.monitor.detection.grid import Grid
 from tensorthaw.source import Source
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorthaw.blocks import SparseBlock
-from tensorthaw.kernels.diagonal import sketch_diagonal
+from tensorthaw.kernels.cells.diagonal import sketch_diagonal
 from tensorthaw.tensor import Tensor
 
 _STRETCHES = 4096

@@ -11,8 +11,8 @@ from tensorthaw.analysis.course import TimeCourse
 from tensorthaw.analysis.outcome import Analysis
 from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.blocks.products import expected_counts
-from tensorthaw.kernels.entries import positions
-from tensorthaw.kernels.histories import add_histories
+from tensorthaw.kernels.cells.entries import positions
+from tensorthaw.kernels.series.histories import add_histories
 from tensorthaw.report.charts.series import Bins
 from tensorthaw.resolution import wall_clock
 from tensorthaw.tensor import Tensor

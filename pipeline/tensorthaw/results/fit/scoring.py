@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorthaw.axes import Axis
 from tensorthaw.errors import ConfigError
-from tensorthaw.kernels.peaks import find_keys, keys_of, number_keys
+from tensorthaw.kernels.series.peaks import find_keys, keys_of, number_keys
 from tensorthaw.monitor.detection.baseline import Baseline
 from tensorthaw.monitor.detection.calibration import MONTH
 from tensorthaw.monitor.detection.findings import Finding

@@ -16,7 +16,7 @@ from tensorthaw import engine
 from tensorthaw.blocks import SparseBlock
 from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.decompose.matching import congruences
-from tensorthaw.kernels.entries import distinct, positions
+from tensorthaw.kernels.cells.entries import distinct, positions
 from tensorthaw.preprocess.pooling import heaviest
 from tensorthaw.preprocess.sampling import thin_block
 from tensorthaw.selection.merging import Counts

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorthaw.blocks import Summary
 from tensorthaw.errors import DataError
-from tensorthaw.kernels.entries import distinct, sort_order
+from tensorthaw.kernels.cells.entries import distinct, sort_order
 from tensorthaw.store.events import chunks
 from tensorthaw.store.events.manifest import Segment, Shares, Statistics
 from tensorthaw.store.events.writer import Writer

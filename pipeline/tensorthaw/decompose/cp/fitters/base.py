@@ -13,7 +13,7 @@ from tensorthaw.decompose.cp.problem import Problem
 from tensorthaw.decompose.cp.view import View
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.operands.passes import Passes, in_lockstep
-from tensorthaw.kernels import simd, updates
+from tensorthaw.kernels.algebra import simd, updates
 
 Swept = tuple[list[np.ndarray], float]
 """The new tables, and the loss: the relative error, or half the deviance an event."""

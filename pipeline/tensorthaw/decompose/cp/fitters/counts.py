@@ -15,7 +15,7 @@ from tensorthaw.decompose.cp.fitters.updates import Rates
 from tensorthaw.decompose.losses import CountLoss, Poisson
 from tensorthaw.decompose.operands.operand import Factors, Operand, broadcast_at
 from tensorthaw.decompose.operands.passes import Passes
-from tensorthaw.kernels import simd, updates
+from tensorthaw.kernels.algebra import simd, updates
 
 _FLOOR = 1e-12  # of a typical non-zero value
 

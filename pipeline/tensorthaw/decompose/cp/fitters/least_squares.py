@@ -10,7 +10,7 @@ from tensorthaw.decompose.cp.fitters.base import Fitter, Swept, quadratic_form
 from tensorthaw.decompose.cp.fitters.updates import LeastSquares
 from tensorthaw.decompose.operands.operand import Factors
 from tensorthaw.decompose.operands.passes import Passes
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 
 _LOPSIDED = math.log(1e30)  # of a column beside its component's others
 

@@ -17,8 +17,8 @@ from tensorthaw.decompose.losses import Loss
 from tensorthaw.decompose.operands.operand import Factors, Operand
 from tensorthaw.decompose.operands.passes import Passes
 from tensorthaw.errors import DataError
-from tensorthaw.kernels import simd
-from tensorthaw.kernels.dense import khatri_rao
+from tensorthaw.kernels.algebra import simd
+from tensorthaw.kernels.algebra.dense import khatri_rao
 from tensorthaw.tensor import Tensor
 
 _COPIES = 8  # of a block, for its means, its weights and their products

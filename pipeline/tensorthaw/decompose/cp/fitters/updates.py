@@ -9,7 +9,7 @@ import numpy as np
 from tensorthaw import engine
 from tensorthaw.blocks.unfoldings import pieces, times
 from tensorthaw.decompose.operands.operand import LONG
-from tensorthaw.kernels import simd, sparse, updates
+from tensorthaw.kernels.algebra import simd, sparse, updates
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tensorthaw.kernels import peaks as kernels
+from tensorthaw.kernels.series import peaks as kernels
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.findings import BURST_TESTS, OCCASIONS, REPEATS, Finding
 from tensorthaw.monitor.detection.keys import usual

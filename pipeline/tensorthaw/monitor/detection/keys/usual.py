@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorthaw.kernels import peaks as kernels
+from tensorthaw.kernels.series import peaks as kernels
 from tensorthaw.monitor.detection.batches import Batch
 
 WIDTHS = 3

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from tensorthaw import engine
-from tensorthaw.kernels import peaks as kernels
+from tensorthaw.kernels.series import peaks as kernels
 from tensorthaw.monitor.detection.batches import Batch
 from tensorthaw.monitor.detection.findings import MOST_LABELS
 from tensorthaw.monitor.detection.keys import usual

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy import ndarray, uint64
 
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
+from tensorthaw.kernels.algebra.simd import UNIT, load, multiply_add, prefetch, splat, store
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.simd import UNIT, load, multiply_add, prefetch, splat, store
 
 
 def khatri_rao(factors: Sequence[ndarray], width: int) -> ndarray:

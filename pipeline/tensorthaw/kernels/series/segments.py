@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
-from tensorthaw.kernels.costs import score
 from tensorthaw.kernels.jit import kernel
+from tensorthaw.kernels.series.costs import score
 
 _PLACES = 12  # tried for a boundary in one scan; a longer range is scanned again around its best place
 

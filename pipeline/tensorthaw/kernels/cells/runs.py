@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorthaw.kernels.entries import summed
+from tensorthaw.kernels.cells.entries import summed
 from tensorthaw.kernels.jit import kernel
 
 _INSERTION, _DIGIT = 48, 9  # longer runs are sorted by radix, so many bits at a time

@@ -8,8 +8,7 @@ depend on how the rows `first` to `last` - 1 are shared out.
 import numpy as np
 from numpy import ndarray
 
-from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.simd import (
+from tensorthaw.kernels.algebra.simd import (
     UNIT,
     dot,
     load,
@@ -22,6 +21,7 @@ from tensorthaw.kernels.simd import (
     store,
     widened,
 )  # fmt: skip
+from tensorthaw.kernels.jit import kernel
 
 Tables = tuple[ndarray, ...]
 _ONE_VECTOR = (0,)  # as a `simd` tag

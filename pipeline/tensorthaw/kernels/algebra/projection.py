@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray, uint64
 
-from tensorthaw.kernels.dense import strided_product
+from tensorthaw.kernels.algebra.dense import strided_product
 from tensorthaw.kernels.jit import kernel
 
 _CACHED = 2**14  # entries that are still in the cache after their product

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
+from tensorthaw.kernels.algebra.simd import UNIT, load, prefetch, splat, store
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.simd import UNIT, load, prefetch, splat, store
 
 _AHEAD, _LINE = 16, 8  # in entries, and in numbers
 

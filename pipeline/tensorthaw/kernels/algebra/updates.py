@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
+from tensorthaw.kernels.algebra.simd import table
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.simd import table
 
 _TILE = 256  # rows at a time, so that a tile's products stay in the first-level cache
 _SWEEPS = 3

@@ -8,8 +8,8 @@ import math
 
 from numpy import ndarray
 
+from tensorthaw.kernels.algebra.simd import UNIT, dot, load, log, multiply_add, splat, tag
 from tensorthaw.kernels.jit import kernel
-from tensorthaw.kernels.simd import UNIT, dot, load, log, multiply_add, splat, tag
 
 _TAG = tag(UNIT)
 SQUARES = -1.0

@@ -1,0 +1,1 @@
+"""Products with factors, and the updates of a fit."""

@@ -1,0 +1,1 @@
+"""Sorting, numbering and summing the cells of a sparse tensor."""

@@ -1,0 +1,1 @@
+"""Sums, peaks and segments along time."""
