@@ -50,5 +50,5 @@ def main():
         ours(block, 0)  # compiles the kernels
         mine = ours(block, 0.999 * theirs)
         told = f"fit {mine.result[0]:.5f} against {theirs:.5f}, with {mine.result[1]}"
-        told += " (short of it)" * (mine.result[0] < 0.999 * theirs)
+        told += " (short of it)" * bool(mine.result[0] < 0.999 * theirs)
         compare(f"{case}, {len(block.values) // 10**6}M", mine, peers, result=told, target=10)

@@ -42,4 +42,4 @@ def main():
                     tt.cp(x, rank, max_iter=sweeps, tol=0)
 
                 peers = {name: by_peer(name, path, rank, count) for name, path in paths.items()}
-                compare(f"{case}, rank {rank}", per_iteration(run, 3 + count, compiles=True), peers)
+                compare(f"{case}, rank {rank}", per_iteration(run, max(count, 20), compiles=True), peers)
