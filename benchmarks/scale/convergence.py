@@ -22,8 +22,8 @@ CASES = {
 }
 SETTINGS = [
     {"restarts": restarts, "tol": tol, "max_iter": sweeps}
-    for restarts in (1, 4)
     for tol, sweeps in ((1e-3, 1), (1e-3, 1000), (1e-4, 1000), (1e-5, 1000))
+    for restarts in (1, 4)
 ]
 
 
