@@ -83,7 +83,7 @@ def test_kernels_are_right_on_a_processor_without_vector_extensions(tmp_path):
     program = """
 import numpy as np
 from tensorthaw.decompose.operands.operand import Operand
-from tensorthaw.kernels import simd
+from tensorthaw.kernels.algebra import simd
 from tests.oracles import cp as oracle
 generator = np.random.default_rng(0)
 array = generator.poisson(0.2, (9, 10, 11)).astype(float)
