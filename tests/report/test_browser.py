@@ -125,3 +125,22 @@ def test_a_label_is_found_among_a_million(tab, large_page):
     tab.type(">")
     assert "who: <user 12345>" in tab.until("document.querySelector('#matches').innerText")
     assert tab.complaints == []
+
+
+def test_charts_still_zoom_after_the_browser_was_too_busy_to_paint_on_time(tab, thawed):
+    tab.open(thawed[0] / "report.html", 1100)
+    # Just after a paint, Bokeh puts the next one on a timer. A request that finds that timer late drops it.
+    tab.evaluate("""void (async () => {
+      const plot = views.get(document.querySelector('.of-timeline .chart'));
+      for (let k = 0; k < 5; k++) {
+        plot.request_paint();
+        await new Promise(requestAnimationFrame);
+        plot.request_paint();
+        for (const until = Date.now() + 40; Date.now() < until;);
+        plot.request_paint();
+      }
+      window.stalled = true;
+    })()""")
+    tab.until("window.stalled")
+    tab.click("[data-zoom=in]")
+    assert 25 < shown_days(tab) < 26

@@ -224,7 +224,6 @@ function drawCourse(host, chart) {
       marks.data = { ...periods(findings), ...marksOf(findings, link.range, host.clientWidth) };
       caption.firstChild.textContent = course.caption;
       host.dataset.range = `${start} ${end}`;
-      return views.get(host)?.ready; // the page is busy until the chart is painted
     },
     point(x) {
       const [start, end] = link.range, { edges } = course.scale, inside = x !== null && (x - edges[0]) * (x - edges.at(-1)) <= 0;
@@ -317,6 +316,9 @@ async function show(host, plot) {
 const waiting = new Map();
 let working = false;
 
+// Bokeh paints in the frame after a pause of up to 1/60 s. A view's `ready` never settles if that pause ran late.
+const painted = () => new Promise(resolve => setTimeout(requestAnimationFrame, 20, resolve));
+
 function schedule(host, work) {
   waiting.set(host, work);
   if (!working) setTimeout(workOff);
@@ -332,6 +334,7 @@ async function workOff() {
   waiting.delete(host);
   try {
     if (host.isConnected) await work();
+    if (!waiting.size) await painted();
   } finally {
     working = waiting.size > 0;
     if (working) setTimeout(workOff);
