@@ -21,6 +21,7 @@ from tensorthaw.selection.components.focus import focused
 from tensorthaw.selection.components.groups import assign_groups
 from tensorthaw.selection.components.halves import Halves
 from tensorthaw.selection.components.rank import HalfFits
+from tensorthaw.selection.components.rows import RowBudget
 from tensorthaw.selection.components.sample import Sample, Timeline
 from tensorthaw.selection.components.search import best_path
 from tensorthaw.selection.components.tree import TreeLevel, build_tree
@@ -137,8 +138,10 @@ def fit_components(
         found = None
         if init is None and axes:
             changing = len(level.partition) > 1 or bool(line.cycles)
-            searched = focused(events, sample, seed)
-            found = _Found.of(searched.halves(seed), rank, max_rank, changing, seed)
+            budget = RowBudget.of(sample.labels, sample.damped.values, [it.pool for it in axes], sample.share)
+            searched = focused(events, sample, budget.rows, seed)
+            found = _Found.of(searched.halves(budget.rows, seed), rank, max_rank, changing, seed)
+            found = replace(found, choice=replace(found.choice, reason=found.choice.reason + budget.caveat))
         start = found.label_counts(axes) if found else _given(init or [], sample)
         if found and searched is not sample:
             start = _at_totals(start, sample)

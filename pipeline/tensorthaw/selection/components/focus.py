@@ -14,24 +14,25 @@ import numpy as np
 from tensorthaw.blocks import Block, SparseBlock
 from tensorthaw.preprocess.pooling import heaviest
 from tensorthaw.preprocess.sampling import thin_block
-from tensorthaw.selection.components.halves import MOST_ROWS
+from tensorthaw.selection.components.rows import USUAL_ROWS
 from tensorthaw.selection.components.sample import Sample
 from tensorthaw.tensor import Tensor
 
-_DENSE_ENOUGH = 0.25  # of the sample: the search would thin a denser one again
+_DENSE_ENOUGH = 0.25  # of the sample, for the usual rows: the search would thin a denser one again
 _LIGHT_SHARE = 0.1  # the light labels' events in a mode, beside the heavy ones'
 
 
-def focused(events: Tensor, sample: Sample, seed: int) -> Sample:
-    """That sample of the `events`, from a further pass; or `sample`, if it is whole or dense enough."""
+def focused(events: Tensor, sample: Sample, rows: int, seed: int) -> Sample:
+    """That sample of the `events` for so many `rows`, from a further pass; or `sample`, if it will do."""
     raw, chances = sample.raw, {}
     for mode, axis in enumerate(events.axes):
-        if sample.thinned and mode != sample.line.mode and MOST_ROWS < len(axis) <= 8 * len(raw.values):
+        if sample.thinned and mode != sample.line.mode and USUAL_ROWS < len(axis) <= 8 * len(raw.values):
             totals = np.bincount(raw.coords[mode], raw.values, len(axis))
-            heavy = heaviest(totals * (np.arange(len(axis)) != axis.pool), MOST_ROWS - 1)
+            heavy = heaviest(totals * (np.arange(len(axis)) != axis.pool), rows - 1)
             if (light := totals[~heavy].sum()) > (wanted := _LIGHT_SHARE * totals[heavy].sum()):
                 chances[mode] = np.where(heavy, 1, wanted / light)
-    if not chances or (kept := _scaled(raw, chances).values.sum()) > _DENSE_ENOUGH * raw.values.sum():
+    enough = _DENSE_ENOUGH * rows / USUAL_ROWS * raw.values.sum()
+    if not chances or (kept := _scaled(raw, chances).values.sum()) > enough:
         return sample
     share = min(0.9 * raw.values.sum() ** 2 / kept / events.sum(), 1)
     block = events.source.collect(_thinned, chances, share, seed)

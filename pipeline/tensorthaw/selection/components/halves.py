@@ -17,54 +17,15 @@ from tensorthaw.blocks import SparseBlock
 from tensorthaw.decompose.cp.solver import Solver
 from tensorthaw.decompose.matching import congruences
 from tensorthaw.kernels.cells.entries import distinct, positions
-from tensorthaw.preprocess.pooling import heaviest
 from tensorthaw.preprocess.sampling import thin_block
+from tensorthaw.selection.components.rows import ENOUGH_A_ROW, Rows
 from tensorthaw.selection.merging import Counts
 from tensorthaw.tensor import Tensor
 
 _STRETCHES, _STRETCHES_UNDER_CYCLE = 32, 8
 _BLOCKS_A_STRETCH = 8
 _FEWEST_BLOCKS = 8
-_RARE_EVENTS = 4.0  # a label with fewer can't be placed, and only slows the search
-MOST_ROWS = 2**13
-"""The labels of a mode that have a row of their own in the search. Lighter ones add little but time."""
-_ENTRIES, _ENTRIES_A_ROW = 2**17, 32
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """A label mode in the search. Each `common` slice has a row, and the `rare` ones share a last row.
-
-    `rare_shares` are the latter's shares of that row's events.
-    """
-
-    common: np.ndarray
-    rare: np.ndarray
-    rare_shares: np.ndarray
-
-    @classmethod
-    def of(cls, labels: np.ndarray, counts: np.ndarray) -> tuple[Rows, np.ndarray]:
-        """The rows for entries with those labels and counts, and each entry's row."""
-        slices = distinct(labels, labels.max() + 1)
-        places = positions(labels, slices)
-        totals = np.bincount(places, counts)
-        common = totals >= min(_RARE_EVENTS, totals.max()) * (1 - 1e-9)
-        if common.sum() > MOST_ROWS:
-            common = heaviest(totals, MOST_ROWS)
-        rows = np.where(common, np.cumsum(common) - 1, common.sum())
-        return cls(slices[common], slices[~common], totals[~common] / totals[~common].sum()), rows[places]
-
-    @cached_property
-    def members(self) -> np.ndarray:
-        """The number of slices in each row."""
-        return np.array([1] * len(self.common) + [len(self.rare)] * bool(len(self.rare)))
-
-    def expand(self, counts: np.ndarray, size: int) -> np.ndarray:
-        """Counts by row as counts by slice."""
-        expanded = np.zeros((size, counts.shape[1]))
-        expanded[self.common] = counts[: len(self.common)]
-        expanded[self.rare] = np.outer(self.rare_shares, counts[-1])
-        return expanded
+_ENTRIES = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +72,7 @@ class Halves:
         counts: np.ndarray,
         blocks: np.ndarray,
         phases: np.ndarray,
+        most_rows: int,
         seed: int,
     ) -> Halves:
         """From each entry's labels, count, block of time, and coarse phase in a cycle (or 0).
@@ -130,13 +92,13 @@ class Halves:
             first = counts / 2
         classes = stretches * (phases.max() + 1) + phases
         classes = positions(classes, distinct(classes, classes.max() + 1))
-        found = engine.map_threads(lambda mode: Rows.of(mode, counts), labels)
+        found = engine.map_threads(lambda mode: Rows.of(mode, counts, most_rows), labels)
         modes = np.argsort([np.sum(np.bincount(places, counts) ** 2) for _, places in found], kind="stable")
         rows, places = zip(*(found[k] for k in modes), strict=True)
         coords = np.stack([*places, classes])
         shape = coords.max(axis=1) + 1
         sides = engine.map_threads(lambda own: _summed(coords, own, shape), [first, counts - first])
-        limit = max(_ENTRIES, _ENTRIES_A_ROW * sum(shape))
+        limit = max(_ENTRIES, ENOUGH_A_ROW * sum(shape))
         while len((whole := SparseBlock.join(sides)).values) > limit:
             share = 0.9 * limit / len(whole.values)
             sides = [thin_block(side, share, int(generator.integers(2**32)), events=True) for side in sides]

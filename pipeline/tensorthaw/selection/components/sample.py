@@ -44,7 +44,7 @@ class Timeline(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The events outside the gaps, `thinned` if they don't fit one task: `raw`, and with bursts `damped`.
+    """The events outside the gaps, or a `share` if they don't fit one task: `raw`, and with bursts `damped`.
 
     `bins` has each entry's bin of the `line`.
     """
@@ -53,7 +53,7 @@ class Sample:
     raw: SparseBlock
     damped: SparseBlock
     bins: np.ndarray
-    thinned: bool
+    share: float
 
     @classmethod
     def of(cls, events: Tensor, line: Timeline, seed: int) -> Sample:
@@ -71,7 +71,11 @@ class Sample:
             raise DataError("There are no events outside the periods in which nothing was collected.")
         blocks = line.blocks.window_of(np.arange(len(line.bins)))[bins]
         values = damp_bursts(list(np.delete(raw.coords, line.mode, axis=0)), blocks, raw.values)
-        return cls(line, raw, SparseBlock(raw.coords, values, raw.shape), bins, share < 1)
+        return cls(line, raw, SparseBlock(raw.coords, values, raw.shape), bins, share)
+
+    @property
+    def thinned(self) -> bool:
+        return self.share < 1
 
     @property
     def labels(self) -> list[np.ndarray]:
@@ -81,14 +85,16 @@ class Sample:
     def sizes(self) -> list[int]:
         return [size for k, size in enumerate(self.raw.shape) if k != self.line.mode]
 
-    def halves(self, seed: int) -> Halves:
+    def halves(self, most_rows: int, seed: int) -> Halves:
         """With the shortest cycle in a few parts, such as night, morning and afternoon."""
         line, phases = self.line, np.zeros(len(self.line.bins), np.int64)
         if line.phases:
             count = 24 if "day" in line.cycles else line.phases[0].count
             phases = line.phases[0].of_bin % count * _COARSE_PHASES // count
         blocks = line.blocks.window_of(np.arange(len(line.bins)))
-        return Halves.of(self.labels, self.damped.values, blocks[self.bins], phases[self.bins], seed)
+        return Halves.of(
+            self.labels, self.damped.values, blocks[self.bins], phases[self.bins], most_rows, seed
+        )
 
     def kept_shares(self) -> list[np.ndarray]:
         """For each label, the share of its events that damping leaves."""
