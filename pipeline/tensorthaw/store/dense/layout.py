@@ -125,16 +125,14 @@ class Layout:
             return (np.ascontiguousarray(rows) if 4 % self.dtype.itemsize else data).view(self.dtype)
         ends = itertools.pairwise([0, *lengths.cumsum().tolist()])
         units = [self._decode(data[start:stop]) for start, stop in ends]
-        return (units[0] if len(units) == 1 else np.concatenate(units)).view(self.dtype)
+        return np.frombuffer(units[0] if len(units) == 1 else b"".join(units), self.dtype)
 
-    def _decode(self, data: Any) -> np.ndarray:
+    def _decode(self, data: Any) -> Any:
         for codec in self.codecs:
             data = codec.decode(data)
-        flat = (
-            data.ravel("K").view(np.uint8) if isinstance(data, np.ndarray) else np.frombuffer(data, np.uint8)
-        )
-        if flat.size != self.unit_bytes:
-            raise ValueError(f"it holds {flat.size:,} bytes, not {self.unit_bytes:,}")
+        flat = data.ravel("K").view(np.uint8) if isinstance(data, np.ndarray) else data
+        if len(flat) != self.unit_bytes:
+            raise ValueError(f"it holds {len(flat):,} bytes, not {self.unit_bytes:,}")
         return flat
 
 

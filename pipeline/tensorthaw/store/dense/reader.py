@@ -6,7 +6,9 @@ import base64
 import itertools
 import math
 import struct
+import time
 import zlib
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,6 +30,8 @@ from tensorthaw.store.dense.values import Packing, decoded, decoded_type
 
 _ONE_PLAN_BYTES = 2**29  # a plan's memory follows its units, so a larger gather is planned in parts
 _LEAST_WORK = 2**12  # the bytes that take about as long to read as a read does to start
+_SHORT_READ, _HANDOVER_SECONDS = 2**16, 5e-6
+_CALLS_A_FILE = 4  # to open it, read it, find its end and close it
 _DAMAGE = (ValueError, RuntimeError, OSError, EOFError, IndexError, zlib.error)
 
 
@@ -120,11 +124,20 @@ class ZarrSource(DenseSource):
                 plan.place(units, fill[: len(units)], result)
         return decoded(result, self.packed)
 
-    def _in_batches(self, function: Callable[[slice], None], count: int, nbytes: int) -> None:
+    def _in_batches(self, function: Callable[[slice], None], count: int, nbytes: int, calls: int) -> None:
+        """Read `count` pieces of `nbytes`, each with so many `calls` that release the interpreter.
+
+        Threads take longer to hand it over than a short read from the page cache takes. So they start only
+        once a batch has been slow, as it is from a disk or a network, or under a strong codec.
+        """
         step = max(1, self.files.batch // max(nbytes, _LEAST_WORK))
-        engine.map_threads(
-            function, [slice(start, min(start + step, count)) for start in range(0, count, step)]
-        )
+        batches = deque(slice(start, min(start + step, count)) for start in range(0, count, step))
+        quick = isinstance(self.files, LocalFiles) and nbytes <= _SHORT_READ
+        while quick and batches:
+            began = time.perf_counter()
+            function(batches.popleft())
+            quick = time.perf_counter() - began < step * calls * _HANDOVER_SECONDS
+        engine.map_threads(function, list(batches))
 
     def _from_whole_files(
         self, plan: GatherPlan, keys: list[str], layout: Layout, result: np.ndarray
@@ -134,7 +147,7 @@ class ZarrSource(DenseSource):
             if len(units := batch.start + np.flatnonzero(sizes != NO_FILE)):
                 plan.place(units, self._decode(layout, data, sizes[sizes != NO_FILE], keys, units), result)
 
-        self._in_batches(read, len(keys), layout.unit_bytes)
+        self._in_batches(read, len(keys), layout.unit_bytes, _CALLS_A_FILE)
 
     def _from_spans(self, plan: GatherPlan, keys: list[str], layout: Layout, result: np.ndarray) -> None:
         """Where each unit is a span of a file. Spans that touch are read as one."""
@@ -162,7 +175,7 @@ class ZarrSource(DenseSource):
             if len(units):
                 plan.place(units, self._decode(layout, data, lengths, keys, files), result)
 
-        self._in_batches(read, len(stored), layout.unit_bytes)
+        self._in_batches(read, len(stored), layout.unit_bytes, 1)
 
     def _read_indexes(self, plan: GatherPlan, keys: list[str], index: Index) -> np.ndarray:
         """Each unit's offset and length, from its shard's index."""
@@ -182,7 +195,7 @@ class ZarrSource(DenseSource):
             units = units[found[plan.file[units] - batch.start]]
             spans[units] = tables[(found.cumsum() - 1)[plan.file[units] - batch.start], plan.slot[units]]
 
-        self._in_batches(read, len(keys), self.index_bytes)
+        self._in_batches(read, len(keys), self.index_bytes, _CALLS_A_FILE)
         # An index may lack a checksum, and its numbers are about to decide how much memory is taken.
         starts, lengths = spans.T
         longest = 4 * self.stored_bytes + 2**16
