@@ -197,7 +197,11 @@ def test_under_cycles_a_surge_gets_its_window_and_the_return_to_normal_its_old_r
     ]
 
     def until(day):
-        lines = [f"{it},{np.datetime64('2024-01-01T00') + hour}:00" for hour, it in rows if hour < 24 * day]
+        lines = [
+            f"{it},{np.datetime64('2024-01-01T00') + np.timedelta64(hour, 'h')}:00"
+            for hour, it in rows
+            if hour < 24 * day
+        ]
         (tmp_path / "log.csv").write_text("\n".join(["who,what,when", *lines, ""]))
         return tt.thaw(tmp_path / "log.csv", modes=["who", "what"], time="when", out=tmp_path / "out")
 

@@ -182,8 +182,9 @@ class Clock:
 def _add_months(moments: np.ndarray, months: np.ndarray) -> np.ndarray:
     """The same day and time so many months on, or the last day of a month that is too short."""
     days, month = moments.astype("M8[D]"), moments.astype("M8[M]")
-    first, after = ((month + months + more).astype("M8[D]") for more in (0, 1))
-    return np.minimum(first + (days - month.astype("M8[D]")), after - 1) + (moments - days)
+    first, after = ((month + (months + more).astype("m8[M]")).astype("M8[D]") for more in (0, 1))
+    last = after - np.timedelta64(1, "D")
+    return np.minimum(first + (days - month.astype("M8[D]")), last) + (moments - days)
 
 
 def _seconds(duration: Any) -> float:

@@ -39,7 +39,7 @@ def encode(values: dict[str, Any]) -> bytes:
     text, arrays = flatten([FORMAT, list(values.items())], _KINDS)
     stored = {f"{name} {it.dtype.str}": _narrowed(it) for name, it in arrays.items()}
     stored["json"] = np.frombuffer(text.encode(), np.uint8)
-    np.savez(content := io.BytesIO(), allow_pickle=False, **stored)
+    np.savez(content := io.BytesIO(), **stored)  # type: ignore[arg-type]
     return content.getvalue()
 
 

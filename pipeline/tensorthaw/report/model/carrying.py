@@ -20,7 +20,7 @@ def save_counts(path: Path, layout: Layout, counts: Counts) -> None:
         cells = np.flatnonzero(history := counts[f"history_{k}"]).astype(np.int32)
         arrays |= {f"cells_{k}": cells, f"values_{k}": history.flat[cells], f"listed_{k}": listed}
         arrays[f"sizes_{k}"] = np.array([len(axis), len(history)])
-    np.savez(path, allow_pickle=False, **arrays, weekly=layout.weekly)
+    np.savez(path, **arrays, weekly=layout.weekly)  # type: ignore[arg-type]
 
 
 def carried(path: Path, layout: Layout) -> tuple[Layout, Counts] | None:
