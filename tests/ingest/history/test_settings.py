@@ -44,7 +44,10 @@ class Appends(RuleBasedStateMachine):
         glob=st.booleans(),
     )
     def write(self, name, rows, grow, glob):
-        ends = [(name, "x", datetime(2019, 12, 24), 1), (name, "x", day(10), 1)]  # so that versions overlap
+        # So that versions overlap, and neither end is a stray date.
+        ends = [
+            (name, "x", time, 1) for time in (datetime(2019, 12, 24), day(10), datetime(2019, 12, 25), day(9))
+        ]
         self.files[name] = [*(self.files.get(name, ends) if grow else ends), *rows]
         path, everything = saved(self.folder / f"{name}.csv", self.files[name]), self.folder / "*.csv"
         given, rows = everything if glob else path, [row for some in self.files.values() for row in some]
@@ -67,6 +70,15 @@ class Appends(RuleBasedStateMachine):
 
 TestAppends = Appends.TestCase
 TestAppends.settings = settings(max_examples=4, stateful_step_count=6, phases=[Phase.generate])
+
+
+def test_a_few_rows_far_apart_that_recur_are_no_stray_dates(tmp_path):
+    ends = [("x", "y", day(1), 1), ("x", "y", day(20), 1)]
+    append(saved(tmp_path / "1.csv", ends + [("y", "z", day(k), 1) for k in range(4, 14)]), tmp_path / "s")
+    path = saved(tmp_path / "1.csv", [*ends, ("z", "y", day(3), 1)])
+    with pytest.raises(tt.ConfigError, match="overlaps in time"):
+        append(path, tmp_path / "s")
+    assert append(path, tmp_path / "s", on_conflict="replace").sum() == 3
 
 
 def test_known_files_are_not_opened_again(tmp_path, monkeypatch):

@@ -91,6 +91,8 @@ class ContentMatch:
         touching = end == start and max(np.mean(old.times == end), np.mean(new.times == end)) < 0.5
         overlap = (old.times >= max(old.span[0], new.span[0])) & (old.times <= min(old.span[1], new.span[1]))
         meeting = old.span[1] == new.span[0] and len(old.times) > 1
+        if 2 * self.found.recurs[~overlap].sum() >= new.rows:  # so many are the file's rows, and no strays
+            return False
         return bool(end < start or touching) and not repeats(
             self.found[overlap], _LEAST_SAMPLES if meeting else 1
         )
