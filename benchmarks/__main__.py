@@ -74,6 +74,7 @@ def _save(suite, options, tables):
     flags = [f"--{name}={value}" for name in ("only", "cores") if (value := getattr(options, name))]
     command = shlex.join(["python", "-m", "benchmarks", suite, *flags, "--save"])
     made = f"Made by `{command}` on {datetime.date.today()}, as [the method](../../docs/benchmarks.md) says."
+    made += f" Processor: {machine.processor()}."
     (_HERE / "results" / f"{suite}.md").write_text(f"# {suite}\n\n{method}\n\n{made}\n{tables}")
 
 

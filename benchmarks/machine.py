@@ -1,11 +1,22 @@
 """This machine's limits, as measured: reading memory, and multiplying matrices."""
 
 import functools
+import platform
+import re
 import timeit
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+
+
+def processor():
+    """Its name and its widest vectors."""
+    described = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", described)
+    vectors = [it for flag, it in (("avx512f", "AVX-512"), ("avx2", "AVX2")) if flag in described]
+    return " with ".join([name[1] if name else platform.machine(), *vectors[:1]])
 
 
 def _rate(work, function, pieces):
