@@ -102,8 +102,8 @@ def _blas_libraries(with_scipy: bool) -> list[Any]:
 
 
 def _set_threads(library: Any, count: int) -> None:
-    # From 3.8, threadpoolctl obeys only the thread that last set a limit, but any thread may be the first to
-    # come into `serial_blas`, and another the last to leave.
+    # For OpenBLAS, threadpoolctl obeys only the thread that last set a limit, but any thread may be the first
+    # to come into `serial_blas`, and another the last to leave.
     release = getattr(library, "clear_controlling_thread", lambda force: None)
     release(force=True)
     library.set_num_threads(count)

@@ -169,4 +169,4 @@ def _last_end(x: Tensor, limit: Any) -> Any:
     mode, axis = [(mode, axis) for mode, axis in enumerate(x.axes) if isinstance(axis, Calendar)][-1]
     slices = x.occupied[mode] if x.sparse else np.arange(len(axis))
     past = slices[axis.take(slices).astype("M8[s]") < limit]
-    return axis.take(past[-1:] + 1)[0].astype("M8[s]") if len(past) else np.datetime64("NaT")
+    return axis.take(past[-1:] + 1)[0].astype("M8[s]") if len(past) else np.datetime64("NaT", "s")
