@@ -50,7 +50,7 @@ def correlation(first, second):
 def test_patterns_are_maps_with_their_units_and_shares(fit, planted):
     field, climate, series, maps = planted
     assert (fit.rank, fit.cycles, fit.modes) == (2, ("year",), ("space",))
-    assert fit.loadings("time").index.equals(MONTHS)
+    assert list(fit.loadings("time").index) == list(MONTHS)
     assert correlation(fit.loadings("time")[1], series[:, 0]) > 0.99
     pattern = fit.pattern(1)
     np.testing.assert_allclose(pattern, maps[0] * series[:, 0].std() + 0 * climate[0], atol=0.1)

@@ -66,7 +66,8 @@ def test_every_label_has_its_group_and_its_events(fit, log, mode):
 
 
 def test_a_rare_label_has_partners_in_its_group(fit, log):
-    label = log["user"].value_counts().index[-1]
+    users, items = (log[mode].map(log[mode].value_counts()) for mode in MODES)
+    label = log["user"][(users == 1) & (items > 100)].min()
     partners = fit.partners("user", label, top=3).index
     assert {int(it[1:]) % 3 for it in partners} == {int(label[1:]) % 3}
 

@@ -167,7 +167,7 @@ def test_measurements_have_a_row_a_slice_without_their_mean_and_cycle():
     fit = tt.thaw(xr.DataArray(noisy, {"time": months}, ["time", "lat", "lon"]))
     assert (fit.rank, fit.cycles) == (2, ("year",))
     loadings = fit.loadings("time")
-    assert loadings.index.equals(months)
+    assert list(loadings.index) == list(months)
     assert np.abs(np.corrcoef(loadings.T, weather.T)[:2, 2:]).max(axis=1).min() > 0.9
     climate = np.tile(noisy.reshape(10, 12, 7, 7).mean(axis=0), (10, 1, 1))
     np.testing.assert_allclose(fit.expected(by=["lat", "lon"]), climate)
